@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.25)
+project(tutti VERSION 0.1.0 DESCRIPTION "Rehearses a distributed training job" LANGUAGES C CXX)
+
+option(TUTTI_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TUTTI_BENCHMARKS "Build the benchmarks" OFF)
+option(TUTTI_WERROR "Treat compiler warnings in the source as errors" OFF)
+option(TUTTI_UNITY "Compile each room as one unit, which makes a build from scratch several times faster" OFF)
+set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
+
+include(cmake/toolchain.cmake)
+include(cmake/rooms.cmake)
+
+find_package(fmt 9 REQUIRED)
+find_package(Threads REQUIRED)
+
+# A room includes only from those listed before it.
+set(TUTTI_ROOMS
+    base model cluster job workload frameworks predict plan
+    numeric device transport reduce measure formats report sweep cli)
+foreach(room IN LISTS TUTTI_ROOMS)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${room}/CMakeLists.txt)
+    add_subdirectory(src/${room})
+  endif()
+endforeach()
+
+if(TUTTI_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(TUTTI_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tutti/base/dtype.hpp"
+
+namespace tutti {
+
+/// One word of the vocabulary. `seq_len` is the flag --seq-len, and the same key in a job file, column in a table and
+/// keyword in Python.
+struct OptionSpec {
+  enum class Kind : std::uint8_t {
+    value,
+    toggle,      ///< A switch, with a --no- form.
+    repeated,    ///< May be given several times.
+    positional,  ///< One argument without a flag.
+    positionals  ///< Any number of them.
+  };
+
+  std::string_view name;
+  std::string_view value_name;  ///< Shown in the help: N, FILE.
+  std::string_view help;
+  Kind kind = Kind::value;
+  std::string_view aliases;  ///< Other spellings on the command line, with their dashes: "-b,--minbytes".
+};
+
+/// --seq-len for seq_len, and --from for from_file.
+std::string flag_of(std::string_view name);
+
+/// Named values as the user spelled them. The typed getters give nothing for an absent name, and throw InputError,
+/// naming the option, its value and the rule, for a bad one.
+class Options {
+ public:
+  struct Entry {
+    std::string name;
+    std::string value;
+    std::string origin;  ///< How messages name it, such as "run.sh: --num-layers". Empty for tutti's own flag.
+  };
+
+  Options() = default;
+  Options(std::initializer_list<std::pair<std::string_view, std::string_view>> values);
+
+  /// Replaces what the name held.
+  void set(std::string_view name, std::string value, std::string origin = {});
+  /// Keeps what the name held, for repeated options.
+  void add(std::string_view name, std::string value, std::string origin = {});
+  void erase(std::string_view name);
+  /// Takes from `defaults` the names that are absent here.
+  void fill_from(const Options& defaults);
+
+  bool has(std::string_view name) const { return find(name) != nullptr; }
+  const std::vector<Entry>& entries() const { return entries_; }
+
+  std::optional<std::string_view> text(std::string_view name) const;
+  std::vector<std::string> all(std::string_view name) const;
+  std::optional<bool> toggle(std::string_view name) const;
+  std::optional<Count> count(std::string_view name, Count least = 1,
+                             Count most = std::numeric_limits<Count>::max()) const;
+  /// Whole numbers separated by commas or spaces. Empty if absent.
+  std::vector<Count> counts(std::string_view name, Count least = 1,
+                            Count most = std::numeric_limits<Count>::max()) const;
+  std::optional<Count> bytes(std::string_view name) const;
+  std::optional<double> number(std::string_view name, double least = 0,
+                               double most = std::numeric_limits<double>::max()) const;
+  std::optional<DType> dtype(std::string_view name) const;
+  /// The value's position in `choices`, ignoring letter case.
+  std::optional<std::size_t> choice(std::string_view name, std::span<const std::string_view> choices) const;
+
+  /// Throws InputError "<the option> <its value>: <rule>".
+  [[noreturn]] void reject(std::string_view name, std::string_view rule) const;
+
+ private:
+  const Entry* find(std::string_view name) const;
+  Count checked_count(std::string_view name, std::string_view text, Count least, Count most) const;
+
+  std::vector<Entry> entries_;
+};
+
+}  // namespace tutti

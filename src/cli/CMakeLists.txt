@@ -1,0 +1,10 @@
+find_package(CLI11 2.1 REQUIRED)
+tutti_room(cli USES base model cluster job workload frameworks predict plan numeric device transport reduce measure
+  formats report sweep)
+
+add_executable(tutti main.cpp)
+tutti_source_options(tutti)
+target_compile_definitions(tutti PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
+target_compile_options(tutti PRIVATE -O0)  # Parsing flags takes no time, but optimising CLI11 does.
+target_link_libraries(tutti PRIVATE tutti_cli CLI11::CLI11)
+add_dependencies(tutti tutti_modules)

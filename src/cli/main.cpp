@@ -1,0 +1,186 @@
+// The only file that knows the command-line parser, and the only one that turns errors into exit statuses.
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <iostream>
+#include <new>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "cli/command.hpp"
+#include "report/table.hpp"
+
+namespace tutti {
+namespace {
+
+using Kind = OptionSpec::Kind;
+
+constexpr int run_failed = 1;
+constexpr int bad_input = 2;
+
+// Wraps descriptions to the terminal, and shows a switch without its --no- form.
+class HelpFormatter : public CLI::Formatter {
+ public:
+  std::string make_option(const CLI::Option* option, bool positional) const override {
+    constexpr std::size_t margin = 32;
+    constexpr std::size_t columns = 100;
+    std::string line = "  ";
+    for (const std::string& letter : option->get_snames()) line += "-" + letter + ", ";
+    line += positional ? option->get_type_name() : "--" + option->get_lnames().front() + " " + option->get_type_name();
+    std::string text;
+    bool first = true;
+    for (const std::string_view word : split_words(option->get_description())) {
+      if (line.size() + 1 + word.size() > columns || (first && line.size() > margin))
+        text += std::exchange(line, {}) + "\n";
+      line.resize(std::max(line.size(), margin), ' ');
+      line.append(" ").append(word);
+      first = false;
+    }
+    return text + line + "\n";
+  }
+};
+
+void declare_option(CLI::App& app, const OptionSpec& spec, std::string_view group, const std::string& help,
+                    Options& options) {
+  const std::string name(spec.name);
+  const std::string flag = flag_of(name);
+  const std::string names = spec.aliases.empty() ? flag : flag + "," + std::string(spec.aliases);
+  if (spec.kind == Kind::toggle) {
+    const auto store = [&options, name](std::int64_t on) { options.set(name, on > 0 ? "true" : "false"); };
+    app.add_flag_function(names + ",!--no-" + flag.substr(2), store, help)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+        ->type_name("")
+        ->group(std::string(group));
+    return;
+  }
+  const bool positional = spec.kind == Kind::positional || spec.kind == Kind::positionals;
+  const auto store = [&options, name](const CLI::results_t& values) {
+    for (const std::string& value : values) options.add(name, value);
+    return true;
+  };
+  CLI::Option* option = app.add_option(positional ? name : names, store, help);
+  option->type_name(std::string(spec.value_name))->group(std::string(group));
+  if (spec.kind == Kind::value) option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  if (spec.kind == Kind::repeated) option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  if (spec.kind == Kind::positionals) option->expected(0, -1)->allow_extra_args();
+}
+
+void declare_options(CLI::App& app, const Command& command, Options& options) {
+  for (const OptionGroup& group : command.groups) {
+    for (const OptionSpec& spec : group.options)
+      declare_option(app, spec, group.title, std::string(spec.help), options);
+  }
+  std::vector<std::string_view> formats = command.formats;
+  std::erase(formats, "html");
+  for (const OptionSpec& spec : output_options(command)) {
+    const std::string choices = spec.name == "format" ? ": " + join(formats, ", ") : "";
+    declare_option(app, spec, "Output", std::string(spec.help) + choices, options);
+  }
+}
+
+[[noreturn]] void reject_word(std::string_view word, std::string_view kind, std::span<const std::string> known,
+                              std::string_view path) {
+  const std::vector<std::string_view> candidates(known.begin(), known.end());
+  const std::string_view nearest = nearest_word(word.substr(0, word.find('=')), candidates);
+  if (nearest.empty()) fail("{}: unknown {}; see {} --help", word, kind, path);
+  fail("{}: unknown {}; did you mean {}?", word, kind, nearest);
+}
+
+void reject_leftovers(const CLI::App& app, std::string_view path) {
+  std::vector<std::string> leftovers = app.remaining();
+  std::erase(leftovers, "--");
+  if (leftovers.empty()) return;
+  std::vector<std::string> flags;
+  for (const CLI::Option* option : app.get_options()) {
+    for (const std::string& name : option->get_lnames()) flags.push_back("--" + name);
+  }
+  reject_word(leftovers.front(), leftovers.front().starts_with('-') ? "flag" : "argument", flags, path);
+}
+
+void print_overview(const Command& command, std::string_view path, std::ostream& out) {
+  out << command.summary << "\n\nUsage: " << path << " COMMAND [OPTIONS]\n\n";
+  Table table({"", "", ""});
+  for (const Command& each : command.subcommands)
+    table.add_row({"", std::string(each.name), std::string(each.summary)});
+  table.print(out);
+  out << "\nExample:\n  " << command.example << "\n\n" << path << " COMMAND --help lists a command's options.\n";
+}
+
+void show_progress(std::string_view line) {
+  if (::isatty(STDERR_FILENO) != 0) std::cerr << "\r\033[K" << line << std::flush;
+}
+
+// Only the chosen command's options are declared, so that start-up does not grow with the others.
+int dispatch(const Command& command, const std::string& path, std::span<const std::string> words,
+             Invocation& invocation) {
+  if (!command.subcommands.empty()) {
+    std::vector<std::string> names;
+    for (const Command& each : command.subcommands) {
+      if (!words.empty() && words[0] == each.name)
+        return dispatch(each, path + " " + words[0], words.subspan(1), invocation);
+      names.emplace_back(each.name);
+    }
+    if (command.run == nullptr) {
+      const bool asked = !words.empty() && (words[0] == "--help" || words[0] == "-h" || words[0] == "help");
+      if (!words.empty() && !asked) reject_word(words[0], "command", names, path);
+      print_overview(command, path, asked ? std::cout : std::cerr);
+      return asked ? 0 : bad_input;
+    }
+  }
+
+  CLI::App app(std::string(command.summary), path);
+  app.formatter(std::make_shared<HelpFormatter>());
+  std::string footer = "\nA switch also has a --no- form.\n\nExample:\n  " + std::string(command.example);
+  for (const Command& each : command.subcommands) footer += fmt::format("\n\nSee also: {} {} --help", path, each.name);
+  app.footer(footer);
+  app.allow_extras();
+  Options options;
+  declare_options(app, command, options);
+  try {
+    app.parse(std::vector<std::string>(words.rbegin(), words.rend()));
+  } catch (const CLI::Success&) {
+    std::cout << app.help();
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    throw InputError(error.what());
+  }
+  reject_leftovers(app, path);
+  return run_and_print(command, options, invocation, std::cout, std::cerr);
+}
+
+int run_program(std::vector<std::string> arguments) {
+  if (arguments.size() == 2 && arguments[1] == "--version") {
+    std::cout << "tutti " TUTTI_VERSION "\n";
+    return 0;
+  }
+  const Command program{
+      .summary = "tutti rehearses a distributed training job before anyone pays for it.",
+      .example = "tutti plan --model llama-3-70b --cluster h100 --gpus 512 --seq-len 8192 --global-batch 1024",
+      .subcommands = all_commands()};
+  Invocation invocation{.arguments = std::move(arguments), .progress = show_progress};
+  return dispatch(program, "tutti", std::span(invocation.arguments).subspan(1), invocation);
+}
+
+int complain(std::string_view message, int status) {
+  std::cerr << fmt::format("tutti: {}\n", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace tutti
+
+int main(int argc, char** argv) {
+  try {
+    return tutti::run_program({argv, argv + argc});
+  } catch (const tutti::InputError& error) {
+    return tutti::complain(error.what(), tutti::bad_input);
+  } catch (const tutti::UnavailableError& error) {
+    return tutti::complain(error.what(), tutti::bad_input);
+  } catch (const std::bad_alloc&) {
+    return tutti::complain("out of memory", tutti::run_failed);
+  } catch (const std::exception& error) {
+    return tutti::complain(error.what(), tutti::run_failed);
+  }
+}

@@ -1,0 +1,71 @@
+#include <ostream>
+
+#include "base/fail.hpp"
+#include "cli/command.hpp"
+#include "formats/files.hpp"
+#include "formats/json.hpp"
+#include "report/table.hpp"
+
+namespace tutti {
+namespace {
+
+std::vector<std::string_view> printed_formats(const Command& command) {
+  std::vector<std::string_view> formats = command.formats;
+  std::erase(formats, "html");
+  return formats;
+}
+
+std::function<void(std::ostream&)> writer_of(const Report& report, std::string_view format) {
+  for (const Report::View& view : report.views) {
+    if (view.format == format) return view.write;
+  }
+  if (format != "json") fail("this result has no {} form", format);
+  return [&report](std::ostream& out) { out << to_json(report.data) << '\n'; };
+}
+
+void print_warnings(const Warnings& warnings, std::ostream& errors) {
+  for (const std::string& message : warnings.messages()) print_wrapped(errors, "warning: " + message, "  ");
+}
+
+void print_report(const Report& report, std::string_view format, const Options& options, std::ostream& out) {
+  const auto write = writer_of(report, format);
+  if (const auto page = options.text("html")) write_atomically(std::string(*page), writer_of(report, "html"));
+  if (const auto path = options.text("output")) return write_atomically(std::string(*path), write);
+  write(out);
+  if (!out.flush()) fail<Error>("standard output cannot be written");
+}
+
+}  // namespace
+
+std::span<const OptionSpec> output_options(const Command& command) {
+  static constexpr OptionSpec specs[] = {
+      {"format", "FORMAT", "How to print the result"},
+      {"output", "FILE", "Write the result to this file instead of standard output"},
+      {"html", "FILE", "Also write a self-contained page"},
+  };
+  const bool draws = printed_formats(command).size() != command.formats.size();
+  return std::span(specs).first(draws ? 3 : 2);
+}
+
+int run_and_print(const Command& command, const Options& options, Invocation& invocation, std::ostream& out,
+                  std::ostream& errors) {
+  const std::vector<std::string_view> formats = printed_formats(command);
+  const std::string_view format = formats.at(options.choice("format", formats).value_or(0));
+  const auto finish = [&] {
+    invocation.progress({});
+    print_warnings(invocation.warnings, errors);
+  };
+  Report report;
+  try {
+    report = command.run(options, invocation);
+  } catch (...) {
+    finish();
+    throw;
+  }
+  if (report.silent) return report.status;
+  finish();
+  print_report(report, format, options, out);
+  return report.status;
+}
+
+}  // namespace tutti

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string_view>
+
+#include "base/collective.hpp"
+#include "cluster/cluster.hpp"
+#include "cluster/kernel.hpp"
+
+namespace tutti {
+
+enum Link : std::uint8_t { nvlink, network };
+inline constexpr std::size_t link_kinds = 2;
+using PerLink = std::array<double, link_kinds>;
+
+/// Where the members of a group sit. A send or receive is a group of two.
+struct Placement {
+  Count ranks = 1;
+  Count domains = 1;         ///< NVLink domains that hold a member.
+  Count nodes = 1;           ///< Nodes that hold a member.
+  Count least_per_node = 1;  ///< Members on the node that holds fewest: their share of its network is the narrowest.
+  Count job_gpus = 1;        ///< Ranks of the whole job, which make the same call in groups of their own.
+};
+
+/// What one kernel or collective takes with nothing beside it.
+struct Cost {
+  double host_s = 0;    ///< To issue it.
+  double device_s = 0;  ///< From its start to its end.
+  PerLink wire_s{};     ///< How long it fills each kind of link; at most device_s.
+  PerLink bytes{};      ///< What one rank sends over each kind of link.
+};
+
+/// How far real step times lay from predicted ones.
+struct ErrorRange {
+  double median = 0;  ///< Fractions of the step time.
+  double p90 = 0;
+  bool calibrated = false;
+};
+
+/// The one cost model: a cluster, as a framework drives it. The cluster must outlive it.
+class CostModel {
+ public:
+  /// An empty `framework` stands for an imported trace or a bare benchmark.
+  CostModel(const Cluster& cluster, std::string_view framework);
+
+  Cost kernel(const Kernel& kernel) const;
+  /// `bytes` is the larger of one rank's input and output.
+  Cost collective(Collective op, Count bytes, const Placement& placement) const;
+
+  /// The share by which kernels take longer while a collective runs beside them.
+  double overlap_slowdown() const;
+  /// Host time once a step: loading data, logging, waiting for stragglers among `gpus` ranks.
+  double step_overhead_s(Count gpus) const;
+
+  /// Dense, as the maker states it.
+  double peak_flops(DType dtype) const;
+  double memory_bytes() const;
+  /// Device memory that tensors cannot have when they peak at `peak_bytes`: context, communicators, fragmentation.
+  double reserved_bytes(double peak_bytes) const;
+
+  ErrorRange error_range() const;
+  const Cluster& cluster() const { return *cluster_; }
+
+ private:
+  const Cluster* cluster_;
+};
+
+}  // namespace tutti

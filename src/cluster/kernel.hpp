@@ -1,0 +1,88 @@
+#pragma once
+
+#include <string_view>
+#include <variant>
+
+#include "tutti/base/dtype.hpp"
+
+namespace tutti {
+
+// The shapes of device work. `kind` and `fields` name them in workload files: `visit(name, member)` is called for each
+// member, which is a Count, double, bool or DType.
+
+/// `batch` products of an m x k by a k x n matrix.
+struct Matmul {
+  Count m = 0;
+  Count n = 0;
+  Count k = 0;
+  Count batch = 1;
+  DType dtype = DType::bf16;
+
+  static constexpr std::string_view kind = "matmul";
+  static void fields(auto& self, auto&& visit) {
+    visit("m", self.m);
+    visit("n", self.n);
+    visit("k", self.k);
+    visit("batch", self.batch);
+    visit("dtype", self.dtype);
+  }
+};
+
+/// Flash attention. Attention without it is products and memory passes.
+struct Attention {
+  Count heads = 0;  ///< Of all sequences together.
+  Count queries = 0;
+  Count keys = 0;
+  Count qk_dim = 0;
+  Count v_dim = 0;
+  double visible = 0.5;  ///< The share of query-key pairs that the mask leaves.
+  bool backward = false;
+  DType dtype = DType::bf16;
+
+  static constexpr std::string_view kind = "attention";
+  static void fields(auto& self, auto&& visit) {
+    visit("heads", self.heads);
+    visit("queries", self.queries);
+    visit("keys", self.keys);
+    visit("qk_dim", self.qk_dim);
+    visit("v_dim", self.v_dim);
+    visit("visible", self.visible);
+    visit("backward", self.backward);
+    visit("dtype", self.dtype);
+  }
+};
+
+/// Work bound by memory: norms, activations, casts, copies.
+struct MemoryPass {
+  Count bytes = 0;  ///< Read and written, by all launches together.
+  Count launches = 1;
+
+  static constexpr std::string_view kind = "memory_pass";
+  static void fields(auto& self, auto&& visit) {
+    visit("bytes", self.bytes);
+    visit("launches", self.launches);
+  }
+};
+
+/// The optimizer's passes over gradients, state and weights.
+struct OptimizerPass {
+  Count bytes = 0;  ///< Read and written, by all launches together.
+  Count launches = 1;
+
+  static constexpr std::string_view kind = "optimizer_pass";
+  static void fields(auto& self, auto&& visit) {
+    visit("bytes", self.bytes);
+    visit("launches", self.launches);
+  }
+};
+
+struct MeasuredTime {
+  double seconds = 0;
+
+  static constexpr std::string_view kind = "measured";
+  static void fields(auto& self, auto&& visit) { visit("seconds", self.seconds); }
+};
+
+using Kernel = std::variant<Matmul, Attention, MemoryPass, OptimizerPass, MeasuredTime>;
+
+}  // namespace tutti

@@ -1,0 +1,59 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "base/fail.hpp"
+#include "formats/files.hpp"
+
+namespace tutti {
+namespace {
+
+void write_file(const std::string& path, const std::string& shown, const std::function<void(std::ostream&)>& write) {
+  std::ofstream out(path, std::ios::binary);
+  if (!out) fail("{}: cannot be written: {}", shown, std::strerror(errno));
+  write(out);
+  out.close();
+  if (!out) fail<Error>("{}: writing failed: {}", shown, std::strerror(errno));
+}
+
+void flush_to_disk(const std::string& path, const std::string& shown) {
+  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const bool flushed = file >= 0 && ::fsync(file) == 0;
+  const int cause = errno;
+  if (file >= 0) ::close(file);
+  if (!flushed) fail<Error>("{}: writing failed: {}", shown, std::strerror(cause));
+}
+
+}  // namespace
+
+void write_atomically(const std::string& path, const std::function<void(std::ostream&)>& write) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::file_status old = fs::status(path, error);
+  if (fs::is_directory(old)) fail("{}: is a folder, but a file is to be written", path);
+  // A device or a pipe must not be replaced, and has no old content to lose.
+  if (fs::exists(old) && !fs::is_regular_file(old)) return write_file(path, path, write);
+
+  const std::string target = fs::exists(old) ? fs::canonical(path).string() : path;
+  const std::string draft = fmt::format("{}.{}.tmp", target, ::gettid());
+  try {
+    write_file(draft, path, write);
+    flush_to_disk(draft, path);
+    if (fs::exists(old)) fs::permissions(draft, old.permissions(), error);
+    fs::rename(draft, target, error);
+    if (error) fail<Error>("{}: cannot be replaced: {}", path, error.message());
+  } catch (...) {
+    fs::remove(draft, error);
+    throw;
+  }
+}
+
+void write_atomically(const std::string& path, std::string_view text) {
+  write_atomically(path, [&](std::ostream& out) { out << text; });
+}
+
+}  // namespace tutti

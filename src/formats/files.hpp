@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+#include <iosfwd>
+#include <string>
+#include <string_view>
+
+namespace tutti {
+
+/// A text file as UTF-8 with \n line ends, whether it was saved gzipped, as UTF-16, with a byte-order mark or with
+/// CRLF. Throws InputError, naming the file, if it cannot be read or is past the size limit.
+std::string read_text(const std::string& path);
+
+/// Replaces the file only once `write` has returned and the data is on disk; if it throws, the old file stays.
+void write_atomically(const std::string& path, const std::function<void(std::ostream&)>& write);
+void write_atomically(const std::string& path, std::string_view text);
+
+}  // namespace tutti

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/warnings.hpp"
+#include "job/job.hpp"
+#include "tutti/base/value.hpp"
+
+// The files in which frameworks keep a job. A reader gives tutti's options, with the framework's own as "set" entries,
+// each with the file and key as its origin. It states every option whose default in the framework is not tutti's.
+
+namespace tutti {
+
+/// `given` holds the flags beside --from, which may supply what the file lacks.
+Options read_megatron_script(std::string_view text, std::string_view source, const Options& given, Warnings& warnings);
+Options read_deepspeed_config(const Value& document, std::string_view source, const Options& given, Warnings& warnings);
+Options read_nanotron_config(const Value& document, std::string_view source, const Options& given, Warnings& warnings);
+
+// Each gives a whole file, and warns of what the format cannot hold.
+std::string to_megatron_flags(const Job& job, Warnings& warnings);
+std::string to_deepspeed_config(const Job& job, Warnings& warnings);
+std::string to_nanotron_config(const Job& job, Warnings& warnings);
+std::string to_torchtitan_config(const Job& job, Warnings& warnings);
+
+}  // namespace tutti

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "base/warnings.hpp"
+#include "job/job.hpp"
+#include "workload/workload.hpp"
+
+namespace tutti {
+
+/// The options with those of the --from file or preset beneath them.
+Options with_job_source(const Options& given, Warnings& warnings);
+
+/// The valid job that the options, --from and --model describe.
+Job load_job(const Options& given, Warnings& warnings);
+
+/// The workload of the file or folder in the option "workload" if there is one, and otherwise that of the job.
+Workload load_workload(const Options& given, Warnings& warnings);
+
+}  // namespace tutti

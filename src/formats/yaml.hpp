@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tutti/base/value.hpp"
+
+namespace tutti {
+
+/// Unquoted scalars become null, booleans and numbers where they read as such.
+/// Throws InputError with `source`, the line and the cause.
+Value parse_yaml(std::string_view text, std::string_view source);
+
+/// Ends with a line end.
+std::string to_yaml(const Value& value);
+
+/// Reads a JSON or a YAML file, told apart by content.
+Value read_document(const std::string& path);
+
+}  // namespace tutti

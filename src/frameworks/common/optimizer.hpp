@@ -1,0 +1,21 @@
+#pragma once
+
+#include "workload/builder.hpp"
+
+namespace tutti {
+
+/// One rank's share of an Adam step.
+struct AdamShare {
+  Count elems = 0;
+  Count tensors = 1;
+  DType weight_dtype = DType::bf16;  ///< Below fp32, the update goes through an fp32 master copy.
+  DType gradient_dtype = DType::fp32;
+  bool fused = true;  ///< One pass over the state, and not one for each arithmetic step.
+};
+
+/// The pass over the gradients that finds their norm.
+void emit_gradient_norm(BlockBuilder& block, const AdamShare& share);
+/// Clipping, the update, the copy to the weights and zeroing the gradients.
+void emit_adam_step(BlockBuilder& block, const AdamShare& share);
+
+}  // namespace tutti

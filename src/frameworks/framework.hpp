@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/warnings.hpp"
+#include "job/job_options.hpp"
+#include "workload/workload.hpp"
+
+namespace tutti {
+
+/// What `plan` may vary under a framework. A job that asks for more than this is refused.
+struct Abilities {
+  bool tp = false;
+  bool pp = false;
+  bool vpp = false;
+  bool cp = false;
+  bool ep = false;
+  bool sequence_parallel = false;
+  bool own_split = false;  ///< The user may choose the layers of each stage.
+  bool fp8 = false;
+  std::vector<int> zero_stages{0};
+  std::vector<Recompute> recomputes{Recompute::none, Recompute::full};
+};
+
+/// The rules of one training framework.
+struct Framework {
+  std::string_view name;
+  JobDefaults defaults;
+  Abilities abilities;
+  std::span<const OptionSpec> settings;  ///< The names that --set takes and tutti models.
+
+  /// Rewrites the options before the job is read from them: other spellings of settings, settings that stand for an
+  /// option, settings without bearing. Those left in "set" must be in `settings`. May be null.
+  void (*normalize)(Options& options, Warnings& warnings) = nullptr;
+  /// The framework's own limits, beyond `check_layout` and `abilities`. May be null.
+  std::optional<Rejection> (*check)(const Job& job) = nullptr;
+  /// For a job that passed the checks. Leaves Workload::framework and Workload::facts to the caller.
+  Workload (*generate)(const Job& job, Warnings& warnings) = nullptr;
+};
+
+// Each is defined in the folder of its name.
+const Framework& megatron_framework();
+const Framework& deepspeed_framework();
+const Framework& fsdp2_framework();
+const Framework& ddp_framework();
+const Framework& nanotron_framework();
+
+std::span<const Framework* const> all_frameworks();
+/// Throws InputError for an unknown name.
+const Framework& framework_named(std::string_view name);
+
+/// Every rule that the job must meet under its framework.
+std::optional<Rejection> check_job(const Job& job);
+
+/// Reads a job without checking its layout, for a search that goes on to vary it.
+Job draft_job(Options options, Model model, Warnings& warnings);
+/// Reads a job, and throws InputError if `check_job` rejects it.
+Job make_job(Options options, Model model, Warnings& warnings);
+
+/// For a job that `check_job` accepts.
+Workload make_workload(const Job& job, Warnings& warnings);
+
+}  // namespace tutti

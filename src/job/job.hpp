@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/options.hpp"
+#include "model/model.hpp"
+
+namespace tutti {
+
+enum class Recompute : std::uint8_t { none, selective, selective_op, full };
+enum class Precision : std::uint8_t { fp32, bf16, fp16, fp8, mxfp8 };
+
+std::string_view name_of(Recompute recompute);
+std::string_view name_of(Precision precision);
+
+/// dp * tp * pp * cp is the GPU count. Experts divide the same ranks again, by etp, ep and what remains.
+struct Layout {
+  Count dp = 1;
+  Count tp = 1;
+  Count pp = 1;
+  Count vpp = 1;  ///< Chunks of layers on each stage.
+  Count cp = 1;
+  Count ep = 1;
+  Count etp = 1;
+  bool sequence_parallel = false;
+  int zero_stage = 0;
+  /// The user's own split: layers of each of the pp * vpp chunks, in the model's order. Empty for the framework's.
+  std::vector<Count> stage_layers;
+
+  Count gpus() const { return dp * tp * pp * cp; }
+  Count chunks() const { return pp * vpp; }
+  Count expert_dp() const { return dp * tp * cp / (ep * etp); }
+
+  bool operator==(const Layout&) const = default;
+};
+
+struct Job {
+  Model model;
+  std::string framework;
+  Layout layout;
+  Count seq_len = 0;
+  Count micro_batch = 1;   ///< Sequences.
+  Count global_batch = 0;  ///< Sequences.
+  Recompute recompute = Recompute::none;
+  bool flash_attention = true;
+  bool fused_kernels = true;
+  bool overlap = false;  ///< Gradient and parameter traffic runs beside compute.
+  Precision precision = Precision::bf16;
+  DType storage_dtype = DType::bf16;  ///< Of the weights.
+  Options settings;                   ///< The framework's own options, from --set.
+
+  /// Of one replica in one step.
+  Count microbatches() const { return global_batch / (layout.dp * micro_batch); }
+
+  /// Of activations. Under FP8 only matrix products use eight bits.
+  DType dtype() const {
+    return precision == Precision::fp32 ? DType::fp32 : precision == Precision::fp16 ? DType::fp16 : DType::bf16;
+  }
+  bool uses_fp8() const { return precision == Precision::fp8 || precision == Precision::mxfp8; }
+  DType matmul_dtype() const { return uses_fp8() ? DType::fp8 : dtype(); }
+};
+
+/// Why a job cannot run. A value and not an exception, because a search meets thousands.
+struct Rejection {
+  std::string_view reason;  ///< A literal without numbers, by which rejections are counted.
+  std::string message;      ///< With the numbers and the nearest valid choice.
+};
+
+/// The rules that hold under every framework: degrees divide what they split, and no size overflows.
+std::optional<Rejection> check_layout(const Job& job);
+
+/// Layers of each chunk: equal where they divide, and otherwise with the embedding and the loss filling a slot each.
+std::vector<Count> even_split(Count layers, Count chunks);
+
+/// The divisors of `whole` on either side of `wanted`, as "4 or 8".
+std::string nearest_divisors(Count whole, Count wanted);
+
+}  // namespace tutti

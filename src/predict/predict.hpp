@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+#include <vector>
+
+#include "cluster/cost.hpp"
+#include "workload/workload.hpp"
+
+namespace tutti {
+
+using MemoryByKind = std::array<Count, memory_kinds>;
+
+struct MemoryPeak {
+  Count bytes = 0;
+  MemoryByKind by_kind{};  ///< At the moment of the peak.
+};
+
+/// Where a rank's step goes. The parts add up to the step time.
+struct TimeSplit {
+  double compute_s = 0;
+  double optimizer_s = 0;
+  double host_s = 0;              ///< The device waits for the host to issue work.
+  double bubble_s = 0;            ///< It waits for another stage.
+  std::vector<double> exposed_s;  ///< It waits for communication, by GroupId.
+};
+
+/// The ranks that run one program.
+struct StagePrediction {
+  Count layers = 0;
+  MemoryPeak memory;
+  TimeSplit time;
+  PerLink bytes_sent{};  ///< By each rank in a step.
+};
+
+struct Prediction {
+  double step_time_s = 0;
+  double peak_memory_gib = 0;  ///< Tensors on the fullest rank.
+  bool fits = true;            ///< With the runtime's reserve.
+  std::vector<StagePrediction> stages;
+};
+
+/// The workload must have no fault. Throws InputError if it does not suit the cluster.
+Prediction predict(const Workload& workload, const Cluster& cluster);
+
+/// The step time alone, which is cheaper.
+double predict_step_time_s(const Workload& workload, const CostModel& costs);
+
+/// By program.
+std::vector<MemoryPeak> memory_peaks(const Workload& workload);
+
+/// What one of a rank's calls takes with nothing beside it.
+Cost cost_of_call(const Workload& workload, const CostModel& costs, const Comm& comm, Count rank);
+
+struct TimelineEvent {
+  Count rank = 0;
+  std::string_view stream;  ///< "compute", or the group's name.
+  std::string_view label;
+  double start_s = 0;
+  double end_s = 0;
+  Count bytes = 0;
+};
+
+enum class Detail : std::uint8_t {
+  blocks,      ///< An event for each named block, with the calls outside those.
+  operations,  ///< An event for each kernel and call.
+};
+
+/// The step of each program's first rank. The views point into the workload.
+std::vector<TimelineEvent> predict_timeline(const Workload& workload, const Cluster& cluster, Detail detail);
+
+}  // namespace tutti

@@ -1,0 +1,1 @@
+tutti_room(report USES base formats)

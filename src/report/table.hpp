@@ -1,0 +1,32 @@
+#pragma once
+
+#include <iosfwd>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tutti {
+
+/// Rows of text under a header, for a terminal or as CSV.
+class Table {
+ public:
+  explicit Table(std::vector<std::string> header) : rows_{std::move(header)} {}
+
+  void add_row(std::vector<std::string> cells) { rows_.push_back(std::move(cells)); }
+
+  /// Aligns columns of figures to the right and the others to the left. A header of empty cells is left out.
+  void print(std::ostream& out) const;
+  void print_csv(std::ostream& out) const;
+
+ private:
+  std::vector<std::vector<std::string>> rows_;
+};
+
+/// Quotes cells as needed, and keeps text that a spreadsheet would run as a formula from being one.
+void print_csv_row(std::ostream& out, std::span<const std::string> cells);
+
+/// Breaks the text at spaces so that it fits the terminal, with `indent` before each line but the first.
+void print_wrapped(std::ostream& out, std::string_view text, std::string_view indent = {});
+
+}  // namespace tutti

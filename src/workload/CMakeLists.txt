@@ -1,0 +1,1 @@
+tutti_room(workload USES base job)

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "workload/workload.hpp"
+
+namespace tutti {
+
+/// The first fault that makes the workload unsafe to walk: an index out of range, a rank outside its group, sizes that
+/// do not suit the operation. Takes time linear in the stored form.
+std::optional<std::string> find_malformation(const Workload& workload);
+
+/// The first fault of any kind: malformation, members of a group that disagree, a send without its receive, deadlock,
+/// or memory that a step does not give back. Follows one rank of each program, and every rank where sizes are uneven.
+std::optional<std::string> find_fault(const Workload& workload);
+
+}  // namespace tutti

@@ -1,0 +1,145 @@
+#include "workload/flat.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "base/fail.hpp"
+
+namespace tutti {
+namespace {
+
+Count total_elems(std::span<const Count> elems) { return std::accumulate(elems.begin(), elems.end(), Count{0}); }
+
+void apply_splits(RankCall& call, const Splits& splits, const Group& group, Count rank) {
+  const Count row = splits.rows.position(rank);
+  if (!splits.send.empty()) call.send_elems = splits.send[row];
+  if (!splits.recv.empty()) call.recv_elems = splits.recv[row];
+  const Count own = position_in(group, rank);
+  call.in_elems = call.send_elems.empty() ? call.recv_elems[own] : total_elems(call.send_elems);
+  call.out_elems = call.recv_elems.empty() ? call.send_elems[own] : total_elems(call.recv_elems);
+}
+
+}  // namespace
+
+Count position_in(const Group& group, Count rank) {
+  if (!group.members.empty()) {
+    const auto found = std::find(group.members.begin(), group.members.end(), rank);
+    return found == group.members.end() ? -1 : found - group.members.begin();
+  }
+  Count position = 0;
+  Count weight = 1;
+  for (const Axis& axis : group.axes) {
+    const Count along = axis.position(rank);
+    if (axis.ends_only && along != 0 && along != axis.size - 1) return -1;
+    position += weight * (axis.ends_only ? std::min<Count>(along, 1) : along);
+    weight *= axis.ends_only ? 2 : axis.size;
+  }
+  return position;
+}
+
+Count member_at(const Group& group, Count rank, Count position) {
+  if (!group.members.empty()) return group.members[position];
+  Count member = rank;
+  for (const Axis& axis : group.axes) {
+    const Count places = axis.ends_only ? 2 : axis.size;
+    const Count along = position % places * (axis.ends_only ? axis.size - 1 : 1);
+    member += (along - axis.position(rank)) * axis.stride;
+    position /= places;
+  }
+  return member;
+}
+
+std::vector<Count> members_of(const Group& group, Count rank) {
+  std::vector<Count> members(group.size);
+  for (Count position = 0; position < group.size; ++position) members[position] = member_at(group, rank, position);
+  return members;
+}
+
+RankCall call_of_rank(const Workload& workload, const Comm& comm, Count rank) {
+  const Group& group = workload.groups[comm.group];
+  RankCall call{.in_elems = comm.in_elems, .out_elems = comm.out_elems};
+  if (is_point_to_point(comm.op)) {
+    call.peer_position = ((position_in(group, rank) + comm.peer) % group.size + group.size) % group.size;
+  } else if (has_root(comm.op)) {
+    call.peer_position = comm.peer;
+  }
+  if (call.peer_position >= 0) call.peer_rank = member_at(group, rank, call.peer_position);
+  if (comm.splits != no_splits) apply_splits(call, workload.splits[comm.splits], group, rank);
+  return call;
+}
+
+OpCursor::OpCursor(const Workload& workload, BlockId block) : workload_(&workload) {
+  if (block != no_block) stack_.push_back({&workload.blocks[block], 0, 1});
+}
+
+const Op* OpCursor::next() {
+  while (!stack_.empty()) {
+    Frame& frame = stack_.back();
+    if (frame.next == frame.block->ops.size()) {
+      frame.next = 0;
+      if (--frame.runs_left <= 0) stack_.pop_back();
+      continue;
+    }
+    const Op& op = frame.block->ops[frame.next++];
+    const auto* repeat = std::get_if<Repeat>(&op.action);
+    if (repeat == nullptr) return &op;
+    stack_.push_back({&workload_->blocks[repeat->block], 0, repeat->times});
+  }
+  return nullptr;
+}
+
+std::string_view OpCursor::context() const {
+  for (const Frame& frame : stack_) {
+    if (!frame.block->name.empty()) return frame.block->name;
+  }
+  return {};
+}
+
+std::vector<Count> run_counts(const Workload& workload, BlockId root) {
+  std::vector<Count> counts(workload.blocks.size());
+  if (root == no_block) return counts;
+  counts[root] = 1;
+  for (BlockId id = root + 1; id-- > 0;) {
+    if (counts[id] == 0) continue;
+    for (const Op& op : workload.blocks[id].ops) {
+      const auto* repeat = std::get_if<Repeat>(&op.action);
+      if (repeat == nullptr) continue;
+      Count runs = 0;
+      if (__builtin_mul_overflow(counts[id], repeat->times, &runs) ||
+          __builtin_add_overflow(counts[repeat->block], runs, &counts[repeat->block])) {
+        fail("block {} of the workload runs more than 2^63 times", repeat->block);
+      }
+    }
+  }
+  return counts;
+}
+
+Workload flattened(const Workload& workload) {
+  Workload flat = workload;
+  flat.program_stride = 1;
+  flat.programs.clear();
+  flat.blocks.clear();
+  flat.groups.clear();
+  std::map<std::pair<GroupId, Count>, GroupId> instances;
+  const auto unroll = [&](Count rank, Phase phase) {
+    Block block;
+    OpCursor cursor(workload, rank, phase);
+    while (const Op* op = cursor.next()) {
+      auto* comm = std::get_if<Comm>(&block.ops.emplace_back(*op).action);
+      if (comm == nullptr) continue;
+      const Group& group = workload.groups[comm->group];
+      const auto [instance, is_new] = instances.try_emplace({comm->group, member_at(group, rank, 0)});
+      if (is_new) instance->second = flat.add_explicit_group(group.name, members_of(group, rank));
+      comm->group = instance->second;
+    }
+    flat.blocks.push_back(std::move(block));
+    return static_cast<BlockId>(flat.blocks.size() - 1);
+  };
+  for (Count rank = 0; rank < workload.ranks; ++rank) {
+    flat.programs.push_back({unroll(rank, Phase::init), unroll(rank, Phase::step), workload.program_of(rank).layers});
+  }
+  return flat;
+}
+
+}  // namespace tutti

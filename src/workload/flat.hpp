@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "workload/workload.hpp"
+
+// A workload as one rank sees it: repetition unrolled, and roles turned into ranks.
+
+namespace tutti {
+
+/// The rank's position in its instance of the group, or -1 if it is no member.
+Count position_in(const Group& group, Count rank);
+/// The member at `position` of the instance that `rank` belongs to.
+Count member_at(const Group& group, Count rank, Count position);
+std::vector<Count> members_of(const Group& group, Count rank);
+
+/// What one rank passes to a call.
+struct RankCall {
+  Count peer_rank = -1;      ///< The peer or the root; -1 if the call has neither.
+  Count peer_position = -1;  ///< The same, in the group.
+  Count in_elems = 0;
+  Count out_elems = 0;
+  std::span<const Count> send_elems;  ///< For each member, where uneven; otherwise empty.
+  std::span<const Count> recv_elems;
+};
+
+RankCall call_of_rank(const Workload& workload, const Comm& comm, Count rank);
+
+/// Walks a block's operations with every Repeat unrolled, in memory that grows only with their nesting.
+class OpCursor {
+ public:
+  OpCursor(const Workload& workload, BlockId block);
+  OpCursor(const Workload& workload, Count rank, Phase phase)
+      : OpCursor(workload, workload.program_of(rank).block_of(phase)) {}
+
+  /// Null at the end.
+  const Op* next();
+
+  /// The name of the outermost named block around the last operation, such as "forward". May be empty.
+  std::string_view context() const;
+
+ private:
+  struct Frame {
+    const Block* block;
+    std::size_t next;
+    Count runs_left;
+  };
+
+  const Workload* workload_;
+  std::vector<Frame> stack_;
+};
+
+/// How often each block runs when `root` runs once, by BlockId. This gives totals without unrolling.
+std::vector<Count> run_counts(const Workload& workload, BlockId root);
+
+/// The same workload with a program for every rank, explicit groups and no repetition.
+Workload flattened(const Workload& workload);
+
+}  // namespace tutti

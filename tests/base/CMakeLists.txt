@@ -1,0 +1,1 @@
+tutti_tests(base LINKS tutti_base)

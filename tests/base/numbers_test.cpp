@@ -1,0 +1,52 @@
+#include "base/numbers.hpp"
+
+#include <gmock/gmock.h>
+
+#include "base/options.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "support/errors.hpp"
+
+namespace tutti {
+namespace {
+
+TEST(Numbers, CountsAreReadAsPeopleWriteThem) {
+  EXPECT_EQ(parse_count("5e8"), 500'000'000);
+  EXPECT_EQ(parse_count(" 4.1M "), 4'100'000);
+  EXPECT_EQ(parse_count("8Ki"), 8192);
+  EXPECT_EQ(parse_count("1_000"), 1000);
+  EXPECT_EQ(parse_count("9223372036854775807"), 9223372036854775807);
+  EXPECT_EQ(parse_bytes("64M"), 64 * mib);
+}
+
+TEST(Numbers, NothingIsRoundedAway) {
+  for (const char* text : {"1.5", "9223372036854775808", "1e19", "nan", "inf", "", "8k", "1,000", "0x10", "+-1"}) {
+    EXPECT_EQ(parse_count(text), std::nullopt) << text;
+  }
+  EXPECT_REFUSED(checked_product("the batch", {Count{1} << 40, Count{1} << 40}), "the batch overflows");
+}
+
+TEST(Options, MessagesNameTheFlagTheValueAndTheRule) {
+  Options options{{"seq_len", "8k"}, {"tp", "0"}, {"recompute", "ful"}};
+  options.set("layers", "x", "run.sh: --num-layers");
+  const std::string_view choices[] = {"none", "full"};
+  EXPECT_REFUSED(options.count("seq_len"), "--seq-len 8k: k may mean 1000 or 1024");
+  EXPECT_REFUSED(options.count("tp"), "--tp 0: must be at least 1");
+  EXPECT_REFUSED(options.count("layers"), "run.sh: --num-layers x: must be a whole number");
+  EXPECT_REFUSED(options.choice("recompute", choices), "did you mean full?");
+}
+
+TEST(Units, KeepThreeDigits) {
+  EXPECT_EQ(human_bytes(1.5 * gib), "1.50 GiB");
+  EXPECT_EQ(human_seconds(0.99999), "1.00 s");
+  EXPECT_EQ(human_count(70'553'706'496), "70.6 B");
+  EXPECT_EQ(with_commas(-1234567), "-1,234,567");
+}
+
+TEST(Text, ShellQuotingKeepsTextAsText) {
+  EXPECT_EQ(shell_quote("a/b-1.json"), "a/b-1.json");
+  EXPECT_EQ(shell_quote("it's $(x)"), R"x('it'\''s $(x)')x");
+}
+
+}  // namespace
+}  // namespace tutti
