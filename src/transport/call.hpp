@@ -1,18 +1,11 @@
 #pragma once
 
-#include <optional>
 #include <span>
-#include <string>
-#include <string_view>
 
 #include "base/collective.hpp"
+#include "numeric/arithmetic.hpp"
 
 namespace tutti {
-
-/// An average of integers is rounded toward zero.
-enum class Reduction : std::uint8_t { sum, prod, min, max, avg };
-
-std::string_view name_of(Reduction reduction);
 
 /// One member's part in a communication call. Buffers are memory of the transport's device.
 ///
@@ -31,7 +24,7 @@ std::string_view name_of(Reduction reduction);
 struct Call {
   Collective op = Collective::barrier;
   DType dtype = DType::uint8;
-  Reduction reduction = Reduction::sum;
+  ReduceOp reduction = ReduceOp::sum;
   /// A send that ends at once, without waiting for its receive. Its data is copied.
   bool buffered = false;
   int peer = 0;  ///< The position in the group of the root, or of the other end of a send or receive.
