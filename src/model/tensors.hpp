@@ -12,12 +12,12 @@ enum class Part : std::uint8_t {
   embedding,
   position_embedding,
   attention_norm,
-  query_down,  ///< Latent attention only, as is kv_down.
+  query_down,  ///< Latent attention only, as is kv_down. Each includes the norm of its latent.
   kv_down,
   query,  ///< Also stands for a fused projection of query, key and value.
-  key,
+  key,    ///< Under latent attention, the one projection of keys and values.
   value,
-  qk_norm,  ///< Also the norms of the latents.
+  qk_norm,
   attention,
   projection,
   attention_output_norm,  ///< Gemma only, as is mlp_output_norm.
@@ -64,5 +64,8 @@ struct Tensor {
 std::vector<Tensor> input_tensors(const Model& model);
 std::vector<Tensor> layer_tensors(const Model& model, Count layer);
 std::vector<Tensor> output_tensors(const Model& model);
+
+/// Of the fp32 buffers that Transformers registers beside the parameters: rotary tables and the routers' biases.
+Count buffer_elems(const Model& model);
 
 }  // namespace tutti

@@ -1,0 +1,1 @@
+tutti_room(model USES base)
