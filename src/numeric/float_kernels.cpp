@@ -1,0 +1,210 @@
+#include "numeric/float_kernels.hpp"
+
+#include <cmath>
+#include <type_traits>
+
+#include "base/fail.hpp"
+#include "numeric/element.hpp"
+
+// Highway compiles this file once for each of these, and for its portable target.
+#ifndef HWY_DISABLED_TARGETS
+#define HWY_DISABLED_TARGETS (~(HWY_AVX2 | HWY_AVX3 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+#endif
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "numeric/float_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tutti::HWY_NAMESPACE {
+namespace {
+
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Words = hn::RebindToUnsigned<Floats>;
+using SignedWords = hn::RebindToSigned<Floats>;
+using Shorts = hn::Rebind<std::uint16_t, Floats>;
+using Halves = hn::Rebind<hwy::float16_t, Floats>;
+
+HWY_INLINE auto load(Fp32, const float* from) { return hn::LoadU(Floats(), from); }
+
+HWY_INLINE auto load(Bf16, const std::uint16_t* from) {
+  return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(Words(), hn::LoadU(Shorts(), from))));
+}
+
+HWY_INLINE auto load(Fp16, const std::uint16_t* from) {
+  return hn::PromoteTo(Floats(), hn::BitCast(Halves(), hn::LoadU(Shorts(), from)));
+}
+
+HWY_INLINE auto magnitudes(hn::Vec<Floats> values) {
+  return hn::And(hn::BitCast(Words(), values), hn::Set(Words(), fp32_magnitude_mask));
+}
+
+HWY_INLINE void store(Fp32, hn::Vec<Floats> values, float* to) { hn::StoreU(values, Floats(), to); }
+
+// Highway 1.0's own conversion to bf16 truncates.
+HWY_INLINE void store(Bf16, hn::Vec<Floats> values, std::uint16_t* to) {
+  const Words words;
+  const auto bits = hn::BitCast(words, values);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+  const auto rounded = hn::Add(hn::Add(bits, hn::Set(words, 0x7fff)), odd);
+  const auto is_number = hn::RebindMask(words, hn::Eq(values, values));
+  const auto chosen = hn::IfThenElse(is_number, rounded, hn::Or(bits, hn::Set(words, 0x40'0000)));
+  hn::StoreU(hn::DemoteTo(Shorts(), hn::BitCast(SignedWords(), hn::ShiftRight<16>(chosen))), Shorts(), to);
+}
+
+// One instruction on each of the enabled sets, which rounds correctly; Highway's emulation on others does not.
+HWY_INLINE void store(Fp16, hn::Vec<Floats> values, std::uint16_t* to) {
+  hn::StoreU(hn::BitCast(Shorts(), hn::DemoteTo(Halves(), values)), Shorts(), to);
+}
+
+// Stores whole vectors of `values_at(index)` and returns how many elements that was. A magnitude overflows if its
+// unsigned distance above the format's limit is less than infinity's, so the least distance is all that is kept.
+template <typename Format, typename Source>
+HWY_INLINE Count store_vectors(const Source& source, typename Format::Stored* target, Count elements, bool& overflow) {
+  const Words words;
+  const auto lanes = static_cast<Count>(hn::Lanes(words));
+  auto least = hn::Set(words, ~0U);
+  Count index = 0;
+  for (; index + lanes <= elements; index += lanes) {
+    const auto values = source.vector(index);
+    if constexpr (!std::is_same_v<Format, Fp32>)
+      least = hn::Min(least, hn::Sub(magnitudes(values), hn::Set(words, Format::overflow_bits)));
+    store(Format(), values, target + index);
+  }
+  overflow = hn::GetLane(hn::MinOfLanes(words, least)) < fp32_infinity_bits - Format::overflow_bits;
+  return index;
+}
+
+#define TUTTI_HAS_VECTORS 1
+#else
+#define TUTTI_HAS_VECTORS 0
+#endif
+
+template <typename Format>
+struct OneRow {
+  const typename Format::Stored* row;
+
+  HWY_INLINE float element(Count index) const { return Format::widen(row[index]); }
+#if TUTTI_HAS_VECTORS
+  HWY_INLINE auto vector(Count index) const { return load(Format(), row + index); }
+#endif
+};
+
+template <typename Format>
+struct MeanOfRows {
+  std::span<const void* const> rows;
+  float divisor;
+  float exact_reciprocal;  // Zero unless the divisor is a power of two, when multiplying gives the same bits sooner.
+
+  HWY_INLINE OneRow<Format> row(std::size_t which) const {
+    return {static_cast<const typename Format::Stored*>(rows[which])};
+  }
+  HWY_INLINE float element(Count index) const {
+    float sum = row(0).element(index);
+    for (std::size_t next = 1; next < rows.size(); ++next) sum += row(next).element(index);
+    return sum / divisor;
+  }
+#if TUTTI_HAS_VECTORS
+  HWY_INLINE auto vector(Count index) const {
+    auto sum = row(0).vector(index);
+    for (std::size_t next = 1; next < rows.size(); ++next) sum = hn::Add(sum, row(next).vector(index));
+    return exact_reciprocal != 0 ? hn::Mul(sum, hn::Set(Floats(), exact_reciprocal))
+                                 : hn::Div(sum, hn::Set(Floats(), divisor));
+  }
+#endif
+};
+
+template <typename Format, typename Source>
+bool store_all(const Source source, void* target, Count elements) {
+  auto* const out = static_cast<typename Format::Stored*>(target);
+  bool overflow = false;
+  Count index = 0;
+#if TUTTI_HAS_VECTORS
+  index = store_vectors<Format>(source, out, elements, overflow);
+#endif
+  for (; index < elements; ++index) {
+    const float value = source.element(index);
+    overflow |= overflows<Format>(value);
+    out[index] = Format::narrow(value);
+  }
+  return overflow;
+}
+
+#undef TUTTI_HAS_VECTORS
+
+template <typename From>
+bool cast_from(const void* source, void* target, DType to, Count elements) {
+  const OneRow<From> row{static_cast<const typename From::Stored*>(source)};
+  if (to == DType::fp32) return store_all<Fp32>(row, target, elements);
+  return to == DType::bf16 ? store_all<Bf16>(row, target, elements) : store_all<Fp16>(row, target, elements);
+}
+
+bool cast_kernel(const void* source, DType from, void* target, DType to, Count elements) {
+  if (from == DType::fp32) return cast_from<Fp32>(source, target, to, elements);
+  return from == DType::bf16 ? cast_from<Bf16>(source, target, to, elements)
+                             : cast_from<Fp16>(source, target, to, elements);
+}
+
+bool sum_kernel(std::span<const void* const> rows, void* target, DType type, Count elements, float divisor) {
+  const float reciprocal = (bits_of(divisor) & 0x7f'ffff) == 0 ? 1 / divisor : 0;
+  if (type == DType::fp32) return store_all<Fp32>(MeanOfRows<Fp32>{rows, divisor, reciprocal}, target, elements);
+  if (type == DType::bf16) return store_all<Bf16>(MeanOfRows<Bf16>{rows, divisor, reciprocal}, target, elements);
+  return store_all<Fp16>(MeanOfRows<Fp16>{rows, divisor, reciprocal}, target, elements);
+}
+
+}  // namespace
+}  // namespace tutti::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tutti {
+namespace {
+
+HWY_EXPORT(cast_kernel);
+HWY_EXPORT(sum_kernel);
+
+void require_gradient_type(DType type) {
+  if (!is_gradient_type(type)) fail("type {}: the vector kernels take fp32, bf16 or fp16", name_of(type));
+}
+
+// Listed once, before `use_vector_instruction_set` narrows Highway's answer.
+const std::vector<std::int64_t>& runnable_targets() {
+  static const std::vector<std::int64_t> targets = hwy::SupportedAndGeneratedTargets();
+  return targets;
+}
+
+}  // namespace
+
+bool cast_floats(const void* source, DType from, void* target, DType to, Count elements) {
+  require_gradient_type(from);
+  require_gradient_type(to);
+  if (elements == 0) return false;
+  if (from != to) return HWY_DYNAMIC_DISPATCH(cast_kernel)(source, from, target, to, elements);
+  std::memcpy(target, source, elements * bytes_of(to));
+  return false;
+}
+
+bool sum_floats(std::span<const void* const> rows, void* target, DType type, Count elements, float divisor) {
+  require_gradient_type(type);
+  return HWY_DYNAMIC_DISPATCH(sum_kernel)(rows, target, type, elements, divisor);
+}
+
+std::vector<std::string_view> vector_instruction_sets() {
+  std::vector<std::string_view> names;
+  for (const std::int64_t target : runnable_targets()) names.emplace_back(hwy::TargetName(target));
+  return names;
+}
+
+void use_vector_instruction_set(std::string_view name) {
+  for (const std::int64_t target : runnable_targets()) {
+    if (name == hwy::TargetName(target)) return hwy::SetSupportedTargetsForTest(target);
+  }
+  fail<UnavailableError>("instruction set {}: not built, or not on this processor", name);
+}
+
+}  // namespace tutti
+#endif
