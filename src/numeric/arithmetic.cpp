@@ -12,7 +12,7 @@
 namespace tutti {
 namespace {
 
-constexpr std::array<std::string_view, 5> reduction_names{"sum", "prod", "min", "max", "avg"};
+constexpr std::array<std::string_view, 5> reduce_op_names{"sum", "prod", "min", "max", "avg"};
 
 // The formats of element.hpp, extended to the types that the language has.
 template <typename Type>
@@ -104,7 +104,7 @@ void convert_through(const void* source, DType from, void* target, DType to, Cou
 }
 
 template <typename Format>
-void combine_as(const void* left, const void* right, void* target, Count elements, Reduction op) {
+void combine_as(const void* left, const void* right, void* target, Count elements, ReduceOp op) {
   using Stored = typename Format::Stored;
   using Number = Wide<Format>;
   using Wrapping = std::conditional_t<std::is_integral_v<Number>, std::uint64_t, Number>;
@@ -115,19 +115,19 @@ void combine_as(const void* left, const void* right, void* target, Count element
     for (Count i = 0, end = elements; i < end; ++i)
       out[i] = Format::narrow(static_cast<Number>(operation(Format::widen(first[i]), Format::widen(second[i]))));
   };
-  if (op == Reduction::min) return apply([](Number a, Number b) { return a < b || std::isnan(a) ? a : b; });
-  if (op == Reduction::max) return apply([](Number a, Number b) { return a > b || std::isnan(a) ? a : b; });
-  if (op == Reduction::prod) return apply([](Wrapping a, Wrapping b) { return a * b; });
+  if (op == ReduceOp::min) return apply([](Number a, Number b) { return a < b || std::isnan(a) ? a : b; });
+  if (op == ReduceOp::max) return apply([](Number a, Number b) { return a > b || std::isnan(a) ? a : b; });
+  if (op == ReduceOp::prod) return apply([](Wrapping a, Wrapping b) { return a * b; });
   apply([](Wrapping a, Wrapping b) { return a + b; });
 }
 
 }  // namespace
 
-std::string_view name_of(Reduction op) { return reduction_names[static_cast<std::size_t>(op)]; }
+std::string_view name_of(ReduceOp op) { return reduce_op_names[static_cast<std::size_t>(op)]; }
 
-std::optional<Reduction> find_reduction(std::string_view name) {
-  for (std::size_t index = 0; index < reduction_names.size(); ++index) {
-    if (reduction_names[index] == name) return static_cast<Reduction>(index);
+std::optional<ReduceOp> find_reduce_op(std::string_view name) {
+  for (std::size_t index = 0; index < reduce_op_names.size(); ++index) {
+    if (reduce_op_names[index] == name) return static_cast<ReduceOp>(index);
   }
   return std::nullopt;
 }
@@ -145,13 +145,13 @@ void convert(const void* source, DType from, void* target, DType to, Count eleme
   }
 }
 
-void combine(const void* left, const void* right, void* target, DType type, Count elements, Reduction op) {
-  const bool adds = op == Reduction::sum || op == Reduction::avg;
+void combine(const void* left, const void* right, void* target, DType type, Count elements, ReduceOp op) {
+  const bool adds = op == ReduceOp::sum || op == ReduceOp::avg;
   if (adds && is_gradient_type(type)) {
     sum_floats(std::array{left, right}, target, type, elements);
     return;
   }
-  if (adds && type == DType::boolean) op = Reduction::max;
+  if (adds && type == DType::boolean) op = ReduceOp::max;
   with_format(type, [&]<typename Format>(Format) { combine_as<Format>(left, right, target, elements, op); });
 }
 

@@ -9,10 +9,10 @@
 
 namespace tutti {
 
-enum class Reduction : std::uint8_t { sum, prod, min, max, avg };
+enum class ReduceOp : std::uint8_t { sum, prod, min, max, avg };
 
-std::string_view name_of(Reduction op);
-std::optional<Reduction> find_reduction(std::string_view name);
+std::string_view name_of(ReduceOp op);
+std::optional<ReduceOp> find_reduce_op(std::string_view name);
 
 /// Floating-point results round to nearest even. Integers wrap into narrower integers; fractions are cut off and
 /// saturate, with NaN as 0. The buffers do not overlap.
@@ -20,7 +20,7 @@ void convert(const void* source, DType from, void* target, DType to, Count eleme
 
 /// target = left `op` right, where `target` may be either. avg adds: `divide` finishes it. Integers wrap, min and max
 /// keep NaN, and for booleans sum and max are "or", prod and min "and".
-void combine(const void* left, const void* right, void* target, DType type, Count elements, Reduction op);
+void combine(const void* left, const void* right, void* target, DType type, Count elements, ReduceOp op);
 
 /// In place, by a positive number. Integers round toward zero, and booleans stay as they are.
 void divide(void* data, DType type, Count elements, Count divisor);
