@@ -3,6 +3,7 @@
 
 #include "base/text.hpp"
 #include "model/model.hpp"
+#include "model/shape_words.hpp"
 
 namespace tutti {
 namespace {
@@ -79,12 +80,8 @@ std::optional<Model> find_model_preset(std::string_view name) {
   for (const ModelPreset& preset : model_presets) {
     if (preset_key(preset.name) != key) continue;
     Options options;
-    for (const std::string_view words : {preset.family, preset.shape}) {
-      for (const std::string_view word : split_words(words)) {
-        const std::size_t equals = word.find('=');
-        options.set(word.substr(0, equals), std::string(word.substr(equals + 1)));
-      }
-    }
+    set_shape_words(options, preset.family);
+    set_shape_words(options, preset.shape);
     Model model = make_model(options);
     model.name = preset.name;
     return model;
