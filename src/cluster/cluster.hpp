@@ -8,16 +8,31 @@
 
 #include "base/options.hpp"
 #include "base/warnings.hpp"
+#include "cluster/constants.hpp"
 
 namespace tutti {
 
 /// Nodes of equal devices, joined by NVLink within a domain and by a network beyond it. Ranks fill nodes in order.
 struct Cluster {
   std::string name;
+  std::string device;        ///< The preset that the constants of the device, its kernels and NVLink started from.
+  std::string network_kind;  ///< The same for the network.
   Count gpus_per_node = 8;
   Count nvlink_domain = 8;
-  double network_gbps = 0;  ///< Per node, shared equally by its GPUs. 0: there is no network.
-  Count max_gpus = 0;       ///< 0: as many as a job asks for.
+  double network_gbps = 0;      ///< Per node, shared equally by its GPUs. 0: there is no network.
+  Count max_gpus = 0;           ///< 0: as many as a job asks for.
+  double oversubscription = 1;  ///< A leaf switch's bandwidth to its nodes over that to the rest of the network.
+  Count nodes_per_switch = 1;
+
+  bool shared_bus = false;                    ///< All ranks and both directions share one `network_gbps`.
+  bool rings_only = false;                    ///< The library has neither NCCL's trees nor its protocols.
+  bool reduce_scatter_as_all_reduce = false;  ///< As Gloo does it.
+  bool host_is_device = false;                ///< One core issues the kernels and runs them.
+
+  Constants constants = prior_constants();
+
+  std::vector<std::string> calibrated_on;  ///< What the constants were fitted to, in words. Empty for a preset.
+  Count calibration_runs = 0;              ///< How many training runs were among that.
 };
 
 /// --cluster and the options that describe one.
@@ -25,6 +40,12 @@ std::span<const OptionSpec> cluster_option_specs();
 
 /// Applies those options to `base`, and validates the result.
 Cluster make_cluster(const Options& options, std::optional<Cluster> base, Warnings& warnings);
+
+/// The options that `make_cluster` reads beyond the flags: a cluster file's switches.
+std::span<const OptionSpec> cluster_switch_specs();
+
+/// The options from which `make_cluster` makes this cluster again, but for its constants.
+Options options_of(const Cluster& cluster);
 
 /// Throws InputError, with the numbers, if a job of so many GPUs cannot run on the cluster.
 void require_room_for(const Cluster& cluster, Count gpus);

@@ -42,15 +42,17 @@ struct ErrorRange {
 class CostModel {
  public:
   /// An empty `framework` stands for an imported trace or a bare benchmark.
-  CostModel(const Cluster& cluster, std::string_view framework);
+  /// `gpus` is the size of the job: ranks that wait for each other go at the pace of the slowest.
+  CostModel(const Cluster& cluster, std::string_view framework, Count gpus = 1);
 
+  /// Throws InputError for a type that the device cannot compute in.
   Cost kernel(const Kernel& kernel) const;
   /// `bytes` is the larger of one rank's input and output.
   Cost collective(Collective op, Count bytes, const Placement& placement) const;
 
   /// The share by which kernels take longer while a collective runs beside them.
   double overlap_slowdown() const;
-  /// Host time once a step: loading data, logging, waiting for stragglers among `gpus` ranks.
+  /// Host time once a step: loading data, logging, and agreeing among `gpus` ranks.
   double step_overhead_s(Count gpus) const;
 
   /// Dense, as the maker states it.
@@ -64,6 +66,8 @@ class CostModel {
 
  private:
   const Cluster* cluster_;
+  const FrameworkConstants* framework_;
+  double kernel_scale_;
 };
 
 }  // namespace tutti

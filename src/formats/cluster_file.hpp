@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cluster/cluster.hpp"
+#include "tutti/base/value.hpp"
 
 namespace tutti {
 
@@ -9,5 +10,12 @@ bool names_cluster(const Options& options);
 
 /// The cluster of --cluster, a preset or a file, with the other cluster options applied.
 Cluster load_cluster(const Options& options, Warnings& warnings);
+
+/// A cluster file's content. It holds every constant, so that its predictions outlast a change of the presets.
+Value cluster_document(const Cluster& cluster);
+
+/// What the document leaves out comes from the presets of its device and network.
+/// Throws InputError, naming `source`, for an unknown key or a value out of bounds.
+Cluster read_cluster_document(const Value& document, std::string_view source, Warnings& warnings);
 
 }  // namespace tutti

@@ -1,0 +1,1 @@
+tutti_room(cluster USES base)

@@ -1,0 +1,216 @@
+// What one collective takes: the fastest of the algorithms and protocols that the library has for it.
+// docs/cost-model.md gives the equations.
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.hpp"
+#include "cluster/cost.hpp"
+
+namespace tutti {
+namespace {
+
+/// A way to carry out a collective, before a protocol is chosen.
+struct Route {
+  double local_us = 0;    ///< Latency of the start and the hops within domains.
+  double network_us = 0;  ///< Latency of the hops between them.
+  PerLink wire_s{};
+  PerLink bytes{};
+};
+
+class CollectiveTimer {
+ public:
+  CollectiveTimer(const Cluster& cluster, double network_share, double bytes, const Placement& placement)
+      : cluster_(cluster),
+        local_(cluster.constants.nvlink),
+        net_(cluster.constants.network),
+        size_(bytes),
+        ranks_(static_cast<double>(placement.ranks)),
+        domains_(static_cast<double>(placement.domains)),
+        per_domain_(ranks_ / domains_),
+        local_rate_(local_.gb_per_s * 1e9 * local_.efficiency) {
+    if (placement.domains == 1) return;
+    if (cluster.network_gbps == 0) fail("a group spans NVLink domains, but cluster {} has no network", cluster.name);
+    local_rate_ *= local_.mixed_efficiency;
+    rank_rate_ = network_rate_of_rank(placement) * network_share;
+    const double rails = placement.domains < placement.nodes
+                             ? per_domain_
+                             : std::min(per_domain_, static_cast<double>(placement.least_per_node));
+    domain_rate_ = rank_rate_ * rails;
+  }
+
+  Cost time(Collective op) const {
+    switch (op) {
+      case Collective::all_reduce:
+      case Collective::barrier:
+        return all_reduce();
+      case Collective::reduce_scatter:
+        return cluster_.reduce_scatter_as_all_reduce ? all_reduce() : best_protocol(ring(1));
+      case Collective::all_gather:
+        return best_protocol(ring(1));
+      case Collective::broadcast:
+      case Collective::reduce:
+        return best_protocol(chain());
+      case Collective::all_to_all:
+        return direct(1);
+      case Collective::gather:
+      case Collective::scatter:
+        return direct(cluster_.shared_bus ? 1 / ranks_ : 1);
+      case Collective::send:
+      case Collective::recv:
+        break;
+    }
+    return send();
+  }
+
+ private:
+  bool crosses() const { return domains_ > 1; }
+
+  // Under oversubscription a job's nodes are taken to be scattered: a flow stays under its leaf switch only by chance.
+  double network_rate_of_rank(const Placement& placement) const {
+    const double line_rate = cluster_.network_gbps * 1e9 / 8 * net_.efficiency;
+    const auto gpus = static_cast<double>(std::max(placement.job_gpus, placement.ranks));
+    if (cluster_.shared_bus) return line_rate / gpus;
+    const auto gpus_per_node = static_cast<double>(cluster_.gpus_per_node);
+    const double nodes = std::max(std::ceil(gpus / gpus_per_node), static_cast<double>(placement.nodes));
+    const double leaving = (nodes - static_cast<double>(cluster_.nodes_per_switch)) / std::max(nodes - 1, 1.0);
+    return line_rate / gpus_per_node / std::max(1.0, cluster_.oversubscription * leaving);
+  }
+
+  /// `volume` passes every link of rings that leave each domain once, on all its rails.
+  Route around(double laps, double volume) const {
+    const double hops = laps * (ranks_ - 1);
+    Route route{.local_us = local_.start_us};
+    if (per_domain_ > 1) {
+      route.wire_s[nvlink] = (volume + local_.own_step * size_ / ranks_) / local_rate_;
+      route.bytes[nvlink] = volume;
+    }
+    if (!crosses()) {
+      route.local_us += hops * local_.hop_us;
+      return route;
+    }
+    const double network_hops = laps * (domains_ - 1);
+    route.local_us += (hops - network_hops) * local_.hop_us;
+    route.network_us = network_hops * net_.latency_us + hops * net_.message_us;
+    route.wire_s[network] = volume / domain_rate_;
+    route.bytes[network] = volume / per_domain_;
+    route.bytes[nvlink] = volume - route.bytes[network];
+    return route;
+  }
+
+  Route ring(double laps) const { return around(laps, laps * size_ * (ranks_ - 1) / ranks_); }
+
+  /// The whole buffer is piped from rank to rank. On a bus, the last rank's silence leaves room for the others.
+  Route chain() const { return cluster_.shared_bus ? ring(1) : around(1, size_); }
+
+  /// Two binary trees between domains, up and down. With more than two domains, most both receive and pass on.
+  Route tree_between_domains() const {
+    Route route;
+    if (!crosses()) return route;
+    route.network_us = 2 * std::ceil(std::log2(domains_)) * (net_.latency_us + net_.message_us);
+    route.wire_s[network] = size_ / domain_rate_ * (domains_ > 2 ? 2 / net_.tree_efficiency : 1);
+    route.bytes[network] = 2 * size_ * (domains_ - 1) / ranks_;
+    return route;
+  }
+
+  /// Within a domain the tree is a chain.
+  Route tree() const {
+    Route route = tree_between_domains();
+    route.local_us = local_.start_us + 2 * (per_domain_ - 1) * local_.hop_us;
+    if (per_domain_ > 1) {
+      route.bytes[nvlink] = 2 * size_ * (per_domain_ - 1) / per_domain_;
+      route.wire_s[nvlink] = 2 * size_ / local_rate_;
+    }
+    return route;
+  }
+
+  /// NVLS: each rank sends its buffer to the switch once, and then its piece of the sum.
+  Cost through_switch() const {
+    Route route = tree_between_domains();
+    route.bytes[nvlink] = size_ * (1 + 1 / per_domain_);
+    const double rate = local_.gb_per_s * 1e9 * local_.efficiency * local_.switch_efficiency;
+    route.wire_s[nvlink] = route.bytes[nvlink] / rate * (domains_ > 2 ? 2 : 1);
+    return finish(route, local_.switch_us + route.network_us * net_.simple_latency, 1, 1);
+  }
+
+  Cost all_reduce() const {
+    Cost best = best_protocol(ring(2));
+    if (cluster_.rings_only) return best;
+    if (crosses()) best = faster(best, best_protocol(tree()));
+    if (local_.switch_efficiency > 0 && per_domain_ > 2) best = faster(best, through_switch());
+    return best;
+  }
+
+  /// A piece goes straight to each peer. `senders` is the share of the ranks that load a shared bus.
+  Cost direct(double senders) const {
+    Route route;
+    const double piece = size_ / ranks_;
+    route.bytes = {piece * (per_domain_ - 1), piece * (ranks_ - per_domain_)};
+    route.wire_s[nvlink] = (route.bytes[nvlink] + local_.own_step * piece) / (local_rate_ * local_.direct_efficiency);
+    double latency_us = local_.start_us + local_.direct_peer_us * (per_domain_ - 1);
+    if (crosses()) {
+      route.wire_s[network] = senders * route.bytes[network] / (rank_rate_ * net_.all_to_all_efficiency);
+      latency_us += net_.latency_us + net_.message_us * (ranks_ - per_domain_);
+    }
+    return finish(route, latency_us, 1, 1);
+  }
+
+  Cost send() const {
+    Route route;
+    const Link link = crosses() ? network : nvlink;
+    route.bytes[link] = size_;
+    // On a bus only one of the two ranks sends.
+    const double rate = crosses() ? rank_rate_ * net_.send_efficiency * (cluster_.shared_bus ? 2 : 1)
+                                  : local_rate_ * local_.direct_efficiency;
+    route.wire_s[link] = size_ / rate;
+    return finish(route, local_.start_us + (crosses() ? net_.latency_us + net_.message_us : local_.direct_peer_us), 1,
+                  1);
+  }
+
+  /// LL and LL128 send flags among the data, which saves latency and costs bandwidth.
+  Cost best_protocol(const Route& route) const {
+    if (cluster_.rings_only) return finish(route, route.local_us + route.network_us, 1, 1);
+    const Cost ll = finish(route, route.local_us + route.network_us, local_.ll_share, net_.ll_share);
+    const Cost ll128 = finish(route, route.local_us * local_.ll128_latency + route.network_us * net_.ll128_latency,
+                              local_.ll128_share, net_.ll128_share);
+    const Cost simple =
+        finish(route, route.local_us * local_.simple_latency + route.network_us * net_.simple_latency, 1, 1);
+    return faster(faster(ll, ll128), simple);
+  }
+
+  /// The levels work at once, so the slower sets the pace.
+  static Cost finish(const Route& route, double latency_us, double local_share, double network_share) {
+    const PerLink wire_s{route.wire_s[nvlink] / local_share, route.wire_s[network] / network_share};
+    return {.device_s = latency_us * 1e-6 + std::max(wire_s[nvlink], wire_s[network]),
+            .wire_s = wire_s,
+            .bytes = route.bytes};
+  }
+
+  static Cost faster(const Cost& one, const Cost& other) { return other.device_s < one.device_s ? other : one; }
+
+  const Cluster& cluster_;
+  const NvlinkConstants& local_;
+  const NetworkConstants& net_;
+  double size_;
+  double ranks_;
+  double domains_;
+  double per_domain_;
+  // In bytes a second.
+  double local_rate_;
+  double rank_rate_ = 0;    ///< Of one rank's share of the network.
+  double domain_rate_ = 0;  ///< Of the shares of all members in a domain.
+};
+
+}  // namespace
+
+Cost CostModel::collective(Collective op, Count bytes, const Placement& placement) const {
+  if (placement.ranks <= 1) return {};
+  Cost cost = CollectiveTimer(*cluster_, framework_->network_share, static_cast<double>(bytes), placement).time(op);
+  const DeviceConstants& device = cluster_->constants.device;
+  cost.device_s = (cost.device_s + framework_->skew_us * 1e-6) * device.time_scale;
+  for (double& seconds : cost.wire_s) seconds *= device.time_scale;
+  cost.host_s = framework_->call_us * 1e-6 * device.host_slowdown * device.time_scale;
+  return cost;
+}
+
+}  // namespace tutti

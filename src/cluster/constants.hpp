@@ -1,0 +1,122 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <string_view>
+
+// Every number of the cost model. constants.cpp gives each its meaning, prior, bounds and source.
+
+namespace tutti {
+
+struct DeviceConstants {
+  double peak_tflops;
+  double fp8_tflops;
+  double fp32_tflops;
+  double memory_gib;
+  double memory_gb_per_s;
+  double multiprocessors;
+  double tile;
+  double reserved_gib;
+  double fragmentation;
+  double host_slowdown;
+  double time_scale;
+};
+
+struct KernelConstants {
+  double gap_us;
+  double matmul_efficiency;
+  double fp8_efficiency;
+  double matmul_ramp;
+  double matmul_tail;
+  double unaligned_efficiency;
+  double roofline_blend;
+  double attention_efficiency;
+  double portable_attention_efficiency;
+  double attention_backward_efficiency;
+  double attention_ramp;
+  double softmax_width;
+  double memory_efficiency;
+  double optimizer_efficiency;
+  double overlap_slowdown;
+};
+
+struct NvlinkConstants {
+  double gb_per_s;
+  double efficiency;
+  double start_us;
+  double hop_us;
+  double own_step;
+  double ll_share;
+  double ll128_share;
+  double ll128_latency;
+  double simple_latency;
+  double switch_efficiency;
+  double switch_us;
+  double direct_efficiency;
+  double direct_peer_us;
+  double mixed_efficiency;
+};
+
+struct NetworkConstants {
+  double efficiency;
+  double latency_us;
+  double message_us;
+  double ll_share;
+  double ll128_share;
+  double ll128_latency;
+  double simple_latency;
+  double tree_efficiency;
+  double all_to_all_efficiency;
+  double send_efficiency;
+};
+
+struct FrameworkConstants {
+  double launch_us;
+  double call_us;
+  double step_ms;
+  double straggler_share;
+  double skew_us;
+  double network_share;
+  double pass_efficiency;
+  double tuned_attention;
+};
+
+/// Whose FrameworkConstants a cluster holds. The first serves imported traces and bare benchmarks.
+inline constexpr std::array<std::string_view, 6> costed_frameworks{"bare",  "megatron", "deepspeed",
+                                                                   "fsdp2", "ddp",      "nanotron"};
+
+struct Constants {
+  DeviceConstants device;
+  KernelConstants kernels;
+  NvlinkConstants nvlink;
+  NetworkConstants network;
+  std::array<FrameworkConstants, costed_frameworks.size()> frameworks;
+};
+
+/// One number of `Constants`.
+struct Constant {
+  std::string_view section;  ///< device, kernels, nvlink, network or a framework.
+  std::string_view name;
+  double prior = 0;  ///< What it is taken to be before any measurement.
+  double least = 0;
+  double most = 0;
+  std::string_view meaning;
+  std::string_view source;
+  std::size_t offset = 0;  ///< In bytes.
+
+  double& in(Constants& constants) const;
+  double of(const Constants& constants) const;
+  /// "kernels.gap_us"
+  std::string key() const;
+};
+
+/// Section by section.
+std::span<const Constant> all_constants();
+const Constant* find_constant(std::string_view key);
+/// Throws InputError for an unknown key.
+const Constant& constant_named(std::string_view key);
+
+const Constants& prior_constants();
+
+}  // namespace tutti

@@ -1,0 +1,62 @@
+#include "cluster/cost.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
+#include "cluster/presets.hpp"
+
+namespace tutti {
+namespace {
+
+const FrameworkConstants& constants_of_framework(const Constants& constants, std::string_view framework) {
+  const auto* found = std::ranges::find(costed_frameworks, framework);
+  return constants.frameworks[found == costed_frameworks.end() ? 0 : found - costed_frameworks.begin()];
+}
+
+}  // namespace
+
+CostModel::CostModel(const Cluster& cluster, std::string_view framework, Count gpus)
+    : cluster_(&cluster),
+      framework_(&constants_of_framework(cluster.constants, framework)),
+      kernel_scale_(cluster.constants.device.time_scale *
+                    (1 + framework_->straggler_share * std::log2(static_cast<double>(gpus)))) {}
+
+double CostModel::overlap_slowdown() const { return cluster_->constants.kernels.overlap_slowdown; }
+
+double CostModel::step_overhead_s(Count /*gpus*/) const {
+  const DeviceConstants& device = cluster_->constants.device;
+  return framework_->step_ms * 1e-3 * device.host_slowdown * device.time_scale;
+}
+
+double CostModel::peak_flops(DType dtype) const {
+  const DeviceConstants& device = cluster_->constants.device;
+  switch (bytes_of(dtype)) {
+    case 1:
+      if (device.fp8_tflops == 0)
+        fail("{} cannot compute in {}: choose another --dtype", cluster_->device, name_of(dtype));
+      return device.fp8_tflops * 1e12;
+    case 2:
+      return device.peak_tflops * 1e12;
+    case 4:
+      return device.fp32_tflops * 1e12;
+    default:
+      return device.fp32_tflops * 1e12 / 2;
+  }
+}
+
+double CostModel::memory_bytes() const { return cluster_->constants.device.memory_gib * gib; }
+
+double CostModel::reserved_bytes(double peak_bytes) const {
+  const DeviceConstants& device = cluster_->constants.device;
+  return device.reserved_gib * gib + device.fragmentation * peak_bytes;
+}
+
+ErrorRange CostModel::error_range() const {
+  // The smaller error was measured after calibrating on six training runs, so nothing less earns it.
+  const MeasuredError error = cluster_->calibration_runs >= 6 ? calibrated_error() : left_out_error();
+  return {.median = error.median, .p90 = error.p90, .calibrated = !cluster_->calibrated_on.empty()};
+}
+
+}  // namespace tutti

@@ -1,0 +1,143 @@
+#include "cluster/presets.hpp"
+
+#include "base/text.hpp"
+
+namespace tutti {
+namespace {
+
+// Rates are dense and from the makers' data sheets; memory is what the driver reports; NVLink is one direction.
+// clang-format off
+constexpr auto device_table = std::to_array<DevicePreset>({
+  //                                              TFLOP/s          memory           NVLink  node        network
+  // name                  alias        family    16    FP8   FP32 GiB    GB/s  SMs GB/s    GPUs domain              Gbit/s
+  {"v100-sxm-32gb",        "v100",      "volta",     125,    0, 15.7,  31.7,  900,  80, 150, 8,  8, "infiniband",  800},
+  {"a100-sxm-40gb",        "a100-40gb", "ampere",    312,    0, 19.5,  39.4, 1555, 108, 300, 8,  8, "infiniband", 1600},
+  {"a100-sxm-80gb",        "a100",      "ampere",    312,    0, 19.5,  79.2, 2039, 108, 300, 8,  8, "infiniband", 1600},
+  {"a800-sxm-80gb",        "a800",      "ampere",    312,    0, 19.5,  79.2, 2039, 108, 200, 8,  8, "infiniband",  800},
+  {"h100-sxm-80gb",        "h100",      "hopper",    989, 1979,   67,  79.2, 3350, 132, 450, 8,  8, "infiniband", 3200},
+  {"h800-sxm-80gb",        "h800",      "hopper",    989, 1979,   67,  79.2, 3350, 132, 200, 8,  8, "infiniband", 3200},
+  {"h100-96gb-hbm2e-500w", "h100-500w", "hopper",    989, 1979,   67,  95.0, 2400, 132, 450, 8,  8, "roce",       3200},
+  {"h200-sxm-141gb",       "h200",      "hopper",    989, 1979,   67, 139.8, 4800, 132, 450, 8,  8, "infiniband", 3200},
+  {"gh200",                "gh200",     "hopper",    989, 1979,   67,  95.0, 4000, 132, 450, 4,  4, "slingshot",   800},
+  {"b200",                 "b200",      "blackwell", 2250, 4500,  75, 178.4, 7700, 148, 900, 8,  8, "infiniband", 3200},
+  {"b300",                 "b300",      "blackwell", 2250, 4500,  75, 267.7, 7700, 148, 900, 8,  8, "infiniband", 6400},
+  {"gb200",                "gb200",     "blackwell", 2450, 4900,  80, 184.0, 8000, 152, 900, 4, 72, "infiniband", 1600},
+  {"gb300",                "gb300",     "blackwell", 2450, 4900,  80, 276.5, 8000, 152, 900, 4, 72, "infiniband", 3200},
+  // One AVX2 core for each rank, talking over loopback. A stand-in until `tutti calibrate` has measured it.
+  {"cpu",                  "cpu",       "cpu",       0.1,    0,  0.1,   8.0,   15,   1,  10, 1,  1, "tcp",          20},
+});
+// clang-format on
+
+constexpr auto network_table = std::to_array<NetworkPreset>({
+    {"infiniband", "ib rdma nvl72+infiniband nvlink nvl72 none"},
+    {"roce", "spectrum-x nvl72+roce"},
+    {"efa", "nvl72+efa"},
+    {"slingshot", ""},
+    {"tcpxo", "tcpx"},
+    {"omni-path", "opa omnipath"},
+    {"tcp", "ethernet"},
+});
+
+constexpr auto stated_table = std::to_array<ScopedValue>({
+    // A benchmark or a trace has no framework's work around its calls.
+    {"", "bare.launch_us", 5},
+    {"", "bare.call_us", 5},
+    {"", "bare.step_ms", 0},
+    {"", "bare.straggler_share", 0},
+    {"", "bare.skew_us", 0},
+    {"", "bare.network_share", 1},
+    {"", "bare.pass_efficiency", 1},
+    {"", "bare.tuned_attention", 1},
+    // Transformer Engine calls cuDNN's attention.
+    {"", "megatron.tuned_attention", 1},
+    // NCCL's tuning model.
+    {"hopper", "nvlink.switch_efficiency", 0.85},
+    {"blackwell", "nvlink.switch_efficiency", 0.74},
+    // FlashAttention-2 reaches 35% of an H100's peak, by the FlashAttention-3 paper. Blackwell's tensor cores run
+    // Ampere's instructions no faster.
+    {"hopper", "kernels.portable_attention_efficiency", 0.45},
+    {"blackwell", "kernels.portable_attention_efficiency", 0.22},
+    // Kernel sockets, without RDMA.
+    {"tcp", "network.latency_us", 50},
+    {"tcp", "network.message_us", 20},
+    // Transports that the host's CPU drives.
+    {"efa", "network.latency_us", 20},
+    {"tcpxo", "network.latency_us", 20},
+    {"omni-path", "network.efficiency", 0.7},
+    {"cpu", "device.tile", 8},
+    {"cpu", "device.reserved_gib", 0.5},
+    {"cpu", "kernels.matmul_ramp", 16},
+    {"cpu", "kernels.overlap_slowdown", 0.05},
+});
+
+struct ResolvedValue {
+  std::string_view scope;
+  const Constant* constant;
+  double value;
+};
+
+std::vector<ResolvedValue> resolve_values(std::span<const ScopedValue> values) {
+  std::vector<ResolvedValue> resolved;
+  for (const ScopedValue& value : values) resolved.push_back({value.scope, &constant_named(value.key), value.value});
+  return resolved;
+}
+
+void apply_values(const std::vector<ResolvedValue>& values, const DevicePreset& device, const NetworkPreset& network,
+                  Constants& constants) {
+  for (const ResolvedValue& value : values) {
+    if (in_scope(value.scope, device, network)) value.constant->in(constants) = value.value;
+  }
+}
+
+}  // namespace
+
+std::span<const DevicePreset> device_presets() { return device_table; }
+std::span<const NetworkPreset> network_presets() { return network_table; }
+std::span<const ScopedValue> stated_values() { return stated_table; }
+
+const DevicePreset* find_device_preset(std::string_view name) {
+  const std::string key = lower(name);
+  for (const DevicePreset& device : device_table) {
+    if (device.name == key || device.alias == key) return &device;
+  }
+  return nullptr;
+}
+
+const NetworkPreset* find_network_preset(std::string_view name) {
+  const std::string key = lower(name);
+  for (const NetworkPreset& network : network_table) {
+    if (network.name == key) return &network;
+    for (const std::string_view alias : split_words(network.aliases)) {
+      if (alias == key) return &network;
+    }
+  }
+  return nullptr;
+}
+
+bool in_scope(std::string_view scope, const DevicePreset& device, const NetworkPreset& network) {
+  return scope.empty() || scope == device.family || scope == device.name || scope == network.name;
+}
+
+Constants unfitted_constants(const DevicePreset& device, const NetworkPreset& network) {
+  static const std::vector<ResolvedValue> stated = resolve_values(stated_table);
+  Constants constants = prior_constants();
+  constants.device.peak_tflops = device.peak_tflops;
+  constants.device.fp8_tflops = device.fp8_tflops;
+  constants.device.fp32_tflops = device.fp32_tflops;
+  constants.device.memory_gib = device.memory_gib;
+  constants.device.memory_gb_per_s = device.memory_gb_per_s;
+  constants.device.multiprocessors = device.multiprocessors;
+  constants.nvlink.gb_per_s = device.nvlink_gb_per_s;
+  apply_values(stated, device, network, constants);
+  return constants;
+}
+
+Constants preset_constants(const DevicePreset& device, const NetworkPreset& network) {
+  static const std::vector<ResolvedValue> fitted = resolve_values(fitted_values());
+  Constants constants = unfitted_constants(device, network);
+  // The fit saw GPUs only.
+  if (device.family != "cpu") apply_values(fitted, device, network, constants);
+  return constants;
+}
+
+}  // namespace tutti

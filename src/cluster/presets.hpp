@@ -1,0 +1,68 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "cluster/constants.hpp"
+
+namespace tutti {
+
+/// A device as its maker states it, and the node that it is usually sold in.
+struct DevicePreset {
+  std::string_view name;
+  std::string_view alias;   ///< Also the name of a cluster of such nodes.
+  std::string_view family;  ///< Devices of one family share their fitted constants.
+  double peak_tflops = 0;
+  double fp8_tflops = 0;
+  double fp32_tflops = 0;
+  double memory_gib = 0;
+  double memory_gb_per_s = 0;
+  double multiprocessors = 0;
+  double nvlink_gb_per_s = 0;
+  int gpus_per_node = 8;
+  int nvlink_domain = 8;
+  std::string_view network = "infiniband";
+  double network_gbps = 0;
+};
+
+struct NetworkPreset {
+  std::string_view name;
+  std::string_view aliases;  ///< Separated by spaces.
+};
+
+/// A constant's value wherever `scope` applies: a device, a family of devices, a network, or everywhere if empty.
+struct ScopedValue {
+  std::string_view scope;
+  std::string_view key;
+  double value = 0;
+};
+
+std::span<const DevicePreset> device_presets();
+std::span<const NetworkPreset> network_presets();
+const DevicePreset* find_device_preset(std::string_view name);
+const NetworkPreset* find_network_preset(std::string_view name);
+
+/// What is known without fitting, where it differs from a constant's prior.
+std::span<const ScopedValue> stated_values();
+/// What scripts/refit found. Later values win.
+std::span<const ScopedValue> fitted_values();
+
+/// Fractions of the step time.
+struct MeasuredError {
+  double median = 0;
+  double p90 = 0;
+};
+
+/// On sources that were left out of the fit.
+MeasuredError left_out_error();
+/// On a cluster's other runs, after calibrating on six.
+MeasuredError calibrated_error();
+
+bool in_scope(std::string_view scope, const DevicePreset& device, const NetworkPreset& network);
+
+/// Priors, stated values and the data sheet.
+Constants unfitted_constants(const DevicePreset& device, const NetworkPreset& network);
+Constants preset_constants(const DevicePreset& device, const NetworkPreset& network);
+
+}  // namespace tutti
