@@ -20,6 +20,8 @@ struct CsvTable {
 /// Reads a table as people save it: commas, tabs, or semicolons with decimal commas (given back as points), with blank
 /// rows, # comments and a title. The header is the first row that holds one of `known_columns`.
 /// Throws InputError with `source`, the line and the cause.
-CsvTable parse_csv(std::string_view text, std::string_view source, std::span<const std::string_view> known_columns);
+/// `first_line` is the number of the line with which `text` begins.
+CsvTable parse_csv(std::string_view text, std::string_view source, std::span<const std::string_view> known_columns,
+                   int first_line = 1);
 
 }  // namespace tutti

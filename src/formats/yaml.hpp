@@ -14,7 +14,8 @@ Value parse_yaml(std::string_view text, std::string_view source);
 /// Ends with a line end.
 std::string to_yaml(const Value& value);
 
-/// Reads a JSON or a YAML file, told apart by content.
+/// JSON or YAML, told apart by content.
+Value parse_document(std::string_view text, std::string_view source);
 Value read_document(const std::string& path);
 
 }  // namespace tutti
