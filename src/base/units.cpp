@@ -53,4 +53,10 @@ std::string with_commas(Count count) {
   return digits;
 }
 
+std::string join_counts(std::span<const Count> counts, std::string_view separator) {
+  std::string joined;
+  for (const Count count : counts) joined.append(joined.empty() ? "" : separator).append(std::to_string(count));
+  return joined;
+}
+
 }  // namespace tutti

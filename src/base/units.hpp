@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "tutti/base/dtype.hpp"
@@ -14,5 +15,7 @@ std::string human_count(double count);                 ///< 70.6 B
 std::string human_bandwidth(double bytes_per_second);  ///< 48.2 GB/s, decimal as in nccl-tests
 std::string percent(double fraction);                  ///< 41.3%
 std::string with_commas(Count count);                  ///< 16,384
+
+std::string join_counts(std::span<const Count> counts, std::string_view separator);
 
 }  // namespace tutti

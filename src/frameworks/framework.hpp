@@ -10,6 +10,8 @@
 
 namespace tutti {
 
+struct LayerRules;
+
 /// What `plan` may vary under a framework. A job that asks for more than this is refused.
 struct Abilities {
   bool tp = false;
@@ -38,6 +40,9 @@ struct Framework {
   std::optional<Rejection> (*check)(const Job& job) = nullptr;
   /// For a job that passed the checks. Leaves Workload::framework and Workload::facts to the caller.
   Workload (*generate)(const Job& job, Warnings& warnings) = nullptr;
+  /// The rules that `generate` gives its Transformer, from which `plan` takes bounds and balances stages. They must not
+  /// depend on dp, pp, vpp or the ZeRO stage. May be null without pipelines.
+  LayerRules (*layer_rules)(const Job& job) = nullptr;
 };
 
 // Each is defined in the folder of its name.

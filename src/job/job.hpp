@@ -74,6 +74,9 @@ std::optional<Rejection> check_layout(const Job& job);
 /// Layers of each chunk: equal where they divide, and otherwise with the embedding and the loss filling a slot each.
 std::vector<Count> even_split(Count layers, Count chunks);
 
+/// For frameworks that let the user choose the split: it covers the layers and leaves no chunk empty.
+std::optional<Rejection> check_split(const Job& job);
+
 /// The divisors of `whole` on either side of `wanted`, as "4 or 8".
 std::string nearest_divisors(Count whole, Count wanted);
 

@@ -1,20 +1,13 @@
 #pragma once
 
-#include <array>
 #include <string_view>
 #include <vector>
 
 #include "cluster/cost.hpp"
+#include "workload/memory.hpp"
 #include "workload/workload.hpp"
 
 namespace tutti {
-
-using MemoryByKind = std::array<Count, memory_kinds>;
-
-struct MemoryPeak {
-  Count bytes = 0;
-  MemoryByKind by_kind{};  ///< At the moment of the peak.
-};
 
 /// Where a rank's step goes. The parts add up to the step time.
 struct TimeSplit {
@@ -46,8 +39,8 @@ Prediction predict(const Workload& workload, const Cluster& cluster);
 /// The step time alone, which is cheaper.
 double predict_step_time_s(const Workload& workload, const CostModel& costs);
 
-/// By program.
-std::vector<MemoryPeak> memory_peaks(const Workload& workload);
+/// Whether tensors that peak at `bytes` fit beside the runtime's reserve.
+bool fits_in_memory(const CostModel& costs, Count bytes);
 
 /// What one of a rank's calls takes with nothing beside it.
 Cost cost_of_call(const Workload& workload, const CostModel& costs, const Comm& comm, Count rank);

@@ -1,1 +1,1 @@
-tutti_room(workload USES base job)
+tutti_room(workload USES base cluster job)

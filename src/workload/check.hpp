@@ -12,7 +12,7 @@ namespace tutti {
 std::optional<std::string> find_malformation(const Workload& workload);
 
 /// The first fault of any kind: malformation, members of a group that disagree, a send without its receive, deadlock,
-/// or memory that a step does not give back. Follows one rank of each program, and every rank where sizes are uneven.
+/// or memory that a step does not give back. Follows one rank of each program.
 std::optional<std::string> find_fault(const Workload& workload);
 
 }  // namespace tutti

@@ -11,6 +11,10 @@ namespace {
 
 Count total_elems(std::span<const Count> elems) { return std::accumulate(elems.begin(), elems.end(), Count{0}); }
 
+Count capped_runs(const Repeat& repeat, std::span<const Count> most_runs) {
+  return most_runs.empty() ? repeat.times : std::min(repeat.times, most_runs[repeat.block]);
+}
+
 void apply_splits(RankCall& call, const Splits& splits, const Group& group, Count rank) {
   const Count row = splits.rows.position(rank);
   if (!splits.send.empty()) call.send_elems = splits.send[row];
@@ -69,7 +73,8 @@ RankCall call_of_rank(const Workload& workload, const Comm& comm, Count rank) {
   return call;
 }
 
-OpCursor::OpCursor(const Workload& workload, BlockId block) : workload_(&workload) {
+OpCursor::OpCursor(const Workload& workload, BlockId block, std::span<const Count> most_runs)
+    : workload_(&workload), most_runs_(most_runs) {
   if (block != no_block) stack_.push_back({&workload.blocks[block], 0, 1});
 }
 
@@ -84,7 +89,8 @@ const Op* OpCursor::next() {
     const Op& op = frame.block->ops[frame.next++];
     const auto* repeat = std::get_if<Repeat>(&op.action);
     if (repeat == nullptr) return &op;
-    stack_.push_back({&workload_->blocks[repeat->block], 0, repeat->times});
+    const Count runs = capped_runs(*repeat, most_runs_);
+    if (runs > 0) stack_.push_back({&workload_->blocks[repeat->block], 0, runs});
   }
   return nullptr;
 }
@@ -96,7 +102,7 @@ std::string_view OpCursor::context() const {
   return {};
 }
 
-std::vector<Count> run_counts(const Workload& workload, BlockId root) {
+std::vector<Count> run_counts(const Workload& workload, BlockId root, std::span<const Count> most_runs) {
   std::vector<Count> counts(workload.blocks.size());
   if (root == no_block) return counts;
   counts[root] = 1;
@@ -106,7 +112,7 @@ std::vector<Count> run_counts(const Workload& workload, BlockId root) {
       const auto* repeat = std::get_if<Repeat>(&op.action);
       if (repeat == nullptr) continue;
       Count runs = 0;
-      if (__builtin_mul_overflow(counts[id], repeat->times, &runs) ||
+      if (__builtin_mul_overflow(counts[id], capped_runs(*repeat, most_runs), &runs) ||
           __builtin_add_overflow(counts[repeat->block], runs, &counts[repeat->block])) {
         fail("block {} of the workload runs more than 2^63 times", repeat->block);
       }

@@ -30,7 +30,8 @@ RankCall call_of_rank(const Workload& workload, const Comm& comm, Count rank);
 /// Walks a block's operations with every Repeat unrolled, in memory that grows only with their nesting.
 class OpCursor {
  public:
-  OpCursor(const Workload& workload, BlockId block);
+  /// If `most_runs` is given, a Repeat of block b runs at most most_runs[b] times. It must outlive the cursor.
+  OpCursor(const Workload& workload, BlockId block, std::span<const Count> most_runs = {});
   OpCursor(const Workload& workload, Count rank, Phase phase)
       : OpCursor(workload, workload.program_of(rank).block_of(phase)) {}
 
@@ -48,11 +49,12 @@ class OpCursor {
   };
 
   const Workload* workload_;
+  std::span<const Count> most_runs_;
   std::vector<Frame> stack_;
 };
 
 /// How often each block runs when `root` runs once, by BlockId. This gives totals without unrolling.
-std::vector<Count> run_counts(const Workload& workload, BlockId root);
+std::vector<Count> run_counts(const Workload& workload, BlockId root, std::span<const Count> most_runs = {});
 
 /// The same workload with a program for every rank, explicit groups and no repetition.
 Workload flattened(const Workload& workload);

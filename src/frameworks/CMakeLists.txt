@@ -1,0 +1,1 @@
+tutti_room(frameworks USES base model cluster job workload)

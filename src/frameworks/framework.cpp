@@ -1,0 +1,123 @@
+#include "frameworks/framework.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+
+namespace tutti {
+namespace {
+
+std::string frameworks_that(bool Abilities::* ability) {
+  std::vector<std::string_view> names;
+  for (const Framework* framework : all_frameworks()) {
+    if (framework->abilities.*ability) names.push_back(framework->name);
+  }
+  return join(names, " or ");
+}
+
+std::optional<Rejection> check_abilities(const Job& job, const Framework& framework) {
+  struct Need {
+    bool asked;
+    bool Abilities::* ability;
+    std::string_view flag;
+    std::string_view reason;
+  };
+  const Layout& layout = job.layout;
+  const Need needs[] = {
+      {layout.tp > 1 || layout.etp > 1, &Abilities::tp, "--tp above 1", "the framework has no tp"},
+      {layout.pp > 1, &Abilities::pp, "--pp above 1", "the framework has no pp"},
+      {layout.vpp > 1, &Abilities::vpp, "--vpp above 1", "the framework has no virtual stages"},
+      {layout.cp > 1, &Abilities::cp, "--cp above 1", "the framework has no cp"},
+      {layout.ep > 1, &Abilities::ep, "--ep above 1", "the framework has no ep"},
+      {layout.sequence_parallel, &Abilities::sequence_parallel, "--sequence-parallel",
+       "the framework has no sequence parallelism"},
+      {!layout.stage_layers.empty(), &Abilities::own_split, "--stage-layers", "the framework splits the layers itself"},
+      {job.uses_fp8(), &Abilities::fp8, "an 8-bit --dtype", "the framework has no FP8"},
+  };
+  for (const Need& need : needs) {
+    if (!need.asked || framework.abilities.*need.ability) continue;
+    return Rejection{need.reason, fmt::format("{} is not modelled under {}; leave it out, or use --framework {}",
+                                              need.flag, framework.name, frameworks_that(need.ability))};
+  }
+  return std::nullopt;
+}
+
+template <typename Choice, typename Spell>
+std::optional<Rejection> check_choice(const Framework& framework, std::string_view flag, Choice chosen,
+                                      const std::vector<Choice>& valid, std::string_view reason, Spell spell) {
+  if (std::find(valid.begin(), valid.end(), chosen) != valid.end()) return std::nullopt;
+  std::vector<std::string> names;
+  names.reserve(valid.size());
+  for (const Choice choice : valid) names.emplace_back(spell(choice));
+  return Rejection{reason, fmt::format("{} {} is not modelled under {}; valid: {}", flag, spell(chosen), framework.name,
+                                       join(names, ", "))};
+}
+
+void check_setting_names(const Job& job, const Framework& framework) {
+  for (const Options::Entry& setting : job.settings.entries()) {
+    const auto matches = [&](const OptionSpec& spec) { return spec.name == setting.name; };
+    if (std::any_of(framework.settings.begin(), framework.settings.end(), matches)) continue;
+    std::vector<std::string_view> names;
+    for (const OptionSpec& spec : framework.settings) names.push_back(spec.name);
+    const std::string_view nearest = nearest_word(setting.name, names);
+    fail("{}: not an option of {} that tutti models; {}", setting.origin, framework.name,
+         nearest.empty() ? "it models " + join(names, ", ") : fmt::format("did you mean {}?", nearest));
+  }
+}
+
+}  // namespace
+
+const Framework& framework_named(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const Framework* framework : all_frameworks()) {
+    if (framework->name == name) return *framework;
+  }
+  for (const Framework* framework : all_frameworks()) names.push_back(framework->name);
+  return *all_frameworks()[*Options{{"framework", name}}.choice("framework", names)];
+}
+
+std::optional<Rejection> check_job(const Job& job) {
+  const Framework& framework = framework_named(job.framework);
+  const Abilities& abilities = framework.abilities;
+  std::optional<Rejection> fault = check_abilities(job, framework);
+  if (!fault) {
+    fault = check_choice(framework, "--zero-stage", job.layout.zero_stage, abilities.zero_stages,
+                         "the framework lacks the ZeRO stage", [](int stage) { return std::to_string(stage); });
+  }
+  if (!fault) {
+    fault = check_choice(framework, "--recompute", job.recompute, abilities.recomputes,
+                         "the framework lacks the kind of recomputation", [](Recompute kind) { return name_of(kind); });
+  }
+  if (!fault) fault = check_layout(job);
+  if (!fault && abilities.own_split) fault = check_split(job);
+  if (!fault && framework.check != nullptr) fault = framework.check(job);
+  return fault;
+}
+
+Job draft_job(Options options, Model model, Warnings& warnings) {
+  const Framework& framework = framework_named(options.text("framework").value_or("megatron"));
+  if (framework.normalize != nullptr) framework.normalize(options, warnings);
+  Job job = read_job_options(options, std::move(model), framework.name, framework.defaults);
+  check_setting_names(job, framework);
+  return job;
+}
+
+Job make_job(Options options, Model model, Warnings& warnings) {
+  Job job = draft_job(std::move(options), std::move(model), warnings);
+  if (const auto fault = check_job(job)) throw InputError(fault->message);
+  return job;
+}
+
+Workload make_workload(const Job& job, Warnings& warnings) {
+  Workload workload = framework_named(job.framework).generate(job, warnings);
+  const Count tokens = job.global_batch * job.seq_len;
+  workload.framework = job.framework;
+  workload.facts = {.parameters = parameter_count(job.model),
+                    .tokens_per_step = tokens,
+                    .flops_per_step = static_cast<double>(tokens) * training_flops_per_token(job.model, job.seq_len),
+                    .matmul_dtype = job.matmul_dtype()};
+  return workload;
+}
+
+}  // namespace tutti

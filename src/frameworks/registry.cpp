@@ -1,0 +1,22 @@
+#include <vector>
+
+#include "frameworks/framework.hpp"
+
+namespace tutti {
+
+std::span<const Framework* const> all_frameworks() {
+  static const std::vector<const Framework*> frameworks{
+      // &megatron_framework(),
+
+      // &deepspeed_framework(),
+
+      // &fsdp2_framework(),
+
+      // &ddp_framework(),
+
+      // &nanotron_framework(),
+  };
+  return frameworks;
+}
+
+}  // namespace tutti

@@ -1,0 +1,70 @@
+#include "workload/memory.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "base/fail.hpp"
+
+namespace tutti {
+namespace {
+
+Count bytes_in(const MemoryByKind& memory) { return std::accumulate(memory.begin(), memory.end(), Count{0}); }
+
+void add_memory(MemoryByKind& to, const MemoryByKind& more, Count times) {
+  constexpr Count most_bytes = Count{1} << 60;
+  for (std::size_t kind = 0; kind < memory_kinds; ++kind) {
+    Count added = 0;
+    if (__builtin_mul_overflow(more[kind], times, &added) || __builtin_add_overflow(to[kind], added, &to[kind]) ||
+        to[kind] > most_bytes || to[kind] < -most_bytes) {
+      fail("the memory for {} overflows: it is above 2^60 bytes", name_of(static_cast<MemoryKind>(kind)));
+    }
+  }
+}
+
+// A block that keeps memory peaks in its last run, and any other in its first.
+void append_runs(MemoryEffect& effect, const MemoryEffect& run, Count times) {
+  if (run.peak.bytes > 0) {
+    MemoryByKind top = effect.kept;
+    if (times > 1 && bytes_in(run.kept) > 0) add_memory(top, run.kept, times - 1);
+    if (bytes_in(top) + run.peak.bytes > effect.peak.bytes) {
+      add_memory(top, run.peak.by_kind, 1);
+      effect.peak = {bytes_in(top), top};
+    }
+  }
+  add_memory(effect.kept, run.kept, times);
+}
+
+}  // namespace
+
+std::vector<MemoryEffect> memory_effects(const Workload& workload) {
+  std::vector<MemoryEffect> effects(workload.blocks.size());
+  for (std::size_t id = 0; id < effects.size(); ++id) {
+    for (const Op& op : workload.blocks[id].ops) {
+      if (const auto* repeat = std::get_if<Repeat>(&op.action)) {
+        append_runs(effects[id], effects[repeat->block], repeat->times);
+      } else if (const auto* memory = std::get_if<Memory>(&op.action)) {
+        MemoryEffect change;
+        change.kept[static_cast<std::size_t>(memory->kind)] = memory->bytes;
+        if (memory->bytes > 0) change.peak = {memory->bytes, change.kept};
+        append_runs(effects[id], change, 1);
+      }
+    }
+  }
+  return effects;
+}
+
+std::vector<MemoryPeak> memory_peaks(const Workload& workload) {
+  const std::vector<MemoryEffect> effects = memory_effects(workload);
+  std::vector<MemoryPeak> peaks;
+  peaks.reserve(workload.programs.size());
+  for (const Program& program : workload.programs) {
+    MemoryEffect whole;
+    for (const BlockId block : {program.init, program.step}) {
+      if (block != no_block) append_runs(whole, effects[block], 1);
+    }
+    peaks.push_back(whole.peak);
+  }
+  return peaks;
+}
+
+}  // namespace tutti

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "workload/workload.hpp"
+
+namespace tutti {
+
+using MemoryByKind = std::array<Count, memory_kinds>;
+
+struct MemoryPeak {
+  Count bytes = 0;
+  MemoryByKind by_kind{};  ///< At the moment of the peak.
+};
+
+/// What one run of a block does to a rank's memory, counted from its start.
+struct MemoryEffect {
+  MemoryByKind kept{};
+  MemoryPeak peak;
+};
+
+/// By BlockId. Throws InputError if a sum overflows.
+std::vector<MemoryEffect> memory_effects(const Workload& workload);
+
+/// By program: what set-up keeps, and the step's peak above it.
+std::vector<MemoryPeak> memory_peaks(const Workload& workload);
+
+}  // namespace tutti
