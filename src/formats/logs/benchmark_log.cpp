@@ -1,0 +1,123 @@
+#include "formats/benchmark_log.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/json.hpp"
+#include "formats/logs/tools.hpp"
+#include "formats/op_names.hpp"
+#include "formats/text/limits.hpp"
+#include "formats/text/place.hpp"
+
+namespace tutti::logs {
+namespace {
+
+using ToolReader = std::vector<LoggedRun> (*)(std::string_view, std::string_view, Warnings&);
+
+std::vector<LoggedRun> read_json_log(std::string_view text, std::string_view source, Warnings& warnings) {
+  return read_nccl_tests_json(parse_json(text, source), source, warnings);
+}
+
+/// A table pasted without its header is known by its rows.
+bool has_nccl_row(std::string_view text) {
+  constexpr std::size_t searched = 4096;
+  constexpr std::size_t fewest_cells = 11;
+  return std::ranges::any_of(split(text.substr(0, searched), '\n'), [](std::string_view line) {
+    const Words words = words_of(line);
+    return words.size() >= fewest_cells && is_whole(words[0]) && is_whole(words[1]) && find_foreign_dtype(words[2]);
+  });
+}
+
+std::vector<ToolReader> readers_for(std::string_view text) {
+  if (trim(text).starts_with('{') && contains(text, "\"out_of_place\"")) return {read_json_log};
+  std::vector<ToolReader> readers;
+  if (contains(text, "# nThread") || (contains(text, " busbw ") && contains(text, " count ")) || has_nccl_row(text)) {
+    readers.push_back(read_nccl_tests);
+  }
+  if (contains(text, "# OSU ")) readers.push_back(read_osu);
+  if (contains(text, "# Benchmarking ")) readers.push_back(read_imb);
+  if (contains(text, "COMMS-RES")) readers.push_back(read_param_output);
+  return readers;
+}
+
+void complete(LoggedRun& logged, std::string_view source, const Options& options, Warnings& warnings) {
+  BenchmarkRun& run = logged.run;
+  if (const auto name = options.text("op")) {
+    const std::optional<Collective> given = find_foreign_collective(*name);
+    if (!given) options.reject("op", "must be an operation such as all_reduce");
+    if (run.test.empty()) run.op = given;
+    if (run.op != given)
+      warnings.add(fmt::format("{}: --op does not apply to {}, which the log names", source, run.test));
+  }
+  if (!run.op) {
+    warnings.add(run.test.empty() ? fmt::format("{}: the log does not name its operation; give it with --op", source)
+                                  : fmt::format("{}: tutti has no model of the test {}", source, run.test));
+  }
+  const std::optional<Count> gpus = options.count("gpus", 1, limits::ranks);
+  if (run.ranks == 0) run.ranks = gpus.value_or(0);
+  if (gpus && *gpus != run.ranks) {
+    warnings.add(fmt::format("{}: the log shows {} ranks, so --gpus {} does not apply", source, run.ranks, *gpus));
+  }
+  if (run.ranks == 0) {
+    warnings.add(fmt::format("{}: the log does not say how many ranks ran{}; give that with --gpus", source,
+                             logged.sizes_per_member ? ", so its sizes stay one rank's share" : ""));
+  } else if (logged.sizes_per_member) {
+    for (BenchmarkPoint& point : run.points) point.bytes = checked_product(source, {point.bytes, run.ranks});
+  }
+}
+
+}  // namespace
+
+Words words_of(std::string_view line) {
+  for (;;) {
+    line = trim(line);
+    const std::string_view label = line.substr(0, line.find_first_of(": "));
+    if (const std::string_view first = text_before(line, " "); contains(first, "<stdout>:")) {
+      line = text_after(line, "<stdout>:");
+    } else if (label.size() < line.size() && line[label.size()] == ':' && (is_whole(label) || label.ends_with(']'))) {
+      line.remove_prefix(label.size() + 1);
+    } else if (first.starts_with('[') && first.ends_with(']')) {
+      line.remove_prefix(first.size());
+    } else {
+      return split_words(line);
+    }
+  }
+}
+
+bool is_whole(std::string_view word) {
+  return !word.empty() && word.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+std::string_view word_after(std::span<const std::string_view> words, std::string_view key) {
+  const auto found = std::ranges::find(words, key);
+  return words.end() - found > 1 ? found[1] : std::string_view();
+}
+
+}  // namespace tutti::logs
+
+namespace tutti {
+
+Count BenchmarkRun::nodes() const { return std::ssize(std::set<std::string_view>(hosts.begin(), hosts.end())); }
+
+bool is_benchmark_log(std::string_view text) { return !logs::readers_for(text).empty(); }
+
+std::vector<BenchmarkRun> parse_benchmark_log(std::string_view text, std::string_view source, const Options& options,
+                                              Warnings& warnings) {
+  std::vector<BenchmarkRun> runs;
+  for (const logs::ToolReader read : logs::readers_for(text)) {
+    for (logs::LoggedRun& logged : read(text, source, warnings)) {
+      if (logged.run.points.empty()) {
+        warnings.add(fmt::format("{}: a run begins but has no result rows", source));
+        continue;
+      }
+      logs::complete(logged, source, options, warnings);
+      runs.push_back(std::move(logged.run));
+    }
+  }
+  if (runs.empty()) fail("{}: holds no result rows of nccl-tests, OSU, Intel MPI Benchmarks or PARAM", source);
+  return runs;
+}
+
+}  // namespace tutti

@@ -1,0 +1,58 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "formats/logs/tools.hpp"
+#include "formats/op_names.hpp"
+#include "formats/text/limits.hpp"
+#include "formats/text/place.hpp"
+
+namespace tutti::logs {
+namespace {
+
+LoggedRun imb_run(std::string_view test, std::string_view source, Warnings& warnings) {
+  const bool pairwise = test == "PingPong" || test == "PingPing" || test == "Sendrecv";
+  const std::optional<Collective> op = pairwise ? Collective::send : find_foreign_collective(test);
+  if (op == Collective::reduce_scatter) {
+    warnings.add(
+        fmt::format("{}: the sizes of {} are taken as the whole input; divide or multiply by the ranks if "
+                    "your version of the benchmark counts one rank's share",
+                    source, test));
+  }
+  return {{.tool = "imb", .test = std::string(test), .op = op}, mpi_sizes_per_member(op)};
+}
+
+BenchmarkPoint imb_point(const Words& header, const Words& row, const Place& place) {
+  if (row.size() < header.size()) place.reject("this result row is cut short");
+  const auto time = std::ranges::find_if(header, [](std::string_view name) {
+    return name == "t_avg[usec]" || name == "t[usec]" || name == "t_pure[usec]";
+  });
+  if (time == header.end()) place.reject("the table has no column t_avg[usec] or t[usec]");
+  return {header[0] == "#bytes" ? place.count(row[0], "#bytes", limits::call_bytes) : 0,
+          place.amount(row[static_cast<std::size_t>(time - header.begin())], *time)};
+}
+
+}  // namespace
+
+std::vector<LoggedRun> read_imb(std::string_view text, std::string_view source, Warnings& warnings) {
+  std::vector<LoggedRun> runs;
+  Words header;
+  for_each_line(text, source, [&](std::string_view line, const Place& place) {
+    const Words words = words_of(line);
+    if (contains(line, "# Benchmarking ")) runs.push_back(imb_run(word_after(words, "Benchmarking"), source, warnings));
+    if (words.empty() || runs.empty()) return;
+    BenchmarkRun& run = runs.back().run;
+    if (words[0].starts_with('#')) {
+      header = contains(line, "#repetitions") ? words : Words();
+      if (contains(line, "#processes =")) run.ranks = place.count(word_after(words, "="), "#processes", limits::ranks);
+    } else if (!header.empty() && is_whole(words[0])) {
+      if (words.size() > 1 && !is_whole(words[1])) {
+        return warnings.add(fmt::format("{}: line {}: the benchmark skipped this size", source, place.number));
+      }
+      run.points.push_back(imb_point(header, words, place));
+    }
+  });
+  return runs;
+}
+
+}  // namespace tutti::logs

@@ -1,0 +1,54 @@
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+#include "formats/logs/tools.hpp"
+#include "formats/op_names.hpp"
+#include "formats/text/limits.hpp"
+#include "formats/text/place.hpp"
+
+namespace tutti::logs {
+namespace {
+
+/// From a title such as "# OSU MPI-CUDA Allreduce Latency Test v5.9".
+LoggedRun osu_run(std::string_view title) {
+  Words words = split_words(text_before(text_after(title, "# OSU "), " Test"));
+  if (!words.empty()) words.erase(words.begin());
+  BenchmarkRun run{.tool = "osu", .test = join(words, " ")};
+  if (run.test == "Latency" || run.test == "Bandwidth") {
+    run.op = Collective::send;
+    run.ranks = 2;
+  } else if (!words.empty()) {
+    run.op = find_foreign_collective(words[0]);
+  }
+  const bool per_member = mpi_sizes_per_member(run.op);
+  return {std::move(run), per_member};
+}
+
+}  // namespace
+
+std::vector<LoggedRun> read_osu(std::string_view text, std::string_view source, Warnings& /*warnings*/) {
+  std::vector<LoggedRun> runs;
+  bool in_table = false;
+  bool is_bandwidth = false;
+  for_each_line(text, source, [&](std::string_view line, const Place& place) {
+    const Words words = words_of(line);
+    if (contains(line, "# OSU ")) runs.push_back(osu_run(line));
+    if (words.empty() || runs.empty()) return;
+    BenchmarkRun& run = runs.back().run;
+    if (words[0].starts_with('#')) {
+      is_bandwidth = contains(line, "MB/s");
+      in_table = is_bandwidth || contains(line, "(us)");
+    } else if (in_table && run.op == Collective::barrier && parse_number(words[0])) {
+      run.points.push_back({0, place.amount(words[0], "the latency")});
+    } else if (in_table && is_whole(words[0])) {
+      if (words.size() < 2) place.reject("this result row is cut short");
+      const Count bytes = place.count(words[0], "the size", limits::call_bytes);
+      const double figure = place.amount(words[1], is_bandwidth ? "the bandwidth" : "the latency");
+      if (is_bandwidth && figure == 0) return;  // Too slow for two decimals, so no time follows from it.
+      run.points.push_back({bytes, is_bandwidth ? static_cast<double>(bytes) / figure : figure});
+    }
+  });
+  return runs;
+}
+
+}  // namespace tutti::logs
