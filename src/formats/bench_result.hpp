@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+#include "measure/bench/result.hpp"
+#include "tutti/base/value.hpp"
+
+// What `tutti bench --format json` writes.
+
+namespace tutti {
+
+Value bench_result_to_value(const BenchResult& result);
+
+bool is_bench_result(const Value& document);
+
+/// Throws InputError, naming `source` and the row, if the document is of another kind, too new or malformed.
+BenchResult read_bench_result(const Value& document, std::string_view source);
+
+}  // namespace tutti

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+
+#include "measure/setting.hpp"
+#include "measure/statistics.hpp"
+#include "tutti/base/value.hpp"
+
+// The parts that the result files of bench, replay and diagnose share.
+
+namespace tutti {
+
+/// A result file's first keys: its format and version, and where it was measured.
+Value result_header(std::string_view kind, int version, const RunSetting& setting);
+RunSetting read_run_setting(const Value& document);
+
+Value spread_to_value(const Spread& spread);
+Spread read_spread(const Value& value);
+
+}  // namespace tutti

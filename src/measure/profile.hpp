@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "cluster/kernel.hpp"
+
+namespace tutti {
+
+class Device;
+
+/// What a device takes for kernels run back to back, with nothing beside them.
+using DeviceProfile = std::vector<std::pair<Kernel, double>>;
+
+struct ProfileOptions {
+  std::vector<DType> dtypes;     ///< Of the matrix products. Empty: fp32 on a CPU; bf16, fp16 and fp32 on a GPU.
+  double kernel_seconds = 0.05;  ///< Spent on each kernel. Shapes stop growing once one run takes longer.
+  std::function<void(std::string_view)> progress = [](std::string_view) {};
+};
+
+/// Matrix products, square and skinny, from tiny to large; memory passes from within the caches to far beyond them;
+/// and a pass over no bytes, which is the launch time.
+DeviceProfile profile_device(Device& device, const ProfileOptions& options = {});
+
+/// The median seconds of each of the given kernels.
+DeviceProfile time_kernels(Device& device, std::span<const Kernel> kernels, double kernel_seconds = 0.05);
+
+}  // namespace tutti

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "workload/workload.hpp"
+
+// Smaller versions of a workload. Each is free of faults if the original is, and adds to `changes` what it altered.
+
+namespace tutti {
+
+/// The ranks that stand in for all, in rising order: a corner of the rank grid, which keeps as many kinds of group as
+/// `ranks` allows, those that carry most bytes first. Where there is no grid, or no corner of that size, the first
+/// ranks.
+std::vector<Count> representative_ranks(const Workload& workload, Count ranks);
+
+/// The programs of the representative ranks, with each group cut down to them. A call keeps the size of its whole
+/// buffer, and an uneven one the parts of the members that stay. Calls left without a peer are dropped.
+Workload shrunk(const Workload& workload, Count ranks, std::vector<std::string>& changes);
+
+/// Every message at `factor` of its size, rounded up to whole elements for each member.
+Workload scaled(Workload workload, double factor, std::vector<std::string>& changes);
+
+Workload without_compute(Workload workload);
+
+}  // namespace tutti
