@@ -36,6 +36,9 @@ struct Prediction {
 /// The workload must have no fault. Throws InputError if it does not suit the cluster.
 Prediction predict(const Workload& workload, const Cluster& cluster);
 
+/// The cluster as this workload drives it. Throws InputError if it has no room for the ranks.
+CostModel costs_for(const Workload& workload, const Cluster& cluster);
+
 /// The step time alone, which is cheaper.
 double predict_step_time_s(const Workload& workload, const CostModel& costs);
 

@@ -1,0 +1,1 @@
+tutti_room(predict USES base cluster job workload)

@@ -1,0 +1,69 @@
+#include "predict/predict.hpp"
+
+#include "base/numbers.hpp"
+#include "predict/simulator.hpp"
+
+namespace tutti {
+namespace {
+
+double last_end_s(const std::vector<RankState>& states) {
+  double end_s = 0;
+  for (const RankState& state : states) end_s = std::max(end_s, state.clocks.device_s);
+  return end_s;
+}
+
+}  // namespace
+
+CostModel costs_for(const Workload& workload, const Cluster& cluster) {
+  require_room_for(cluster, workload.ranks);
+  return {cluster, workload.framework, workload.ranks};
+}
+
+bool fits_in_memory(const CostModel& costs, Count bytes) {
+  const auto tensors = static_cast<double>(bytes);
+  return tensors + costs.reserved_bytes(tensors) <= costs.memory_bytes();
+}
+
+double predict_step_time_s(const Workload& workload, const CostModel& costs) {
+  return last_end_s(Simulator(workload, costs, {}).run_step()) + costs.step_overhead_s(workload.ranks);
+}
+
+Prediction predict(const Workload& workload, const Cluster& cluster) {
+  const CostModel costs = costs_for(workload, cluster);
+  const std::vector<MemoryPeak> peaks = memory_peaks(workload);
+  std::vector<RankState> states = Simulator(workload, costs, {.split_by_group = true}).run_step();
+  const double end_s = last_end_s(states);
+  const double overhead_s = costs.step_overhead_s(workload.ranks);
+
+  Prediction prediction{.step_time_s = end_s + overhead_s};
+  prediction.stages.reserve(states.size());
+  for (std::size_t program = 0; program < states.size(); ++program) {
+    RankState& state = states[program];
+    state.time.bubble_s += end_s - state.clocks.device_s;
+    state.time.host_s = std::max(0.0, state.time.host_s) + overhead_s;
+    prediction.stages.push_back(
+        {workload.programs[program].layers, peaks[program], std::move(state.time), state.work.bytes});
+    prediction.peak_memory_gib = std::max(prediction.peak_memory_gib, static_cast<double>(peaks[program].bytes) / gib);
+    prediction.fits = prediction.fits && fits_in_memory(costs, peaks[program].bytes);
+  }
+  return prediction;
+}
+
+Cost cost_of_call(const Workload& workload, const CostModel& costs, const Comm& comm, Count rank) {
+  const Placer placer(workload, costs.cluster());
+  return costs.collective(comm.op, comm.bytes(),
+                          is_point_to_point(comm.op) ? placer.of_pair(comm, workload.program_axis().position(rank))
+                                                     : placer.of_group(workload.groups[comm.group]));
+}
+
+std::vector<TimelineEvent> predict_timeline(const Workload& workload, const Cluster& cluster, Detail detail) {
+  const CostModel costs = costs_for(workload, cluster);
+  std::vector<TimelineEvent> events;
+  Simulator(workload, costs, {.timeline = &events, .detail = detail}).run_step();
+  std::stable_sort(events.begin(), events.end(), [](const TimelineEvent& a, const TimelineEvent& b) {
+    return a.rank != b.rank ? a.rank < b.rank : a.start_s < b.start_s;
+  });
+  return events;
+}
+
+}  // namespace tutti
