@@ -6,7 +6,7 @@ namespace tutti {
 
 std::span<const Framework* const> all_frameworks() {
   static const std::vector<const Framework*> frameworks{
-      // &megatron_framework(),
+      &megatron_framework(),
 
       // &deepspeed_framework(),
 

@@ -1,0 +1,206 @@
+#include "frameworks/megatron/settings.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/numbers.hpp"
+
+namespace tutti::megatron {
+namespace {
+
+constexpr Count largest_setting = Count{1} << 40;
+
+constexpr OptionSpec switch_spec(std::string_view name, std::string_view help) {
+  return {.name = name, .help = help, .kind = OptionSpec::Kind::toggle};
+}
+
+constexpr std::array specs{
+    switch_spec("overlap_grad_reduce", "Reduce gradient buckets beside the backward pass; follows --overlap"),
+    switch_spec("overlap_param_gather", "Gather parameters beside the first forward pass"),
+    switch_spec("align_grad_reduce", "All stages start reducing at the same time"),
+    switch_spec("align_param_gather", "Interleaved stages start gathering at the same time"),
+    switch_spec("tp_comm_overlap", "Cut tensor-parallel traffic into the products it serves"),
+    switch_spec("overlap_p2p_comm", "Interleaved stages post sends and receives singly, beside compute"),
+    switch_spec("deallocate_pipeline_outputs", "A stage waits for each send of activations, to free them"),
+    OptionSpec{"microbatch_group_size_per_vp_stage", "N", "Micro-batches that pass a chunk in a row; pp by default"},
+    switch_spec("use_tp_pp_dp_mapping", "Number the ranks by stage before replica"),
+    OptionSpec{"decoder_first_pipeline_num_layers", "N", "Layers on the first stage"},
+    OptionSpec{"decoder_last_pipeline_num_layers", "N", "Layers on the last stage"},
+    switch_spec("account_for_embedding_in_pipeline_split", "The embedding fills a layer's slot"),
+    switch_spec("account_for_loss_in_pipeline_split", "The loss fills a layer's slot"),
+    OptionSpec{"ddp_bucket_size", "N", "Elements at which a gradient bucket closes"},
+    switch_spec("ddp_pad_buckets_for_high_nccl_busbw", "Pad buckets to a multiple of 65,536 elements"),
+    switch_spec("ddp_average_in_collective", "Average in the reduction, and not in a pass before it"),
+    switch_spec("gradient_accumulation_fusion", "The weight-gradient product adds to the gradient buffer"),
+    switch_spec("grad_reduce_in_bf16", "Keep and reduce gradients as bf16"),
+    switch_spec("accumulate_allreduce_grads_in_fp32", "Keep and reduce gradients as fp32, under fp16 too"),
+    OptionSpec{"fp8_recipe", "NAME", "tensorwise, delayed or blockwise"},
+    switch_spec("fp8_param_gather", "Keep and gather the layers' matrices as FP8"),
+    switch_spec("use_precision_aware_optimizer", "Adam reads 16-bit gradients and may keep 16-bit state"),
+    OptionSpec{"main_grads_dtype", "TYPE", "Of the gradients under that optimizer"},
+    OptionSpec{"main_params_dtype", "TYPE", "Of the master weights under that optimizer"},
+    OptionSpec{"exp_avg_dtype", "TYPE", "Of the first moment under that optimizer"},
+    OptionSpec{"exp_avg_sq_dtype", "TYPE", "Of the second moment under that optimizer"},
+    OptionSpec{"make_vocab_size_divisible_by", "N", "The vocabulary is padded to a multiple of this times tp"},
+    switch_spec("create_attention_mask_in_dataloader", "Broadcast a mask with each micro-batch"),
+    switch_spec("cross_entropy_loss_fusion", "Fuse the loss"),
+    OptionSpec{"cross_entropy_fusion_impl", "NAME", "native or te"},
+    OptionSpec{"cp_comm_type", "NAME", "p2p, a2a or all_gather"},
+    OptionSpec{"hidden_dropout", "P", "Dropout after attention and the MLP"},
+    OptionSpec{"attention_dropout", "P", "Dropout on attention's probabilities"},
+    OptionSpec{"recompute_method", "NAME", "uniform or block, under --recompute full"},
+    OptionSpec{"recompute_num_layers", "N", "Layers in each recomputed group, or recomputed in each chunk"},
+    OptionSpec{"moe_expert_capacity_factor", "X", "Each expert takes this multiple of its even share; else dropless"},
+    switch_spec("moe_pad_expert_input_to_capacity", "Pad each expert's input to its capacity"),
+    OptionSpec{"moe_imbalance", "SHARE", "Dropless experts' loads deviate from the mean by this share; tutti's own"},
+    OptionSpec{"moe_imbalance_seed", "N", "Seeds those loads; tutti's own"},
+    switch_spec("moe_grouped_gemm", "One launch for all of a rank's experts"),
+    OptionSpec{"moe_router_load_balancing_type", "NAME", "aux_loss, seq_aux_loss, sinkhorn or none"},
+    OptionSpec{"moe_aux_loss_coeff", "X", "Above 0, routers sum their token counts"},
+    OptionSpec{"moe_z_loss_coeff", "X", "Adds a logged loss"},
+    switch_spec("calculate_per_token_loss", "Scale gradients by the step's token count"),
+    OptionSpec{"loss_scale", "X", "A fixed loss scale"},
+    switch_spec("check_for_nan_in_loss_and_grad", "The host reads each loss and each bucket's norm"),
+    OptionSpec{"rerun_mode", "NAME", "validate_results, report_stats or disabled"},
+    switch_spec("log_num_zeros_in_grad", "Count zero gradients in each step"),
+};
+
+template <std::size_t count>
+std::size_t pick(const Options& set, std::string_view name, const std::string_view (&choices)[count]) {
+  return set.choice(name, choices).value_or(0);
+}
+
+void read_schedule(const Job& job, Settings& out) {
+  const Options& set = job.settings;
+  const Layout& layout = job.layout;
+  const bool interleaved = layout.vpp > 1;
+  out.overlap_grad_reduce = set.toggle("overlap_grad_reduce").value_or(job.overlap);
+  out.overlap_param_gather =
+      set.toggle("overlap_param_gather").value_or(job.overlap && out.overlap_grad_reduce && layout.zero_stage == 1);
+  out.align_grad_reduce = set.toggle("align_grad_reduce").value_or(true);
+  out.align_param_gather = set.toggle("align_param_gather").value_or(true) && interleaved;
+  out.tp_comm_overlap = set.toggle("tp_comm_overlap")
+                            .value_or(job.overlap && job.fused_kernels && layout.sequence_parallel && layout.tp > 1);
+  out.overlap_p2p = set.toggle("overlap_p2p_comm").value_or(true) && interleaved;
+  out.deallocate_pipeline_outputs = set.toggle("deallocate_pipeline_outputs").value_or(true);
+  out.microbatch_group = set.count("microbatch_group_size_per_vp_stage", 1, largest_setting).value_or(layout.pp);
+  if (set.toggle("use_tp_pp_dp_mapping").value_or(false)) out.rank_order = RankOrder::tp_cp_pp_dp;
+}
+
+/// The bytes of one element of optimizer state, which is fp32 unless the optimizer is precision-aware.
+Count state_bytes(const Options& set, std::string_view name, bool precision_aware) {
+  const DType type = set.dtype(name).value_or(DType::fp32);
+  if (type != DType::fp32 && !precision_aware) set.reject(name, "needs use_precision_aware_optimizer");
+  if (type != DType::fp32 && type != DType::bf16 && type != DType::fp16 && type != DType::fp8) {
+    set.reject(name, "must be fp32, bf16, fp16 or fp8");
+  }
+  return bytes_of(type);
+}
+
+void read_optimizer(const Job& job, Settings& out) {
+  const Options& set = job.settings;
+  const bool aware = set.toggle("use_precision_aware_optimizer").value_or(false);
+  out.precision_aware_optimizer = aware;
+  out.master_bytes = state_bytes(set, "main_params_dtype", aware);
+  // Beside bf16 weights, Transformer Engine's Adam keeps only the low halves of fp32 masters.
+  if (aware && job.dtype() == DType::bf16 && !out.fp8_param_gather) {
+    out.master_bytes = std::min<Count>(out.master_bytes, 2);
+  }
+  if (job.dtype() == DType::fp32) out.master_bytes = 0;
+  out.moment_bytes = state_bytes(set, "exp_avg_dtype", aware) + state_bytes(set, "exp_avg_sq_dtype", aware);
+
+  const bool narrow =
+      set.toggle("grad_reduce_in_bf16").value_or(false) || state_bytes(set, "main_grads_dtype", aware) < 4;
+  const bool wide = set.toggle("accumulate_allreduce_grads_in_fp32").value_or(false);
+  const bool fp32_gradients = job.dtype() == DType::bf16 ? !narrow : wide;
+  out.gradient_dtype = fp32_gradients ? DType::fp32 : job.dtype();
+
+  const bool fixed_scale = set.number("loss_scale").value_or(0) > 0;
+  const bool dynamic_scale = job.dtype() == DType::fp16 && !fixed_scale;
+  out.scales_loss = dynamic_scale || (fixed_scale && job.dtype() != DType::fp32);
+  out.checks_for_nan = set.toggle("check_for_nan_in_loss_and_grad").value_or(true) && !dynamic_scale;
+  out.per_token_loss = set.toggle("calculate_per_token_loss").value_or(false);
+  out.rerun_vote = pick(set, "rerun_mode", {"validate_results", "report_stats", "disabled"}) != 2;
+  out.counts_zeros = set.toggle("log_num_zeros_in_grad").value_or(false);
+}
+
+void read_buffers(const Job& job, Settings& out) {
+  const Options& set = job.settings;
+  const Count usual_bucket = std::max<Count>(40'000'000, 1'000'000 * job.layout.dp * job.layout.cp);
+  const Count bucket = set.count("ddp_bucket_size").value_or(usual_bucket);
+  out.bucket_elems = out.overlap_grad_reduce ? bucket : 0;
+  out.pad_buckets_for_bandwidth = set.toggle("ddp_pad_buckets_for_high_nccl_busbw").value_or(false);
+  out.average_in_collective = set.toggle("ddp_average_in_collective").value_or(false);
+  out.fused_accumulation = set.toggle("gradient_accumulation_fusion").value_or(job.fused_kernels);
+  out.fp8_param_gather = set.toggle("fp8_param_gather").value_or(false) && job.uses_fp8();
+  out.delayed_scaling =
+      pick(set, "fp8_recipe", {"tensorwise", "delayed", "blockwise"}) == 1 && job.precision == Precision::fp8;
+}
+
+void read_layers(const Job& job, Settings& out) {
+  const Options& set = job.settings;
+  const Count multiple = set.count("make_vocab_size_divisible_by", 1, Count{1} << 20).value_or(128);
+  out.padded_vocab = round_up(job.model.vocab, multiple * job.layout.tp);
+  out.attention_mask = set.toggle("create_attention_mask_in_dataloader").value_or(!job.flash_attention);
+
+  const bool in_engine = pick(set, "cross_entropy_fusion_impl", {"native", "te"}) == 1;
+  if (set.toggle("cross_entropy_loss_fusion").value_or(job.fused_kernels)) {
+    out.loss = in_engine ? LayerRules::Loss::engine_fused : LayerRules::Loss::parallel_fused;
+  }
+  using Exchange = LayerRules::ContextExchange;
+  constexpr std::array exchanges{Exchange::ring, Exchange::all_to_all, Exchange::all_gather, Exchange::all_gather};
+  out.context_exchange = exchanges[pick(set, "cp_comm_type", {"p2p", "a2a", "all_gather", "allgather"})];
+
+  // Megatron's default of 0.1 suits GPT. Models since Llama train without dropout.
+  const double usual_dropout = job.fused_kernels || job.model.gated_mlp ? 0 : 0.1;
+  out.dropout = std::max(set.number("hidden_dropout", 0, 1).value_or(usual_dropout),
+                         set.number("attention_dropout", 0, 1).value_or(usual_dropout));
+  out.recompute_by_block = pick(set, "recompute_method", {"uniform", "block"}) == 1;
+  out.recompute_layers = set.count("recompute_num_layers", out.recompute_by_block ? 0 : 1, largest_setting).value_or(1);
+}
+
+void read_experts(const Job& job, Settings& out) {
+  const Options& set = job.settings;
+  const double capacity = set.number("moe_expert_capacity_factor", 0, 1024).value_or(0);
+  out.expert_capacity_factor = set.toggle("moe_pad_expert_input_to_capacity").value_or(true) ? capacity : 0;
+  out.expert_imbalance = set.number("moe_imbalance", 0, 1).value_or(0);
+  out.routing_seed = set.count("moe_imbalance_seed", 0).value_or(0);
+  out.grouped_experts = set.toggle("moe_grouped_gemm").value_or(job.fused_kernels);
+  out.logs_balancing_loss =
+      pick(set, "moe_router_load_balancing_type", {"aux_loss", "seq_aux_loss", "sinkhorn", "none"}) < 2;
+  out.router_aux_loss = set.number("moe_aux_loss_coeff").value_or(0) > 0 && out.logs_balancing_loss;
+  out.router_z_loss = set.number("moe_z_loss_coeff").has_value();
+}
+
+}  // namespace
+
+std::span<const OptionSpec> setting_specs() { return specs; }
+
+Settings read_settings(const Job& job) {
+  Settings settings;
+  read_schedule(job, settings);
+  read_buffers(job, settings);
+  read_optimizer(job, settings);
+  read_layers(job, settings);
+  read_experts(job, settings);
+  return settings;
+}
+
+LayerRules layer_rules(const Settings& settings) {
+  LayerRules rules;
+  rules.vocab = settings.padded_vocab;
+  rules.overlap_tp = settings.tp_comm_overlap;
+  rules.accumulates_in_fp32 = settings.gradient_dtype == DType::fp32;
+  rules.fused_accumulation = settings.fused_accumulation;
+  rules.dropout = settings.dropout;
+  rules.loss = settings.loss;
+  rules.context_exchange = settings.context_exchange;
+  rules.expert_capacity_factor = settings.expert_capacity_factor;
+  rules.expert_imbalance = settings.expert_imbalance;
+  rules.routing_seed = settings.routing_seed;
+  rules.router_aux_loss = settings.router_aux_loss;
+  rules.grouped_experts = settings.grouped_experts;
+  return rules;
+}
+
+}  // namespace tutti::megatron
