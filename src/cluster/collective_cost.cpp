@@ -16,6 +16,13 @@ struct Route {
   double network_us = 0;  ///< Latency of the hops between them.
   PerLink wire_s{};
   PerLink bytes{};
+  bool direct = false;  ///< Sends and receives, which cross the network in one way only.
+};
+
+/// LL and LL128 send flags among the data, which saves latency and costs bandwidth.
+struct Protocol {
+  double latency = 1;  ///< Over that of LL.
+  double share = 1;    ///< Of the bandwidth.
 };
 
 class CollectiveTimer {
@@ -130,7 +137,8 @@ class CollectiveTimer {
     route.bytes[nvlink] = size_ * (1 + 1 / per_domain_);
     const double rate = local_.gb_per_s * 1e9 * local_.efficiency * local_.switch_efficiency;
     route.wire_s[nvlink] = route.bytes[nvlink] / rate * (domains_ > 2 ? 2 : 1);
-    return finish(route, local_.switch_us + route.network_us * net_.simple_latency, 1, 1);
+    route.local_us = local_.switch_us;
+    return finish(route, {}, {net_.simple_latency, 1});
   }
 
   Cost all_reduce() const {
@@ -143,47 +151,50 @@ class CollectiveTimer {
 
   /// A piece goes straight to each peer. `senders` is the share of the ranks that load a shared bus.
   Cost direct(double senders) const {
-    Route route;
+    Route route{.local_us = local_.start_us + local_.direct_peer_us * (per_domain_ - 1), .direct = true};
     const double piece = size_ / ranks_;
     route.bytes = {piece * (per_domain_ - 1), piece * (ranks_ - per_domain_)};
     route.wire_s[nvlink] = (route.bytes[nvlink] + local_.own_step * piece) / (local_rate_ * local_.direct_efficiency);
-    double latency_us = local_.start_us + local_.direct_peer_us * (per_domain_ - 1);
+
     if (crosses()) {
       route.wire_s[network] = senders * route.bytes[network] / (rank_rate_ * net_.all_to_all_efficiency);
-      latency_us += net_.latency_us + net_.message_us * (ranks_ - per_domain_);
+      route.network_us = net_.latency_us + net_.message_us * (ranks_ - per_domain_);
     }
-    return finish(route, latency_us, 1, 1);
+    return best_protocol(route);
   }
 
   Cost send() const {
-    Route route;
+    Route route{
+        .local_us = local_.start_us, .network_us = crosses() ? net_.latency_us + net_.message_us : 0, .direct = true};
     const Link link = crosses() ? network : nvlink;
     route.bytes[link] = size_;
     // On a bus only one of the two ranks sends.
     const double rate = crosses() ? rank_rate_ * net_.send_efficiency * (cluster_.shared_bus ? 2 : 1)
                                   : local_rate_ * local_.direct_efficiency;
     route.wire_s[link] = size_ / rate;
-    return finish(route, local_.start_us + (crosses() ? net_.latency_us + net_.message_us : local_.direct_peer_us), 1,
-                  1);
+    return best_protocol(route);
   }
 
-  /// LL and LL128 send flags among the data, which saves latency and costs bandwidth.
   Cost best_protocol(const Route& route) const {
-    if (cluster_.rings_only) return finish(route, route.local_us + route.network_us, 1, 1);
-    const Cost ll = finish(route, route.local_us + route.network_us, local_.ll_share, net_.ll_share);
-    const Cost ll128 = finish(route, route.local_us * local_.ll128_latency + route.network_us * net_.ll128_latency,
-                              local_.ll128_share, net_.ll128_share);
-    const Cost simple =
-        finish(route, route.local_us * local_.simple_latency + route.network_us * net_.simple_latency, 1, 1);
+    if (cluster_.rings_only) return finish(route, {}, {});
+    const auto on_network = [&](Protocol protocol) { return route.direct ? Protocol{} : protocol; };
+    const Cost ll = finish(route, {1, local_.ll_share}, on_network({1, net_.ll_share}));
+    const Cost ll128 =
+        finish(route, {local_.ll128_latency, local_.ll128_share}, on_network({net_.ll128_latency, net_.ll128_share}));
+    const Cost simple = finish(route, {local_.simple_latency, 1}, on_network({net_.simple_latency, 1}));
     return faster(faster(ll, ll128), simple);
   }
 
-  /// The levels work at once, so the slower sets the pace.
-  static Cost finish(const Route& route, double latency_us, double local_share, double network_share) {
-    const PerLink wire_s{route.wire_s[nvlink] / local_share, route.wire_s[network] / network_share};
-    return {.device_s = latency_us * 1e-6 + std::max(wire_s[nvlink], wire_s[network]),
-            .wire_s = wire_s,
-            .bytes = route.bytes};
+  /// The levels work at once, so the slower sets the pace. Many pieces are under way on the network, so its latency
+  /// and the transfer hide each other.
+  static Cost finish(const Route& route, Protocol local, Protocol remote) {
+    const PerLink wire_s{route.wire_s[nvlink] / local.share, route.wire_s[network] / remote.share};
+    const double transfer_s = std::max(wire_s[nvlink], wire_s[network]);
+    const double network_s = route.network_us * remote.latency * 1e-6;
+    return {
+        .device_s = route.local_us * local.latency * 1e-6 + std::sqrt(transfer_s * transfer_s + network_s * network_s),
+        .wire_s = wire_s,
+        .bytes = route.bytes};
   }
 
   static Cost faster(const Cost& one, const Cost& other) { return other.device_s < one.device_s ? other : one; }

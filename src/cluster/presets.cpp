@@ -1,5 +1,7 @@
 #include "cluster/presets.hpp"
 
+#include <algorithm>
+
 #include "base/text.hpp"
 
 namespace tutti {
@@ -61,7 +63,7 @@ constexpr auto stated_table = std::to_array<ScopedValue>({
     {"tcp", "network.latency_us", 50},
     {"tcp", "network.message_us", 20},
     // Transports that the host's CPU drives.
-    {"efa", "network.latency_us", 20},
+    {"efa", "network.latency_us", 30},
     {"tcpxo", "network.latency_us", 20},
     {"omni-path", "network.efficiency", 0.7},
     {"cpu", "device.tile", 8},
@@ -99,6 +101,18 @@ const DevicePreset* find_device_preset(std::string_view name) {
   const std::string key = lower(name);
   for (const DevicePreset& device : device_table) {
     if (device.name == key || device.alias == key) return &device;
+  }
+  return nullptr;
+}
+
+const DevicePreset* recognise_device(std::string_view driver_name) {
+  const std::string name = replace_all(lower(driver_name), "-", " ");
+  const std::vector<std::string_view> words = split_words(name);
+  const auto has = [&](std::string_view word) { return std::ranges::count(words, word) > 0; };
+  if (has("pcie") || has("nvl")) return nullptr;
+  if (has("a100") && has("40gb")) return find_device_preset("a100-40gb");
+  for (const DevicePreset& device : device_table) {
+    if (has(device.alias)) return &device;
   }
   return nullptr;
 }

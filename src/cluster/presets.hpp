@@ -41,6 +41,8 @@ struct ScopedValue {
 std::span<const DevicePreset> device_presets();
 std::span<const NetworkPreset> network_presets();
 const DevicePreset* find_device_preset(std::string_view name);
+/// The preset of a device as its driver names it: "NVIDIA H100 80GB HBM3". Null if there is none, as for PCIe cards.
+const DevicePreset* recognise_device(std::string_view driver_name);
 const NetworkPreset* find_network_preset(std::string_view name);
 
 /// What is known without fitting, where it differs from a constant's prior.

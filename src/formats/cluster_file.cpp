@@ -7,6 +7,8 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "formats/files.hpp"
+#include "formats/json.hpp"
 #include "formats/versioned.hpp"
 #include "formats/yaml.hpp"
 
@@ -98,6 +100,11 @@ Value cluster_document(const Cluster& cluster) {
   }
   content.set("constants", std::move(sections));
   return versioned(cluster_file_kind, cluster_file_version, content);
+}
+
+void save_cluster(const Cluster& cluster, const std::string& path) {
+  const Value document = cluster_document(cluster);
+  write_atomically(path, path.ends_with(".json") ? to_json(document) + '\n' : to_yaml(document));
 }
 
 Cluster read_cluster_document(const Value& document, std::string_view source, Warnings& warnings) {

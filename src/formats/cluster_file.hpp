@@ -14,6 +14,9 @@ Cluster load_cluster(const Options& options, Warnings& warnings);
 /// A cluster file's content. It holds every constant, so that its predictions outlast a change of the presets.
 Value cluster_document(const Cluster& cluster);
 
+/// Writes that document: as JSON if the path ends in .json, and otherwise as YAML.
+void save_cluster(const Cluster& cluster, const std::string& path);
+
 /// What the document leaves out comes from the presets of its device and network.
 /// Throws InputError, naming `source`, for an unknown key or a value out of bounds.
 Cluster read_cluster_document(const Value& document, std::string_view source, Warnings& warnings);

@@ -1,0 +1,216 @@
+#include "plan/calibration.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.hpp"
+#include "predict/predict.hpp"
+
+namespace tutti {
+namespace {
+
+// A profile and a benchmark measure their constants directly, so these may move far.
+std::vector<Unknown> device_unknowns() {
+  return {{"kernels.gap_us", 1.5},
+          {"kernels.matmul_efficiency", 0.5},
+          {"kernels.fp8_efficiency", 0.3},
+          {"kernels.matmul_ramp", 1},
+          {"kernels.matmul_tail", 0.3},
+          {"kernels.roofline_blend", 0.5},
+          {"kernels.memory_efficiency", 0.5},
+          {"kernels.optimizer_efficiency", 0.5}};
+}
+
+std::vector<Unknown> link_unknowns() {
+  return {{"nvlink.efficiency", 0.5},
+          {"nvlink.start_us", 0.7},
+          {"nvlink.hop_us", 0.7},
+          {"nvlink.own_step", 0.3},
+          {"nvlink.ll_share", 0.2},
+          {"nvlink.ll128_share", 0.1},
+          {"nvlink.ll128_latency", 0.3},
+          {"nvlink.simple_latency", 0.3},
+          {"nvlink.switch_efficiency", 0.2},
+          {"nvlink.switch_us", 0.5},
+          {"nvlink.direct_efficiency", 0.2},
+          {"nvlink.direct_peer_us", 0.5},
+          {"nvlink.mixed_efficiency", 0.1},
+          {"network.efficiency", 1},
+          {"network.latency_us", 1.5},
+          {"network.message_us", 1},
+          {"network.ll_share", 0.4},
+          {"network.ll128_share", 0.2},
+          {"network.ll128_latency", 0.4},
+          {"network.simple_latency", 0.4},
+          {"network.tree_efficiency", 0.2},
+          {"network.all_to_all_efficiency", 0.4},
+          {"network.send_efficiency", 0.4}};
+}
+
+// A step time mixes all causes. The overall scale is free, and the others move only if the runs tell them apart.
+std::vector<Unknown> run_unknowns() {
+  return {{"device.time_scale", 0.3},
+          {"device.host_slowdown", 0.3},
+          {"kernels.matmul_efficiency", 0.05},
+          {"kernels.fp8_efficiency", 0.1},
+          {"kernels.matmul_ramp", 0.4},
+          {"kernels.attention_efficiency", 0.15},
+          {"kernels.portable_attention_efficiency", 0.15},
+          {"kernels.optimizer_efficiency", 0.3},
+          {"kernels.overlap_slowdown", 0.4},
+          {"nvlink.efficiency", 0.1},
+          {"*.pass_efficiency", 0.2},
+          {"*.network_share", 0.3},
+          {"*.skew_us", 0.5},
+          {"*.step_ms", 0.5},
+          {"*.straggler_share", 0.5}};
+}
+
+std::vector<double> errors_under(std::span<const Observation> observations, const Adjustment& adjustment) {
+  std::vector<double> errors;
+  for (const Observation& observation : observations) errors.push_back(error_of(observation, adjustment));
+  return errors;
+}
+
+CalibrationErrors errors_before(std::span<const Observation> observations) {
+  CalibrationErrors errors{.before = errors_under(observations, {})};
+  for (const Observation& observation : observations) errors.measured_s.push_back(observation.measured_s);
+  return errors;
+}
+
+/// Fits from `cluster`, whatever the observations held, and gives the errors that remain.
+std::vector<double> fit_cluster(Cluster& cluster, std::vector<Observation> observations,
+                                std::vector<Unknown> unknowns) {
+  for (Observation& observation : observations) observation.cluster = cluster;
+  const Adjustment adjustment = fit_unknowns(observations, Adjustment(std::move(unknowns)), {.iterations = 60});
+  adjustment.apply_to(cluster);
+  return errors_under(observations, adjustment);
+}
+
+Count streamed_bytes(const Kernel& kernel) {
+  if (const auto* pass = std::get_if<MemoryPass>(&kernel)) return pass->bytes;
+  if (const auto* pass = std::get_if<OptimizerPass>(&kernel)) return pass->bytes;
+  return 0;
+}
+
+std::vector<MeasuredKernel> without_cached_passes(std::span<const MeasuredKernel> profile) {
+  Count largest = 0;
+  for (const MeasuredKernel& measured : profile) largest = std::max(largest, streamed_bytes(measured.kernel));
+  std::vector<MeasuredKernel> kept;
+  for (const MeasuredKernel& measured : profile) {
+    const Count bytes = streamed_bytes(measured.kernel);
+    if (measured.seconds > 0 && (bytes == 0 || bytes >= largest / 4)) kept.push_back(measured);
+  }
+  return kept;
+}
+
+/// Puts the peaks where the best measured rates are the usual share of them.
+void take_peaks_from(std::span<const MeasuredKernel> profile, Constants& constants) {
+  double flops = 0;
+  double bytes_per_s = 0;
+  for (const auto& [kernel, seconds] : profile) {
+    bytes_per_s = std::max(bytes_per_s, static_cast<double>(streamed_bytes(kernel)) / seconds);
+    if (const auto* product = std::get_if<Matmul>(&kernel)) {
+      flops = std::max(flops, 2 * static_cast<double>(product->batch * product->m * product->n * product->k) / seconds);
+    }
+  }
+  DeviceConstants& device = constants.device;
+  if (flops > 0) device.peak_tflops = device.fp32_tflops = flops / 1e12 / constants.kernels.matmul_efficiency;
+  if (bytes_per_s > 0) device.memory_gb_per_s = bytes_per_s / 1e9 / constants.kernels.memory_efficiency;
+}
+
+/// Scales the line rate so that the call which puts most on the network takes its measured time there.
+void take_line_rate_from(std::span<const MeasuredCollective> measured, Cluster& cluster) {
+  const CostModel costs(cluster, "");
+  double longest_s = 0;
+  double scale = 1;
+  for (const MeasuredCollective& call : measured) {
+    const double wire_s = costs.collective(call.op, call.bytes, call.placement).wire_s[network];
+    if (wire_s <= longest_s) continue;
+    longest_s = wire_s;
+    scale = wire_s / call.seconds;
+  }
+  cluster.network_gbps = std::clamp(cluster.network_gbps * scale, 1e-4, 1e7);
+}
+
+}  // namespace
+
+Observation observe_run(std::shared_ptr<const Workload> workload, Cluster cluster, double step_time_s) {
+  require_room_for(cluster, workload->ranks);
+  Observation observation{.cluster = std::move(cluster), .framework = workload->framework, .measured_s = step_time_s};
+  observation.predict_s = [workload = std::move(workload)](const Cluster& tried) {
+    return predict_step_time_s(*workload, CostModel(tried, workload->framework, workload->ranks));
+  };
+  return observation;
+}
+
+Observation observe_collective(const MeasuredCollective& measured, Cluster cluster) {
+  const auto predict_s = [measured](const Cluster& tried) {
+    return CostModel(tried, "").collective(measured.op, measured.bytes, measured.placement).device_s;
+  };
+  return {.cluster = std::move(cluster), .predict_s = predict_s, .measured_s = measured.seconds};
+}
+
+CalibrationErrors calibrate_device(Cluster& cluster, std::span<const MeasuredKernel> profile) {
+  const std::vector<MeasuredKernel> kept = without_cached_passes(profile);
+  if (kept.empty()) fail("the device profile holds no measured kernel");
+  std::vector<Observation> observations;
+  for (const auto& [kernel, seconds] : kept) {
+    const auto predict_s = [work = kernel](const Cluster& tried) { return CostModel(tried, "").kernel(work).device_s; };
+    observations.push_back({.cluster = cluster, .predict_s = predict_s, .measured_s = seconds});
+  }
+  CalibrationErrors errors = errors_before(observations);
+  std::vector<Unknown> unknowns = device_unknowns();
+  if (cluster.host_is_device) {
+    take_peaks_from(kept, cluster.constants);
+    unknowns.push_back({"bare.launch_us", 3});
+  }
+  errors.after = fit_cluster(cluster, std::move(observations), std::move(unknowns));
+  cluster.calibrated_on.push_back(fmt::format("a device profile of {} kernels", kept.size()));
+  return errors;
+}
+
+CalibrationErrors calibrate_links(Cluster& cluster, std::span<const MeasuredCollective> measured, bool open_line_rate) {
+  if (measured.empty()) fail("there is no measured collective to calibrate on");
+  std::vector<Observation> observations;
+  for (const MeasuredCollective& call : measured) {
+    Observation& observation = observations.emplace_back(observe_collective(call, cluster));
+    // Most rows of a benchmark are small messages, but training's time goes to the large ones.
+    if (call.bytes < Count{1} << 20) observation.weight = 0.25;
+  }
+  CalibrationErrors errors = errors_before(observations);
+  if (open_line_rate && cluster.network_gbps > 0) take_line_rate_from(measured, cluster);
+  errors.after = fit_cluster(cluster, std::move(observations), link_unknowns());
+  cluster.calibrated_on.push_back(fmt::format("{} timed collectives", measured.size()));
+  return errors;
+}
+
+RunCalibration::RunCalibration(std::vector<Observation> runs)
+    : runs_(std::move(runs)), adjustment_(fit_unknowns(runs_, Adjustment(run_unknowns()))) {
+  if (runs_.empty()) fail("there is no measured run to calibrate on");
+}
+
+void RunCalibration::apply_to(Cluster& cluster) const {
+  adjustment_.apply_to(cluster);
+  cluster.calibrated_on.push_back(fmt::format("{} training run{}", runs_.size(), runs_.size() == 1 ? "" : "s"));
+  cluster.calibration_runs += static_cast<Count>(runs_.size());
+}
+
+CalibrationErrors RunCalibration::errors() const {
+  CalibrationErrors errors = errors_before(runs_);
+  errors.after = errors_under(runs_, adjustment_);
+  if (runs_.size() < 2) return errors;
+  errors.left_out.resize(runs_.size());
+  const std::size_t folds = std::min<std::size_t>(runs_.size(), 8);
+  for (std::size_t fold = 0; fold < folds; ++fold) {
+    std::vector<Observation> seen;
+    for (std::size_t i = 0; i < runs_.size(); ++i) {
+      if (i % folds != fold) seen.push_back(runs_[i]);
+    }
+    const Adjustment adjustment = fit_unknowns(seen, Adjustment(run_unknowns()));
+    for (std::size_t i = fold; i < runs_.size(); i += folds) errors.left_out[i] = error_of(runs_[i], adjustment);
+  }
+  return errors;
+}
+
+}  // namespace tutti

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cluster/cluster.hpp"
+
+// Fits constants to measured times. `tutti calibrate` and scripts/refit differ only in what they leave open.
+
+namespace tutti {
+
+/// A constant that the fit may move. Several may name one constant, and their moves then add up: one for all devices
+/// and one for each family make a family with few measurements follow the others.
+struct Unknown {
+  std::string key;    ///< As in a cluster file; "*.launch_us" stands for that of every framework.
+  double spread = 0;  ///< How far it is expected to be off: the deviation of its logarithm.
+  std::string scope;  ///< A device, a family or a network. Empty for all.
+};
+
+/// How far each unknown moves from what a cluster holds. A move never takes a constant out of its bounds.
+class Adjustment {
+ public:
+  Adjustment() = default;
+  /// Without any move yet. Throws InputError for an unknown key.
+  explicit Adjustment(std::vector<Unknown> unknowns);
+
+  void apply_to(Cluster& cluster) const;
+
+  const std::vector<Unknown>& unknowns() const { return unknowns_; }
+  const std::vector<double>& moves() const { return moves_; }
+
+ private:
+  friend class Fitter;
+
+  /// A constant of one cluster, and the unknowns that move it.
+  struct Lever {
+    const Constant* constant = nullptr;
+    std::vector<std::size_t> unknowns;
+  };
+  std::vector<Lever> levers_of(const Cluster& cluster) const;
+
+  std::vector<Unknown> unknowns_;
+  std::vector<std::vector<const Constant*>> constants_;  ///< By unknown.
+  std::vector<double> moves_;
+};
+
+struct Observation {
+  Cluster cluster;        ///< Before the adjustment.
+  std::string framework;  ///< The only one whose constants bear on it.
+  std::function<double(const Cluster&)> predict_s;
+  double measured_s = 0;
+  double weight = 1;  ///< How many independent measurements it counts for.
+};
+
+struct FitOptions {
+  double noise = 0.03;  ///< The relative error beyond which a measurement's pull stops growing.
+  int iterations = 25;
+};
+
+/// The most probable moves, searched from those of `start`.
+Adjustment fit_unknowns(std::span<const Observation> observations, Adjustment start, const FitOptions& options = {});
+
+/// Predicted over measured, less one.
+double error_of(const Observation& observation, const Adjustment& adjustment = {});
+
+/// The value that this share of the errors' magnitudes lies below; 0 if there are none.
+double error_quantile(std::vector<double> errors, double share);
+
+}  // namespace tutti

@@ -1,0 +1,81 @@
+#include "report/row_results.hpp"
+
+#include <fmt/core.h>
+
+#include "base/numbers.hpp"
+#include "base/units.hpp"
+#include "report/table.hpp"
+
+namespace tutti {
+namespace {
+
+struct ResultColumn {
+  std::string_view key;
+  std::string_view title;
+  std::string (*text)(double);
+};
+
+constexpr ResultColumn result_columns[] = {
+    {"step_time_s", "step time", human_seconds},
+    {"peak_memory_gib", "peak memory", [](double size) { return human_bytes(size * gib); }},
+    {"median_error", "median error", percent},
+    {"p90_error", "9 in 10 within", percent},
+    {"time_us", "time", [](double time) { return human_seconds(time / 1e6); }},
+    {"busbw_gbps", "bus bandwidth", [](double rate) { return human_bandwidth(rate * 1e9); }},
+};
+
+ResultColumn result_column(std::string_view key) {
+  for (const ResultColumn& column : result_columns) {
+    if (column.key == key) return column;
+  }
+  return {key, key, nullptr};
+}
+
+}  // namespace
+
+void print_row_results(std::ostream& out, const Value& rows, std::span<const std::string_view> columns) {
+  std::vector<std::string> header{"id"};
+  for (const std::string_view key : columns) header.emplace_back(result_column(key).title);
+  Table table(std::move(header));
+  for (const Value& row : rows.as_array()) {
+    std::vector<std::string> cells{row.at("id").as_string()};
+    for (const std::string_view key : columns) {
+      const Value* value = row.find(key);
+      if (value == nullptr) {
+        cells.emplace_back("-");
+      } else if (value->is_bool()) {
+        cells.emplace_back(value->as_bool() ? "yes" : "no");
+      } else {
+        cells.push_back(result_column(key).text(value->as_number()));
+      }
+    }
+    table.add_row(std::move(cells));
+  }
+  table.print(out);
+  for (const Value& row : rows.as_array()) {
+    if (const Value* error = row.find("error")) {
+      print_wrapped(out, fmt::format("{}: {}", row.at("id").as_string(), error->as_string()), "  ");
+    }
+  }
+}
+
+void print_row_results_csv(std::ostream& out, const Value& rows, std::span<const std::string_view> columns) {
+  std::vector<std::string> header{"id"};
+  header.insert(header.end(), columns.begin(), columns.end());
+  header.insert(header.end(), {"error", "warnings"});
+  print_csv_row(out, header);
+  std::vector<std::string> cells(header.size());
+  for (const Value& row : rows.as_array()) {
+    for (std::size_t i = 0; i < header.size(); ++i) {
+      const Value* value = row.find(header[i]);
+      if (value == nullptr) {
+        cells[i].clear();
+      } else {
+        cells[i] = value->is_number() ? fmt::format("{:.6g}", value->as_number()) : value->to_text();
+      }
+    }
+    print_csv_row(out, cells);
+  }
+}
+
+}  // namespace tutti

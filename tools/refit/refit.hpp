@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cluster/presets.hpp"
+#include "plan/calibration.hpp"
+
+// Refits the presets' constants to tables of measurements. scripts/refit runs it.
+
+namespace tutti::refit {
+
+struct Sample {
+  std::string id;
+  std::string source;  ///< Who measured it. Every source counts the same, however many rows it has.
+  std::string stack;   ///< The software. With the source and the device, it tells clusters apart.
+  Observation observation;
+  bool scored = true;
+};
+
+std::vector<Unknown> collective_unknowns();
+std::vector<Unknown> step_unknowns();
+
+/// The text of src/cluster/fitted.cpp.
+std::string fitted_source(std::span<const Adjustment> adjustments, MeasuredError left_out, MeasuredError calibrated);
+
+}  // namespace tutti::refit

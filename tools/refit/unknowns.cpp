@@ -1,0 +1,103 @@
+// What the refit may move, and how far. A constant moves everywhere by its first spread, and for each family of
+// devices, network or framework on its own by the second.
+
+#include "refit.hpp"
+
+namespace tutti::refit {
+namespace {
+
+struct Freedom {
+  std::string_view key;
+  double shared = 0;
+  double own = 0;
+};
+
+constexpr std::array<std::string_view, 3> measured_families{"ampere", "hopper", "blackwell"};
+
+void add_for_families(std::initializer_list<Freedom> freedoms, std::vector<Unknown>& unknowns) {
+  for (const auto& [key, shared, own] : freedoms) {
+    if (shared > 0) unknowns.push_back({std::string(key), shared});
+    if (own == 0) continue;
+    for (const std::string_view family : measured_families)
+      unknowns.push_back({std::string(key), own, std::string(family)});
+  }
+}
+
+void add_for_networks(std::initializer_list<Freedom> freedoms, std::vector<Unknown>& unknowns) {
+  for (const auto& [key, shared, own] : freedoms) {
+    unknowns.push_back({std::string(key), shared});
+    if (own == 0) continue;
+    for (const NetworkPreset& network : network_presets())
+      unknowns.push_back({std::string(key), own, std::string(network.name)});
+  }
+}
+
+void add_for_frameworks(std::initializer_list<Freedom> freedoms, std::vector<Unknown>& unknowns) {
+  for (const auto& [name, shared, own] : freedoms) {
+    unknowns.push_back({"*." + std::string(name), shared});
+    if (own == 0) continue;
+    for (const std::string_view framework : std::span(costed_frameworks).subspan(1)) {
+      unknowns.push_back({std::string(framework) + "." + std::string(name), own});
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Unknown> collective_unknowns() {
+  std::vector<Unknown> unknowns;
+  add_for_families({{"nvlink.efficiency", 0.04, 0.025},
+                    {"nvlink.start_us", 0.3, 0.3},
+                    {"nvlink.hop_us", 0.3, 0.3},
+                    {"nvlink.own_step", 0.3, 0.2},
+                    {"nvlink.ll_share", 0.3, 0.2},
+                    {"nvlink.ll128_share", 0.1, 0.05},
+                    {"nvlink.ll128_latency", 0.3},
+                    {"nvlink.simple_latency", 0.3},
+                    {"nvlink.switch_efficiency", 0, 0.1},
+                    {"nvlink.switch_us", 0.5, 0.3},
+                    {"nvlink.direct_efficiency", 0.1, 0.05},
+                    {"nvlink.direct_peer_us", 0.5},
+                    {"nvlink.mixed_efficiency", 0.05, 0.15}},
+                   unknowns);
+  add_for_networks({{"network.efficiency", 0.03, 0.04},
+                    {"network.latency_us", 0.2, 0.3},
+                    {"network.message_us", 0.2, 0.4},
+                    {"network.ll_share", 0.2, 0.3},
+                    {"network.ll128_share", 0.05, 0.15},
+                    {"network.ll128_latency", 0.15, 0.2},
+                    {"network.simple_latency", 0.15, 0.2},
+                    {"network.tree_efficiency", 0.1, 0.1},
+                    {"network.all_to_all_efficiency", 0.03, 0.15},
+                    {"network.send_efficiency", 0.1}},
+                   unknowns);
+  return unknowns;
+}
+
+std::vector<Unknown> step_unknowns() {
+  std::vector<Unknown> unknowns;
+  add_for_families({{"kernels.gap_us", 0.4},
+                    {"kernels.matmul_efficiency", 0.1, 0.06},
+                    {"kernels.fp8_efficiency", 0.1, 0.06},
+                    {"kernels.matmul_ramp", 0.5, 0.3},
+                    {"kernels.matmul_tail", 0.3},
+                    {"kernels.roofline_blend", 0.4},
+                    {"kernels.attention_efficiency", 0.1, 0.1},
+                    {"kernels.portable_attention_efficiency", 0.1, 0.1},
+                    {"kernels.attention_ramp", 0.4},
+                    {"kernels.softmax_width", 0.4},
+                    {"kernels.optimizer_efficiency", 0.2},
+                    {"kernels.overlap_slowdown", 0.5}},
+                   unknowns);
+  add_for_frameworks({{"launch_us", 0.5, 0.2},
+                      {"call_us", 0.5},
+                      {"step_ms", 0.7},
+                      {"straggler_share", 0.7},
+                      {"skew_us", 0.7},
+                      {"network_share", 0.2, 0.1},
+                      {"pass_efficiency", 0.2, 0.1}},
+                     unknowns);
+  return unknowns;
+}
+
+}  // namespace tutti::refit
