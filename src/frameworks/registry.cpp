@@ -8,11 +8,11 @@ std::span<const Framework* const> all_frameworks() {
   static const std::vector<const Framework*> frameworks{
       &megatron_framework(),
 
-      // &deepspeed_framework(),
+      &deepspeed_framework(),
 
-      // &fsdp2_framework(),
+      &fsdp2_framework(),
 
-      // &ddp_framework(),
+      &ddp_framework(),
 
       // &nanotron_framework(),
   };

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "base/options.hpp"
+#include "base/warnings.hpp"
+
+namespace tutti {
+
+/// What becomes of a name that --set is given and that is not itself one of the framework's settings.
+struct SettingRule {
+  enum class Kind : std::uint8_t {
+    renamed,  ///< Another spelling of the setting `target`.
+    option,   ///< Stands for tutti's option `target`.
+    ignored,  ///< Has no bearing on traffic, time or memory.
+    warned,   ///< Not modelled. `target` says what it turns on.
+    refused,  ///< The same, where figures without it would be far off.
+  };
+
+  std::string_view name;  ///< With a dot at its end, every name that starts so.
+  Kind kind = Kind::ignored;
+  std::string_view target;
+  /// Values that turn nothing on, in lower case and separated by spaces. Besides them: false, none, null and 0.
+  std::string_view harmless;
+};
+
+/// The first rule that covers the name, or null.
+const SettingRule* find_setting_rule(std::span<const SettingRule> rules, std::string_view name);
+
+/// Rewrites the "set" entries by the rules. Of entries with the same name, the last counts.
+void apply_setting_rules(std::span<const SettingRule> rules, Options& options, Warnings& warnings);
+
+}  // namespace tutti

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "frameworks/fsdp2/settings.hpp"
+
+namespace tutti::fsdp2 {
+
+/// The parameters that one call of fully_shard gathers and reduces together, on one tensor-parallel rank.
+struct Unit {
+  Count shard_elems = 0;  ///< With the padding of each tensor.
+  Count fp8_elems = 0;    ///< Those of `shard_elems` that are gathered as fp8.
+  Count tensors = 0;
+  bool reshards = true;  ///< After forward.
+  /// Sizes of the tensors of which each tensor-parallel rank holds a partial gradient.
+  std::vector<Count> partial_gradients;
+};
+
+Unit make_unit(std::span<const Tensor> tensors, bool reshards, const Job& job, const Settings& settings);
+
+}  // namespace tutti::fsdp2
