@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "job/job.hpp"
@@ -18,7 +19,8 @@ struct LayerGroups {
   GroupId cp = 0;
   GroupId ep = 0;
   GroupId etp = 0;
-  GroupId etp_ep = 0;  ///< Over which dropless routing gathers its token counts.
+  GroupId etp_ep = 0;            ///< Over which dropless routing gathers its token counts.
+  std::optional<GroupId> tp_cp;  ///< Over which the router's loss sums its token counts; `tp` if absent.
 };
 
 /// Where frameworks differ in how they run the same layer.
@@ -30,7 +32,14 @@ struct LayerRules {
     engine_fused,    ///< Transformer Engine's: one all-gather.
   };
   enum class ContextExchange : std::uint8_t { ring, all_to_all, all_gather };
+  /// Whose modules run, which decides the element-wise kernels and what they save.
+  enum class Stack : std::uint8_t {
+    megatron,  ///< Transformer Engine's under fused kernels, and otherwise Megatron's own.
+    nanotron,
+    pytorch,  ///< Compiled under fused kernels, and otherwise eager. `separate_projections` implies it.
+  };
 
+  Stack stack = Stack::megatron;
   Count vocab = 0;                    ///< Padded as the framework pads it.
   bool separate_projections = false;  ///< query, key, value, gate and up are each a piece, as in Transformers.
   bool regather_inputs = true;        ///< Sequence parallelism keeps a shard of a linear's input and gathers it again.
@@ -38,6 +47,7 @@ struct LayerRules {
   bool overlap_tp = false;            ///< All tensor-parallel traffic is cut into the products it serves.
   bool accumulates_in_fp32 = false;   ///< Weight gradients are added to an fp32 buffer.
   bool fused_accumulation = false;    ///< The weight-gradient product adds to that buffer itself.
+  bool autocast = false;              ///< Weights and hidden states are fp32, and are cast for each product.
   double dropout = 0;
   Loss loss = Loss::parallel;
   ContextExchange context_exchange = ContextExchange::ring;
@@ -46,6 +56,7 @@ struct LayerRules {
   double expert_imbalance = 0;        ///< Dropless: the experts' loads deviate from the mean by this share.
   Count routing_seed = 0;
   bool router_aux_loss = false;
+  bool fp32_router = false;     ///< The routing probabilities are fp32, on the wire too.
   bool grouped_experts = true;  ///< One launch for all of a rank's experts.
 };
 
@@ -64,6 +75,9 @@ struct Section {
   std::vector<Piece> pieces;
   BlockId after_forward = no_block;    ///< Under recomputation: drops what the pieces saved, and keeps the input.
   BlockId before_backward = no_block;  ///< Under recomputation: runs the forward again.
+  /// Under full recomputation, for a framework that runs the pieces' forward again itself, in place of
+  /// `before_backward`: gives back the input that `after_forward` kept, which the first piece takes again.
+  BlockId before_recompute = no_block;
   BlockId forward = no_block;
   BlockId backward = no_block;
 };
@@ -81,11 +95,17 @@ class Transformer {
   /// Of the hidden states that one rank passes from layer to layer.
   Count hidden_state_elems() const;
 
+  /// What the modules keep from their first call on. The framework takes it at set-up, as buffers.
+  Count workspace_bytes() const;
+
  private:
   struct Made {
     int key;
     Section section;
   };
+
+  template <typename Write>
+  const Section& section(int key, Recompute recompute, Write write);
 
   Workload* workload_;
   const Job* job_;

@@ -1,0 +1,156 @@
+#include "frameworks/common/decoder/elementwise.hpp"
+#include "frameworks/common/decoder/linear.hpp"
+#include "frameworks/common/decoder/modules.hpp"
+#include "frameworks/common/decoder/routing.hpp"
+
+// Megatron's all-to-all dispatcher. The routing probabilities travel with the tokens and scale the experts'
+// activations, so combining saves no outputs. Backward mirrors forward.
+
+namespace tutti::decoder {
+namespace {
+
+DType probability_dtype(const Setting& setting) { return setting.rules->fp32_router ? DType::fp32 : setting.dtype; }
+
+Count local_experts(const Setting& setting) { return ceil_div(setting.model->experts, setting.job->layout.ep); }
+
+void write_router(SectionWriter& out) {
+  const Setting& setting = out.setting();
+  const Count experts = setting.model->experts;
+  const Linear gate{.labels = {"router", "router backward"},
+                    .rows = setting.own_tokens,
+                    .in = setting.model->hidden,
+                    .out = experts,
+                    .quantizable = false};
+  // Softmax, top-k and the map of choices; the loss adds as many launches again.
+  const Count scores = setting.own_tokens * experts * fp32_width;
+  const Count launches = (setting.job->fused_kernels ? 4 : 10) * (setting.rules->router_aux_loss ? 2 : 1);
+  linear_forward(out, gate);
+  out.both({"route", {launches * scores, launches}, {launches * scores, launches}, 2 * scores});
+  if (setting.rules->router_aux_loss) {
+    const auto count_tokens = [&](BlockBuilder& block) {
+      block.all_reduce("tokens per expert", setting.groups->tp_cp.value_or(setting.groups->tp), DType::int64, experts);
+    };
+    // The loss is left out where no gradient is recorded, as in the first forward of full recomputation.
+    if (out.recompute() == Recompute::full) {
+      count_tokens(out.recomputation());
+    } else {
+      out.forward(count_tokens);
+    }
+  }
+  linear_backward(out, gate);
+  out.end_piece(Part::router);
+}
+
+/// Between the tokens' order and the experts'.
+MemoryPass permutation(const Setting& setting, const Routing& routing) {
+  const Count bytes = setting.model->hidden * setting.width;
+  if (setting.job->fused_kernels) return {(setting.own_tokens + routing.sent_rows()) * bytes, 3};
+  return {(setting.own_tokens + 3 * routing.sent_rows()) * bytes, 7};
+}
+
+/// Between the senders' order and the local experts'.
+MemoryPass regrouping(const Setting& setting, const Routing& routing) {
+  const Layout& layout = setting.job->layout;
+  if (local_experts(setting) == 1 || layout.ep * layout.etp == 1) return {0, 0};
+  return {2 * routing.expert_rows() * setting.model->hidden * setting.width, 2};
+}
+
+/// The calls that move tokens, which dispatch and combine both make.
+struct TokenCalls {
+  Comm to_experts;
+  Comm gather;
+  Comm scatter;
+  Comm from_experts;
+};
+
+TokenCalls token_calls(const Routing& routing, DType dtype, Count columns) {
+  return {routing.to_experts(dtype, columns), routing.gather(dtype, columns), routing.scatter(dtype, columns),
+          routing.from_experts(dtype, columns)};
+}
+
+void write_dispatch(SectionWriter& out, const Routing& routing, const TokenCalls& tokens) {
+  const Setting& setting = out.setting();
+  const TokenCalls probabilities = token_calls(routing, probability_dtype(setting), 1);
+  out.forward([&](BlockBuilder& block) {
+    const bool dropless = setting.rules->expert_capacity_factor <= 0;
+    if (dropless) block.all_gather("tokens per expert", setting.groups->etp_ep, DType::int64, setting.model->experts);
+    write_pass(block, "permute tokens", permutation(setting, routing));
+    if (dropless) block.synchronize();  // The host needs the counts to size its buffers and launches.
+    block.comm("dispatch tokens", tokens.to_experts);
+    block.comm("dispatch probabilities", probabilities.to_experts);
+    block.comm("gather tokens", tokens.gather);
+    block.comm("gather probabilities", probabilities.gather);
+    write_pass(block, "regroup tokens", regrouping(setting, routing));
+  });
+  BlockBuilder& block = out.backward();
+  write_pass(block, "regroup tokens", regrouping(setting, routing));
+  block.comm("gather probabilities gradient", probabilities.scatter);
+  block.comm("gather tokens gradient", tokens.scatter);
+  block.comm("dispatch probabilities gradient", probabilities.from_experts);
+  block.comm("dispatch tokens gradient", tokens.from_experts);
+  write_pass(block, "permute tokens", permutation(setting, routing));
+  out.end_piece(Part::dispatch);
+}
+
+void write_expert_products(SectionWriter& out, const Routing& routing) {
+  const Setting& setting = out.setting();
+  const Model& model = *setting.model;
+  const Count matrices = local_experts(setting);
+  const Count rows = ceil_div(routing.expert_rows(), matrices);
+  const Count columns = ceil_div(model.expert_ffn, setting.job->layout.etp);
+  const auto product = [&](const LinearLabels& labels, Count in, Count width) {
+    return Linear{.labels = labels,
+                  .rows = rows,
+                  .in = in,
+                  .out = width,
+                  .bias = model.mlp_bias,
+                  .may_peak = true,
+                  .matrices = matrices};
+  };
+  const Linear up = product({"experts up", "experts up backward"}, model.hidden, (model.gated_mlp ? 2 : 1) * columns);
+  Elementwise activation = activation_work(setting, matrices * rows * columns);
+  if (!setting.rules->grouped_experts) {
+    activation.forward.launches *= matrices;
+    activation.backward.launches *= matrices;
+  }
+  linear_forward(out, up);
+  out.both(activation);
+  linear_backward(out, up);
+  out.end_piece(Part::experts_up);
+  write_linear(out, Part::experts_down, product({"experts down", "experts down backward"}, columns, model.hidden));
+}
+
+void write_combine(SectionWriter& out, const Routing& routing, const TokenCalls& tokens) {
+  const Setting& setting = out.setting();
+  const Count in_flight = (routing.sent_rows() + routing.expert_rows()) * setting.model->hidden * setting.width;
+  out.forward([&](BlockBuilder& block) {
+    write_pass(block, "regroup tokens", regrouping(setting, routing));
+    block.comm("scatter tokens", tokens.scatter);
+    block.comm("combine tokens", tokens.from_experts);
+    write_pass(block, "permute tokens", permutation(setting, routing));
+  });
+  out.forward_scratch(in_flight);
+  out.backward_scratch(in_flight);
+  out.both(residual_work(setting));
+  BlockBuilder& block = out.backward();
+  write_pass(block, "permute tokens", permutation(setting, routing));
+  block.comm("combine tokens gradient", tokens.to_experts);
+  block.comm("scatter tokens gradient", tokens.gather);
+  write_pass(block, "regroup tokens", regrouping(setting, routing));
+  out.end_piece(Part::combine);
+}
+
+}  // namespace
+
+void write_experts(SectionWriter& out) {
+  const Setting& setting = out.setting();
+  const Routing routing(out.workload(), setting);
+  const TokenCalls tokens = token_calls(routing, setting.dtype, setting.model->hidden);
+  if (setting.model->shared_expert_ffn > 0) write_shared_expert(out);
+  write_router(out);
+  write_dispatch(out, routing, tokens);
+  write_expert_products(out, routing);
+  write_combine(out, routing, tokens);
+}
+
+}  // namespace tutti::decoder
