@@ -45,6 +45,7 @@ endfunction()
 
 # tutti_tests(NAME LINKS libraries... [LABEL label]) builds test_NAME from the *_test.cpp files of the current folder.
 # Tests labelled `unit`, the default, also run under the sanitizers.
+add_custom_target(unit_tests)
 function(tutti_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 tests "" "LABEL" "LINKS")
   if(NOT tests_LABEL)
@@ -56,6 +57,9 @@ function(tutti_tests name)
   target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_options(test_${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)  # Tests take longer to compile than to run.
   set_target_properties(test_${name} PROPERTIES UNITY_BUILD ${TUTTI_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+  if(tests_LABEL STREQUAL unit)
+    add_dependencies(unit_tests test_${name})
+  endif()
   # Tests run in tests/, so that they name their data as data/...
   gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests PROPERTIES LABELS ${tests_LABEL} TIMEOUT 300)

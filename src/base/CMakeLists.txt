@@ -1,1 +1,1 @@
-tutti_room(base)
+tutti_room(base LINKS Threads::Threads)

@@ -29,8 +29,9 @@ struct Report {
 
   Value data;  ///< What a library call returns, and what --format json prints unless a view does.
   std::vector<View> views;
-  int status = 0;       ///< 1 if a run or a check failed.
-  bool silent = false;  ///< Another process prints the result and the warnings.
+  int status = 0;         ///< 1 if a run or a check failed.
+  bool silent = false;    ///< Another process prints the result and the warnings.
+  bool exported = false;  ///< The command has itself written --output, and the report goes to standard output.
 };
 
 struct OptionGroup {

@@ -4,11 +4,11 @@ namespace tutti {
 
 std::vector<Command> all_commands() {
   return {
-      // plan_command(),
+      plan_command(),
 
-      // predict_command(),
+      predict_command(),
 
-      // workload_command(),
+      workload_command(),
 
       // bench_command(),
 

@@ -30,7 +30,8 @@ void print_warnings(const Warnings& warnings, std::ostream& errors) {
 void print_report(const Report& report, std::string_view format, const Options& options, std::ostream& out) {
   const auto write = writer_of(report, format);
   if (const auto page = options.text("html")) write_atomically(std::string(*page), writer_of(report, "html"));
-  if (const auto path = options.text("output")) return write_atomically(std::string(*path), write);
+  if (const auto path = options.text("output"); path && !report.exported)
+    return write_atomically(std::string(*path), write);
   write(out);
   if (!out.flush()) fail<Error>("standard output cannot be written");
 }

@@ -7,3 +7,4 @@ endif()
 
 tutti_room(formats USES base model cluster job workload frameworks predict plan measure
   LINKS nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ZLIB::ZLIB)
+target_link_options(tutti_formats INTERFACE -Wl,--warn-unresolved-symbols)  # Until every reader is there.

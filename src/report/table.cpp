@@ -21,12 +21,6 @@ bool reads_as_figure(std::string_view cell) {
   return first == std::string_view::npos || (cell[first] >= '0' && cell[first] <= '9');
 }
 
-// Text from users' files must not steer the terminal.
-std::string printable(std::string text) {
-  std::replace_if(text.begin(), text.end(), [](char byte) { return (byte >= 0 && byte < ' ') || byte == 0x7F; }, ' ');
-  return text;
-}
-
 // Flags such as "--tp 8" begin like a formula, but cannot call anything.
 bool could_run_as_formula(std::string_view cell) {
   if (cell.empty() || std::string_view("=+-@\t\r").find(cell[0]) == std::string_view::npos) return false;
@@ -35,6 +29,11 @@ bool could_run_as_formula(std::string_view cell) {
 }
 
 }  // namespace
+
+std::string printable(std::string text) {
+  std::replace_if(text.begin(), text.end(), [](char byte) { return (byte >= 0 && byte < ' ') || byte == 0x7F; }, ' ');
+  return text;
+}
 
 void Table::print(std::ostream& out) const {
   std::vector<std::size_t> widths;

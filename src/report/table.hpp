@@ -23,6 +23,9 @@ class Table {
   std::vector<std::vector<std::string>> rows_;
 };
 
+/// With spaces for control characters, so that text from users' files cannot steer the terminal.
+std::string printable(std::string text);
+
 /// Quotes cells as needed, and keeps text that a spreadsheet would run as a formula from being one.
 void print_csv_row(std::ostream& out, std::span<const std::string> cells);
 

@@ -1,0 +1,24 @@
+# Everything that builds and tests tutti without root. scripts/install uses it where it may not use apt.
+name: tutti
+channels:
+  - conda-forge
+dependencies:
+  - cxx-compiler
+  - c-compiler
+  - cmake>=3.25
+  - ninja
+  - ccache
+  - cli11
+  - fmt
+  - nlohmann_json
+  - yaml-cpp
+  - zlib
+  - libhwy
+  - libprotobuf
+  - openmpi
+  - openblas
+  - gtest
+  - gmock
+  - rapidcheck
+  - benchmark
+  - python>=3.10

@@ -1,0 +1,163 @@
+#include <algorithm>
+#include <ostream>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "cli/commands.hpp"
+#include "cli/option_groups.hpp"
+#include "cli/plan_input.hpp"
+#include "cli/subject.hpp"
+#include "formats/job_export.hpp"
+#include "formats/versioned.hpp"
+#include "frameworks/framework.hpp"
+#include "plan/advice.hpp"
+#include "report/job_text.hpp"
+#include "report/plan_report.hpp"
+#include "report/table.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr int plan_version = 1;
+
+constexpr OptionSpec plan_specs[] = {
+    {"top", "N", "List the N fastest layouts (default 10), or all"},
+    {"exhaustive", "", "Simulate every valid layout, without pruning", OptionSpec::Kind::toggle},
+    {"tokens", "N",
+     "A budget such as 15T: adds days and GPU-hours. With a list for --gpus, the best layout of each count is given"},
+    {"why", "LAYOUT", "Say why a layout lost, such as tp=4,pp=8"},
+    {"to", "FORMAT",
+     "Write the best layout as a job file (job) or for its framework (config, megatron, deepspeed, nanotron, "
+     "torchtitan)"},
+};
+
+SearchSettings search_settings(const Options& options, Count default_top, Invocation& invocation) {
+  return {.top = options.text("top") == "all" ? std::numeric_limits<Count>::max()
+                                              : options.count("top").value_or(default_top),
+          .exhaustive = options.toggle("exhaustive").value_or(false),
+          .progress = [&invocation](Count done, Count all) {
+            invocation.progress(fmt::format("simulated {} of at most {} layouts", done, all));
+          }};
+}
+
+// Takes "tp=4,pp=8", or flags as `plan` prints them.
+Options read_named_layout(const Options& options) {
+  const std::string text = replace_all(*options.text("why"), "=", " ");
+  std::vector<std::pair<std::string, std::string>> named;
+  for (const std::string_view word : split_words(text)) {
+    for (const std::string_view piece : split(word, ',')) {
+      std::string name = replace_all(piece.substr(std::min(piece.size(), piece.find_first_not_of('-'))), "-", "_");
+      const bool negated = name.starts_with("no_");
+      if (negated) name.erase(0, 3);
+      const auto searched = searched_option_names();
+      if (name == "framework" || name == "global_batch" ||
+          std::find(searched.begin(), searched.end(), name) != searched.end()) {
+        named.emplace_back(name, negated ? "false" : "");
+      } else if (named.empty() || (!named.back().second.empty() && named.back().first != "stage_layers")) {
+        options.reject("why", fmt::format("{} is not among framework, {}", piece, join(searched, ", ")));
+      } else {
+        named.back().second.append(named.back().second.empty() ? "" : ",").append(piece);
+      }
+    }
+  }
+  if (named.empty()) options.reject("why", "must name a layout, such as tp=4,pp=8");
+  Options held;
+  for (const auto& [name, value] : named) held.set(name, value.empty() ? "true" : value, "--why " + name);
+  return held;
+}
+
+Value explain_loser(const PlanInput& input, const Value& winner, const PlanContext& context) {
+  Options options = read_named_layout(input.options);
+  options.fill_from(input.options);
+  if (options.has("global_batch")) options.erase("batch_tokens");
+  Warnings of_rival;
+  Value verdict = verdict_value(
+      search_layouts(SearchSpace(options, input.model, input.cluster, of_rival), input.cluster, {.top = 1}), winner,
+      context);
+  verdict.set("flags", *input.options.text("why"));
+  return verdict;
+}
+
+// One plan that holds the best layouts of each GPU count, in the order given.
+Plan plan_each_count(const PlanInput& input, std::span<const Count> counts, Value::Array& without_layout,
+                     Invocation& invocation) {
+  Plan all;
+  for (const Count gpus : counts) {
+    Options options = input.options;
+    options.set("gpus", std::to_string(gpus));
+    Plan plan = search_layouts(SearchSpace(options, input.model, input.cluster, invocation.warnings), input.cluster,
+                               search_settings(options, 1, invocation));
+    if (plan.layouts.empty()) {
+      const std::string reason = plan.nearest              ? "no layout fits."
+                                 : plan.rejections.empty() ? "no layout meets the limits."
+                                                           : "no layout is valid: " + plan.rejections.front().example;
+      without_layout.push_back(Value::object({{"gpus", gpus}, {"reason", reason}}));
+    }
+    merge_into(all, std::move(plan));
+  }
+  if (all.layouts.empty() && !all.nearest)
+    fail("--gpus {}: {}", counts.back(), without_layout.back().at("reason").as_string());
+  return all;
+}
+
+std::string plan_heading(const PlanInput& input, const Job& job, std::span<const Count> counts) {
+  const std::string batch = input.options.has("batch_tokens")
+                                ? fmt::format("sequences of {} tokens", with_commas(job.seq_len))
+                                : batch_text(job);
+  return fmt::format("{} under {} on {} GPUs, {}", model_text(input.model),
+                     input.options.text("framework") == "all" ? "any framework" : job.framework,
+                     join_counts(counts, ", "), batch);
+}
+
+Report run_plan(const Options& given, Invocation& invocation) {
+  PlanInput input = load_plan_input(given, invocation.warnings);
+  const auto export_format = given.choice("to", job_export_formats());
+  const std::vector<Count> counts = input.options.counts("gpus", 1, max_gpus);
+  if (counts.size() > 1 && (given.has("why") || export_format))
+    given.reject(export_format ? "to" : "why", "needs a single number for --gpus");
+  const PlanContext context{input.cluster, given.has("batch_tokens"), given.number("tokens", 1).value_or(0)};
+
+  Value::Array without_layout;
+  const Plan plan = counts.size() > 1 ? plan_each_count(input, counts, without_layout, invocation)
+                                      : make_plan(input.options, input.model, input.cluster,
+                                                  search_settings(given, 10, invocation), invocation.warnings);
+  const Job& first = plan.layouts.empty() ? plan.nearest->job : plan.layouts.front().job;
+  make_workload(first, invocation.warnings);  // For what the framework has to say of this layout.
+  if (export_format && plan.layouts.empty())
+    fail<Error>("no layout fits, so there is none to write; leave out --to to see what would help");
+  if (export_format) return job_export_report(first, job_export_formats()[*export_format], invocation.warnings);
+
+  Report report{.data = versioned("plan", plan_version, plan_value(plan, context)),
+                .status = plan.layouts.empty() ? 1 : 0};
+  report.data.set("title", plan_heading(input, first, counts));
+  report.data.set("cluster", describe(input.cluster));
+  if (!without_layout.empty()) report.data.set("gpus_without_layout", std::move(without_layout));
+  if (plan.layouts.empty()) {
+    input.options.set("gpus", std::to_string(first.layout.gpus()));
+    report.data.set("advice", Value::array_of(what_would_help(input.options, input.model, input.cluster)));
+  } else if (given.has("why")) {
+    report.data.set("why", explain_loser(input, report.data.at("layouts").as_array().front(), context));
+  }
+  const auto data = std::make_shared<const Value>(report.data);
+  report.views = {{"table",
+                   [data](std::ostream& out) {
+                     print_wrapped(out, data->at("title").as_string(), "  ");
+                     print_wrapped(out, data->at("cluster").as_string(), "  ");
+                     print_plan(*data, out << '\n');
+                   }},
+                  {"csv", [data](std::ostream& out) { print_plan_csv(*data, out); }}};
+  return report;
+}
+
+}  // namespace
+
+Command plan_command() {
+  return {.name = "plan",
+          .summary = "Find the fastest layouts that fit, holding fixed every option given",
+          .example = "tutti plan --model llama-3-70b --cluster h100 --gpus 512 --seq-len 8192 --global-batch 1024",
+          .groups = with_job_and_cluster({{"Plan", plan_specs}, {"Limits of the search", search_option_specs()}}),
+          .run = run_plan};
+}
+
+}  // namespace tutti

@@ -1,0 +1,71 @@
+#include <ostream>
+
+#include "cli/commands.hpp"
+#include "cli/option_groups.hpp"
+#include "cli/predict_tables.hpp"
+#include "cli/subject.hpp"
+#include "formats/cluster_file.hpp"
+#include "formats/job_file.hpp"
+#include "formats/perfetto.hpp"
+#include "formats/versioned.hpp"
+#include "job/job_options.hpp"
+#include "report/prediction_report.hpp"
+#include "report/table.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr int prediction_version = 1;
+
+constexpr OptionSpec timeline_specs[] = {
+    {"timeline", "FILE", "Also write the predicted step as a Perfetto trace"},
+    {"timeline_detail", "KIND", "blocks (default): forward and backward passes; or operations: every kernel and call"},
+};
+
+void write_predicted_timeline(const Subject& subject, const Cluster& cluster) {
+  static constexpr std::string_view details[] = {"blocks", "operations"};
+  const auto detail = subject.options.choice("timeline_detail", details);
+  const auto path = subject.options.text("timeline");
+  if (detail && !path) subject.options.reject("timeline_detail", "needs --timeline FILE");
+  if (!path) return;
+  const std::vector<TimelineEvent> events =
+      predict_timeline(subject.workload, cluster, static_cast<Detail>(detail.value_or(0)));
+  write_perfetto(events, std::string(*path));
+}
+
+Report run_predict(const Options& given, Invocation& invocation) {
+  if (auto tables = predict_tables(given, invocation)) return *std::move(tables);
+  const Subject subject = load_subject(given, invocation.warnings);
+  const Cluster cluster = load_cluster(subject.options, invocation.warnings);
+  const Prediction prediction = predict(subject.workload, cluster);
+  write_predicted_timeline(subject, cluster);
+
+  Report report{
+      .data = versioned("prediction", prediction_version, prediction_value(subject.workload, cluster, prediction))};
+  if (subject.job) {
+    report.data.set("model", subject.job->model.name);
+    report.data.set("job", to_value(options_of(*subject.job)));
+  }
+  report.views = {{"table",
+                   [data = report.data, head = subject_text(subject)](std::ostream& out) {
+                     print_wrapped(out << head, data.at("cluster").as_string(), "  ");
+                     print_prediction(data, out << '\n');
+                   }},
+                  {"csv", [data = report.data](std::ostream& out) { print_prediction_csv(data, out); }}};
+  return report;
+}
+
+}  // namespace
+
+Command predict_command() {
+  return {.name = "predict",
+          .summary = "Predict a job's step time, memory and traffic on a cluster",
+          .example =
+              "tutti predict --model llama-3-8b --cluster h100 --gpus 64 --tp 2 --zero-stage 1 --overlap \\\n"
+              "      --seq-len 8192 --global-batch 512",
+          .groups = with_job_and_cluster(
+              {workload_source_group(), {"Timeline", timeline_specs}, {"Tables", predict_table_option_specs()}}),
+          .run = run_predict};
+}
+
+}  // namespace tutti

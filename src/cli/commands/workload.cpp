@@ -1,0 +1,99 @@
+#include <algorithm>
+#include <ostream>
+
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/option_groups.hpp"
+#include "cli/subject.hpp"
+#include "formats/job_export.hpp"
+#include "formats/workload_formats.hpp"
+#include "report/workload_report.hpp"
+#include "workload/check.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr OptionSpec workload_specs[] = {
+    {"show_ranks", "RANKS",
+     "Such as 0,7 or 0-3 or all (default: all in CSV; otherwise the first stage's first rank and the last's)"},
+    {"list", "", "List every call, as --format csv always does", OptionSpec::Kind::toggle},
+    {"check", "", "Prove that the ranks agree and that nothing deadlocks", OptionSpec::Kind::toggle},
+    {"to", "FORMAT",
+     "Export the workload to --output (tutti, aicb, simai, chakra, param), or the job (job, config, megatron, "
+     "deepspeed, nanotron, torchtitan)"},
+};
+
+std::vector<RankRange> shown_ranks(const Options& options, const Workload& workload) {
+  const auto text = options.text("show_ranks");
+  if (text == "all" || (!text && lower(options.text("format").value_or("")) == "csv")) return {{0, workload.ranks - 1}};
+  if (!text) return telling_ranks(workload);
+  std::vector<RankRange> ranges;
+  for (const std::string_view item : split(*text, ',')) {
+    const std::vector<std::string_view> ends = split(item, '-');
+    const auto first = parse_count(ends.front());
+    const auto last = parse_count(ends.back());
+    if (ends.size() > 2 || !first || !last || *first > *last)
+      options.reject("show_ranks", "must be ranks or ranges such as 0,7 or 0-3, or all");
+    if (*last >= workload.ranks) options.reject("show_ranks", fmt::format("the ranks are 0 to {}", workload.ranks - 1));
+    ranges.push_back({*first, *last});
+  }
+  return ranges;
+}
+
+std::optional<Report> export_subject(const Subject& subject, Warnings& warnings) {
+  const Options& options = subject.options;
+  std::vector<std::string_view> formats(workload_export_formats().begin(), workload_export_formats().end());
+  const std::size_t first_of_job = formats.size();
+  formats.insert(formats.end(), job_export_formats().begin(), job_export_formats().end());
+  const auto chosen = options.choice("to", formats);
+  if (!chosen) return std::nullopt;
+  if (*chosen >= first_of_job) {
+    if (!subject.job) options.reject("to", "needs a job, and a workload file holds none");
+    return job_export_report(*subject.job, formats[*chosen], warnings);
+  }
+  if (!options.has("output")) options.reject("to", "needs --output, the file or folder to write");
+  const std::string path(*options.text("output"));
+  export_workload(subject.workload, formats[*chosen], path, options, warnings);
+  return Report{.data = Value::object({{"output", path}}),
+                .views = {{"table", [path](std::ostream& out) { out << "Wrote " << path << '\n'; }}},
+                .exported = true};
+}
+
+Report run_workload(const Options& given, Invocation& invocation) {
+  const auto subject = std::make_shared<const Subject>(load_subject(given, invocation.warnings));
+  const bool checked = given.toggle("check").value_or(false);
+  if (checked) {
+    if (const auto fault = find_fault(subject->workload)) fail<Error>("the check failed: {}", *fault);
+  }
+  if (auto exported = export_subject(*subject, invocation.warnings)) return *std::move(exported);
+
+  const std::vector<RankRange> ranks = shown_ranks(given, subject->workload);
+  const bool listed = given.toggle("list").value_or(false);
+  // A listing is streamed, and must not first build data for every rank.
+  const std::string format = lower(given.text("format").value_or(invocation.arguments.empty() ? "json" : "table"));
+  Report report;
+  if (format == "json" || (format == "table" && !listed)) report.data = workload_summary(subject->workload, ranks);
+  if (format == "json" && listed) report.data.set("calls", calls_value(subject->workload, ranks));
+  report.views = {{"csv", [=](std::ostream& out) { print_calls_csv(subject->workload, ranks, out); }},
+                  {"table", [=, summary = report.data](std::ostream& out) {
+                     out << subject_text(*subject);
+                     if (checked) out << "Checked: the ranks agree, and nothing deadlocks.\n";
+                     if (listed) return print_calls(subject->workload, ranks, out);
+                     print_workload_summary(summary, out);
+                   }}};
+  return report;
+}
+
+}  // namespace
+
+Command workload_command() {
+  return {.name = "workload",
+          .summary = "List the calls that each rank of a job will make",
+          .example = "tutti workload --model llama-3-70b --gpus 512 --tp 8 --pp 4 --seq-len 8192 --global-batch 1024",
+          .groups = with_job_and_cluster({workload_source_group(), {"Listing", workload_specs}}),
+          .run = run_workload};
+}
+
+}  // namespace tutti

@@ -1,0 +1,25 @@
+#include "cli/option_groups.hpp"
+
+#include "cluster/cluster.hpp"
+#include "job/job_options.hpp"
+
+namespace tutti {
+
+std::vector<OptionGroup> job_option_groups() { return {{"Job", job_option_specs()}, {"Model", model_option_specs()}}; }
+
+OptionGroup cluster_option_group() { return {"Cluster", cluster_option_specs()}; }
+
+OptionGroup workload_source_group() {
+  static constexpr OptionSpec specs[] = {{"workload", "FILE",
+                                          "A workload file, a trace or a folder of per-rank files, instead of a job",
+                                          OptionSpec::Kind::positional}};
+  return {"Input", specs};
+}
+
+std::vector<OptionGroup> with_job_and_cluster(std::vector<OptionGroup> own) {
+  for (const OptionGroup& group : job_option_groups()) own.push_back(group);
+  own.push_back(cluster_option_group());
+  return own;
+}
+
+}  // namespace tutti

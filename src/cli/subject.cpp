@@ -1,0 +1,47 @@
+#include "cli/subject.hpp"
+
+#include <sstream>
+
+#include "base/fail.hpp"
+#include "base/units.hpp"
+#include "formats/job_export.hpp"
+#include "formats/job_source.hpp"
+#include "frameworks/framework.hpp"
+#include "report/job_text.hpp"
+#include "report/table.hpp"
+#include "workload/check.hpp"
+
+namespace tutti {
+
+Subject load_subject(const Options& given, Warnings& warnings) {
+  Subject subject{.options = with_job_source(given, warnings)};
+  if (const auto path = given.text("workload")) {
+    subject.workload = load_workload(subject.options, warnings);
+    if (const auto fault = find_fault(subject.workload)) fail("{}: {}", *path, *fault);
+  } else {
+    subject.job = load_job(subject.options, warnings);
+    subject.workload = make_workload(*subject.job, warnings);
+  }
+  return subject;
+}
+
+std::string subject_text(const Subject& subject) {
+  std::ostringstream out;
+  const std::string ranks = with_commas(subject.workload.ranks);
+  if (const auto& job = subject.job) {
+    print_wrapped(
+        out, fmt::format("{} under {} on {} GPUs, {}", model_text(job->model), job->framework, ranks, batch_text(*job)),
+        "  ");
+    print_wrapped(out, layout_text(*job), "  ");
+  } else {
+    print_wrapped(out, fmt::format("{}: a workload of {} ranks", *subject.options.text("workload"), ranks), "  ");
+  }
+  return out.str();
+}
+
+Report job_export_report(const Job& job, std::string_view format, Warnings& warnings) {
+  const std::string text = export_job(job, format, warnings);
+  return {.data = Value::object({{"text", text}}), .views = {{"table", [text](std::ostream& out) { out << text; }}}};
+}
+
+}  // namespace tutti

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <iosfwd>
+#include <optional>
+
+#include "cli/command.hpp"
+#include "job/job.hpp"
+#include "workload/workload.hpp"
+
+namespace tutti {
+
+/// What a command works on: a job with its workload, or a workload from a file.
+struct Subject {
+  Options options;  ///< With those of --from.
+  std::optional<Job> job;
+  Workload workload;
+};
+
+/// Throws InputError if a workload from a file has a fault.
+Subject load_subject(const Options& given, Warnings& warnings);
+
+/// The lines that open a report: the model, the batch and the layout, or the file.
+std::string subject_text(const Subject& subject);
+
+/// A report that is the job in one of `job_export_formats()`.
+Report job_export_report(const Job& job, std::string_view format, Warnings& warnings);
+
+}  // namespace tutti

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/warnings.hpp"
+#include "job/job.hpp"
+
+namespace tutti {
+
+/// The names that --to takes for a job. "config" stands for the format of the job's own framework.
+std::span<const std::string_view> job_export_formats();
+
+/// The whole file. Throws InputError if the format belongs to another framework than the job's.
+std::string export_job(const Job& job, std::string_view format, Warnings& warnings);
+
+}  // namespace tutti

@@ -1,0 +1,113 @@
+#include "formats/job_source.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/cluster_file.hpp"
+#include "formats/files.hpp"
+#include "formats/framework_configs.hpp"
+#include "formats/hugging_face.hpp"
+#include "formats/job_file.hpp"
+#include "formats/workload_formats.hpp"
+#include "formats/yaml.hpp"
+#include "frameworks/framework.hpp"
+#if __has_include("frameworks/job_presets.hpp")
+#include "frameworks/job_presets.hpp"
+#else
+namespace tutti {
+inline std::optional<Options> find_job_preset(std::string_view) { return {}; }
+}  // namespace tutti
+#endif
+#include "plan/stage_split.hpp"
+
+namespace tutti {
+namespace {
+
+// JSON opens with a brace and YAML with a key and a colon. A script or a list of flags does neither.
+bool opens_as_document(std::string_view text) {
+  for (const std::string_view raw : split(text, '\n')) {
+    const std::string_view line = trim(raw);
+    if (line.empty() || line.starts_with('#') || line.starts_with("//")) continue;
+    const std::string_view first = split_words(line).front();
+    return line.starts_with('{') || line.starts_with("%YAML") || first == "---" ||
+           (first.size() > 1 && first.ends_with(':') && first.find('=') == std::string_view::npos);
+  }
+  return false;
+}
+
+bool has_any_key(const Value& document, std::initializer_list<std::string_view> keys) {
+  return std::any_of(keys.begin(), keys.end(), [&](std::string_view key) { return document.find(key) != nullptr; });
+}
+
+Options read_job_source(const std::string& path, const Options& given, Warnings& warnings) {
+  if (auto preset = find_job_preset(path)) return *std::move(preset);
+  const std::string text = read_text(path);
+  if (!opens_as_document(text)) return read_megatron_script(text, path, given, warnings);
+  const Value document = read_document(path);
+  if (has_any_key(document, {"parallelism", "tokens"})) return read_nanotron_config(document, path, given, warnings);
+  if (has_any_key(document, {"zero_optimization", "train_batch_size", "train_micro_batch_size_per_gpu",
+                             "gradient_accumulation_steps", "bf16", "fp16"})) {
+    return read_deepspeed_config(document, path, given, warnings);
+  }
+  if (is_hugging_face_config(document))
+    fail("--from {}: this describes a model and not a job; give it to --model", path);
+  return read_job_file(document, path);
+}
+
+// A flag wins over the file's option of the same name, and also over those that the file derived from it.
+void drop_outdated(Options& source, const Options& given) {
+  const auto changes = [&](std::initializer_list<std::string_view> names) {
+    return std::any_of(names.begin(), names.end(),
+                       [&](std::string_view name) { return given.has(name) && given.text(name) != source.text(name); });
+  };
+  if (changes({"pp", "vpp", "layers", "model"})) source.erase("stage_layers");
+  if (given.text("pp") == "1") source.erase("vpp");
+  if (source.text("etp") == source.text("tp")) source.erase("etp");
+  if (source.text("storage_dtype") == source.text("dtype") && changes({"dtype"}) && source.text("dtype") != "fp32")
+    source.erase("storage_dtype");
+  if (given.has("gpus") || (source.has("gpus") && !given.has("dp"))) {
+    if (changes({"gpus", "tp", "pp", "cp"})) source.erase("dp");
+  }
+  if (given.has("dp")) source.erase("gpus");
+  if (given.has("global_batch")) source.erase("micro_batches");
+  if (given.has("micro_batches")) source.erase("global_batch");
+  if (given.has("model")) {
+    for (const OptionSpec& spec : model_option_specs()) source.erase(spec.name);
+  }
+}
+
+}  // namespace
+
+Options with_job_source(const Options& given, Warnings& warnings) {
+  const auto path = given.text("from_file");
+  if (!path) return given;
+  Options merged = read_job_source(std::string(*path), given, warnings);
+  drop_outdated(merged, given);
+  for (const Options::Entry& entry : given.entries()) {
+    if (entry.name != "set") merged.erase(entry.name);
+  }
+  // Of two settings with one name, the later holds.
+  for (const Options::Entry& entry : given.entries()) {
+    if (entry.name != "from_file") merged.add(entry.name, entry.value, entry.origin);
+  }
+  return merged;
+}
+
+Job load_job(const Options& given, Warnings& warnings) {
+  Options options = with_job_source(given, warnings);
+  Model model = load_model(options, warnings);
+  if (options.text("stage_layers") != "best") return make_job(std::move(options), std::move(model), warnings);
+
+  options.erase("stage_layers");
+  Job job = make_job(options, std::move(model), warnings);
+  job.layout.stage_layers = best_split(job, load_cluster(options, warnings));
+  return job;
+}
+
+Workload load_workload(const Options& given, Warnings& warnings) {
+  if (const auto path = given.text("workload")) return import_workload(std::string(*path), given, warnings);
+  return make_workload(load_job(given, warnings), warnings);
+}
+
+}  // namespace tutti

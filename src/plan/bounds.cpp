@@ -1,0 +1,47 @@
+#include "plan/bounds.hpp"
+
+#include <algorithm>
+
+#include "frameworks/framework.hpp"
+
+namespace tutti {
+namespace {
+
+// Two bytes each for a weight and its gradient and eight for Adam's moments, as far as the ZeRO stage leaves them
+// whole.
+Count least_state_bytes(Count parameters, int zero_stage, Count replicas) {
+  constexpr Count all_bytes = 12;
+  constexpr Count whole_bytes[] = {all_bytes, 4, 2, 0};
+  return parameters * whole_bytes[zero_stage] + parameters / replicas * (all_bytes - whole_bytes[zero_stage]);
+}
+
+}  // namespace
+
+// A stage runs its chunks for every micro-batch. Before that, the first micro-batch must pass the stages ahead of it,
+// and afterwards the last gradient must pass them again. Stage s holds at least pp - s micro-batches at once.
+Bounds lower_bounds(const Job& job, const SectionCosts& sections) {
+  const Layout& layout = job.layout;
+  const Count microbatches = job.microbatches();
+  // Where the framework has a split of its own, only the mean of the stages is known.
+  const bool split_known = framework_named(job.framework).abilities.own_split;
+  const Count stages = split_known ? layout.pp : 1;
+  const std::vector<SectionCost> chunks = sections.of_chunks(
+      layout.stage_layers.empty() ? even_split(job.model.layers, stages * layout.vpp) : layout.stage_layers);
+
+  Bounds bounds;
+  double fill_s = 0;
+  for (Count stage = 0; stage < stages; ++stage) {
+    SectionCost held;
+    for (std::size_t chunk = stage; chunk < chunks.size(); chunk += stages) held += chunks[chunk];
+    bounds.step_time_s = std::max(bounds.step_time_s, fill_s + static_cast<double>(microbatches) * held.time_s());
+    fill_s += chunks[stage].time_s();
+    const Count bytes = std::min(microbatches, stages - stage) * held.saved_bytes +
+                        least_state_bytes(held.dense_parameters, layout.zero_stage, layout.dp * layout.cp) +
+                        least_state_bytes(held.expert_parameters, layout.zero_stage, layout.expert_dp());
+    bounds.memory_bytes = std::max(bounds.memory_bytes, bytes);
+  }
+  const Count sharing = layout.pp / stages;
+  return {bounds.step_time_s / static_cast<double>(sharing), bounds.memory_bytes / sharing};
+}
+
+}  // namespace tutti

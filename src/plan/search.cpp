@@ -1,0 +1,221 @@
+#include "plan/search.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "base/fail.hpp"
+#include "base/parallel.hpp"
+#include "base/units.hpp"
+#include "frameworks/framework.hpp"
+#include "plan/bounds.hpp"
+#include "plan/stage_split.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr std::string_view too_big = "does not fit in memory";
+
+// A valid job, as its differences from a draft.
+struct Candidate {
+  std::size_t draft;
+  Layout layout;
+  Count micro_batch;
+  Count global_batch;
+  Recompute recompute;
+  Bounds bounds;
+  double step_time_s = 0;  // These two once evaluated; the time only if it fits.
+  Count peak_bytes = 0;
+
+  double least_pace() const { return bounds.step_time_s / static_cast<double>(global_batch); }
+  double pace() const { return step_time_s / static_cast<double>(global_batch); }
+};
+
+class Search {
+ public:
+  Search(const SearchSpace& space, const Cluster& cluster, const SearchSettings& settings)
+      : space_(space), cluster_(cluster), settings_(settings) {}
+
+  Plan run() {
+    space_.for_each([this](Job& job, bool new_sections) { consider(job, new_sections); });
+    std::vector<Candidate*> hopeful;
+    for (Candidate& candidate : candidates_) {
+      if (settings_.exhaustive || fits_in_memory(costs_[candidate.draft], candidate.bounds.memory_bytes))
+        hopeful.push_back(&candidate);
+    }
+    std::stable_sort(hopeful.begin(), hopeful.end(),
+                     [](const Candidate* a, const Candidate* b) { return a->least_pace() < b->least_pace(); });
+    const std::vector<Candidate*> best = rank(hopeful);
+
+    for (const Candidate* candidate : best) plan_.layouts.push_back(planned(*candidate));
+    const auto overflows = [](const Candidate* candidate) {
+      return candidate->peak_bytes > 0 && candidate->step_time_s == 0;
+    };
+    const Count too_large =
+        std::ssize(candidates_) - std::ssize(hopeful) + std::count_if(hopeful.begin(), hopeful.end(), overflows);
+    if (too_large > 0) rejections_[too_big] = {too_big, too_large, ""};
+    plan_.outranked = std::ssize(candidates_) - too_large - std::ssize(best);
+    if (best.empty() && !candidates_.empty() && settings_.find_nearest) plan_.nearest = planned(smallest());
+    Plan rejected;
+    for (auto& [reason, count] : rejections_) rejected.rejections.push_back(std::move(count));
+    merge_into(plan_, std::move(rejected));
+    return std::move(plan_);
+  }
+
+ private:
+  void consider(Job& job, bool new_sections) {
+    if (drafts_.empty() || drafts_.back().framework != job.framework) {
+      drafts_.push_back(job);
+      costs_.emplace_back(cluster_, job.framework, space_.gpus());
+    }
+    if (new_sections) sections_.reset();
+    if (!admit(job)) return;
+    const bool may_split =
+        job.layout.pp > 1 && !space_.holds_split() && framework_named(job.framework).abilities.own_split;
+    if (!may_split) return;
+    job.layout.stage_layers = *balanced_split(*sections_, job.model.layers, job.layout);
+    if (job.layout.stage_layers != even_split(job.model.layers, job.layout.chunks())) admit(job);
+  }
+
+  bool admit(const Job& job) {
+    ++plan_.considered;
+    if (auto rejection = check_job(job)) {
+      RejectionCount& count = rejections_[rejection->reason];
+      if (count.layouts++ == 0) count = {rejection->reason, 1, std::move(rejection->message)};
+      return false;
+    }
+    if (!sections_) sections_.emplace(job, costs_.back());
+    // A framework's own settings can change what the bounds assume, such as which layers are recomputed.
+    const Bounds bounds = job.settings.entries().empty() ? lower_bounds(job, *sections_) : loose_bounds(job);
+    candidates_.push_back({drafts_.size() - 1, job.layout, job.micro_batch, job.global_batch, job.recompute, bounds});
+    return true;
+  }
+
+  // Recomputation at most doubles a layer's time, since forward takes less than backward.
+  Bounds loose_bounds(const Job& job) const {
+    const Bounds tight = lower_bounds(job, *sections_);
+    return {job.recompute == Recompute::none ? tight.step_time_s : tight.step_time_s / 2, tight.memory_bytes / 2};
+  }
+
+  Job job_of(const Candidate& candidate) const {
+    Job job = drafts_[candidate.draft];
+    job.layout = candidate.layout;
+    job.micro_batch = candidate.micro_batch;
+    job.global_batch = candidate.global_batch;
+    job.recompute = candidate.recompute;
+    return job;
+  }
+
+  PlannedLayout planned(const Candidate& candidate) const {
+    return {job_of(candidate), candidate.step_time_s, candidate.peak_bytes};
+  }
+
+  void evaluate(Candidate& candidate) const {
+    Warnings of_loser;
+    const Workload workload = make_workload(job_of(candidate), of_loser);
+    for (const MemoryPeak& peak : memory_peaks(workload))
+      candidate.peak_bytes = std::max(candidate.peak_bytes, peak.bytes);
+    const CostModel& costs = costs_[candidate.draft];
+    if (fits_in_memory(costs, candidate.peak_bytes)) candidate.step_time_s = predict_step_time_s(workload, costs);
+  }
+
+  // Works in rounds of a fixed size, so that what is pruned does not depend on the threads' timing.
+  std::vector<Candidate*> rank(std::span<Candidate* const> by_bound) const {
+    const std::size_t round_size = settings_.exhaustive ? 512 : 32;
+    const auto faster = [](const Candidate* a, const Candidate* b) {
+      return a->pace() != b->pace() ? a->pace() < b->pace() : a < b;
+    };
+    std::vector<Candidate*> best;
+    for (std::size_t done = 0; done < by_bound.size();) {
+      std::span<Candidate* const> round = by_bound.subspan(done, std::min(round_size, by_bound.size() - done));
+      while (!settings_.exhaustive && std::ssize(best) == settings_.top && !round.empty() &&
+             round.back()->least_pace() > best.back()->pace()) {
+        round = round.first(round.size() - 1);
+      }
+      if (round.empty()) break;
+      parallel_for(round.size(), [&](std::size_t i) { evaluate(*round[i]); });
+      for (Candidate* candidate : round) {
+        if (candidate->step_time_s > 0)
+          best.insert(std::upper_bound(best.begin(), best.end(), candidate, faster), candidate);
+      }
+      if (std::ssize(best) > settings_.top) best.resize(settings_.top);
+      done += round.size();
+      if (settings_.progress) settings_.progress(static_cast<Count>(done), std::ssize(by_bound));
+    }
+    return best;
+  }
+
+  const Candidate& smallest() {
+    std::stable_sort(candidates_.begin(), candidates_.end(),
+                     [](const auto& a, const auto& b) { return a.bounds.memory_bytes < b.bounds.memory_bytes; });
+    const Candidate* least = nullptr;
+    for (Candidate& candidate : candidates_) {
+      if (least != nullptr && candidate.bounds.memory_bytes >= least->peak_bytes) break;
+      if (candidate.peak_bytes == 0) evaluate(candidate);
+      if (least == nullptr || candidate.peak_bytes < least->peak_bytes) least = &candidate;
+    }
+    return *least;
+  }
+
+  const SearchSpace& space_;
+  const Cluster& cluster_;
+  const SearchSettings& settings_;
+  std::vector<Job> drafts_;
+  std::vector<CostModel> costs_;  // By draft.
+  std::optional<SectionCosts> sections_;
+  std::vector<Candidate> candidates_;
+  std::map<std::string_view, RejectionCount> rejections_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan search_layouts(const SearchSpace& space, const Cluster& cluster, const SearchSettings& settings) {
+  return Search(space, cluster, settings).run();
+}
+
+Plan make_plan(const Options& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,
+               Warnings& warnings) {
+  const SearchSpace space(options, model, cluster, warnings);
+  Plan plan = search_layouts(space, cluster, settings);
+  if (plan.considered == 0) fail("no layout of {} GPUs meets the degrees and limits given", with_commas(space.gpus()));
+  if (plan.layouts.empty() && !plan.nearest) {
+    fail("none of the {} layouts is valid. Most often, as here: {}", with_commas(plan.considered),
+         plan.rejections.front().example);
+  }
+  return plan;
+}
+
+void merge_into(Plan& plan, Plan more) {
+  plan.layouts.insert(plan.layouts.end(), more.layouts.begin(), more.layouts.end());
+  plan.considered += more.considered;
+  plan.outranked += more.outranked;
+  for (RejectionCount& count : more.rejections) {
+    const auto same = [&](const RejectionCount& known) { return known.reason == count.reason; };
+    const auto known = std::find_if(plan.rejections.begin(), plan.rejections.end(), same);
+    if (known == plan.rejections.end()) {
+      plan.rejections.push_back(std::move(count));
+    } else {
+      known->layouts += count.layouts;
+    }
+  }
+  std::stable_sort(plan.rejections.begin(), plan.rejections.end(),
+                   [](const auto& a, const auto& b) { return a.layouts > b.layouts; });
+  if (more.nearest && (!plan.nearest || more.nearest->peak_bytes < plan.nearest->peak_bytes))
+    plan.nearest = std::move(more.nearest);
+  if (!plan.layouts.empty()) plan.nearest.reset();
+}
+
+Options layout_options(const Job& job, bool with_batch) {
+  Options chosen;
+  const Options all = options_of(job);
+  const std::span<const std::string_view> searched = searched_option_names();
+  for (const Options::Entry& entry : all.entries()) {
+    const bool no_bearing = (entry.name == "ep" || entry.name == "etp") && job.model.experts == 0;
+    const bool varied = std::find(searched.begin(), searched.end(), entry.name) != searched.end();
+    if (entry.name == "framework" || (varied && !no_bearing) || (with_batch && entry.name == "global_batch"))
+      chosen.add(entry.name, entry.value);
+  }
+  return chosen;
+}
+
+}  // namespace tutti

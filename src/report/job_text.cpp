@@ -1,0 +1,35 @@
+#include "report/job_text.hpp"
+
+#include <fmt/core.h>
+
+#include "base/units.hpp"
+
+namespace tutti {
+
+std::string model_text(const Model& model) {
+  const std::string size = human_count(static_cast<double>(parameter_count(model)));
+  return model.name.empty() ? fmt::format("A model of {} parameters", size)
+                            : fmt::format("{} ({} parameters)", model.name, size);
+}
+
+std::string layout_text(const Job& job) {
+  const Layout& layout = job.layout;
+  std::string text = fmt::format("dp {}", layout.dp);
+  if (layout.tp > 1) text += fmt::format(" x tp {}", layout.tp);
+  if (layout.pp > 1) text += fmt::format(" x pp {}", layout.pp);
+  if (layout.cp > 1) text += fmt::format(" x cp {}", layout.cp);
+  if (layout.vpp > 1) text += fmt::format(", vpp {}", layout.vpp);
+  if (layout.ep > 1) text += fmt::format(", ep {}", layout.ep);
+  if (layout.etp != layout.tp) text += fmt::format(", etp {}", layout.etp);
+  if (layout.sequence_parallel) text += ", sequence parallel";
+  if (layout.zero_stage > 0) text += fmt::format(", ZeRO {}", layout.zero_stage);
+  if (job.recompute != Recompute::none) text += fmt::format(", {} recompute", name_of(job.recompute));
+  return text + fmt::format(", {} x micro-batch {}, {}, {}", with_commas(job.microbatches()), job.micro_batch,
+                            name_of(job.precision), job.overlap ? "overlap" : "no overlap");
+}
+
+std::string batch_text(const Job& job) {
+  return fmt::format("{} sequences of {} tokens", with_commas(job.global_batch), with_commas(job.seq_len));
+}
+
+}  // namespace tutti

@@ -1,0 +1,153 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <ostream>
+
+#include "base/units.hpp"
+#include "report/plan_report.hpp"
+#include "report/prediction_report.hpp"
+#include "report/table.hpp"
+
+namespace tutti {
+namespace {
+
+struct PlanColumn {
+  std::string title;
+  std::function<std::string(const Value&)> cell;
+  std::string usual;  // The column is left out if every cell is this, or, where this is "*", if all are alike.
+};
+
+std::vector<PlanColumn> plan_columns(const Value& first) {
+  const auto plain = [](const char* key) { return [key](const Value& layout) { return layout.at(key).to_text(); }; };
+  const auto spelled = [](const char* key, std::string (*spell)(double)) {
+    return [=](const Value& layout) { return spell(layout.at(key).as_number()); };
+  };
+  const auto tenths = [](double value) { return fmt::format("{:.1f}", value); };
+  const auto whole = [](double value) { return with_commas(std::llround(value)); };
+  std::vector<PlanColumn> columns{
+      {"GPUs", spelled("gpus", whole), "*"},
+      {"framework", plain("framework"), "*"},
+      {"batch", plain("global_batch"), "*"},
+      {"dp", plain("dp")},
+      {"tp", plain("tp")},
+      {"pp", plain("pp")},
+      {"vpp", plain("vpp"), "1"},
+      {"cp", plain("cp"), "1"},
+      {"ep", plain("ep"), "1"},
+      {"etp",
+       [](const Value& layout) { return layout.at("etp") == layout.at("tp") ? "tp" : layout.at("etp").to_text(); },
+       "tp"},
+      {"micro", plain("micro_batch")},
+      {"SP", [](const Value& layout) { return layout.at("sequence_parallel").as_bool() ? "yes" : "no"; }, "no"},
+      {"ZeRO", plain("zero_stage")},
+      {"recompute", plain("recompute"), "none"},
+      {"split", [](const Value& layout) { return layout.at("stage_layers").as_array().empty() ? "even" : "own"; },
+       "even"},
+      {"step", spelled("step_time_s", human_seconds)},
+      {"MFU", spelled("mfu", percent)},
+      {"GiB", spelled("peak_memory_gib", tenths)},
+  };
+  if (first.find("days") == nullptr) {
+    columns.push_back({"tok/s/GPU", spelled("tokens_per_s_per_gpu", whole)});
+  } else {
+    columns.push_back({"days", spelled("days", tenths)});
+    columns.push_back({"GPU-hours", spelled("gpu_hours", human_count)});
+  }
+  return columns;
+}
+
+void print_layouts(const Value::Array& layouts, std::ostream& out) {
+  std::vector<PlanColumn> columns = plan_columns(layouts.front());
+  std::erase_if(columns, [&](const PlanColumn& column) {
+    const std::string usual = column.usual == "*" ? column.cell(layouts.front()) : column.usual;
+    return std::all_of(layouts.begin(), layouts.end(),
+                       [&](const Value& layout) { return column.cell(layout) == usual; });
+  });
+  std::vector<std::string> titles{"#"};
+  for (const PlanColumn& column : columns) titles.push_back(column.title);
+  Table table(titles);
+  Count place = 0;
+  for (const Value& layout : layouts) {
+    std::vector<std::string> cells{std::to_string(++place)};
+    for (const PlanColumn& column : columns) cells.push_back(column.cell(layout));
+    table.add_row(std::move(cells));
+  }
+  table.print(out);
+}
+
+void print_counts(const Value& plan, std::ostream& out) {
+  out << fmt::format("\nOf {} layouts:\n", with_commas(plan.at("considered").as_count()));
+  Table table({"", "", ""});
+  const auto add = [&](Count layouts, const std::string& reason) {
+    if (layouts > 0) table.add_row({"", with_commas(layouts), reason});
+  };
+  add(std::ssize(plan.at("layouts").as_array()), "listed");
+  add(plan.at("outranked").as_count(), "slower than those (--top all lists every one that fits)");
+  for (const Value& rejected : plan.at("rejected").as_array())
+    add(rejected.at("layouts").as_count(), "rejected: " + rejected.at("reason").as_string());
+  table.print(out);
+}
+
+void print_near_miss(const Value& plan, std::ostream& out) {
+  const Value& nearest = plan.at("nearest");
+  print_wrapped(out,
+                fmt::format("No layout fits. The nearest needs {:.1f} GiB + {:.1f} reserved, of {:.1f}: {}.",
+                            nearest.at("peak_memory_gib").as_number(), nearest.at("reserved_gib").as_number(),
+                            nearest.at("device_memory_gib").as_number(), nearest.at("layout").as_string()),
+                "  ");
+  const Value::Array& advice = plan.at("advice").as_array();
+  out << (advice.empty()
+              ? "No single change that was tried makes one fit: take a smaller model or a device with more memory.\n"
+              : "One fits after any of these changes:\n");
+  for (const Value& change : advice) out << "  - " << change.as_string() << '\n';
+}
+
+}  // namespace
+
+void print_plan(const Value& plan, std::ostream& out) {
+  const Value::Array& layouts = plan.at("layouts").as_array();
+  if (layouts.empty()) {
+    print_near_miss(plan, out);
+  } else {
+    print_layouts(layouts, out);
+    print_wrapped(out << "\nFlags of the first:\n  ", layouts.front().at("flags").as_string(), "  ");
+  }
+  if (const Value* unfit = plan.find("gpus_without_layout")) {
+    for (const Value& count : unfit->as_array())
+      print_wrapped(
+          out << '\n',
+          fmt::format("On {} GPUs: {}", with_commas(count.at("gpus").as_count()), count.at("reason").as_string()),
+          "  ");
+  }
+  if (const Value* why = plan.find("why"))
+    print_wrapped(out << '\n', fmt::format("Why not {}? {}", why->at("flags").as_string(), why->at("text").as_string()),
+                  "  ");
+  print_counts(plan, out);
+  if (!layouts.empty()) out << '\n' << trust_text(layouts.front()) << '\n';
+}
+
+void print_plan_csv(const Value& plan, std::ostream& out) {
+  const Value::Array& layouts = plan.at("layouts").as_array();
+  std::vector<std::string> keys{"framework",    "gpus",
+                                "dp",           "tp",
+                                "pp",           "vpp",
+                                "cp",           "ep",
+                                "etp",          "micro_batch",
+                                "global_batch", "sequence_parallel",
+                                "zero_stage",   "recompute",
+                                "step_time_s",  "tokens_per_s_per_gpu",
+                                "mfu",          "peak_memory_gib",
+                                "flags"};
+  if (!layouts.empty() && layouts.front().find("days") != nullptr) keys.insert(keys.end(), {"days", "gpu_hours"});
+  print_csv_row(out, keys);
+  for (const Value& layout : layouts) {
+    std::vector<std::string> cells;
+    cells.reserve(keys.size());
+    for (const std::string& key : keys) cells.push_back(layout.at(key).to_text());
+    print_csv_row(out, cells);
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,135 @@
+#include <fmt/core.h>
+
+#include <cmath>
+#include <ostream>
+
+#include "base/units.hpp"
+#include "report/prediction_report.hpp"
+#include "report/table.hpp"
+
+namespace tutti {
+namespace {
+
+double figure_at(const Value& object, std::string_view key) { return object.at(key).as_number(); }
+
+std::string memory_verdict(const Value& prediction) {
+  const double peak = figure_at(prediction, "peak_memory_gib");
+  if (peak == 0) return "unknown: the workload does not say what it allocates";
+  const double spare = figure_at(prediction, "device_memory_gib") - peak - figure_at(prediction, "reserved_gib");
+  return fmt::format("{:.1f} GiB of tensors + {:.1f} reserved, of {:.1f}: {}", peak,
+                     figure_at(prediction, "reserved_gib"), figure_at(prediction, "device_memory_gib"),
+                     prediction.at("fits").as_bool() ? fmt::format("fits, {:.1f} GiB to spare", spare)
+                                                     : fmt::format("DOES NOT FIT, by {:.1f} GiB", -spare));
+}
+
+void print_headline(const Value& prediction, std::ostream& out) {
+  const Value::Array& range = prediction.at("step_time_range_s").as_array();
+  out << fmt::format("Step time   {}  (nine in ten runs: {} to {})\n",
+                     human_seconds(figure_at(prediction, "step_time_s")), human_seconds(range[0].as_number()),
+                     human_seconds(range[1].as_number()));
+  if (!prediction.at("mfu").is_null() && !prediction.at("tokens_per_s").is_null()) {
+    out << fmt::format("Throughput  {} tokens/s, {} per GPU\n", human_count(figure_at(prediction, "tokens_per_s")),
+                       human_count(figure_at(prediction, "tokens_per_s_per_gpu")));
+    out << fmt::format("MFU         {} of the dense peak, {:.4g} TFLOP/s\n", percent(figure_at(prediction, "mfu")),
+                       figure_at(prediction, "peak_tflops"));
+  }
+  out << "Memory      " << memory_verdict(prediction) << '\n';
+}
+
+void print_time_split(const Value& prediction, std::ostream& out) {
+  constexpr double least_shown = 0.0005;
+  const Value& split = prediction.at("time_s");
+  const double step_s = figure_at(prediction, "step_time_s");
+  Table table({prediction.at("stages").as_array().size() > 1 ? "Time (mean of the stages)" : "Time", "", "share"});
+  double rest_s = 0;
+  const auto add = [&](const std::string& part, double seconds) {
+    if (seconds < least_shown * step_s) {
+      rest_s += seconds;
+    } else {
+      table.add_row({"  " + part, human_seconds(seconds), percent(seconds / step_s)});
+    }
+  };
+  add("compute", figure_at(split, "compute"));
+  for (const auto& [group, seconds] : split.at("exposed").as_object())
+    add("exposed communication, " + group, seconds.as_number());
+  add("pipeline bubble", figure_at(split, "bubble"));
+  add("optimizer", figure_at(split, "optimizer"));
+  add("waiting for the host", figure_at(split, "host"));
+  add("other", rest_s);
+  table.print(out);
+}
+
+// Neighbouring stages whose figures read the same share a row.
+void print_stage_memory(const Value& prediction, std::ostream& out) {
+  Table table({"Memory, GiB", "layers", "weights", "gradients", "optimizer", "activations", "buffers", "peak", ""});
+  std::vector<std::string> row;
+  Count first = 0;
+  const auto flush = [&](Count last) {
+    if (row.empty()) return;
+    row.insert(row.begin(),
+               first == last ? fmt::format("  stage {}", first) : fmt::format("  stages {}-{}", first, last));
+    table.add_row(row);
+    first = last + 1;
+  };
+  for (const Value& stage : prediction.at("stages").as_array()) {
+    std::vector<std::string> cells{stage.at("layers").to_text()};
+    for (const auto& [kind, size] : stage.at("memory_gib").as_object())
+      cells.push_back(fmt::format("{:.1f}", size.as_number()));
+    cells.push_back(fmt::format("{:.1f}", figure_at(stage, "peak_memory_gib")));
+    cells.emplace_back(stage.at("fits").as_bool() ? "" : "does not fit");
+    if (cells != row) flush(stage.at("stage").as_count() - 1);
+    row = std::move(cells);
+  }
+  flush(std::ssize(prediction.at("stages").as_array()) - 1);
+  table.print(out);
+}
+
+void print_traffic(const Value& prediction, std::ostream& out) {
+  Table table({"Sent by a GPU in a step", "ranks", "calls", "NVLink", "network"});
+  const auto size = [](double bytes) { return bytes > 0 ? human_bytes(bytes) : "-"; };
+  double nvlink_bytes = 0;
+  double network_bytes = 0;
+  for (const Value& group : prediction.at("traffic").as_array()) {
+    nvlink_bytes += figure_at(group, "nvlink_bytes");
+    network_bytes += figure_at(group, "network_bytes");
+    table.add_row({"  " + group.at("group").as_string(), with_commas(group.at("group_size").as_count()),
+                   with_commas(static_cast<Count>(std::ceil(figure_at(group, "calls") - 1e-6))),
+                   size(figure_at(group, "nvlink_bytes")), size(figure_at(group, "network_bytes"))});
+  }
+  table.add_row({"  all", "", "", size(nvlink_bytes), size(network_bytes)});
+  table.print(out);
+}
+
+}  // namespace
+
+std::string trust_text(const Value& headline) {
+  const std::string error = percent(figure_at(headline, "median_error"));
+  if (headline.at("calibrated").as_bool())
+    return fmt::format("Calibrated: expect step times off by {} in the median.", error);
+  return fmt::format("Not calibrated: expect step times off by {} in the median. See tutti calibrate.", error);
+}
+
+void print_prediction(const Value& prediction, std::ostream& out) {
+  print_headline(prediction, out);
+  print_time_split(prediction, out << '\n');
+  if (figure_at(prediction, "peak_memory_gib") > 0) print_stage_memory(prediction, out << '\n');
+  if (!prediction.at("traffic").as_array().empty()) print_traffic(prediction, out << '\n');
+  out << '\n' << trust_text(prediction) << '\n';
+}
+
+void print_prediction_csv(const Value& prediction, std::ostream& out) {
+  Table table({"stage", "layers", "step_time_s", "peak_memory_gib", "fits", "weights_gib", "gradients_gib",
+               "optimizer_gib", "activations_gib", "buffers_gib", "nvlink_bytes", "network_bytes"});
+  for (const Value& stage : prediction.at("stages").as_array()) {
+    std::vector<std::string> cells{stage.at("stage").to_text(), stage.at("layers").to_text(),
+                                   prediction.at("step_time_s").to_text(), stage.at("peak_memory_gib").to_text(),
+                                   stage.at("fits").to_text()};
+    for (const auto& [kind, size] : stage.at("memory_gib").as_object()) cells.push_back(size.to_text());
+    for (const char* key : {"nvlink_bytes", "network_bytes"})
+      cells.push_back(fmt::format("{:.0f}", figure_at(stage, key)));
+    table.add_row(std::move(cells));
+  }
+  table.print_csv(out);
+}
+
+}  // namespace tutti

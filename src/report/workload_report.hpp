@@ -1,0 +1,29 @@
+#pragma once
+
+#include <iosfwd>
+#include <span>
+
+#include "tutti/base/value.hpp"
+#include "workload/workload.hpp"
+
+namespace tutti {
+
+/// Ranks from `first` to `last`, both included.
+struct RankRange {
+  Count first = 0;
+  Count last = 0;
+};
+
+/// The first rank of the first program and of the last.
+std::vector<RankRange> telling_ranks(const Workload& workload);
+
+/// Each rank's calls and bytes per phase, operation, group and purpose, most bytes first.
+Value workload_summary(const Workload& workload, std::span<const RankRange> ranks);
+void print_workload_summary(const Value& summary, std::ostream& out);
+
+/// Every call of the ranks. The CSV and the text are written as they are found, in constant memory.
+void print_calls_csv(const Workload& workload, std::span<const RankRange> ranks, std::ostream& out);
+void print_calls(const Workload& workload, std::span<const RankRange> ranks, std::ostream& out);
+Value calls_value(const Workload& workload, std::span<const RankRange> ranks);
+
+}  // namespace tutti

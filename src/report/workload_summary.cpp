@@ -1,0 +1,118 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <ostream>
+#include <tuple>
+
+#include "base/units.hpp"
+#include "report/table.hpp"
+#include "report/workload_report.hpp"
+#include "workload/meeting.hpp"
+#include "workload/totals.hpp"
+
+namespace tutti {
+namespace {
+
+struct PurposeTotal {
+  Count calls = 0;
+  double bytes = 0;
+  Count least_bytes = 0;
+  Count most_bytes = 0;
+};
+
+Value whole_or_real(double value) { return value < 0x1p62 ? Value(static_cast<Count>(value)) : Value(value); }
+
+Value phase_summary(const Workload& workload, Count rank, Phase phase) {
+  using Key = std::tuple<Collective, GroupId, std::string_view>;
+  std::map<Key, PurposeTotal> totals;
+  for (const CountedCall& call : counted_calls(workload, rank, phase)) {
+    const std::string_view purpose = is_logging(call.label) ? "timers and logging" : call.label;
+    PurposeTotal& total =
+        totals.try_emplace({call.comm->op, call.comm->group, purpose}, PurposeTotal{.least_bytes = call.bytes})
+            .first->second;
+    total = {total.calls + call.runs, total.bytes + static_cast<double>(call.runs) * static_cast<double>(call.bytes),
+             std::min(total.least_bytes, call.bytes), std::max(total.most_bytes, call.bytes)};
+  }
+  std::vector<std::pair<Key, PurposeTotal>> sorted(totals.begin(), totals.end());
+  std::stable_sort(sorted.begin(), sorted.end(),
+                   [](const auto& a, const auto& b) { return a.second.bytes > b.second.bytes; });
+  Value::Array rows;
+  for (const auto& [key, total] : sorted) {
+    const Group& group = workload.groups[std::get<GroupId>(key)];
+    rows.push_back(Value::object({{"op", name_of(std::get<Collective>(key))},
+                                  {"group", group.name},
+                                  {"group_size", group.size},
+                                  {"purpose", std::get<std::string_view>(key)},
+                                  {"calls", total.calls},
+                                  {"bytes", whole_or_real(total.bytes)},
+                                  {"least_bytes", total.least_bytes},
+                                  {"most_bytes", total.most_bytes}}));
+  }
+  return rows;
+}
+
+std::string totals_of_rows(const Value& rows) {
+  Count calls = 0;
+  double bytes = 0;
+  for (const Value& row : rows.as_array()) {
+    calls += row.at("calls").as_count();
+    bytes += row.at("bytes").as_number();
+  }
+  return fmt::format("{} calls, {}", with_commas(calls), human_bytes(bytes));
+}
+
+std::string shortened(const std::string& text, std::size_t most) {
+  return text.size() <= most ? text : text.substr(0, most - 3) + "...";
+}
+
+void print_summary_rows(const Value& rows, std::ostream& out) {
+  constexpr std::size_t group_width = 12;
+  constexpr std::size_t purpose_width = 32;
+  Table table({"operation", "group", "ranks", "purpose", "calls", "largest", "total"});
+  for (const Value& row : rows.as_array()) {
+    table.add_row({row.at("op").as_string(), shortened(row.at("group").as_string(), group_width),
+                   with_commas(row.at("group_size").as_count()),
+                   shortened(row.at("purpose").as_string(), purpose_width), with_commas(row.at("calls").as_count()),
+                   human_bytes(row.at("most_bytes").as_number()), human_bytes(row.at("bytes").as_number())});
+  }
+  table.print(out);
+}
+
+}  // namespace
+
+std::vector<RankRange> telling_ranks(const Workload& workload) {
+  const Count last = first_rank_of(workload, std::ssize(workload.programs) - 1);
+  if (last == 0) return {{0, 0}};
+  return {{0, 0}, {last, last}};
+}
+
+Value workload_summary(const Workload& workload, std::span<const RankRange> ranks) {
+  Value::Array shown;
+  for (const RankRange& range : ranks) {
+    for (Count rank = range.first; rank <= range.last; ++rank) {
+      shown.push_back(Value::object({{"rank", rank},
+                                     {"program", workload.program_axis().position(rank)},
+                                     {"layers", workload.program_of(rank).layers},
+                                     {"init", phase_summary(workload, rank, Phase::init)},
+                                     {"step", phase_summary(workload, rank, Phase::step)}}));
+    }
+  }
+  return Value::object(
+      {{"ranks", workload.ranks}, {"programs", workload.programs.size()}, {"summary", std::move(shown)}});
+}
+
+void print_workload_summary(const Value& summary, std::ostream& out) {
+  for (const Value& rank : summary.at("summary").as_array()) {
+    const Count layers = rank.at("layers").as_count();
+    const bool staged = layers > 0 && summary.at("programs").as_count() > 1;
+    out << fmt::format("\nRank {} of {}{}. Set-up: {}. Each step: {}.\n", rank.at("rank").as_count(),
+                       with_commas(summary.at("ranks").as_count()),
+                       staged ? fmt::format(" (stage {}, {} layers)", rank.at("program").as_count(), layers) : "",
+                       totals_of_rows(rank.at("init")), totals_of_rows(rank.at("step")));
+    if (!rank.at("step").as_array().empty()) print_summary_rows(rank.at("step"), out);
+  }
+  out << "\nA call's size is the larger of its input and its output.\n";
+}
+
+}  // namespace tutti
