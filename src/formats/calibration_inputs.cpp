@@ -31,7 +31,8 @@ void add_bench_result(const BenchResult& result, const std::string& path, Calibr
       continue;
     }
     add_timed_call({*point.collective, point.bytes, point.ranks, point.nodes,
-                    point.ranks * std::max<Count>(1, std::ssize(result.groups)), point.time_us / 1e6, path},
+                    point.ranks * std::max<Count>(1, std::ssize(result.groups)), point.time_us / 1e6, path,
+                    point.collective == Collective::send && !point.pair},
                    point.wrong.value_or(0), inputs, warnings);
   }
 }
@@ -101,6 +102,7 @@ std::vector<MeasuredCollective> place_calls(std::span<const TimedCall> calls, co
       fail("{}: {}", call.source, error.what());
     }
     placement.job_gpus = std::max(placement.job_gpus, call.all_ranks);
+    if (call.all_send) placement = with_all_sending(cluster, placement);
     placed.push_back({call.op, call.bytes, placement, call.seconds});
     crosses = crosses || placement.domains > 1;
     shows_bandwidth =

@@ -16,6 +16,7 @@ struct TimedCall {
   Count all_ranks = 0;  ///< Of the groups that ran at once.
   double seconds = 0;
   std::string source;
+  bool all_send = false;  ///< A `send` that every rank makes to the next, and not one of a pair.
 };
 
 struct CalibrationInputs {

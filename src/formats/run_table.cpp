@@ -122,7 +122,10 @@ MeasuredCollective collective_of_row(const TableRow& row, const Cluster& cluster
   if (!bytes) fail("bytes is missing");
   const Count ranks = required_count(options, "gpus", 2, max_gpus);
   const Count per_node = options.count("ranks_per_node").value_or(cluster.gpus_per_node);
-  return {.op = *op, .bytes = *bytes, .placement = benchmark_placement(cluster, ranks, per_node)};
+  const Placement placement = benchmark_placement(cluster, ranks, per_node);
+  return {.op = *op,
+          .bytes = *bytes,
+          .placement = lower(*name) == "sendrecv" ? with_all_sending(cluster, placement) : placement};
 }
 
 std::vector<Observation> observe_run_rows(std::span<const TableRow> rows, RowClusters& clusters, Warnings& warnings) {

@@ -1,0 +1,1 @@
+tutti_tests(cluster LINKS tutti_cluster)

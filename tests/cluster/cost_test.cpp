@@ -1,0 +1,143 @@
+#include "cluster/cost.hpp"
+
+#include "cluster/placement.hpp"
+#include "support/errors.hpp"
+#include "support/ideal_cluster.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr Count gigabyte = 1'000'000'000;
+
+Cost call_cost(const Cluster& cluster, Collective op, Count bytes, Count ranks, Count per_node = 0) {
+  return CostModel(cluster, "")
+      .collective(op, bytes, benchmark_placement(cluster, ranks, per_node > 0 ? per_node : cluster.gpus_per_node));
+}
+
+TEST(CollectiveCost, ARingCarriesTheBusBytes) {
+  const Cluster cluster = ideal_cluster({{"network_gbps", "400"}});
+  EXPECT_DOUBLE_EQ(call_cost(cluster, Collective::all_reduce, gigabyte, 8).device_s, 2 * 7.0 / 8 / 100);
+  const Cost across = call_cost(cluster, Collective::all_gather, gigabyte, 16);
+  EXPECT_DOUBLE_EQ(across.device_s, 15.0 / 16 / 50);
+  EXPECT_DOUBLE_EQ(across.bytes[network], 1e9 * 15 / 16 / 8);
+  EXPECT_DOUBLE_EQ(across.bytes[network] + across.bytes[nvlink], 1e9 * 15 / 16);
+}
+
+TEST(CollectiveCost, AGroupHasOnlyItsOwnShareOfTheNode) {
+  const Cluster cluster = ideal_cluster({{"network_gbps", "400"}});
+  EXPECT_DOUBLE_EQ(call_cost(cluster, Collective::all_gather, gigabyte, 2, 1).device_s, 0.5 / 6.25);
+  // The last node's one rank is the narrowest point.
+  EXPECT_DOUBLE_EQ(call_cost(cluster, Collective::all_gather, gigabyte, 9).device_s, 8.0 / 9 / 6.25);
+}
+
+TEST(CollectiveCost, GlooOnAShapedLoopback) {
+  const Cluster bus = ideal_cluster({{"gpus_per_node", "1"},
+                                     {"network_gbps", "1"},
+                                     {"shared_bus", "true"},
+                                     {"reduce_scatter_as_all_reduce", "true"}});
+  EXPECT_DOUBLE_EQ(call_cost(bus, Collective::all_reduce, gigabyte, 2).device_s, 16);
+  EXPECT_DOUBLE_EQ(call_cost(bus, Collective::reduce_scatter, gigabyte, 2).device_s, 16);
+  EXPECT_DOUBLE_EQ(call_cost(bus, Collective::all_gather, gigabyte, 2).device_s, 8);
+  EXPECT_DOUBLE_EQ(call_cost(bus, Collective::broadcast, gigabyte, 4).device_s, 24);
+  EXPECT_DOUBLE_EQ(call_cost(bus, Collective::send, gigabyte, 2).device_s, 8);
+}
+
+TEST(CollectiveCost, OversubscriptionSparesOneSwitch) {
+  const Cluster flat = ideal_cluster({{"network_gbps", "400"}});
+  const Cluster tapered =
+      ideal_cluster({{"network_gbps", "400"}, {"oversubscription", "4"}, {"nodes_per_switch", "4"}});
+  const auto ratio = [&](Count ranks) {
+    return call_cost(tapered, Collective::all_gather, gigabyte, ranks).device_s /
+           call_cost(flat, Collective::all_gather, gigabyte, ranks).device_s;
+  };
+  EXPECT_DOUBLE_EQ(ratio(32), 1);
+  EXPECT_NEAR(ratio(8192), 4, 0.02);
+}
+
+TEST(CollectiveCost, TreesKeepLatencyLogarithmic) {
+  const Cluster cluster = *find_cluster_preset("h100");
+  const auto growth = [&](Collective op) {
+    return call_cost(cluster, op, 8, 4096).device_s / call_cost(cluster, op, 8, 64).device_s;
+  };
+  EXPECT_LT(growth(Collective::all_reduce), 3);
+  EXPECT_GT(growth(Collective::all_gather), 50);
+}
+
+TEST(CollectiveCost, GrowsWithSizeAndNeverBeatsTheWire) {
+  for (const std::string_view name : cluster_preset_names()) {
+    const Cluster cluster = *find_cluster_preset(name);
+    for (int op = 0; op <= static_cast<int>(Collective::barrier); ++op) {
+      for (const Count ranks : {2, 3, 8, 9, 72, 1000}) {
+        double before_s = 0;
+        for (Count bytes = 0; bytes < 100 * gigabyte; bytes = 7 * bytes + 1) {
+          const Cost cost = call_cost(cluster, static_cast<Collective>(op), bytes, ranks);
+          const double port_rate = cluster.network_gbps * 1e9 / 8 / static_cast<double>(cluster.gpus_per_node);
+          ASSERT_GE(cost.device_s,
+                    std::max({before_s, cost.wire_s[nvlink], cost.wire_s[network], cost.bytes[network] / port_rate}))
+              << name << ' ' << op << ' ' << ranks << ' ' << bytes;
+          before_s = cost.device_s;
+        }
+      }
+    }
+  }
+}
+
+TEST(CollectiveCost, OneRankIsFree) {
+  EXPECT_EQ(call_cost(*find_cluster_preset("h100"), Collective::all_reduce, gigabyte, 1).device_s, 0);
+}
+
+double share_of_peak(const CostModel& costs, const Matmul& shape) {
+  return 2 * static_cast<double>(shape.m * shape.n * shape.k * shape.batch) / costs.kernel(shape).device_s /
+         costs.peak_flops(shape.dtype);
+}
+
+TEST(KernelCost, ProductsNearThePeakOnlyWhenLargeAndAligned) {
+  const Cluster cluster = *find_cluster_preset("h100");
+  const CostModel costs(cluster, "megatron");
+  const double large = share_of_peak(costs, {8192, 8192, 8192});
+  EXPECT_GT(large, 0.55);
+  EXPECT_LT(large, 0.85);
+  EXPECT_LT(share_of_peak(costs, {512, 512, 512}), 0.2 * large);
+  EXPECT_LT(share_of_peak(costs, {8192, 8191, 8192}), 0.8 * large);
+  EXPECT_LT(share_of_peak(costs, {16, 8192, 8192}), 0.1);
+  EXPECT_LT(costs.kernel(Matmul{8192, 8192, 8192, 1, DType::fp8}).device_s,
+            0.75 * costs.kernel(Matmul{8192, 8192, 8192}).device_s);
+}
+
+TEST(KernelCost, AttentionPaysForVisiblePairs) {
+  const Cluster cluster = *find_cluster_preset("a100");
+  const CostModel costs(cluster, "megatron");
+  const auto time_s = [&](double visible, bool backward) {
+    return costs.kernel(Attention{32, 65536, 65536, 128, 128, visible, backward}).device_s;
+  };
+  EXPECT_NEAR(time_s(1, false) / time_s(0.5, false), 2, 0.05);
+  EXPECT_GT(time_s(0.5, true), 2 * time_s(0.5, false));
+}
+
+TEST(KernelCost, APassIsItsBytesAndItsLaunches) {
+  Cluster cluster = *find_cluster_preset("h100");
+  cluster.constants.device.memory_gb_per_s = 2000;
+  cluster.constants.kernels.memory_efficiency = 0.5;
+  cluster.constants.kernels.gap_us = 2;
+  const Cost apart = CostModel(cluster, "").kernel(MemoryPass{gigabyte, 3});
+  EXPECT_DOUBLE_EQ(apart.device_s, 1006e-6);
+  EXPECT_DOUBLE_EQ(apart.host_s, 15e-6);
+  cluster.host_is_device = true;
+  const Cost same_core = CostModel(cluster, "").kernel(MemoryPass{gigabyte, 3});
+  EXPECT_DOUBLE_EQ(same_core.device_s, 1021e-6);
+  EXPECT_EQ(same_core.host_s, 0);
+}
+
+TEST(KernelCost, AMeasuredTimeStaysAsItIs) {
+  Cluster cluster = *find_cluster_preset("h100");
+  cluster.constants.device.time_scale = 2;
+  EXPECT_EQ(CostModel(cluster, "megatron", 1024).kernel(MeasuredTime{0.25}).device_s, 0.25);
+}
+
+TEST(KernelCost, AmpereHasNoFp8) {
+  const Cluster cluster = *find_cluster_preset("a100");
+  EXPECT_REFUSED(CostModel(cluster, "").kernel(Matmul{64, 64, 64, 1, DType::fp8}), "cannot compute in fp8");
+}
+
+}  // namespace
+}  // namespace tutti
