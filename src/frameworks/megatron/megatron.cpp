@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "frameworks/framework.hpp"
+#include "frameworks/megatron/flags.hpp"
 #include "frameworks/megatron/interleaved.hpp"
 #include "frameworks/megatron/limits.hpp"
 
@@ -127,6 +128,7 @@ const Framework& megatron_framework() {
                     .zero_stages = {0, 1},
                     .recomputes = {Recompute::none, Recompute::selective, Recompute::full}},
       .settings = megatron::setting_specs(),
+      .normalize = megatron::normalize,
       .check = megatron::check,
       .generate = megatron::generate,
       .layer_rules = [](const Job& job) { return megatron::layer_rules(megatron::read_settings(job)); }};

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "base/options.hpp"
+
+namespace tutti::megatron {
+
+enum class FlagKind : std::uint8_t {
+  setting,       ///< One of `setting_specs()`.
+  translated,    ///< Stands for options of tutti.
+  idle_switch,   ///< Has no bearing on traffic, time or memory.
+  idle_value,    ///< Likewise, and takes values.
+  approximated,  ///< Has a bearing that tutti does not model, small enough to go on with a warning.
+  refused,       ///< Would make every figure wrong.
+  unknown,
+};
+
+/// Gives a flag the one name that tutti knows it by: without dashes in front, with underscores, by Megatron's word for
+/// AICB's, and with a --no- form turned into the value false.
+Options::Entry canonical_flag(Options::Entry flag);
+
+/// For a canonical name.
+FlagKind kind_of_flag(std::string_view name);
+
+/// Whether only AICB spells a flag so. The name has underscores, and no dashes in front.
+bool is_aicb_spelling(std::string_view name);
+
+/// The modelled flag that `name` most likely misspells, or an empty view.
+std::string_view nearest_flag(std::string_view name);
+
+}  // namespace tutti::megatron

@@ -1,0 +1,352 @@
+#include "frameworks/megatron/flags.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "frameworks/megatron/flag_names.hpp"
+#include "frameworks/megatron/patterns.hpp"
+#include "model/model.hpp"
+
+namespace tutti::megatron {
+namespace {
+
+constexpr Count largest_count = Count{1} << 30;
+
+struct Counterpart {
+  std::string_view flag;
+  std::string_view option;
+};
+
+constexpr Counterpart counterparts[] = {
+    {"num_layers", "layers"},
+    {"hidden_size", "hidden"},
+    {"ffn_hidden_size", "ffn"},
+    {"num_attention_heads", "heads"},
+    {"num_query_groups", "kv_heads"},
+    {"kv_channels", "head_dim"},
+    {"vocab_size", "vocab"},
+    {"swiglu", "gated_mlp"},
+    {"qk_layernorm", "qk_norm"},
+    {"add_bias_linear", "bias"},
+    {"add_qkv_bias", "qkv_bias"},
+    {"window_attn_skip_freq", "full_attention_period"},
+    {"num_experts", "experts"},
+    {"moe_router_topk", "top_k"},
+    {"moe_ffn_hidden_size", "expert_ffn"},
+    {"moe_shared_expert_intermediate_size", "shared_expert_ffn"},
+    {"moe_shared_expert_gate", "shared_expert_gate"},
+    {"moe_router_enable_expert_bias", "router_bias"},
+    {"n_dense_layers", "dense_layers"},
+    {"q_lora_rank", "q_lora_rank"},
+    {"kv_lora_rank", "kv_lora_rank"},
+    {"qk_head_dim", "head_dim"},
+    {"qk_pos_emb_head_dim", "rope_dim"},
+    {"v_head_dim", "v_head_dim"},
+    {"world_size", "gpus"},
+    {"seq_length", "seq_len"},
+    {"micro_batch_size", "micro_batch"},
+    {"global_batch_size", "global_batch"},
+    {"tensor_model_parallel_size", "tp"},
+    {"pipeline_model_parallel_size", "pp"},
+    {"context_parallel_size", "cp"},
+    {"expert_model_parallel_size", "ep"},
+    {"expert_tensor_parallel_size", "etp"},
+    {"num_virtual_stages_per_pipeline_rank", "vpp"},
+    {"sequence_parallel", "sequence_parallel"},
+    {"zero_stage", "zero_stage"},
+    {"recompute_granularity", "recompute"},
+    {"dtype", "dtype"},
+};
+
+class Translation {
+ public:
+  Translation(const Options& flags, const Options& known, Warnings& warnings)
+      : flags_(flags), known_(known), warnings_(warnings) {}
+
+  Options run() {
+    for (const Options::Entry& flag : flags_.entries()) sort_out(flag);
+    for (const Counterpart& pair : counterparts) {
+      if (const auto value = flags_.text(pair.flag)) put(pair.option, *value, pair.flag);
+    }
+    architecture();
+    positions();
+    experts();
+    pipeline();
+    precision();
+    kernels();
+    limits();
+    return std::move(out_);
+  }
+
+ private:
+  std::string origin_of(std::string_view flag) const {
+    std::string origin;
+    for (const Options::Entry& entry : flags_.entries()) {
+      if (entry.name == flag) origin = entry.origin;
+    }
+    return origin;
+  }
+  void put(std::string_view option, std::string_view value, std::string_view flag) {
+    out_.set(option, std::string(value), origin_of(flag));
+  }
+  void put(std::string_view option, Count value, std::string_view flag) { put(option, std::to_string(value), flag); }
+  bool on(std::string_view flag) const { return flags_.toggle(flag).value_or(false); }
+  template <std::size_t count>
+  std::optional<std::size_t> choice(std::string_view flag, const std::string_view (&choices)[count]) const {
+    return flags_.choice(flag, choices);
+  }
+  std::optional<Count> value_of(std::string_view option) const {
+    const bool known_wins = std::ranges::any_of(
+        known_.entries(), [&](const Options::Entry& entry) { return entry.name == option && entry.origin.empty(); });
+    return (known_wins || !out_.has(option) ? known_ : out_).count(option, 1, largest_count);
+  }
+  void warn(std::string_view flag, std::string_view text) {
+    warnings_.add(fmt::format("{} {}: {}", origin_of(flag), *flags_.text(flag), text));
+  }
+
+  void sort_out(const Options::Entry& flag);
+  void architecture();
+  void positions();
+  void experts();
+  void expert_layers(std::string_view pattern);
+  void pipeline();
+  void virtual_stages(Count chunk_layers);
+  void precision();
+  void kernels();
+  void limits();
+
+  const Options& flags_;
+  const Options& known_;
+  Warnings& warnings_;
+  Options out_;
+};
+
+void Translation::sort_out(const Options::Entry& flag) {
+  const FlagKind kind = kind_of_flag(flag.name);
+  const bool off = parse_bool(flag.value) == false;
+  if (kind == FlagKind::refused && !off) {
+    fail("{}: tutti does not model this, and every figure would be wrong{}", flag.origin,
+         flag.name.find("fsdp") != std::string::npos ? "; see --framework fsdp2" : "");
+  }
+  if (kind == FlagKind::approximated && flag.value != "0") {
+    warnings_.add(fmt::format("{} is not modelled; the figures are for the job without it", flag.origin));
+  }
+  if (kind == FlagKind::unknown) {
+    const std::string_view nearest = nearest_flag(flag.name);
+    warnings_.add(fmt::format("{} is not a flag that tutti knows, and is left out{}", flag.origin,
+                              nearest.empty() ? "" : fmt::format("; did you mean {}?", flag_of(nearest))));
+  }
+  const bool names_precision = flag.name == "fp8_recipe" && flag.value == "mxfp8";
+  if (kind == FlagKind::setting && !names_precision) out_.add("set", flag.name + "=" + flag.value, flag.origin);
+}
+
+void Translation::architecture() {
+  if (flags_.toggle("group_query_attention") == false) out_.erase("kv_heads");
+  if (flags_.toggle("multi_latent_attention") == false) put("kv_lora_rank", 0, "multi_latent_attention");
+  if (on("multi_latent_attention")) out_.erase("kv_heads");
+  if (const auto padded = flags_.text("padded_vocab_size")) {
+    put("vocab", *padded, "padded_vocab_size");
+    out_.add("set", "make_vocab_size_divisible_by=1", origin_of("padded_vocab_size"));
+  }
+  if (const auto norm = choice("normalization", {"LayerNorm", "RMSNorm"})) {
+    put("norm", *norm == 0 ? "layer" : "rms", "normalization");
+  }
+  if (const auto untied = flags_.toggle("untie_embeddings_and_output_weights")) {
+    put("tied_embeddings", *untied ? "false" : "true", "untie_embeddings_and_output_weights");
+  }
+  if (on("add_bias_linear")) put("qkv_bias", "true", "add_bias_linear");
+  if (const auto window = flags_.text("window_size")) {
+    const std::string bare = replace_all(replace_all(*window, "(", ""), ")", "");
+    const auto before = parse_count(trim(split(bare, ',').front()));
+    if (!before || *before < -1 || *before > largest_count)
+      flags_.reject("window_size", "must be a pair such as 4095,0");
+    put("sliding_window", *before + 1, "window_size");
+  }
+}
+
+void Translation::positions() {
+  const auto type = choice("position_embedding_type", {"learned_absolute", "rope", "yarn", "mrope", "none", "alibi"});
+  const bool other =
+      type.value_or(0) > 0 || on("use_rotary_position_embeddings") || flags_.toggle("position_embedding") == false;
+  if (other) {
+    put("positions", 0, "position_embedding_type");
+  } else if (type) {
+    if (!flags_.has("max_position_embeddings")) {
+      flags_.reject("position_embedding_type", "needs --max-position-embeddings");
+    }
+    put("positions", *flags_.text("max_position_embeddings"), "max_position_embeddings");
+  }
+}
+
+void Translation::expert_layers(std::string_view pattern) {
+  const auto digits = expand_layer_pattern(pattern);
+  const std::size_t first = digits ? digits->find('1') : std::string::npos;
+  if (first == std::string::npos) flags_.reject("moe_layer_freq", "must be a number or a list such as ([0]*3+[1]*58)");
+  Model model{.layers = std::ssize(*digits), .experts = 1};
+  if (value_of("layers").value_or(model.layers) != model.layers) {
+    flags_.reject("moe_layer_freq",
+                  fmt::format("lists {} layers, but the model has {}", model.layers, *value_of("layers")));
+  }
+  const std::size_t second = digits->find('1', first + 1);
+  model.expert_period =
+      second == std::string::npos ? static_cast<Count>(first) + 1 : static_cast<Count>(second - first);
+  model.dense_layers = model.expert_period > static_cast<Count>(first) ? 0 : static_cast<Count>(first);
+  for (Count layer = 0; layer < model.layers; ++layer) {
+    if (has_experts(model, layer) != ((*digits)[static_cast<std::size_t>(layer)] == '1')) {
+      flags_.reject("moe_layer_freq", "tutti models leading dense layers, and then experts in the last of every N");
+    }
+  }
+  put("dense_layers", model.dense_layers, "moe_layer_freq");
+  put("expert_period", model.expert_period, "moe_layer_freq");
+}
+
+void Translation::experts() {
+  if (flags_.toggle("moe_enable") == false) put("experts", 0, "moe_enable");
+  if (const auto shared = flags_.count("n_shared_expert", 0, largest_count)) {
+    const auto width = value_of("expert_ffn") ? value_of("expert_ffn") : value_of("ffn");
+    if (!width) flags_.reject("n_shared_expert", "needs --ffn_hidden_size");
+    put("shared_expert_ffn", *shared * *width, "n_shared_expert");
+  }
+  if (const auto frequency = flags_.text("moe_layer_freq")) {
+    if (const auto period = parse_count(*frequency)) {
+      put("expert_period", *period, "moe_layer_freq");
+      if (*period > 1) warn("moe_layer_freq", "tutti gives experts to the last of every so many layers, not the first");
+    } else {
+      expert_layers(*frequency);
+    }
+  }
+  if (choice("moe_token_dispatcher_type", {"alltoall", "alltoall_seq", "allgather", "flex"}).value_or(0) > 0) {
+    warn("moe_token_dispatcher_type", "is not modelled; the figures are for alltoall");
+  }
+}
+
+void Translation::virtual_stages(Count chunk_layers) {
+  constexpr std::string_view flag = "num_layers_per_virtual_pipeline_stage";
+  const auto layers = value_of("layers");
+  if (!layers) flags_.reject(flag, "needs the number of layers beside it; give --vpp instead");
+  const Count slots = *layers + (on("account_for_embedding_in_pipeline_split") ? 1 : 0) +
+                      (on("account_for_loss_in_pipeline_split") ? 1 : 0);
+  const Count pp = value_of("pp").value_or(1);
+  if (slots % (pp * chunk_layers) != 0) {
+    flags_.reject(flag, fmt::format("times pp {} must divide the {} layers", pp, slots));
+  }
+  put("vpp", slots / (pp * chunk_layers), flag);
+}
+
+void Translation::pipeline() {
+  if (known_.has("vpp") && !flags_.has("pipeline_model_parallel_layout") &&
+      std::ranges::find(known_.entries(), "vpp", &Options::Entry::name)->origin.empty()) {
+    return;
+  }
+  if (const auto layers = flags_.count("num_layers_per_virtual_pipeline_stage", 1, largest_count))
+    virtual_stages(*layers);
+  constexpr std::string_view flag = "pipeline_model_parallel_layout";
+  const auto text = flags_.text(flag);
+  if (!text) return;
+  const auto layers = read_pipeline_layout(*text);
+  if (!layers) flags_.reject(flag, "must be E, then t for each layer with | between chunks, then L, as in Et*3|t*4L");
+  const Count pp = value_of("pp").value_or(1);
+  if (std::ssize(*layers) % pp != 0) {
+    flags_.reject(flag, fmt::format("has {} chunks, which pp {} does not divide", layers->size(), pp));
+  }
+  put("vpp", std::ssize(*layers) / pp, flag);
+  put("stage_layers", join_counts(*layers, ","), flag);
+}
+
+void Translation::precision() {
+  if (on("bf16") && on("fp16")) flags_.reject("fp16", "and --bf16 exclude each other");
+  for (const std::string_view type : {"bf16", "fp16"}) {
+    if (on(type)) put("dtype", type, type);
+  }
+  const bool fp8 = choice("fp8_format", {"hybrid", "e4m3"}).has_value();
+  if (fp8) put("dtype", "fp8", "fp8_format");
+  if (fp8 && on("fp16")) warn("fp8_format", "tutti runs FP8 beside bf16, not fp16");
+  if (flags_.text("fp8_recipe") == "mxfp8" && (fp8 || known_.text("dtype") == "fp8"))
+    put("dtype", "mxfp8", "fp8_recipe");
+}
+
+void Translation::kernels() {
+  const auto implementation = choice("transformer_impl", {"transformer_engine", "local"});
+  if (implementation || on("use_legacy_models")) {
+    const bool local = implementation == 1 || on("use_legacy_models");
+    put("kernels", local ? "basic" : "fused", "transformer_impl");
+    if (local) put("flash_attention", "false", "transformer_impl");
+  }
+  if (choice("attention_backend", {"auto", "flash", "fused", "unfused", "local"}).value_or(0) > 2) {
+    put("flash_attention", "false", "attention_backend");
+  }
+  if (const auto flash = flags_.text("use_flash_attn")) put("flash_attention", *flash, "use_flash_attn");
+  if (on("recompute_activations")) put("recompute", "selective", "recompute_activations");
+  if (on("checkpoint_activations")) put("recompute", "full", "checkpoint_activations");
+  if (const auto distributed = flags_.toggle("use_distributed_optimizer")) {
+    put("zero_stage", *distributed ? "1" : "0", "use_distributed_optimizer");
+  }
+}
+
+void Translation::limits() {
+  if (lower(flags_.text("optimizer").value_or("adam")) != "adam") flags_.reject("optimizer", "tutti models only adam");
+  if (choice("frame", {"Megatron", "DeepSeek", "DeepSpeed", "collective_test"}).value_or(0) > 1) {
+    flags_.reject("frame", "is no job of Megatron's; see --framework deepspeed, or tutti bench");
+  }
+  if (flags_.count("num_distributed_optimizer_instances").value_or(1) > 1) {
+    flags_.reject("num_distributed_optimizer_instances", "tutti models one optimizer, sharded over all replicas");
+  }
+  if (flags_.count("mtp_num_layers", 0).value_or(0) > 0) {
+    warn("mtp_num_layers", "multi-token prediction is not modelled; its layers and heads are left out");
+  }
+  if (flags_.text("recompute_modules").value_or("core_attn") != "core_attn") {
+    warn("recompute_modules", "is not modelled; selective recomputation covers core_attn alone");
+  }
+}
+
+}  // namespace
+
+Options translate_flags(const Options& flags, const Options& known, Warnings& warnings) {
+  return Translation(flags, known, warnings).run();
+}
+
+std::string_view option_of_flag(std::string_view name) {
+  const auto* pair = std::ranges::find(counterparts, name, &Counterpart::flag);
+  return pair != std::end(counterparts) ? pair->option : std::string_view();
+}
+
+void normalize(Options& options, Warnings& warnings) {
+  if (!options.has("set")) return;
+  Options flags;
+  Options rest;
+  for (const Options::Entry& entry : options.entries()) {
+    const std::size_t equals = entry.name == "set" ? entry.value.find('=') : std::string::npos;
+    if (equals != std::string::npos) {
+      const std::string name(trim(std::string_view(entry.value).substr(0, equals)));
+      Options::Entry flag = canonical_flag({name, std::string(trim(std::string_view(entry.value).substr(equals + 1))),
+                                            entry.origin.empty() ? "--set " + name : entry.origin});
+      // An unknown name stays, to be refused with the names that would do.
+      if (kind_of_flag(flag.name) != FlagKind::unknown) {
+        flags.set(flag.name, std::move(flag.value), std::move(flag.origin));
+        continue;
+      }
+    }
+    rest.add(entry.name, entry.value, entry.origin);
+  }
+  const Options translated = translate_flags(flags, rest, warnings);
+  for (const Options::Entry& entry : translated.entries()) {
+    if (entry.name == "set") {
+      rest.add(entry.name, entry.value, entry.origin);
+      continue;
+    }
+    const auto own = std::ranges::find(rest.entries(), entry.name, &Options::Entry::name);
+    const bool same = own == rest.entries().end() || own->value == entry.value || entry.value == "mxfp8" ||
+                      (parse_bool(own->value) && parse_bool(own->value) == parse_bool(entry.value));
+    if (!same && own->origin.empty()) {
+      fail("{} means {} {}, but {} {} is given too", entry.origin, flag_of(entry.name), entry.value,
+           flag_of(entry.name), own->value);
+    }
+    rest.set(entry.name, entry.value, entry.origin);
+  }
+  options = std::move(rest);
+}
+
+}  // namespace tutti::megatron
