@@ -77,12 +77,7 @@ void drop_outdated(Options& source, const Options& given) {
   }
 }
 
-}  // namespace
-
-Options with_job_source(const Options& given, Warnings& warnings) {
-  const auto path = given.text("from_file");
-  if (!path) return given;
-  Options merged = read_job_source(std::string(*path), given, warnings);
+Options merge_job_source(const Options& given, Options merged) {
   drop_outdated(merged, given);
   for (const Options::Entry& entry : given.entries()) {
     if (entry.name != "set") merged.erase(entry.name);
@@ -92,6 +87,19 @@ Options with_job_source(const Options& given, Warnings& warnings) {
     if (entry.name != "from_file") merged.add(entry.name, entry.value, entry.origin);
   }
   return merged;
+}
+
+}  // namespace
+
+Options with_job_source(const Options& given, Warnings& warnings) {
+  const auto path = given.text("from_file");
+  Options options = path ? merge_job_source(given, read_job_source(std::string(*path), given, warnings)) : given;
+  // A setting may stand for an option of the model, which is read before the job.
+  if (options.has("set") && options.text("framework") != "all") {
+    const Framework& framework = framework_named(options.text("framework").value_or("megatron"));
+    if (framework.normalize != nullptr) framework.normalize(options, warnings);
+  }
+  return options;
 }
 
 Job load_job(const Options& given, Warnings& warnings) {

@@ -21,8 +21,11 @@ RankState::RankState(const Workload& workload, Count rank, double overlap_slowdo
       timeline_(timeline) {}
 
 void RankState::run(const Span& span, Count times, const TimeSplit& split) {
-  const Delays delays = advance(times == 1 ? span : span.repeated(times));
+  const Span all = span.repeated(times);
+  const Delays delays = advance(all);
   add_to(time, split, static_cast<double>(times));
+  // A run that synchronizes leaves the host without a lead for the next.
+  time.host_s += all.device_after_device - static_cast<double>(times) * span.device_after_device;
   time.compute_s += delays.kernels_s;
   if (delays.links_s == 0) return;
   const double exposed_s = std::accumulate(split.exposed_s.begin(), split.exposed_s.end(), 0.0);

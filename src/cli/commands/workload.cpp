@@ -44,18 +44,18 @@ std::vector<RankRange> shown_ranks(const Options& options, const Workload& workl
 
 std::optional<Report> export_subject(const Subject& subject, Warnings& warnings) {
   const Options& options = subject.options;
+  if (!options.has("to")) return std::nullopt;
   std::vector<std::string_view> formats(workload_export_formats().begin(), workload_export_formats().end());
   const std::size_t first_of_job = formats.size();
   formats.insert(formats.end(), job_export_formats().begin(), job_export_formats().end());
-  const auto chosen = options.choice("to", formats);
-  if (!chosen) return std::nullopt;
-  if (*chosen >= first_of_job) {
+  const std::size_t chosen = *options.choice("to", formats);
+  if (chosen >= first_of_job) {
     if (!subject.job) options.reject("to", "needs a job, and a workload file holds none");
-    return job_export_report(*subject.job, formats[*chosen], warnings);
+    return job_export_report(*subject.job, formats[chosen], warnings);
   }
   if (!options.has("output")) options.reject("to", "needs --output, the file or folder to write");
   const std::string path(*options.text("output"));
-  export_workload(subject.workload, formats[*chosen], path, options, warnings);
+  export_workload(subject.workload, formats[chosen], path, options, warnings);
   return Report{.data = Value::object({{"output", path}}),
                 .views = {{"table", [path](std::ostream& out) { out << "Wrote " << path << '\n'; }}},
                 .exported = true};

@@ -1,0 +1,1 @@
+tutti_tests(plan LINKS tutti_plan)

@@ -1,0 +1,195 @@
+#include <gmock/gmock.h>
+
+#include <numeric>
+
+#include "predict/placement.hpp"
+#include "predict/predict.hpp"
+#include "support/errors.hpp"
+#include "support/jobs.hpp"
+#include "workload/builder.hpp"
+#include "workload/flat.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr Count gigabyte_elems = 250'000'000;  // Of fp32.
+
+double simulated_s(const Workload& workload, const Cluster& cluster) {
+  const CostModel costs = costs_for(workload, cluster);
+  return predict_step_time_s(workload, costs) - costs.step_overhead_s(workload.ranks);
+}
+
+// Four ranks with one program, and two communicators over all of them.
+struct Quartet {
+  Quartet() {
+    workload.ranks = 4;
+    workload.add_role("a", {{1, 4}});
+    workload.add_role("b", {{1, 4}});
+  }
+  double step_s() {
+    workload.programs = {{.step = block.finish()}};
+    return simulated_s(workload, cluster);
+  }
+
+  Cluster cluster = cluster_from("cluster=h100 gpus_per_node=1 nvlink_domain=1 network_gbps=8 rings_only=1");
+  Workload workload;
+  BlockBuilder block{workload};
+};
+
+// The real Megatron schedule, with each pass replaced by a fixed time and nothing else left but tiny messages.
+Workload with_fixed_passes(const std::string& job, double forward_s, double backward_s) {
+  Workload workload = workload_of(job_from("hidden=8 ffn=8 heads=1 vocab=128 seq_len=2 " + job));
+  for (Block& block : workload.blocks) {
+    if (block.name == "forward") block.ops = {{MeasuredTime{forward_s}}};
+    if (block.name == "backward") block.ops = {{MeasuredTime{backward_s}}};
+  }
+  return workload;
+}
+
+TEST(Simulator, OneForwardOneBackwardHasItsBubble) {
+  const Cluster cluster = cluster_from("cluster=h100");
+  for (const auto& [stages, microbatches] : {std::pair{2, 1}, {4, 2}, {4, 16}, {8, 8}, {5, 23}}) {
+    const Workload workload = with_fixed_passes(
+        "layers=40 pp=" + std::to_string(stages) + " micro_batches=" + std::to_string(microbatches), 100, 200);
+    EXPECT_NEAR(simulated_s(workload, cluster), (microbatches + stages - 1) * 300.0, 1);
+    for (const StagePrediction& stage : predict(workload, cluster).stages)
+      EXPECT_NEAR(stage.time.bubble_s, (stages - 1) * 300.0, 1);
+  }
+}
+
+TEST(Simulator, InterleavingDividesTheBubble) {
+  const Workload workload = with_fixed_passes("layers=24 pp=4 vpp=3 micro_batches=8", 100, 200);
+  EXPECT_NEAR(simulated_s(workload, cluster_from("cluster=h100")), (8 * 3 + 4 - 1) * 300.0, 1);
+}
+
+TEST(Simulator, ARingTakesItsBytesOverTheLinkRate) {
+  Quartet ranks;
+  ranks.block.all_reduce("sum", 0, DType::fp32, 100 * gigabyte_elems);
+  const double all_reduce_s = ranks.step_s();
+  ranks.block.all_gather("gather", 0, DType::fp32, 25 * gigabyte_elems);
+  const double all_gather_s = ranks.step_s();
+  // At 1 GB/s a ring of four moves 2 x 3/4 of the buffer, and no protocol beats the line rate.
+  EXPECT_GE(all_reduce_s, 150);
+  EXPECT_LE(all_reduce_s, 150 / 0.7);
+  EXPECT_NEAR(all_reduce_s / all_gather_s, 2, 0.01);
+  ranks.block.all_reduce("sum", 0, DType::fp32, 100 * gigabyte_elems);
+  ranks.step_s();
+  EXPECT_NEAR(predict(ranks.workload, ranks.cluster).stages[0].bytes_sent[network], 150e9, 1);
+}
+
+TEST(Simulator, PostedCallsHideBehindComputeAndShareTheirLink) {
+  Quartet ranks;
+  const auto post = [&](GroupId group, Slot slot) {
+    ranks.block.all_reduce("sum", group, DType::fp32, 10 * gigabyte_elems, slot);
+  };
+  post(0, no_slot);
+  const double alone_s = ranks.step_s();
+
+  post(0, 1);
+  ranks.block.compute("work", MeasuredTime{2 * alone_s});
+  ranks.block.wait(1);
+  EXPECT_NEAR(ranks.step_s(), 2 * alone_s, 0.01);
+
+  post(0, no_slot);
+  ranks.block.compute("work", MeasuredTime{2 * alone_s});
+  EXPECT_NEAR(ranks.step_s(), 3 * alone_s, 0.01);
+
+  for (const GroupId second : {0U, 1U}) {  // Queued on one stream, or side by side on one link.
+    post(0, 1);
+    post(second, 2);
+    EXPECT_NEAR(ranks.step_s(), 2 * alone_s, 0.02 * alone_s);
+  }
+}
+
+TEST(Simulator, TinyKernelsWaitForTheHost) {
+  Quartet ranks;
+  const MemoryPass tiny{.bytes = 4};
+  const Cost cost = costs_for(ranks.workload, ranks.cluster).kernel(tiny);
+  ranks.block.compute("tiny", tiny);
+  const BlockId once = ranks.block.finish();
+  ranks.block.run(once, 1000);
+  EXPECT_NEAR(ranks.step_s(), 999 * std::max(cost.host_s, cost.device_s) + cost.host_s + cost.device_s, 1e-9);
+}
+
+TEST(Simulator, BlockByBlockAgreesWithTheFlatList) {
+  const Cluster cluster = cluster_from("cluster=h100 gpus_per_node=4 nvlink_domain=4 network_gbps=200");
+  std::mt19937 random(4);
+  for (const Framework* framework : all_frameworks()) {
+    for (int compared = 0; compared < 12;) {
+      const std::string job = random_job_text(random, *framework);
+      const Workload workload = workload_of(job_from(job));
+      // Ranks that share a program must also be placed alike.
+      if (workload.ranks > 16 || 16 % workload.ranks != 0) continue;
+      ++compared;
+      const Prediction folded = predict(workload, cluster);
+      const Prediction flat = predict(flattened(workload), cluster);
+      EXPECT_NEAR(folded.step_time_s / flat.step_time_s, 1, 0.02) << job;
+      EXPECT_EQ(folded.peak_memory_gib, flat.peak_memory_gib) << job;
+      EXPECT_NEAR(folded.stages[0].bytes_sent[network], flat.stages[0].bytes_sent[network],
+                  1e-6 * flat.stages[0].bytes_sent[network])
+          << job;
+    }
+  }
+}
+
+TEST(Simulator, TheTimeSplitAddsUpToTheStep) {
+  const Cluster cluster = cluster_from("cluster=a100");
+  std::mt19937 random(5);
+  for (const Framework* framework : all_frameworks()) {
+    for (int trial = 0; trial < 30; ++trial) {
+      std::string job = random_job_text(random, *framework);
+      const Prediction prediction = predict(workload_of(job_from(replace_all(job, "=fp8", "=bf16"))), cluster);
+      for (const StagePrediction& stage : prediction.stages) {
+        const TimeSplit& time = stage.time;
+        const double sum_s = std::accumulate(time.exposed_s.begin(), time.exposed_s.end(),
+                                             time.compute_s + time.optimizer_s + time.host_s + time.bubble_s);
+        ASSERT_NEAR(sum_s / prediction.step_time_s, 1, 1e-9) << job;
+      }
+    }
+  }
+}
+
+TEST(Simulator, TheTimelineShowsEveryPassWithinTheStep) {
+  const Cluster cluster = cluster_from("cluster=h100");
+  const Workload workload =
+      workload_of(job_from("model=llama-3-8b seq_len=4096 tp=2 pp=4 vpp=2 dp=2 micro_batches=8 overlap=1"));
+  const double step_s = simulated_s(workload, cluster);
+  for (const Detail detail : {Detail::blocks, Detail::operations}) {
+    double end_s = 0;
+    Count passes = 0;
+    for (const TimelineEvent& event : predict_timeline(workload, cluster, detail)) {
+      ASSERT_LE(event.start_s, event.end_s);
+      end_s = std::max(end_s, event.end_s);
+      passes += event.label == "forward" || event.label == "backward" ? 1 : 0;
+    }
+    EXPECT_NEAR(end_s / step_s, 1, 0.01);
+    EXPECT_EQ(passes, detail == Detail::blocks ? 4 * 2 * 8 * 2 : 0);
+  }
+}
+
+TEST(Placer, TakesTheWorstInstanceOfARole) {
+  Workload workload;
+  workload.ranks = 24;
+  workload.programs.resize(1);
+  const Placer placer(workload, cluster_from("cluster=h100"));
+  const auto placed = [&](Axis axis) { return placer.of_group(workload.groups[workload.add_role("group", {axis})]); };
+  EXPECT_EQ(placed({1, 4}).nodes, 1);
+  EXPECT_EQ(placed({1, 3}).nodes, 2);  // Ranks 6, 7 and 8.
+  EXPECT_EQ(placed({1, 3}).least_per_node, 1);
+  EXPECT_EQ(placed({2, 12}).nodes, 3);
+  EXPECT_EQ(placed({2, 12}).least_per_node, 4);
+}
+
+TEST(Placer, CutsAJobIntoEqualSegmentsOfARack) {
+  Workload workload;
+  workload.ranks = 256;
+  EXPECT_EQ(Placer(workload, cluster_from("cluster=gb200")).domain_gpus(), 64);
+}
+
+TEST(Predict, RefusesMoreGpusThanTheClusterHas) {
+  const Workload workload = workload_of(job_from("model=llama-3-8b seq_len=128 gpus=32"));
+  EXPECT_REFUSED(predict(workload, cluster_from("cluster=h100 max_gpus=16")), "16");
+}
+
+}  // namespace
+}  // namespace tutti

@@ -1,0 +1,1 @@
+tutti_tests(workload LINKS tutti_formats)

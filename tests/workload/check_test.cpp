@@ -1,0 +1,131 @@
+#include "workload/check.hpp"
+
+#include <gmock/gmock.h>
+
+#include <functional>
+
+#include "support/jobs.hpp"
+#include "workload/builder.hpp"
+#include "workload/flat.hpp"
+
+namespace tutti {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr GroupId pair_group = 0;
+constexpr GroupId other_group = 1;
+constexpr DType f32 = DType::fp32;
+
+// The fault of two ranks whose steps `write` gives, or "none".
+std::string fault_of_pair(const std::function<void(BlockBuilder&, int rank, Workload&)>& write) {
+  Workload workload;
+  workload.ranks = 2;
+  workload.add_explicit_group("pair", {0, 1});
+  workload.add_explicit_group("other", {0, 1});
+  for (int rank = 0; rank < 2; ++rank) {
+    BlockBuilder block(workload);
+    write(block, rank, workload);
+    workload.programs.push_back({.step = block.finish()});
+  }
+  return find_fault(workload).value_or("none");
+}
+
+TEST(Check, NamesMembersThatDisagree) {
+  EXPECT_THAT(
+      fault_of_pair([](BlockBuilder& b, int rank, Workload&) { b.all_reduce("sum", pair_group, f32, 8 + rank); }),
+      AllOf(HasSubstr("mismatch"), HasSubstr("rank 0's all_reduce of 8"), HasSubstr("rank 1's all_reduce of 9")));
+  EXPECT_THAT(fault_of_pair([](BlockBuilder& b, int rank, Workload&) {
+                b.all_reduce("sum", pair_group, rank == 0 ? f32 : DType::int32, 8);
+              }),
+              HasSubstr("mismatch"));
+  EXPECT_THAT(fault_of_pair([](BlockBuilder& b, int rank, Workload&) {
+                b.comm("copy", {.op = Collective::broadcast, .peer = rank});
+              }),
+              HasSubstr("mismatch"));
+}
+
+TEST(Check, FindsACallThatOneRankNeverMakes) {
+  EXPECT_THAT(fault_of_pair([](BlockBuilder& b, int rank, Workload&) {
+                if (rank == 1) b.barrier("meet", pair_group);
+              }),
+              HasSubstr("deadlock in step: rank 1's barrier"));
+  EXPECT_THAT(fault_of_pair([](BlockBuilder& b, int rank, Workload&) {
+                if (rank == 0) b.comm("note", {.op = Collective::send, .buffered = true, .peer = 1, .in_elems = 1});
+              }),
+              HasSubstr("never received"));
+}
+
+TEST(Check, SendingFirstOnBothSidesDeadlocksUnlessBufferedOrBatched) {
+  const auto exchange = [](bool buffered, bool batched) {
+    return fault_of_pair([=](BlockBuilder& b, int, Workload&) {
+      b.begin_batch();
+      b.comm("out", {.op = Collective::send, .dtype = f32, .buffered = buffered, .peer = 1, .in_elems = 4});
+      b.recv("in", pair_group, 1, f32, 4);
+      if (batched) b.end_batch();
+    });
+  };
+  EXPECT_THAT(exchange(false, false), HasSubstr("deadlock"));
+  EXPECT_EQ(exchange(true, false), "none");
+  EXPECT_EQ(exchange(false, true), "none");
+}
+
+TEST(Check, GroupsInOppositeOrderDeadlockOnlyIfTheyBlock) {
+  const auto crossed = [](Slot slot) {
+    return fault_of_pair([=](BlockBuilder& b, int rank, Workload&) {
+      b.all_reduce("first", rank == 0 ? pair_group : other_group, f32, 4, slot);
+      b.all_reduce("second", rank == 0 ? other_group : pair_group, f32, 4, slot);
+      b.wait(slot);
+    });
+  };
+  EXPECT_THAT(crossed(no_slot), HasSubstr("deadlock"));
+  EXPECT_EQ(crossed(3), "none");
+}
+
+TEST(Check, UnevenSplitsMustMirrorEachOther) {
+  const auto with_expected = [](Count expected) {
+    return fault_of_pair([=](BlockBuilder& b, int, Workload& workload) {
+      workload.splits = {{.rows = {1, 2}, .send = {{1, 5}, {2, 3}}, .recv = {{1, 2}, {expected, 3}}}};
+      b.comm("route", {.op = Collective::all_to_all, .splits = 0, .in_elems = 6, .out_elems = 8});
+    });
+  };
+  EXPECT_EQ(with_expected(5), "none");
+  EXPECT_THAT(with_expected(4), HasSubstr("rank 0 sends 5 elements to rank 1, which expects 4"));
+}
+
+TEST(Check, FindsMalformedCallsAndLeaks) {
+  EXPECT_THAT(fault_of_pair([](BlockBuilder& b, int, Workload&) {
+                b.comm("bad", {.op = Collective::all_gather, .in_elems = 4, .out_elems = 4});
+              }),
+              HasSubstr("do not suit all_gather"));
+  EXPECT_THAT(fault_of_pair([](BlockBuilder& b, int, Workload&) { b.take(MemoryKind::buffers, 64); }),
+              HasSubstr("buffers by 64 bytes"));
+}
+
+TEST(Check, EveryGeneratedWorkloadPasses) {
+  std::mt19937 random(1);
+  for (const Framework* framework : all_frameworks()) {
+    for (int trial = 0; trial < (framework->abilities.pp ? 300 : 60); ++trial) {
+      const std::string job = random_job_text(random, *framework);
+      const Workload workload = workload_of(job_from(job));
+      ASSERT_EQ(find_fault(workload).value_or("none"), "none") << job;
+      // With a program for every rank, nothing rests on one rank standing for others.
+      if (trial % 10 == 0 && workload.ranks <= 24)
+        ASSERT_EQ(find_fault(flattened(workload)).value_or("none"), "none") << job;
+    }
+  }
+}
+
+TEST(Roles, GiveEachRankItsOwnInstance) {
+  Workload workload;
+  const RankGrid grid = make_rank_grid({.dp = 2, .tp = 2, .pp = 3});
+  workload.add_role("model", {grid.pp, grid.tp});
+  workload.add_role("ends", {{grid.pp.stride, grid.pp.size, true}});
+  EXPECT_THAT(members_of(workload.groups[0], 7), ::testing::ElementsAre(2, 3, 6, 7, 10, 11));
+  EXPECT_EQ(position_in(workload.groups[0], 7), 3);
+  EXPECT_THAT(members_of(workload.groups[1], 9), ::testing::ElementsAre(1, 9));
+  EXPECT_EQ(position_in(workload.groups[1], 5), -1);
+}
+
+}  // namespace
+}  // namespace tutti

@@ -1,0 +1,87 @@
+#include <gmock/gmock.h>
+
+#include <sstream>
+
+#include "formats/job_file.hpp"
+#include "formats/json.hpp"
+#include "formats/workload_file.hpp"
+#include "formats/yaml.hpp"
+#include "support/errors.hpp"
+#include "support/jobs.hpp"
+#include "workload/check.hpp"
+#include "workload/flat.hpp"
+#include "workload/memory.hpp"
+
+namespace tutti {
+namespace {
+
+std::string stored(const Workload& workload) {
+  std::ostringstream out;
+  write_workload_file(workload, out);
+  return out.str();
+}
+
+Workload restored(std::string_view text) { return read_workload_file(parse_json(text, "w.json"), "w.json"); }
+
+TEST(WorkloadFile, RoundTripsEveryFramework) {
+  std::mt19937 random(2);
+  for (const Framework* framework : all_frameworks()) {
+    for (int trial = 0; trial < 6; ++trial) {
+      const std::string job = random_job_text(random, *framework);
+      const Workload workload = workload_of(job_from(job));
+      const Workload again = restored(stored(workload));
+      ASSERT_EQ(stored(again), stored(workload)) << job;
+      ASSERT_EQ(find_fault(again), std::nullopt) << job;
+      ASSERT_EQ(memory_peaks(again).front().by_kind, memory_peaks(workload).front().by_kind) << job;
+    }
+  }
+}
+
+constexpr std::string_view workload_of_version_1 = R"({"format": "tutti-workload", "version": 1, "ranks": 2,
+  "programs": [{"step": 1}], "groups": [{"name": "dp", "axes": [{"stride": 1, "size": 2}]}],
+  "blocks": [{"ops": [{"op": "matmul", "m": 8, "n": 8, "k": 8},
+                      {"op": "all_reduce", "group": 0, "dtype": "bf16", "in_elems": 64, "out_elems": 64, "slot": 9}]},
+             {"ops": [{"op": "repeat", "block": 0, "times": 3}, {"op": "wait", "slot": 9}]}]})";
+
+TEST(WorkloadFile, ReadsVersion1) {
+  const Workload workload = restored(workload_of_version_1);
+  OpCursor cursor(workload, 1, Phase::step);
+  Count bytes = 0;
+  while (const Op* op = cursor.next()) {
+    if (const auto* comm = std::get_if<Comm>(&op->action)) bytes += comm->bytes();
+  }
+  EXPECT_EQ(bytes, 3 * 128);
+}
+
+TEST(WorkloadFile, RefusesWhatItCannotKeepWhole) {
+  const auto changed = [](std::string_view from, std::string_view to) {
+    return restored(replace_all(workload_of_version_1, from, to));
+  };
+  EXPECT_REFUSED(changed(R"("version": 1)", R"("version": 2)"), "use a newer tutti");
+  EXPECT_REFUSED(changed(R"("times")", R"("time")"), R"(blocks[1].ops[0]: unknown key "time")");
+  EXPECT_REFUSED(changed(R"("block": 0)", R"("block": 1)"), "must run an earlier block");
+  EXPECT_REFUSED(changed(R"("group": 0)", R"("group": 7)"), "its group does not exist");
+  EXPECT_REFUSED(changed(R"("slot": 9)", R"("slot": 265)"), "slot is 265");
+  EXPECT_REFUSED(changed(R"("m": 8)", R"("m": -8)"), "m is -8");
+  EXPECT_REFUSED(changed(R"("ranks": 2)", R"("ranks": 3)"), "do not tile");
+}
+
+TEST(JobFile, RoundTripsEveryFramework) {
+  std::mt19937 random(3);
+  for (const Framework* framework : all_frameworks()) {
+    for (int trial = 0; trial < 10; ++trial) {
+      const Value file = to_job_file(job_from(random_job_text(random, *framework)));
+      const Options options = read_job_file(parse_yaml(to_yaml(file), "job.yaml"), "job.yaml");
+      Warnings warnings;
+      ASSERT_EQ(to_json(to_job_file(make_job(options, make_model(options), warnings))), to_json(file));
+    }
+  }
+}
+
+TEST(JobFile, RefusesAMistypedKey) {
+  EXPECT_REFUSED(read_job_file(parse_yaml("seq_lne: 8", "job.yaml"), "job.yaml"),
+                 "job.yaml: seq_lne: not an option of a job; did you mean seq_len?");
+}
+
+}  // namespace
+}  // namespace tutti
