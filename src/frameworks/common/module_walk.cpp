@@ -47,32 +47,28 @@ std::vector<std::vector<const Piece*>> place_pieces(const std::vector<ModuleEven
     }
     place_weightless(*entry == last_entered ? last_entered : last_left);
     placed[*entry].push_back(&piece);
-    last_entered = std::max(last_entered, *entry);
-    last_left = std::max(last_left, last_event(piece.part, false).value_or(*entry));
+    last_entered = *entry;
+    // The norms of queries and keys may come before the values' projection, which attention needs too.
+    const std::size_t left = last_event(piece.part, false).value_or(*entry);
+    last_left = piece.part == Part::qk_norm ? std::max(last_left, left) : left;
   }
   place_weightless(last_left);
   return placed;
 }
 
-Count activation_bytes_taken(const Workload& workload, BlockId block) {
-  if (block == no_block) return 0;
-  Count bytes = 0;
-  for (const Op& op : workload.blocks[block].ops) {
-    if (const auto* memory = std::get_if<Memory>(&op.action)) {
-      if (memory->kind == MemoryKind::activations) bytes += memory->bytes;
-    } else if (const auto* repeat = std::get_if<Repeat>(&op.action)) {
-      bytes += repeat->times * activation_bytes_taken(workload, repeat->block);
-    }
-  }
-  return bytes;
+bool runs_block(const Block& caller, BlockId block) {
+  return std::ranges::any_of(caller.ops, [&](const Op& op) {
+    const auto* repeat = std::get_if<Repeat>(&op.action);
+    return repeat != nullptr && repeat->block == block;
+  });
 }
 
-/// What Section::before_backward does to memory, beyond running the pieces forward.
+/// What Section::before_backward does to memory, beyond running pieces forward.
 BlockId rest_of_recomputation(Workload& workload, const Section& section) {
-  Count bytes = activation_bytes_taken(workload, section.before_backward);
-  for (const Piece& piece : section.pieces) bytes -= activation_bytes_taken(workload, piece.forward);
   BlockBuilder block(workload);
-  block.take(MemoryKind::activations, bytes);
+  for (const Op& op : workload.blocks[section.before_backward].ops) {
+    if (const auto* memory = std::get_if<Memory>(&op.action)) block.take(memory->kind, memory->bytes);
+  }
   return block.finish();
 }
 
@@ -92,13 +88,16 @@ SectionWalk walk_section(Workload& workload, const Section& section, const std::
     walk.parameters.push_back({tensor.elems(), 1 + (tensor.columns > 0 ? 1 : 0) + (tensor.experts > 0 ? 1 : 0)});
   }
   const auto placed = place_pieces(events, section);
-  const auto run_forward = [&](std::vector<Visit>& visits, std::size_t last_hooked_event) {
+  const auto run_forward = [&](std::vector<Visit>& visits, std::size_t last_hooked_event, bool again) {
     for (std::size_t i = 0; i < events.size(); ++i) {
       if (i <= last_hooked_event) visits.push_back(module_visit(events[i].enters ? enter : leave, events[i].module));
-      for (const Piece* piece : placed[i]) visits.push_back(compute_visit(piece->forward));
+      for (const Piece* piece : placed[i]) {
+        if (again && !runs_block(workload.blocks[section.before_backward], piece->forward)) continue;
+        visits.push_back(compute_visit(piece->forward));
+      }
     }
   };
-  run_forward(walk.forward, events.size());
+  run_forward(walk.forward, events.size(), false);
   walk.forward.push_back(compute_visit(section.after_forward));
 
   for (std::size_t i = events.size(); i-- > 0;) {
@@ -115,7 +114,8 @@ SectionWalk walk_section(Workload& workload, const Section& section, const std::
     const auto work = std::ranges::stable_partition(walk.backward, [](Visit visit) { return visit.kind != compute; });
     const std::vector<Visit> postponed(work.begin(), work.end());
     walk.backward.erase(work.begin(), work.end());
-    run_forward(walk.backward, i - 1);
+    walk.backward.push_back(compute_visit(section.before_recompute));
+    run_forward(walk.backward, i - 1, true);
     walk.backward.push_back(compute_visit(rest_of_recomputation(workload, section)));
     walk.backward.insert(walk.backward.end(), postponed.begin(), postponed.end());
   }
@@ -166,8 +166,10 @@ ModuleWalk walk_modules(Workload& workload, const Job& job, Warnings& warnings) 
         "Transformers 5, and another order would move the edges of buckets and prefetches");
   }
   const GroupId alone = workload.add_role("self", {Axis{}});
-  Transformer transformer(workload, job, {alone, alone, alone, alone, alone}, plain_layer_rules(job));
-  ModuleWalk walk;
+  LayerRules rules = plain_layer_rules(job);
+  rules.autocast = job.storage_dtype != job.dtype();
+  Transformer transformer(workload, job, {alone, alone, alone, alone, alone}, rules);
+  ModuleWalk walk{.workspace_bytes = transformer.workspace_bytes()};
   BlockBuilder plain_forward(workload);
   std::vector<std::pair<const SectionWalk*, std::size_t>> sections;
   const auto append = [&](const Section& section, const SectionWalk& visits) {

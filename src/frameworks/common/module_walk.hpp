@@ -36,6 +36,7 @@ struct ModuleWalk {
   std::vector<Visit> forward;
   std::vector<Visit> backward;
   BlockId plain_forward = no_block;  ///< The forward pass with nothing between its modules.
+  Count workspace_bytes = 0;         ///< For the framework to take at set-up.
 
   Count total_elems() const;
   /// The parameters in the order in which their gradients become ready.

@@ -19,6 +19,7 @@ AdamShare as_fp32_share(const TorchAdam& adam) {
 LayerRules plain_layer_rules(const Job& job) {
   const ModuleLayout layout = job.model.module_layout;
   LayerRules rules;
+  rules.stack = LayerRules::Stack::pytorch;
   rules.vocab = round_up(job.model.vocab, job.layout.tp);
   rules.separate_projections = layout != ModuleLayout::gpt2 && layout != ModuleLayout::phi3;
   rules.regather_inputs = false;

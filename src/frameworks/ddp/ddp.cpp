@@ -35,7 +35,6 @@ class Generator {
 
   Count stored_bytes(Count elems) const { return elems * bytes_of(job_.storage_dtype); }
   Count buffers() const { return settings_.broadcast_buffers ? buffer_elems(job_.model) : 0; }
-  bool autocasts() const { return job_.storage_dtype != job_.dtype(); }
 
   /// After its first step DDP refills the buckets in the order in which gradients came, unless that may vary.
   void assign_buckets() {
@@ -56,6 +55,7 @@ class Generator {
   BlockId init() {
     BlockBuilder block(workload_);
     adam_.take_state(block);
+    block.take(MemoryKind::buffers, walk_.workspace_bytes);
     block.take(MemoryKind::gradients, adam_.bytes());  // The buckets.
     if (!settings_.init_sync) return block.finish();
     Count dimensions = 0;
@@ -73,17 +73,9 @@ class Generator {
     return block.finish();
   }
 
-  /// Autocast copies the weights in forward and keeps the copies for backward, which casts their gradients back.
-  void cast_parameters(BlockBuilder& block) const {
-    if (!autocasts()) return;
-    block.compute("autocast", MemoryPass{adam_.bytes() + adam_.elems * bytes_of(job_.dtype()), adam_.tensors});
-  }
-
   BlockId forward(bool broadcasts) {
     BlockBuilder& block = blocks_.piece();
     if (broadcasts && buffers() > 0) block.broadcast("buffers", world_, job_.storage_dtype, buffers());
-    cast_parameters(block);
-    if (autocasts()) block.take(MemoryKind::weights, adam_.elems * bytes_of(job_.dtype()));
     block.run(walk_.plain_forward);
     return blocks_.finish("forward");
   }
@@ -104,14 +96,12 @@ class Generator {
     std::size_t sent = 0;
     write_backward(walk_, blocks_, [&](std::size_t parameter) {
       const Count elems = walk_.parameters[parameter].elems;
-      if (autocasts()) block.give_back(MemoryKind::weights, elems * bytes_of(job_.dtype()));
       if (!first) block.compute("accumulate gradient", MemoryPass{3 * stored_bytes(elems)});
       if (first && !settings_.gradient_as_bucket_view) block.take(MemoryKind::gradients, stored_bytes(elems));
       if (!reduces) return;
       ++ready[bucket_of_[parameter]];
       for (; sent < buckets_.size() && ready[sent] == buckets_[sent].tensors; ++sent) send(block, buckets_[sent]);
     });
-    cast_parameters(block);
     if (reduces) {
       if (settings_.find_unused_parameters) block.all_reduce("used parameters", world_, DType::int32, adam_.tensors);
       block.wait(bucket_slot);

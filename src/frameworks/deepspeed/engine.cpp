@@ -38,10 +38,7 @@ void Engine::emit_update(BlockBuilder& block, Count elems) const {
   // Unfused, Adam holds the square roots of the second moments as well.
   const Count scratch = (has_master_copy(job) ? fp32_bytes : 0) + (settings.fused_adam ? 0 : fp32_bytes);
   block.take(MemoryKind::buffers, scratch);
-  if (has_master_copy(job)) {
-    block.compute("gradients to fp32", OptimizerPass{elems * bytes_of(settings.accumulation_dtype) + fp32_bytes});
-  }
-  emit_adam_step(block, {elems, 1, job.dtype(), DType::fp32, settings.fused_adam});
+  emit_adam_step(block, {elems, 1, job.dtype(), settings.accumulation_dtype, settings.fused_adam});
   block.give_back(MemoryKind::buffers, scratch);
 }
 

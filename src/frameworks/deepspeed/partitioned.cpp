@@ -198,6 +198,7 @@ BlockId partitioned_init(const Engine& engine, const Coordinator& coordinator, c
   }
   block.take(MemoryKind::weights, engine.model_bytes(owned + persistent));
   block.take(MemoryKind::gradients, owned * bytes_of(settings.accumulation_dtype));
+  block.take(MemoryKind::buffers, engine.walk.workspace_bytes);
   engine.take_optimizer_state(block, owned);
   if (settings.contiguous_gradients) block.take(MemoryKind::buffers, engine.model_bytes(settings.reduce_bucket_size));
 

@@ -50,6 +50,7 @@ class ReplicatedStages {
   BlockId init() const {
     BlockBuilder block(engine_.workload);
     block.take(MemoryKind::weights, engine_.model_bytes(stage_ == 0 ? total_ : owned_ * engine_.ranks()));
+    block.take(MemoryKind::buffers, engine_.walk.workspace_bytes);
     engine_.take_optimizer_state(block, owned_);
     if (uses_bf16_optimizer()) block.take(MemoryKind::gradients, accumulated_bytes(total_));
     engine_.broadcast_parameters(block);

@@ -40,6 +40,7 @@ class Generator {
   Program program() {
     BlockBuilder init(workload_);
     adam_.take_state(init);
+    init.take(MemoryKind::buffers, transformer_.workspace_bytes());
     return {.init = init.finish(), .step = step(), .layers = job_.model.layers};
   }
 

@@ -1,0 +1,168 @@
+#include "frameworks/common/buckets.hpp"
+#include "jobs.hpp"
+#include "workload/check.hpp"
+
+namespace tutti {
+namespace {
+
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+constexpr Count small_layer = 41'088;
+constexpr Count small_total = 3 * small_layer + 2 * Count{8192} + 64;
+
+std::vector<Count> bucket_sizes(const std::vector<Count>& sizes, const BucketRule& rule) {
+  std::vector<Count> filled;
+  for (const Bucket& bucket : fill_buckets(sizes, rule)) filled.push_back(bucket.size);
+  return filled;
+}
+
+TEST(Buckets, CloseBeforeOrAfterTheTensorThatCrosses) {
+  const std::vector<Count> sizes{20, 4, 6, 1, 9, 3};
+  EXPECT_THAT(bucket_sizes(sizes, {BucketRule::Close::before_crossing, 10}), ElementsAre(20, 10, 10, 3));
+  EXPECT_THAT(bucket_sizes(sizes, {BucketRule::Close::before_crossing, 9}), ElementsAre(20, 4, 7, 9, 3));
+  EXPECT_THAT(bucket_sizes(sizes, {BucketRule::Close::on_reaching, 9}), ElementsAre(20, 10, 10, 3));
+  EXPECT_THAT(bucket_sizes(sizes, {.cap = 100, .first_cap = 21}), ElementsAre(24, 19));
+  EXPECT_THAT(bucket_sizes({}, {.cap = 1}), ElementsAre());
+}
+
+Count product_flops(const Workload& workload) {
+  Count flops = 0;
+  for (const Kernel& kernel : actions_of<Kernel>(workload, Phase::step)) {
+    if (const auto* product = std::get_if<Matmul>(&kernel))
+      flops += product->m * product->n * product->k * product->batch;
+  }
+  return flops;
+}
+
+TEST(ModuleWalk, EveryArchitectureKeepsItsComputeAndItsGradients) {
+  for (const std::string_view model : {"gpt2", "llama-3.2-1b", "qwen2.5-7b", "qwen3-30b-a3b", "gemma-3-12b",
+                                       "mixtral-8x7b", "deepseek-v2-lite", "deepseek-v3"}) {
+    for (const std::string_view recompute : {"none", "full"}) {
+      const auto job = [&](std::string_view framework) {
+        Warnings warnings;
+        return load_job(options_of_flags(fmt::format("--model {} --layers 6 --seq-len 64 --gpus 4 --micro-batches 2 "
+                                                     "--storage-dtype bf16 --recompute {} --framework {}",
+                                                     model, recompute, framework)),
+                        warnings);
+      };
+      const Count flops = product_flops(workload_of(job("fsdp2")));
+      for (const std::string_view framework : {"ddp", "deepspeed --zero-stage 1", "deepspeed --zero-stage 3"}) {
+        SCOPED_TRACE(fmt::format("{} {} {}", model, recompute, framework));
+        const Workload workload = workload_of(job(framework));
+        EXPECT_EQ(find_fault(workload), std::nullopt);
+        EXPECT_EQ(product_flops(workload), flops);
+        Count reduced = 0;
+        for (const Comm& call : actions_of<Comm>(workload, Phase::step, "gradient bucket")) reduced += call.in_elems;
+        EXPECT_EQ(reduced, workload.facts.parameters * (framework.ends_with('3') ? 2 : 1));
+      }
+    }
+  }
+}
+
+TEST(DeepSpeed, StagesPartitionWhatTheyShould) {
+  const auto peak = [](int stage, MemoryKind kind) {
+    return peak_bytes(workload_of(small_job(fmt::format("--framework deepspeed --gpus 4 --zero-stage {}", stage))),
+                      kind);
+  };
+  EXPECT_EQ(peak(0, MemoryKind::optimizer), 12 * small_total);
+  EXPECT_EQ(peak(1, MemoryKind::optimizer), 12 * small_total / 4);
+  EXPECT_EQ(peak(1, MemoryKind::gradients), 2 * small_total);
+  EXPECT_EQ(peak(2, MemoryKind::gradients), 2 * small_total / 4);
+  EXPECT_EQ(peak(2, MemoryKind::weights), 2 * small_total);
+}
+
+constexpr std::string_view forgetful_stage_3 =
+    "--framework deepspeed --gpus 4 --zero-stage 3 --set max_reuse_distance=0 --set param_persistence_threshold=0 ";
+
+TEST(DeepSpeed, LiveParametersTakeMemory) {
+  const auto weights = [](std::string_view flags) {
+    return peak_bytes(workload_of(small_job(fmt::format("{}{}", forgetful_stage_3, flags))), MemoryKind::weights);
+  };
+  EXPECT_EQ(weights("--set prefetch_bucket_size=0"), 2 * (small_total / 4 + 8192));
+  EXPECT_EQ(weights("--set prefetch_bucket_size=1e9"), 2 * (small_total / 4 + small_total));
+}
+
+TEST(DeepSpeed, MoreGathersThanSlotsMayBeWanted) {
+  Job job = small_job(fmt::format("{}--set prefetch_bucket_size=1", forgetful_stage_3));
+  job.model.layers = 40;
+  EXPECT_EQ(find_fault(workload_of(job)), std::nullopt);
+}
+
+TEST(TorchFrameworks, MicrobatchesAddNoBlocks) {
+  for (const std::string_view framework : {"ddp", "fsdp2", "deepspeed --zero-stage 2", "deepspeed --zero-stage 3"}) {
+    const auto blocks = [&](int microbatches) {
+      return workload_of(small_job(fmt::format("--gpus 2 --micro-batches {} --framework {}", microbatches, framework)))
+          .blocks.size();
+    };
+    EXPECT_EQ(blocks(1000), blocks(3)) << framework;
+  }
+}
+
+TEST(Fsdp2, ReshardingHoldsOneLayerAndTheRoot) {
+  const auto gathered = [](int stage) {
+    const Workload workload = workload_of(small_job(fmt::format("--framework fsdp2 --gpus 4 --zero-stage {}", stage)));
+    return peak_bytes(workload, MemoryKind::weights) - 4 * small_total / 4;
+  };
+  EXPECT_EQ(gathered(3), 2 * (small_total - 2 * small_layer));
+  EXPECT_EQ(gathered(2), 2 * small_total);
+}
+
+TEST(Fsdp2, TheAllReduceOfReplicasFollowsTheReduceScatter) {
+  const Workload workload = workload_of(small_job("--framework fsdp2 --gpus 4 --set mesh_shape=2,2"));
+  const std::vector<Comm> calls = actions_of<Comm>(workload, Phase::step, "gradients");
+  ASSERT_EQ(calls.size(), 8U);
+  EXPECT_NE(calls[0].slot, no_slot);
+  EXPECT_EQ(calls[1].after, calls[0].slot);
+  EXPECT_NE(calls[1].slot, no_slot);
+}
+
+TEST(Fsdp2, TorchtitanShardsOverDpAndCpWhatTpLeaves) {
+  const Workload workload = workload_of(small_job("--framework fsdp2 --gpus 8 --tp 2 --cp 2 --sequence-parallel"));
+  EXPECT_EQ(find_fault(workload), std::nullopt);
+  const auto shards = [&](std::string_view label) {
+    std::vector<Count> sizes;
+    for (const Comm& call : actions_of<Comm>(workload, Phase::step, label)) {
+      EXPECT_THAT(members_of(workload.groups[call.group], 0), ElementsAre(0, 2, 4, 6));
+      sizes.push_back(std::min(call.in_elems, call.out_elems));
+    }
+    return sizes;
+  };
+  constexpr Count embedding = 8192 / 8;
+  constexpr Count head = embedding + 64 / 4;
+  constexpr Count layer = (small_layer - 128) / 8 + 128 / 4;
+  EXPECT_THAT(shards("unshard"), ElementsAre(embedding, layer, layer, layer, head, layer, layer, layer, embedding));
+  EXPECT_THAT(shards("gradients"), ElementsAre(head, layer, layer, layer, embedding));
+  EXPECT_EQ(actions_of<Comm>(workload, Phase::step, "replicated gradient").size(), 7U);
+}
+
+TEST(Fsdp2, PaddedExpertsAreWarnedOf) {
+  Warnings warnings;
+  make_workload(small_job("--framework fsdp2 --gpus 8 --experts 4 --top-k 2"), warnings);
+  EXPECT_THAT(warnings.messages(), Contains(HasSubstr("pads each stack of 4 experts")));
+}
+
+TEST(TorchFrameworks, BadSettingsAreRefusedByName) {
+  const std::pair<std::string_view, std::string_view> cases[] = {
+      {"fsdp2 --set mesh_shape=2,2", "mesh_shape holds 2 x 2"},
+      {"fsdp2 --set data_parallel_replicate_degree=3", "3 replicas do not divide dp 8"},
+      {"fsdp2 --set reshard_after_forward=3", "try 2 or 4"},
+      {"fsdp2 --set reshard_after_forward=true --zero-stage 2", "contradicts --zero-stage 2"},
+      {"fsdp2 --set offload_policy=cpu", "--set offload_policy cpu: tutti does not model offloading"},
+      {"fsdp2 --set reduce_dtype=int8", "must be fp32, bf16 or fp16"},
+      {"fsdp2 --set param_dtype=fp16 --dtype bf16", "stands for --dtype"},
+      {"ddp --set comm_hook=powerSGD_hook", "--set comm_hook powerSGD_hook"},
+      {"ddp --set bucket_cap=1", "did you mean bucket_cap_mb"},
+      {"ddp --storage-dtype fp16", "--storage-dtype fp16"},
+      {"deepspeed --storage-dtype fp32", "master copy"},
+      {"deepspeed --set stage3_max_live_parameters=auto", "must be a whole number"},
+      {"deepspeed --set data_types.grad_accum_dtype=fp32", "only with --zero-stage 1"},
+  };
+  for (const auto& refusal : cases) {
+    EXPECT_REFUSED(small_job(fmt::format("--gpus 8 --framework {}", refusal.first)), std::string(refusal.second));
+  }
+}
+
+}  // namespace
+}  // namespace tutti
