@@ -115,6 +115,11 @@ void derive_attention(const Options& options, const Model& base, Model& model) {
   }
 }
 
+bool is_own_flag(const Options& options, std::string_view name) {
+  return std::any_of(options.entries().begin(), options.entries().end(),
+                     [&](const Options::Entry& entry) { return entry.name == name && entry.origin.empty(); });
+}
+
 /// With `feature` off its details are cleared, and it is an error to ask for one.
 void clear_details(const Options& options, Model& model, std::string_view feature,
                    std::initializer_list<std::string_view> details) {
@@ -122,7 +127,8 @@ void clear_details(const Options& options, Model& model, std::string_view featur
   const auto clear = [&](const auto& field) {
     if (std::find(details.begin(), details.end(), field.name) == details.end()) return;
     // Switching a feature off by name is meant, even where a file gave its details.
-    if (options.has(field.name) && !options.has(feature) && model.*field.member != plain.*field.member) {
+    const bool asked = options.has(feature) ? is_own_flag(options, field.name) : options.has(field.name);
+    if (asked && model.*field.member != plain.*field.member) {
       options.reject(field.name, fmt::format("needs {} above 0", flag_of(feature)));
     }
     model.*field.member = plain.*field.member;
@@ -161,7 +167,10 @@ void derive_latents(const Options& options, Model& model) {
                  fmt::format("latent attention has a key and a value for each of the {} heads, not for {}", model.heads,
                              model.kv_heads));
   }
-  model.qk_norm = false;  // The latents are normalised instead, always.
+  if (model.qk_norm && is_own_flag(options, "qk_norm")) {
+    options.reject("qk_norm", "latent attention always normalises its latents, and never its heads");
+  }
+  model.qk_norm = false;
 }
 
 /// Counts in floating point, since the exact count may be what overflows.

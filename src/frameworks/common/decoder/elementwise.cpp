@@ -33,6 +33,10 @@ Elementwise norm_work(const Setting& setting, Count rows, Count columns, Count w
 
 Elementwise activation_work(const Setting& setting, Count elems) {
   const Count bytes = elems * setting.width;
+  // Transformers' GPT-2 spells out the tanh form of GELU in eight operations, and saves three of their results.
+  if (setting.eager() && !setting.model->gated_mlp && setting.model->module_layout == ModuleLayout::gpt2) {
+    return {"activation", {18 * bytes, 8}, {28 * bytes, 11}, 4 * bytes};
+  }
   if (!setting.model->gated_mlp) return {"activation", {2 * bytes, 1}, {3 * bytes, 1}, bytes};
   if (setting.job->fused_kernels && !setting.runs(Stack::nanotron)) {
     return {"activation", {3 * bytes, 1}, {5 * bytes, 1}, 2 * bytes};

@@ -76,11 +76,11 @@ class LinearWriter {
   }
 
   /// The gradients of the output, the input and the hidden states, an input gathered again, and a weight gradient on
-  /// its way to the fp32 buffer. Megatron's own linear, which the head always is, allocates that even where it is
+  /// its way to the buffer. Megatron's own linear, which the head always is, allocates that even where it is
   /// unused.
   Count scratch_bytes() const {
     const bool own_weight_gradient =
-        rules_->accumulates_in_fp32 && (!rules_->fused_accumulation || !linear_->quantizable);
+        setting_->buffers_gradients() && (!rules_->fused_accumulation || !linear_->quantizable);
     return setting_->width * (output_elems() + input_elems() * (regathers() ? 2 : 1) + setting_->state_elems() +
                               (own_weight_gradient ? weight_elems() : 0));
   }
@@ -230,8 +230,10 @@ void write_branch_end(SectionWriter& out, Part part, const Linear& linear) {
 }
 
 void accumulate_gradient(SectionWriter& out, Count elems, Count tensors) {
-  if (!out.setting().rules->accumulates_in_fp32) return;
-  out.backward().compute("accumulate gradient", MemoryPass{elems * (out.setting().width + 2 * fp32_width), tensors});
+  const Setting& setting = out.setting();
+  if (!setting.buffers_gradients()) return;
+  const Count buffer_width = setting.rules->accumulates_in_fp32 ? fp32_width : setting.width;
+  out.backward().compute("accumulate gradient", MemoryPass{elems * (setting.width + 2 * buffer_width), tensors});
 }
 
 }  // namespace tutti::decoder

@@ -41,7 +41,7 @@ void write_linear(SectionWriter& out, Part part, const Linear& linear);
 /// A piece that is the linear which ends a residual branch, and the sum.
 void write_branch_end(SectionWriter& out, Part part, const Linear& linear);
 
-/// Adds gradients that were made in the type of computation to the fp32 buffer, if there is one.
+/// Adds weight gradients to their buffer, if they have one.
 void accumulate_gradient(SectionWriter& out, Count elems, Count tensors = 1);
 
 }  // namespace tutti::decoder

@@ -32,6 +32,8 @@ struct Setting {
   bool runs(Stack stack) const { return rules->stack == stack; }
   bool compiled() const { return runs(Stack::pytorch) && job->fused_kernels; }
   bool eager() const { return runs(Stack::pytorch) && !job->fused_kernels; }
+  /// Whether weight gradients are added to a buffer of their own, as they always are in Megatron.
+  bool buffers_gradients() const { return rules->accumulates_in_fp32 || runs(Stack::megatron); }
   /// Bytes that a cast of one activation element to or from fp32 moves.
   Count cast_bytes() const { return width < fp32_width ? width + fp32_width : 0; }
 };

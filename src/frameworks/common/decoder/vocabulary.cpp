@@ -10,7 +10,7 @@ using Loss = LayerRules::Loss;
 void table_backward(SectionWriter& out, Count table_elems) {
   const Setting& setting = out.setting();
   const Count width = setting.state_width;
-  if (setting.rules->accumulates_in_fp32) out.backward_scratch(table_elems * width);
+  if (setting.buffers_gradients()) out.backward_scratch(table_elems * width);
   out.backward().compute("embedding backward",
                          MemoryPass{(table_elems + 3 * setting.tokens * setting.model->hidden) * width, 10});
   accumulate_gradient(out, table_elems);
@@ -42,8 +42,11 @@ LossCosts loss_costs(const Setting& setting) {
   const Count cast = setting.cast_bytes();
   const Count narrow = width < fp32 ? width : 0;  // Of a copy in the type of computation beside the fp32 one.
   const Loss loss = setting.rules->loss;
-  // Transformer Engine overwrites the logits with their gradient. A compiler keeps them, and casts as it reads.
-  if (loss == Loss::engine_fused) return {{3 * width, 4}, {2 * width, 1}, width};
+  // Transformer Engine overwrites the logits with their gradient, as does flash-attn's kernel. That is taken for a GPT
+  // that is not Transformers' GPT-2, since such models come with training code of their own, as MPT does.
+  const bool own_gpt = !setting.model->gated_mlp && setting.model->module_layout != ModuleLayout::gpt2;
+  if (loss == Loss::engine_fused || (setting.eager() && own_gpt)) return {{3 * width, 4}, {2 * width, 1}, width};
+  // A compiler keeps the logits, and casts as it reads.
   if (setting.compiled()) return {{2 * width, 3}, {2 * width, 1}, width, 0, width};
   // A cast and the log-softmax, which is saved. Backward holds its gradient, mostly zeros, and that of its input.
   if (loss == Loss::gathered || setting.runs(Stack::pytorch)) {

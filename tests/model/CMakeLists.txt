@@ -1,0 +1,1 @@
+tutti_tests(model LINKS tutti_model tutti_formats)

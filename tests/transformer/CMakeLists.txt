@@ -1,0 +1,1 @@
+tutti_tests(transformer LINKS tutti_frameworks)
