@@ -13,11 +13,15 @@
 
 namespace tutti {
 
+struct Report;
+
 /// What a command may use besides its options.
 struct Invocation {
   std::vector<std::string> arguments;  ///< The whole command line, for starting more ranks. Empty in a library call.
   Warnings warnings;                   ///< Shown when the command ends, however it ends.
   std::function<void(std::string_view)> progress = [](std::string_view) {};  ///< One line, replacing the last.
+  /// Prints a report as the output options say, for a command that is about to fail and has results so far.
+  std::function<void(const Report&)> print_early = [](const Report&) {};
 };
 
 /// A command's result in each form that it has.

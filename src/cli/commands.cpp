@@ -10,11 +10,11 @@ std::vector<Command> all_commands() {
 
       workload_command(),
 
-      // bench_command(),
+      bench_command(),
 
-      // replay_command(),
+      replay_command(),
 
-      // diagnose_command(),
+      diagnose_command(),
 
       // calibrate_command(),
 

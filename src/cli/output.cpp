@@ -56,6 +56,7 @@ int run_and_print(const Command& command, const Options& options, Invocation& in
     invocation.progress({});
     print_warnings(invocation.warnings, errors);
   };
+  invocation.print_early = [&](const Report& so_far) { print_report(so_far, format, options, out); };
   Report report;
   try {
     report = command.run(options, invocation);

@@ -17,7 +17,7 @@ using DeviceProfile = std::vector<std::pair<Kernel, double>>;
 
 struct ProfileOptions {
   std::vector<DType> dtypes;     ///< Of the matrix products. Empty: fp32 on a CPU; bf16, fp16 and fp32 on a GPU.
-  double kernel_seconds = 0.05;  ///< Spent on each kernel. Shapes stop growing once one run takes longer.
+  double kernel_seconds = 0.05;  ///< Spent on each kernel. Shapes stop growing when one run nears this.
   std::function<void(std::string_view)> progress = [](std::string_view) {};
 };
 

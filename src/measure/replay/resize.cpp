@@ -11,6 +11,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "measure/calls.hpp"
 #include "workload/flat.hpp"
 
 namespace tutti {
@@ -85,23 +86,11 @@ bool choose_corner(std::vector<GridDigit>& digits, Count ranks) {
   return true;
 }
 
-// The whole buffer of an even call is divided among the members in these.
-bool divides_buffer(Collective op) {
-  return op == Collective::all_gather || op == Collective::reduce_scatter || op == Collective::all_to_all ||
-         op == Collective::gather || op == Collective::scatter;
-}
-
-void set_share(Comm& comm, Count share_elems, Count members) {
+void set_share(Comm& comm, Count share, Count members) {
   const bool gathers = comm.op == Collective::all_gather || comm.op == Collective::gather;
   const bool scatters = comm.op == Collective::reduce_scatter || comm.op == Collective::scatter;
-  comm.in_elems = gathers ? share_elems : share_elems * members;
-  comm.out_elems = scatters ? share_elems : share_elems * members;
-}
-
-// A gather's output, and a scatter's input, may be given at the root alone.
-Count share_of(const Comm& comm, Count members) {
-  if (comm.op == Collective::all_gather || comm.op == Collective::gather) return comm.in_elems;
-  return comm.op == Collective::all_to_all ? comm.in_elems / members : comm.out_elems;
+  comm.in_elems = gathers ? share : share * members;
+  comm.out_elems = scatters ? share : share * members;
 }
 
 void size_by_splits(Comm& comm, const Splits& splits) {
@@ -181,7 +170,7 @@ class Shrinker {
       comm.splits = copy_splits(call, instance);
       size_by_splits(comm, result_.splits.back());
     } else if (divides_buffer(comm.op)) {
-      set_share(comm, ceil_div(share_of(comm, group.size) * group.size, members), members);
+      set_share(comm, ceil_div(share_elems(comm, group.size) * group.size, members), members);
     }
     comm.group = instance.id;
     return true;
@@ -261,6 +250,12 @@ void describe_shrinking(const Workload& original, const Workload& result, std::s
 
 }  // namespace
 
+Count share_elems(const Comm& comm, Count members) {
+  if (comm.op == Collective::all_gather || comm.op == Collective::gather) return comm.in_elems;
+  if (comm.op == Collective::reduce_scatter || comm.op == Collective::scatter) return comm.out_elems;
+  return comm.op == Collective::all_to_all ? comm.in_elems / members : std::max(comm.in_elems, comm.out_elems);
+}
+
 std::vector<Count> representative_ranks(const Workload& workload, Count ranks) {
   std::vector<GridDigit> digits = grid_digits(workload);
   if (!choose_corner(digits, ranks)) digits = {{.axis = {1, workload.ranks}, .kept = ranks}};
@@ -298,7 +293,7 @@ Workload scaled(Workload workload, double factor, std::vector<std::string>& chan
       if (comm->splits != no_splits) {
         size_by_splits(*comm, workload.splits[comm->splits]);
       } else if (divides_buffer(comm->op)) {
-        set_share(*comm, scale(share_of(*comm, members)), members);
+        set_share(*comm, scale(share_elems(*comm, members)), members);
       } else {
         comm->in_elems = scale(comm->in_elems);
         comm->out_elems = scale(comm->out_elems);

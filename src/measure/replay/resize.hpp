@@ -9,6 +9,9 @@
 
 namespace tutti {
 
+/// What one member gives or gets in an even call: Call::elems.
+Count share_elems(const Comm& comm, Count members);
+
 /// The ranks that stand in for all, in rising order: a corner of the rank grid, which keeps as many kinds of group as
 /// `ranks` allows, those that carry most bytes first. Where there is no grid, or no corner of that size, the first
 /// ranks.

@@ -1,0 +1,30 @@
+"""What the scripts of this folder share: the binary, two MPI ranks, and a network namespace of their own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+TUTTI = Path(os.environ.get("TUTTI", Path(__file__).parents[2] / "build/bin/tutti")).resolve()
+MPIRUN = "mpirun --allow-run-as-root -np 2 --bind-to core --mca oob_tcp_if_include lo --mca pml ob1".split()
+OVER_SHARED_MEMORY = "--mca btl self,vader".split()
+OVER_LOOPBACK = "--mca btl self,tcp --mca btl_tcp_if_include lo".split()
+
+
+def output(*command: object) -> str:
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=300, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{command[0]} failed with status {done.returncode}: {done.stderr}")
+    return done.stdout
+
+
+def enter_own_network() -> None:
+    """Starts this script again in a new network namespace, so that shaping touches no link of the machine."""
+    if os.environ.get("TUTTI_OWN_NETWORK") != str(os.getpid()):
+        os.environ["TUTTI_OWN_NETWORK"] = str(os.getpid())
+        os.execvp("unshare", ["unshare", "-Urn", sys.executable, *sys.argv])
+    output("ip", "link", "set", "lo", "up")
+
+
+def shaping(device: str, mbit_per_s: int) -> list[str]:
+    return f"tc qdisc replace dev {device} root tbf rate {mbit_per_s}mbit burst 256kb latency 100ms".split()

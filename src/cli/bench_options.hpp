@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cli/command.hpp"
+#include "measure/bench/plan.hpp"
+
+namespace tutti {
+
+std::vector<OptionGroup> bench_option_groups();
+
+/// The options with nccl-tests' environment variables beneath them, and its -g and -t turned into --ranks.
+Options with_nccl_tests_habits(Options options, Warnings& warnings);
+
+/// Throws InputError for options that are bad, contradict each other or would have no effect.
+BenchPlan read_bench_plan(const Options& options);
+
+}  // namespace tutti

@@ -1,0 +1,98 @@
+#include "measure/replay/replay.hpp"
+
+#include "base/fail.hpp"
+#include "cli/commands.hpp"
+#include "cli/on_ranks.hpp"
+#include "cli/option_groups.hpp"
+#include "formats/job_source.hpp"
+#include "formats/perfetto.hpp"
+#include "report/replay_report.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr OptionSpec replay_specs[] = {
+    {"steps", "N", "Timed steps (default 5)", OptionSpec::Kind::value, "--num-replays"},
+    {"warmups", "N", "Steps before those (default 1)"},
+    {"compute", "MODE", "skip (default); wait out its measured or predicted time; or run it on the device"},
+    {"check", "", "Verify every element that arrives; the step time then includes that work", OptionSpec::Kind::toggle},
+    {"setup", "", "Make the set-up phase's calls first (default on)", OptionSpec::Kind::toggle},
+    {"shrink", "", "Replay a part of the job if fewer ranks are started than it has", OptionSpec::Kind::toggle,
+     "--auto-shrink"},
+    {"scale", "FACTOR", "Make every message this share of its size, above 0 and at most 1"},
+    {"timeline", "FILE", "Trace one more step, and write it for ui.perfetto.dev"},
+};
+
+ReplayOptions read_replay_options(const Options& options) {
+  constexpr Count most_steps = 10'000'000;
+  ReplayOptions read;
+  read.steps = options.count("steps", 1, most_steps).value_or(read.steps);
+  read.warmups = options.count("warmups", 0, most_steps).value_or(read.warmups);
+  read.compute = static_cast<ComputeMode>(options.choice("compute", compute_mode_names).value_or(0));
+  read.check = options.toggle("check").value_or(read.check);
+  read.setup = options.toggle("setup").value_or(read.setup);
+  read.shrink = options.toggle("shrink").value_or(read.shrink);
+  read.scale = options.number("scale", 0, 1).value_or(read.scale);
+  if (read.scale == 0) options.reject("scale", "must be above 0");
+  read.timeline = options.has("timeline") || options.has("html");
+  return read;
+}
+
+Report report_of_replay(ReplayResult finished) {
+  const auto result = std::make_shared<const ReplayResult>(std::move(finished));
+  return {.data = replay_data(*result),
+          .views = {{"table", [result](std::ostream& out) { print_replay(*result, out); }},
+                    {"csv", [result](std::ostream& out) { print_replay_csv(*result, out); }}},
+          .status = result->wrong.value_or(0) > 0 ? 1 : 0};
+}
+
+// Keeps the steps so far after 1, 2, 3 ... steps, and later after each further eighth, since each copies them all.
+void keep_steps(const ReplayResult& so_far, KeptResults& kept, Count& next_kept) {
+  constexpr Count share = 8;
+  const Count steps = std::ssize(so_far.steps_s);
+  if (steps < next_kept) return;
+  next_kept = steps + 1 + steps / share;
+  kept.keep([partial = so_far](std::string_view error) mutable {
+    partial.error = error;
+    return report_of_replay(partial);
+  });
+}
+
+Report run_replay(const Options& options, Invocation& invocation) {
+  constexpr Count most_default_ranks = 8;
+  ReplayOptions settings = read_replay_options(options);
+  const std::optional<Cluster> cluster = optional_cluster(options, invocation.warnings);
+  settings.cluster = cluster ? &*cluster : nullptr;
+  const Workload workload = load_workload(options, invocation.warnings);
+  require_replayable(workload, settings);
+
+  const RankNeeds needs{.posts = posts_calls(workload),
+                        .default_ranks = workload.ranks <= most_default_ranks ? static_cast<int>(workload.ranks) : 0};
+  return report_from_ranks(options, invocation, needs, [&](Transport& transport, KeptResults& kept) {
+    Count next_kept = 1;
+    ReplayResult result = replay(transport, workload, settings, [&](const ReplayResult& so_far) {
+      keep_steps(so_far, kept, next_kept);
+      invocation.progress(fmt::format("step {} of {}", so_far.steps_s.size(), settings.steps));
+    });
+    if (transport.rank() != 0) return Report{};
+    for (const std::string& change : result.changes) invocation.warnings.add(change);
+    if (const auto path = options.text("timeline")) write_perfetto(timeline_of(result), std::string(*path));
+    return report_of_replay(std::move(result));
+  });
+}
+
+}  // namespace
+
+Command replay_command() {
+  return {
+      .name = "replay",
+      .summary = "Run a job's traffic on real ranks, and time it",
+      .example =
+          "tutti replay --layers 4 --hidden 512 --ffn 1024 --heads 8 --vocab 8192 --seq-len 256 --global-batch 4 \\\n"
+          "    --gpus 2 --tp 2 --ranks 2 --check",
+      .groups = with_job_and_cluster(
+          {workload_source_group(), {"Replay", replay_specs}, {"Running", running_option_specs()}}),
+      .run = run_replay};
+}
+
+}  // namespace tutti

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "cli/command.hpp"
+#include "cluster/cluster.hpp"
+#include "transport/ranks.hpp"
+
+// What the commands that measure on real ranks share.
+
+namespace tutti {
+
+/// Makes the report of the results so far, given why the run ends.
+using PartialReport = std::function<Report(std::string_view error)>;
+
+/// Holds what a rank would print if the run failed now.
+class KeptResults {
+ public:
+  explicit KeptResults(Invocation& invocation) : invocation_(invocation) {}
+
+  void keep(PartialReport report);
+  /// Prints what was last kept, at most once. Any thread may call it.
+  void print(std::string_view error);
+
+ private:
+  Invocation& invocation_;
+  std::mutex mutex_;
+  PartialReport report_;
+};
+
+/// Runs `measure` on every rank, and gives rank 0's report there and a silent one elsewhere. If the run fails, what
+/// `measure` has kept is printed first.
+Report report_from_ranks(const Options& options, Invocation& invocation, const RankNeeds& needs,
+                         const std::function<Report(Transport&, KeptResults&)>& measure);
+
+/// Nothing if the options name no cluster.
+std::optional<Cluster> optional_cluster(const Options& options, Warnings& warnings);
+
+}  // namespace tutti

@@ -1,0 +1,72 @@
+#include "measure/calls.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
+
+namespace tutti {
+namespace {
+
+Footprint footprint_of_one(const Call& call, int position, int size) {
+  constexpr Count alignment = 256;
+  return {round_up(input_elems(call, position, size) * bytes_of(call.dtype), alignment),
+          round_up(output_elems(call, position, size) * bytes_of(call.dtype), alignment)};
+}
+
+}  // namespace
+
+void Footprint::cover(const Footprint& other) {
+  in_bytes = std::max(in_bytes, other.in_bytes);
+  out_bytes = std::max(out_bytes, other.out_bytes);
+}
+
+Footprint footprint_of(std::span<const Call> calls, int position, int size) {
+  Footprint total;
+  for (const Call& call : calls) {
+    const Footprint own = footprint_of_one(call, position, size);
+    total = {total.in_bytes + own.in_bytes, total.out_bytes + own.out_bytes};
+  }
+  return total;
+}
+
+void bind_buffers(std::span<Call> calls, int position, int size, std::byte* in, std::byte* out) {
+  for (Call& call : calls) {
+    const Footprint own = footprint_of_one(call, position, size);
+    call.in = in;
+    call.out = out;
+    in += own.in_bytes;
+    out += own.out_bytes;
+  }
+}
+
+Buffer allocate_touched(Device& device, Count bytes, std::string_view what) {
+  Buffer buffer = device.allocate(std::max<Count>(bytes, 1), what);
+  device.fill(buffer.data(), 0, buffer.bytes());
+  return buffer;
+}
+
+void line_up(Transport& transport) {
+  transport.world().run({.op = Collective::barrier});
+  transport.synchronize();
+}
+
+void await_mark(Transport& transport, const Event& mark) {
+  if (mark.reached()) return;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(transport.timeout_seconds());
+  while (!mark.reached()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      fail<TimeoutError>("rank {}: its device's work did not end within {:g} s", transport.rank(),
+                         transport.timeout_seconds());
+    }
+    std::this_thread::yield();
+  }
+}
+
+RunSetting setting_of(Transport& transport) {
+  return {std::string(transport.name()), transport.library(), transport.device().name(), transport.hosts()};
+}
+
+}  // namespace tutti

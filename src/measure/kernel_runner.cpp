@@ -1,0 +1,124 @@
+#include "measure/kernel_runner.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "base/numbers.hpp"
+#include "base/warnings.hpp"
+#include "measure/calls.hpp"
+
+namespace tutti {
+namespace {
+
+// Batches and memory passes go through the scratch space in pieces of this size, which is far beyond any cache.
+constexpr Count scratch_piece_bytes = 256 * mib;
+constexpr Count operand_alignment = 256;
+
+std::vector<Matmul> products_of(const Kernel& kernel) {
+  if (const auto* product = std::get_if<Matmul>(&kernel)) return {*product};
+  const auto* attention = std::get_if<Attention>(&kernel);
+  if (attention == nullptr) return {};
+  const auto keys = static_cast<Count>(std::ceil(static_cast<double>(attention->keys) * attention->visible));
+  const auto product = [&](Count m, Count n, Count k) { return Matmul{m, n, k, attention->heads, attention->dtype}; };
+  const Count queries = attention->queries;
+  const Matmul scores = product(queries, keys, attention->qk_dim);
+  if (!attention->backward) return {scores, product(queries, attention->v_dim, keys)};
+  // The scores again, then the gradients of values, weights, queries and keys.
+  return {scores, product(keys, attention->v_dim, queries), product(queries, keys, attention->v_dim),
+          product(queries, attention->qk_dim, keys), product(keys, attention->qk_dim, queries)};
+}
+
+MemoryPass pass_of(const Kernel& kernel) {
+  if (const auto* pass = std::get_if<MemoryPass>(&kernel)) return *pass;
+  if (const auto* pass = std::get_if<OptimizerPass>(&kernel)) return {pass->bytes, pass->launches};
+  return {.launches = 0};
+}
+
+Count matrix_bytes(const Matmul& shape, Count rows, Count columns) {
+  return checked_product("a matrix's size", {shape.batch, rows, columns, bytes_of(shape.dtype)});
+}
+
+Count left_operand_bytes(const Matmul& shape) {
+  return round_up(matrix_bytes(shape, shape.m, shape.k), operand_alignment);
+}
+
+Count batch_in_piece(Matmul shape) {
+  const Count batch = std::exchange(shape.batch, 1);
+  const Count bytes = matrix_bytes(shape, shape.m + shape.n, shape.k) + matrix_bytes(shape, shape.m, shape.n);
+  return std::min(batch, std::max<Count>(1, scratch_piece_bytes / std::max<Count>(bytes, 1)));
+}
+
+// A GPU multiplies zeros at a higher clock than real data. These bytes are small normal numbers of either sign in every
+// floating-point type.
+void fill_with_noise(Device& device, const Buffer& buffer) {
+  std::mt19937_64 random(1);
+  std::vector<std::uint64_t> words(ceil_div(std::min(buffer.bytes(), mib), sizeof(std::uint64_t)));
+  for (std::uint64_t& word : words) word = (random() & 0x81bf'81bf'81bf'81bf) | 0x3800'3800'3800'3800;
+  for (Count done = 0; done < buffer.bytes(); done += mib) {
+    device.upload(buffer.data() + done, words.data(), std::min(mib, buffer.bytes() - done));
+  }
+}
+
+}  // namespace
+
+KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels) : device_(device) {
+  Footprint most{.in_bytes = 1};
+  Warnings differences;
+  for (const Kernel& kernel : kernels) {
+    for (Matmul shape : products_of(kernel)) {
+      const DType wanted = std::exchange(shape.dtype, device.matmul_dtype(shape.dtype));
+      if (wanted != shape.dtype) {
+        differences.add(fmt::format("this device multiplies {} matrices in {}", name_of(wanted), name_of(shape.dtype)));
+      }
+      shape.batch = batch_in_piece(shape);
+      most.cover(
+          {left_operand_bytes(shape) + matrix_bytes(shape, shape.k, shape.n), matrix_bytes(shape, shape.m, shape.n)});
+    }
+    most.cover({.out_bytes = std::min(pass_of(kernel).bytes / 2, scratch_piece_bytes)});
+    if (std::holds_alternative<Attention>(kernel)) differences.add("attention runs as its matrix products");
+    if (std::holds_alternative<MeasuredTime>(kernel))
+      differences.add("kernels known only by their time are waited out");
+  }
+  substitutions_ = differences.messages();
+  device.require(most.in_bytes + most.out_bytes, "the largest kernel");
+  operands_ = device.allocate(most.in_bytes, "the largest kernel's operands");
+  results_ = allocate_touched(device, most.out_bytes, "the largest kernel's result");
+  fill_with_noise(device, operands_);
+}
+
+void KernelRunner::run(const Kernel& kernel) {
+  if (const auto* measured = std::get_if<MeasuredTime>(&kernel)) return device_.delay(measured->seconds);
+  for (const Matmul& shape : products_of(kernel)) multiply(shape);
+  const MemoryPass pass = pass_of(kernel);
+  pass_over_memory(pass.bytes, pass.launches);
+}
+
+void KernelRunner::multiply(Matmul shape) {
+  if (shape.m == 0 || shape.n == 0 || shape.k == 0) return;
+  shape.dtype = device_.matmul_dtype(shape.dtype);
+  const Count piece = batch_in_piece(shape);
+  for (Count left = shape.batch; left > 0; left -= piece) {
+    shape.batch = std::min(piece, left);
+    device_.matmul(shape, operands_.data(), operands_.data() + left_operand_bytes(shape), results_.data());
+  }
+}
+
+// Each launch goes on where the last one ended, so that together they touch as much memory as the real ones.
+void KernelRunner::pass_over_memory(Count bytes, Count launches) {
+  Count offset = 0;
+  for (Count launch = 0; launch < launches; ++launch) {
+    Count left = bytes / 2 / launches;
+    do {
+      const Count piece = std::min(left, results_.bytes());
+      if (offset + piece > results_.bytes()) offset = 0;
+      device_.memory_pass(results_.data() + offset, piece);
+      offset += piece / operand_alignment * operand_alignment;
+      left -= piece;
+    } while (left > 0);
+  }
+}
+
+}  // namespace tutti

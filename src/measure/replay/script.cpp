@@ -1,0 +1,103 @@
+#include "measure/replay/script.hpp"
+
+#include <algorithm>
+
+#include "cluster/cost.hpp"
+#include "measure/replay/resize.hpp"
+#include "workload/flat.hpp"
+
+namespace tutti {
+namespace {
+
+std::vector<BlockId> blocks_run_by(const Workload& workload, const Program& program) {
+  const std::vector<Count> in_setup = run_counts(workload, program.init);
+  const std::vector<Count> in_step = run_counts(workload, program.step);
+  std::vector<BlockId> used;
+  for (BlockId id = 0; id < workload.blocks.size(); ++id) {
+    if (in_setup[id] > 0 || in_step[id] > 0) used.push_back(id);
+  }
+  return used;
+}
+
+Call transport_call(const Workload& workload, const Comm& comm, Count rank) {
+  const RankCall own = call_of_rank(workload, comm, rank);
+  return {.op = comm.op,
+          .dtype = comm.dtype,
+          .buffered = comm.buffered,
+          .peer = static_cast<int>(std::max<Count>(own.peer_position, 0)),
+          .elems = share_elems(comm, workload.groups[comm.group].size),
+          .in_counts = own.send_elems,
+          .out_counts = own.recv_elems};
+}
+
+double kernel_seconds(const Kernel& kernel, const CostModel* costs) {
+  if (const auto* measured = std::get_if<MeasuredTime>(&kernel)) return measured->seconds;
+  return costs != nullptr ? costs->kernel(kernel).device_s : 0;
+}
+
+}  // namespace
+
+Script::Script(Transport& transport, const Workload& workload, bool with_setup, const CostModel* costs)
+    : program_(workload.program_of(transport.rank())),
+      groups_(workload.groups.size()),
+      blocks_(workload.blocks.size()) {
+  if (!with_setup) program_.init = no_block;
+  make_groups(transport, workload);
+  for (const BlockId id : blocks_run_by(workload, program_)) translate(workload, id, transport.rank(), costs);
+}
+
+// A member may make no call in a group that others use, so all go by what any program uses, in the order of GroupId.
+void Script::make_groups(Transport& transport, const Workload& workload) {
+  std::vector<bool> used(workload.groups.size());
+  for (const Block& block : workload.blocks) {
+    for (const Op& op : block.ops) {
+      if (const auto* comm = std::get_if<Comm>(&op.action)) used[comm->group] = true;
+    }
+  }
+  for (GroupId id = 0; id < workload.groups.size(); ++id) {
+    const Group& group = workload.groups[id];
+    if (!used[id] || position_in(group, transport.rank()) < 0) continue;
+    const std::vector<Count> members = members_of(group, transport.rank());
+    groups_[id] = transport.make_group({members.begin(), members.end()}, group.name);
+  }
+}
+
+void Script::translate(const Workload& workload, BlockId id, Count rank, const CostModel* costs) {
+  const std::vector<Op>& ops = workload.blocks[id].ops;
+  std::vector<Instruction>& instructions = blocks_[id];
+  bool in_batch = false;
+  for (std::uint32_t index = 0; index < ops.size(); ++index) {
+    const auto& action = ops[index].action;
+    if (const auto* comm = std::get_if<Comm>(&action)) {
+      if (!in_batch) instructions.emplace_back(Exchange{{id, index}, comm, groups_[comm->group].get()});
+      std::get<Exchange>(instructions.back()).calls.push_back(transport_call(workload, *comm, rank));
+      in_batch = comm->batch_continues;
+    } else if (const auto* kernel = std::get_if<Kernel>(&action)) {
+      instructions.emplace_back(Compute{{id, index}, kernel, kernel_seconds(*kernel, costs)});
+      kernels_.push_back(*kernel);
+    } else if (const auto* wait = std::get_if<Wait>(&action)) {
+      instructions.emplace_back(*wait);
+    } else if (const auto* repeat = std::get_if<Repeat>(&action)) {
+      instructions.emplace_back(*repeat);
+    }
+  }
+  for (Instruction& instruction : instructions) {
+    auto* exchange = std::get_if<Exchange>(&instruction);
+    if (exchange == nullptr) continue;
+    exchange->stream = stream_of(*exchange);
+    exchange->number = exchanges_.size();
+    exchange->footprint = footprint_of(exchange->calls, exchange->group->rank(), exchange->group->size());
+    exchanges_.push_back(exchange);
+  }
+}
+
+std::size_t Script::stream_of(const Exchange& exchange) {
+  const Call& first = exchange.calls.front();
+  const std::pair key(exchange.comm->group,
+                      exchange.calls.size() == 1 && is_point_to_point(first.op) ? first.peer : -1);
+  const auto number = static_cast<std::size_t>(std::ranges::find(streams_, key) - streams_.begin());
+  if (number == streams_.size()) streams_.push_back(key);
+  return number;
+}
+
+}  // namespace tutti

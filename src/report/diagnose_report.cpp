@@ -1,0 +1,199 @@
+#include "report/diagnose_report.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <ostream>
+
+#include "base/units.hpp"
+#include "formats/run_setting.hpp"
+#include "measure/placement.hpp"
+#include "report/run_setting.hpp"
+#include "report/table.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr int diagnose_version = 1;
+constexpr std::string_view health_test_words[] = {"matrix products", "memory passes", "links within a host",
+                                                  "links between hosts"};
+
+std::string_view name_of_test(HealthTest test) { return health_test_names[static_cast<std::size_t>(test)]; }
+std::string_view name_of_culprit(const Finding& finding) {
+  return culprit_names[static_cast<std::size_t>(finding.culprit)];
+}
+
+std::string rate_in_words(HealthTest test, double rate) {
+  return test == HealthTest::matmul ? with_commas(static_cast<Count>(rate)) + " GFLOP/s" : human_bandwidth(rate * 1e9);
+}
+
+std::string finding_in_words(const DiagnoseResult& result, const Finding& finding) {
+  const auto rank_on_host = [&](std::size_t i) {
+    return fmt::format("rank {} on {}", finding.ranks[i], result.setting.hosts[finding.ranks[i]]);
+  };
+  std::string who = "everything";
+  if (finding.culprit == Finding::Culprit::rank) who = rank_on_host(0);
+  if (finding.culprit == Finding::Culprit::host) who = "host " + result.setting.hosts[finding.ranks.front()];
+  if (finding.culprit == Finding::Culprit::link) who = "the link of " + rank_on_host(0) + " and " + rank_on_host(1);
+  if (finding.test == HealthTest::data) {
+    return fmt::format("{} corrupts data: {} wrong bytes", who, with_commas(static_cast<Count>(finding.measured)));
+  }
+  return fmt::format(
+      "{} is slow in {}: {}, where {} {}", who, health_test_words[static_cast<std::size_t>(finding.test)],
+      rate_in_words(finding.test, finding.measured), finding.ranks.empty() ? "the cluster promises" : "others reach",
+      rate_in_words(finding.test, finding.reference));
+}
+
+// Each rank's first finding.
+std::map<Count, const Finding*> suspects_of(const DiagnoseResult& result) {
+  std::map<Count, const Finding*> suspects;
+  for (const Finding& finding : result.findings) {
+    for (const Count rank : finding.ranks) suspects.emplace(rank, &finding);
+  }
+  return suspects;
+}
+
+Value::Array rank_health_rows(const DiagnoseResult& result) {
+  std::vector<std::optional<double>> best_gbs(result.ranks.size());
+  for (const LinkHealth& link : result.links) {
+    for (const Count end : {link.rank, link.peer})
+      best_gbs[end] = std::max(best_gbs[end].value_or(0), link.gbs.measured);
+  }
+  const auto suspects = suspects_of(result);
+  Value::Array rows;
+  for (const RankHealth& health : result.ranks) {
+    const Count rank = std::ssize(rows);
+    rows.push_back(Value::object({{"rank", rank},
+                                  {"host", result.setting.hosts[rank]},
+                                  {"suspect", suspects.contains(rank)},
+                                  {"matmul_gflops", health.matmul_gflops.measured},
+                                  {"expected_matmul_gflops", value_or_null(health.matmul_gflops.expected)},
+                                  {"memory_gbs", health.memory_gbs.measured},
+                                  {"expected_memory_gbs", value_or_null(health.memory_gbs.expected)},
+                                  {"best_link_gbs", value_or_null(best_gbs[rank])}}));
+  }
+  return rows;
+}
+
+// Sparse, since few of all pairs are tested. A cell has the slowest link between its two hosts, or ranks.
+Value link_matrix(const DiagnoseResult& result) {
+  const HostMap hosts(result.setting.hosts);
+  const bool by_host = hosts.ranks_by_host.size() > 1;
+  const auto place_of = [&](Count rank) { return by_host ? hosts.host_of[rank] : rank; };
+  const Count places = by_host ? std::ssize(hosts.ranks_by_host) : result.setting.ranks();
+  Value::Array labels(places);
+  Value::Array marks(places, false);
+  for (Count rank = 0; rank < result.setting.ranks(); ++rank) {
+    labels[place_of(rank)] = by_host ? result.setting.hosts[rank] : fmt::format("rank {}", rank);
+  }
+  for (const auto& [rank, finding] : suspects_of(result)) marks[place_of(rank)] = true;
+  std::map<std::pair<Count, Count>, double> slowest;
+  for (const LinkHealth& link : result.links) {
+    const std::pair<Count, Count> cell = std::minmax({place_of(link.rank), place_of(link.peer)});
+    double& gbs = slowest.try_emplace(cell, link.gbs.measured).first->second;
+    gbs = std::min(gbs, link.gbs.measured);
+  }
+  Value::Array cells;
+  for (const auto& [cell, gbs] : slowest) {
+    cells.push_back(Value::object({{"row", cell.first}, {"column", cell.second}, {"gbs", gbs}}));
+  }
+  return Value::object({{"by", by_host ? "host" : "rank"}, {"labels", labels}, {"suspect", marks}, {"cells", cells}});
+}
+
+void print_health_tests(const DiagnoseResult& result, std::ostream& out) {
+  std::map<HealthTest, std::vector<Rate>> rates;
+  for (const RankHealth& rank : result.ranks) {
+    rates[HealthTest::matmul].push_back(rank.matmul_gflops);
+    rates[HealthTest::memory].push_back(rank.memory_gbs);
+  }
+  for (const LinkHealth& link : result.links) {
+    const bool local = result.setting.hosts[link.rank] == result.setting.hosts[link.peer];
+    rates[local ? HealthTest::local_links : HealthTest::network_links].push_back(link.gbs);
+  }
+  Table table({"test", "tested", "slowest", "median", "fastest", result.cluster.empty() ? "" : "expected"});
+  for (auto& [test, all] : rates) {
+    std::ranges::sort(all, {}, &Rate::measured);
+    const Rate& median = all[all.size() / 2];
+    table.add_row({std::string(health_test_words[static_cast<std::size_t>(test)]), with_commas(std::ssize(all)),
+                   rate_in_words(test, all.front().measured), rate_in_words(test, median.measured),
+                   rate_in_words(test, all.back().measured),
+                   median.expected ? rate_in_words(test, *median.expected) : ""});
+  }
+  table.print(out);
+}
+
+}  // namespace
+
+Value diagnose_data(const DiagnoseResult& result) {
+  Value::Array suspects;
+  for (const auto& [rank, finding] : suspects_of(result)) {
+    suspects.push_back(Value::object({{"rank", rank},
+                                      {"host", result.setting.hosts[rank]},
+                                      {"culprit", name_of_culprit(*finding)},
+                                      {"test", name_of_test(finding->test)}}));
+  }
+  Value::Array findings;
+  for (const Finding& finding : result.findings) {
+    findings.push_back(Value::object({{"culprit", name_of_culprit(finding)},
+                                      {"test", name_of_test(finding.test)},
+                                      {"ranks", Value::array_of(finding.ranks)},
+                                      {"measured", finding.measured},
+                                      {"reference", finding.reference},
+                                      {"text", finding_in_words(result, finding)}}));
+  }
+  Value::Array links;
+  for (const LinkHealth& link : result.links) {
+    links.push_back(Value::object({{"rank", link.rank},
+                                   {"peer", link.peer},
+                                   {"gbs", link.gbs.measured},
+                                   {"expected_gbs", value_or_null(link.gbs.expected)},
+                                   {"latency_us", link.latency_us},
+                                   {"wrong", link.wrong}}));
+  }
+  Value::Array unjudged;
+  for (const HealthTest test : result.unjudged) unjudged.emplace_back(name_of_test(test));
+
+  Value data = result_header("diagnose", diagnose_version, result.setting);
+  if (!result.error.empty()) data.set("error", result.error);
+  if (!result.cluster.empty()) data.set("cluster", result.cluster);
+  data.set("healthy", result.healthy())
+      .set("suspects", std::move(suspects))
+      .set("findings", std::move(findings))
+      .set("unjudged", std::move(unjudged))
+      .set("tolerance", result.tolerance)
+      .set("passes", result.passes)
+      .set("rounds", result.rounds)
+      .set("link_bytes", result.link_bytes)
+      .set("devices", rank_health_rows(result))
+      .set("links", std::move(links))
+      .set("matrix", link_matrix(result));
+  return data;
+}
+
+void print_diagnosis(const DiagnoseResult& result, std::ostream& out) {
+  print_wrapped(out, describe(result.setting), "  ");
+  out << fmt::format("Rounds of pairs: {}, with messages of {}. Passes: {}.\n", result.rounds,
+                     human_bytes(static_cast<double>(result.link_bytes)), result.passes);
+  if (!result.cluster.empty()) print_wrapped(out, "Expected rates are for " + result.cluster, "  ");
+  out << '\n';
+  print_health_tests(result, out);
+  out << '\n';
+  for (const Finding& finding : result.findings)
+    print_wrapped(out, "Unhealthy: " + finding_in_words(result, finding), "  ");
+  if (result.healthy()) {
+    out << fmt::format("Healthy: nothing is more than {} slower than its peers, and all data arrived right.\n",
+                       percent(result.tolerance));
+  }
+  for (const HealthTest test : result.unjudged) {
+    out << fmt::format("Not judged: {}, with only one to test; --cluster gives a rate to compare with.\n",
+                       health_test_words[static_cast<std::size_t>(test)]);
+  }
+  print_early_end(out, result.error);
+}
+
+void print_diagnosis_csv(const DiagnoseResult& result, std::ostream& out) {
+  print_objects_csv(out, rank_health_rows(result));
+}
+
+}  // namespace tutti

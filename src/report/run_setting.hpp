@@ -1,0 +1,28 @@
+#pragma once
+
+#include <iosfwd>
+#include <optional>
+#include <string>
+
+#include "measure/setting.hpp"
+#include "tutti/base/value.hpp"
+
+// What the reports of bench, replay and diagnose share.
+
+namespace tutti {
+
+/// "16 ranks on 2 hosts over nccl (NCCL 2.28.9), NVIDIA H100"
+std::string describe(const RunSetting& setting);
+
+/// Says that the run ended early, if `error` is not empty.
+void print_early_end(std::ostream& out, std::string_view error);
+
+/// A column for each key that any of the objects has, with nested keys joined by an underscore.
+void print_objects_csv(std::ostream& out, const Value::Array& objects);
+
+template <typename Number>
+Value value_or_null(const std::optional<Number>& number) {
+  return number ? Value(*number) : Value();
+}
+
+}  // namespace tutti

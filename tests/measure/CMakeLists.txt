@@ -1,0 +1,1 @@
+tutti_tests(measure LINKS tutti_measure tutti_report)

@@ -1,0 +1,121 @@
+#include "measure/diagnose/diagnose.hpp"
+
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "measure/diagnose/rounds.hpp"
+#include "measure/diagnose/verdict.hpp"
+#include "measure/faults.hpp"
+#include "report/diagnose_report.hpp"
+
+namespace tutti {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+std::vector<std::string> host_names(int hosts, int ranks_per_host) {
+  std::vector<std::string> names;
+  for (int host = 0; host < hosts; ++host) names.insert(names.end(), ranks_per_host, "h" + std::to_string(host));
+  return names;
+}
+
+// Everything runs at about 100, but links for which `is_slow` holds.
+DiagnoseResult fabric(int hosts, int ranks_per_host, const std::function<bool(Count, Count)>& is_slow = nullptr) {
+  DiagnoseResult result{.setting = {.hosts = host_names(hosts, ranks_per_host)}, .tolerance = 0.15};
+  result.ranks.assign(result.setting.hosts.size(), {{100}, {100}});
+  for (const PairRound& round : pair_rounds(HostMap(result.setting.hosts), false)) {
+    for (const auto& [one, other] : round) {
+      const bool slow = is_slow && (is_slow(one, other) || is_slow(other, one));
+      result.links.push_back({one, other, {slow ? 50 : 95.0 + static_cast<double>((one * 7 + other) % 10)}});
+    }
+  }
+  return result;
+}
+
+std::vector<std::string> verdict_on(DiagnoseResult result) {
+  judge(result, 0.3);
+  std::vector<std::string> words;
+  for (const Finding& finding : result.findings) {
+    words.emplace_back(culprit_names[static_cast<std::size_t>(finding.culprit)]);
+    for (const Count rank : finding.ranks) words.back() += " " + std::to_string(rank);
+  }
+  return words;
+}
+
+TEST(PairRounds, AreDisjointAndFew) {
+  for (const auto& [hosts, expected] : {std::pair(1, 0), {2, 1}, {3, 3}, {7, 4}, {64, 7}, {1000, 11}}) {
+    const std::vector<PairRound> rounds = pair_rounds(HostMap(host_names(hosts, 2)), false);
+    EXPECT_EQ(std::ssize(rounds), 1 + expected);
+    for (const PairRound& round : rounds) {
+      std::set<Count> busy;
+      for (const auto& [one, other] : round) busy.insert({one, other});
+      EXPECT_EQ(busy.size(), 2 * round.size());
+    }
+  }
+}
+
+TEST(PairRounds, AllPairsMeetOnce) {
+  for (const int hosts : {6, 7}) {
+    std::multiset<std::pair<Count, Count>> met;
+    for (const PairRound& round : pair_rounds(HostMap(host_names(hosts, 1)), true))
+      met.insert(round.begin(), round.end());
+    EXPECT_EQ(std::ssize(met), hosts * (hosts - 1) / 2);
+    EXPECT_EQ(std::set(met.begin(), met.end()).size(), met.size());
+  }
+}
+
+TEST(Verdict, NamesTheRankWhoseLinksAreSlowAndNoneOfItsPartners) {
+  for (const int hosts : {3, 4, 5, 16, 33}) {
+    EXPECT_THAT(verdict_on(fabric(hosts, 1)), IsEmpty());
+    for (Count bad = 0; bad < hosts; ++bad) {
+      EXPECT_THAT(verdict_on(fabric(hosts, 1, [bad](Count end, Count) { return end == bad; })),
+                  ElementsAre("rank " + std::to_string(bad)));
+    }
+  }
+}
+
+TEST(Verdict, TellsHostsAndLinksFromRanks) {
+  EXPECT_THAT(verdict_on(fabric(5, 2, [](Count end, Count other) { return end / 2 == 3 && other / 2 != 3; })),
+              ElementsAre("host 6 7"));
+  EXPECT_THAT(verdict_on(fabric(4, 1, [](Count end, Count other) { return end == 1 && other == 2; })),
+              ElementsAre("link 1 2"));
+  EXPECT_THAT(verdict_on(fabric(16, 1, [](Count end, Count) { return end == 2 || end == 14; })),
+              ElementsAre("rank 2", "rank 14"));
+}
+
+TEST(Verdict, SlowComputeExplainsSlowAnswers) {
+  DiagnoseResult result = fabric(1, 4, [](Count end, Count other) { return end == 2 && other == 0; });
+  result.ranks[2].matmul_gflops.measured = 60;
+  EXPECT_THAT(verdict_on(result), ElementsAre("rank 2"));
+}
+
+TEST(Verdict, NoticesWhenEverythingIsSlowerThanPromised) {
+  DiagnoseResult result = fabric(2, 1);
+  judge(result, 0.3);
+  EXPECT_THAT(result.unjudged, ElementsAre(HealthTest::network_links));
+  result.links.front().gbs.expected = 120;
+  EXPECT_THAT(verdict_on(result), IsEmpty());
+  result.links.front().gbs.expected = 200;
+  EXPECT_THAT(verdict_on(result), ElementsAre("everything"));
+}
+
+TEST(Diagnose, FindsTheLinkThatCorruptsOnce) {
+  DiagnoseResult result;
+  run_on_threads(corrupting_world(3, Collective::recv, 4), [&](Transport& transport) {
+    DiagnoseResult own =
+        diagnose(transport, {.link_bytes = 4096, .tolerance = 1, .compute_seconds = 0.001, .most_passes = 2});
+    if (transport.rank() == 0) result = std::move(own);
+  });
+  EXPECT_EQ(result.passes, 2);
+  ASSERT_EQ(result.findings.size(), 1U);
+  EXPECT_EQ(result.findings[0].test, HealthTest::data);
+  EXPECT_THAT(result.findings[0].ranks, ElementsAre(1, 2));
+  const Value data = diagnose_data(result);
+  EXPECT_EQ(data.at("suspects").as_array().at(0).at("host"), Value("localhost"));
+  EXPECT_EQ(data.at("matrix").at("cells").as_array().size(), 3U);
+}
+
+}  // namespace
+}  // namespace tutti
