@@ -12,13 +12,7 @@
 #include "formats/workload_formats.hpp"
 #include "formats/yaml.hpp"
 #include "frameworks/framework.hpp"
-#if __has_include("frameworks/job_presets.hpp")
 #include "frameworks/job_presets.hpp"
-#else
-namespace tutti {
-inline std::optional<Options> find_job_preset(std::string_view) { return {}; }
-}  // namespace tutti
-#endif
 #include "plan/stage_split.hpp"
 
 namespace tutti {

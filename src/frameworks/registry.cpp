@@ -14,7 +14,7 @@ std::span<const Framework* const> all_frameworks() {
 
       &ddp_framework(),
 
-      // &nanotron_framework(),
+      &nanotron_framework(),
   };
   return frameworks;
 }

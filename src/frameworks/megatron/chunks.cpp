@@ -8,7 +8,12 @@ namespace tutti::megatron {
 namespace {
 
 LayerGroups layer_groups(const Groups& groups) {
-  return {.tp = groups.tp, .cp = groups.cp, .ep = groups.ep, .etp = groups.etp, .etp_ep = groups.etp_ep};
+  return {.tp = groups.tp,
+          .cp = groups.cp,
+          .ep = groups.ep,
+          .etp = groups.etp,
+          .etp_ep = groups.etp_ep,
+          .tp_cp = groups.tp_cp};
 }
 
 }  // namespace

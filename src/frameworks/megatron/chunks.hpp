@@ -31,7 +31,7 @@ class ChunkWriter {
   /// `index` counts the model's chunks. The result lasts as long as the writer.
   const Chunk& chunk(Count index, Count first_layer, Count layers);
 
-  Count hidden_state_elems() const { return transformer_.hidden_state_elems(); }
+  const Transformer& transformer() const { return transformer_; }
 
  private:
   void list_parameters(Chunk& chunk);

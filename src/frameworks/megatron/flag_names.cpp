@@ -61,7 +61,7 @@ constexpr std::string_view idle_values = R"(
   distributed_backend distributed_timeout_* local_rank ddp_impl tp_comm_overlap_cfg tp_comm_bootstrap_backend
   high_priority_stream_groups rotary_base rotary_percent rotary_scaling_factor rotary_seq_len_interpolation_factor
   rope_type rope_scaling_factor yarn_* mscale mscale_all_dim flash_attention_version
-  fp8_margin fp8_interval fp8_amax_* moe_router_dtype moe_router_score_function moe_router_topk_scaling_factor
+  fp8_margin fp8_interval fp8_amax_* moe_router_score_function moe_router_topk_scaling_factor
   moe_router_bias_update_rate moe_input_jitter_eps moe_token_drop_policy moe_upcycling_granularity
   mtp_loss_scaling_factor epoch_num model_name gpu_type pp_rank comp_filepath activation_func)";
 

@@ -76,7 +76,8 @@ Workload generate(const Job& job, Warnings& warnings) {
   warn_of_guesses(job, layers, warnings);
   ChunkWriter writer(context);
   const std::vector<Stage> stages = make_stages(layout, layers, writer);
-  Neighbours neighbours(context, writer.hidden_state_elems());
+  Neighbours neighbours(context, writer.transformer().hidden_state_elems());
+  const Count workspace_bytes = writer.transformer().workspace_bytes();
   InterleavedSchedule interleaved(context, neighbours);
   // A gradient on its way in and one on its way out; overlapped traffic adds activations both ways.
   const Count messages_in_flight = layout.pp == 1 ? 0 : settings.overlap_p2p ? 4 : 2;
@@ -87,7 +88,7 @@ Workload generate(const Job& job, Warnings& warnings) {
     // Inner stages that hold the same chunks differ only in their schedule.
     if (stage.first || stage.last || stage.chunks != stages[workload.programs.size() - 1].chunks) {
       const StageParameters parameters = count_parameters(context, stage);
-      program.init = write_setup(context, stage, parameters);
+      program.init = write_setup(context, stage, parameters, workspace_bytes);
       optimizer_step = write_optimizer_step(context, stage, parameters);
       program.layers = 0;
       for (const Chunk* chunk : stage.chunks) program.layers += chunk->layers;

@@ -129,6 +129,11 @@ void StepEnd::update() {
     gather_parameters();
   }
   block_.give_back(MemoryKind::gradients, widened_bytes);
+  if (parameters_.fp8_matrices > 0) {
+    // Once in a step, each matrix is read for its scale and then cast in both orientations.
+    const Count bytes = parameters_.fp8_matrix_elems * (settings_.fp8_param_gather ? 2 : 6);
+    block_.compute("cast weights", MemoryPass{bytes, parameters_.fp8_matrices});
+  }
   if (const Count others = parameters_.elems() - optimized; others > 0) {
     block_.compute("zero gradients", OptimizerPass{others * bytes_of(settings_.gradient_dtype)});
   }

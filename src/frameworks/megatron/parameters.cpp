@@ -39,8 +39,6 @@ class Modules {
       section_.fp8_matrix_elems += elems;
       ++section_.fp8_matrices;
     }
-    std::vector<Count>& sizes = section_.matrix_sizes;
-    if (std::find(sizes.begin(), sizes.end(), elems) == sizes.end()) sizes.push_back(elems);
   }
 
   /// `width` is this rank's share.
@@ -80,7 +78,7 @@ void Modules::latent_projections(Count heads) {
   matrix(Part::query, heads * model_.qk_dim() * (model_.q_lora_rank > 0 ? model_.q_lora_rank : model_.hidden));
   project_down(Part::kv_down, model_.kv_lora_rank + model_.rope_dim);
   norm(Part::kv_down, model_.kv_lora_rank);
-  matrix(Part::query, heads * (model_.head_dim + model_.v_head_dim) * model_.kv_lora_rank);
+  matrix(Part::key, heads * (model_.head_dim + model_.v_head_dim) * model_.kv_lora_rank);
 }
 
 // The output projection belongs to attention's base class, and so comes before query, key and value. Transformer
@@ -122,9 +120,10 @@ void Modules::experts() {
   for (Count expert = 0; grouped && expert < held; ++expert) narrow(Part::experts_down, width, buffer);
 
   if (model_.shared_expert_ffn == 0) return;
-  if (model_.shared_expert_gate) replicated({Part::shared_expert}, model_.hidden);
-  widen(Part::shared_expert, model_.shared_expert_ffn / layout.tp);
-  narrow(Part::shared_expert, model_.shared_expert_ffn / layout.tp);
+  // The shared expert runs just before the router, with no traffic of the experts between them.
+  if (model_.shared_expert_gate) replicated({Part::router}, model_.hidden);
+  widen(Part::router, model_.shared_expert_ffn / layout.tp);
+  narrow(Part::router, model_.shared_expert_ffn / layout.tp);
 }
 
 /// The end stages sum the two copies of a tied embedding, so the optimizer must shard both alike.

@@ -39,7 +39,6 @@ struct SectionParameters {
   Count summed_over_tp_elems = 0;  ///< Of parameters whose gradients each tensor-parallel rank has only a part of.
   Count fp8_matrix_elems = 0;      ///< Of matrices whose products run in FP8.
   Count fp8_matrices = 0;
-  std::vector<Count> matrix_sizes;  ///< Each size once.
 };
 
 /// The distributed optimizer starts each parameter at a multiple of 64 elements.

@@ -56,6 +56,7 @@ constexpr std::array specs{
     OptionSpec{"moe_imbalance_seed", "N", "Seeds those loads; tutti's own"},
     switch_spec("moe_grouped_gemm", "One launch for all of a rank's experts"),
     OptionSpec{"moe_router_load_balancing_type", "NAME", "aux_loss, seq_aux_loss, sinkhorn or none"},
+    OptionSpec{"moe_router_dtype", "TYPE", "fp32 or fp64: routing probabilities travel as fp32"},
     OptionSpec{"moe_aux_loss_coeff", "X", "Above 0, routers sum their token counts"},
     OptionSpec{"moe_z_loss_coeff", "X", "Adds a logged loss"},
     switch_spec("calculate_per_token_loss", "Scale gradients by the step's token count"),
@@ -132,7 +133,7 @@ void read_buffers(const Job& job, Settings& out) {
   out.pad_buckets_for_bandwidth = set.toggle("ddp_pad_buckets_for_high_nccl_busbw").value_or(false);
   out.average_in_collective = set.toggle("ddp_average_in_collective").value_or(false);
   out.fused_accumulation = set.toggle("gradient_accumulation_fusion").value_or(job.fused_kernels);
-  out.fp8_param_gather = set.toggle("fp8_param_gather").value_or(false) && job.uses_fp8();
+  out.fp8_param_gather = set.toggle("fp8_param_gather").value_or(job.layout.zero_stage == 1) && job.uses_fp8();
   out.delayed_scaling =
       pick(set, "fp8_recipe", {"tensorwise", "delayed", "blockwise"}) == 1 && job.precision == Precision::fp8;
 }
@@ -169,6 +170,7 @@ void read_experts(const Job& job, Settings& out) {
   out.logs_balancing_loss =
       pick(set, "moe_router_load_balancing_type", {"aux_loss", "seq_aux_loss", "sinkhorn", "none"}) < 2;
   out.router_aux_loss = set.number("moe_aux_loss_coeff").value_or(0) > 0 && out.logs_balancing_loss;
+  out.fp32_router = set.choice("moe_router_dtype", std::array<std::string_view, 2>{"fp32", "fp64"}).has_value();
   out.router_z_loss = set.number("moe_z_loss_coeff").has_value();
 }
 
@@ -199,6 +201,7 @@ LayerRules layer_rules(const Settings& settings) {
   rules.expert_imbalance = settings.expert_imbalance;
   rules.routing_seed = settings.routing_seed;
   rules.router_aux_loss = settings.router_aux_loss;
+  rules.fp32_router = settings.fp32_router;
   rules.grouped_experts = settings.grouped_experts;
   return rules;
 }

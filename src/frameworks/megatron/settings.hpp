@@ -44,6 +44,7 @@ struct Settings {
   bool grouped_experts = true;
   bool logs_balancing_loss = true;
   bool router_aux_loss = false;
+  bool fp32_router = false;
   bool router_z_loss = false;
 
   bool per_token_loss = false;

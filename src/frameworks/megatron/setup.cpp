@@ -1,6 +1,3 @@
-#include <algorithm>
-#include <utility>
-
 #include "frameworks/megatron/stage.hpp"
 
 namespace tutti::megatron {
@@ -15,10 +12,6 @@ void take_lasting_memory(BlockBuilder& block, const Context& context, const Stag
   block.take(MemoryKind::weights, (settings.fp8_param_gather ? 1 : 2) * parameters.fp8_matrix_elems);
   block.take(MemoryKind::gradients, parameters.elems() * bytes_of(settings.gradient_dtype));
   block.take(MemoryKind::optimizer, parameters.optimized_elems() * (settings.master_bytes + settings.moment_bytes));
-  // When its product accumulates by itself, Transformer Engine hands autograd a placeholder, one for each shape.
-  if (settings.fused_accumulation && context.job.fused_kernels) {
-    for (const Count elems : parameters.matrix_sizes) block.take(MemoryKind::buffers, elems * weight_bytes);
-  }
 }
 
 void emit_start_up_calls(BlockBuilder& block, const Context& context, const Stage& stage) {
@@ -58,7 +51,6 @@ void emit_start_up_calls(BlockBuilder& block, const Context& context, const Stag
 
 StageParameters count_parameters(const Context& context, const Stage& stage) {
   StageParameters total;
-  const SectionParameters* previous = nullptr;
   for (const Chunk* chunk : stage.chunks) {
     for (const GradientBucket& bucket : chunk->buckets) {
       StageParameters::Share& share = bucket.expert ? total.expert : total.dense;
@@ -72,19 +64,18 @@ StageParameters count_parameters(const Context& context, const Stage& stage) {
     }
     for (const SectionParameters* section : chunk->parameters) {
       total.fp8_matrix_elems += section->fp8_matrix_elems;
+      total.fp8_matrices += section->fp8_matrices;
       total.summed_over_tp_elems += section->summed_over_tp_elems;
       total.tensors += static_cast<Count>(section->list.size());
-      if (section == std::exchange(previous, section)) continue;
-      for (const Count size : section->matrix_sizes) {
-        if (std::ranges::find(total.matrix_sizes, size) == total.matrix_sizes.end()) total.matrix_sizes.push_back(size);
-      }
     }
   }
   return total;
 }
 
-BlockId write_setup(const Context& context, const Stage& stage, const StageParameters& parameters) {
+BlockId write_setup(const Context& context, const Stage& stage, const StageParameters& parameters,
+                    Count workspace_bytes) {
   BlockBuilder block(context.workload);
+  block.take(MemoryKind::buffers, workspace_bytes);
   take_lasting_memory(block, context, parameters);
   emit_start_up_calls(block, context, stage);
   return block.finish();

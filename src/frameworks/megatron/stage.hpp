@@ -22,10 +22,10 @@ struct StageParameters {
   Share expert;
   Count fp8_stored_elems = 0;
   Count fp8_matrix_elems = 0;
+  Count fp8_matrices = 0;
   Count summed_over_tp_elems = 0;
   Count tensors = 0;
   Count expert_layers = 0;
-  std::vector<Count> matrix_sizes;  ///< Each size once.
 
   Count elems() const { return dense.elems + expert.elems; }
   Count optimized_elems() const { return dense.optimized_elems + expert.optimized_elems; }
@@ -34,7 +34,8 @@ struct StageParameters {
 StageParameters count_parameters(const Context& context, const Stage& stage);
 
 /// Everything before the first step: the calls of start-up, and the memory that stays for the whole run.
-BlockId write_setup(const Context& context, const Stage& stage, const StageParameters& parameters);
+BlockId write_setup(const Context& context, const Stage& stage, const StageParameters& parameters,
+                    Count workspace_bytes);
 
 /// Everything after the last backward pass.
 BlockId write_optimizer_step(const Context& context, const Stage& stage, const StageParameters& parameters);

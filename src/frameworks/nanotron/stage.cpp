@@ -1,0 +1,164 @@
+#include "frameworks/nanotron/stage.hpp"
+
+#include <algorithm>
+
+#include "base/numbers.hpp"
+#include "frameworks/common/optimizer.hpp"
+
+namespace tutti::nanotron {
+namespace {
+
+Count optimized_elems(const Context& context, const Stage& stage) {
+  return context.job.layout.zero_stage == 1 ? ceil_div(stage.elems, context.job.layout.dp) : stage.elems;
+}
+
+void sum_tied_embedding(BlockBuilder& block, const Context& context, const Stage& stage, std::string_view label,
+                        DType dtype) {
+  const Count elems = context.embedding_elems();
+  if (stage.tied_peer == 0) return;
+  if (std::abs(stage.tied_peer) == context.job.layout.pp - 1) {
+    block.all_reduce(label, context.groups.embedding, dtype, elems);
+    return;
+  }
+  // No role holds the first stage and an inner one. An exchange moves the same bytes as their all-reduce.
+  block.begin_batch();
+  block.send(label, context.groups.pp, stage.tied_peer, dtype, elems);
+  block.recv(label, context.groups.pp, stage.tied_peer, dtype, elems);
+  block.end_batch();
+}
+
+void average_initial_weights(BlockBuilder& block, const Context& context, const Stage& stage) {
+  const auto average = [&](BlockBuilder& target, const std::vector<Parameter>& parameters) {
+    for (const Parameter& parameter : parameters) {
+      target.all_reduce("initial weights", context.groups.dp, context.job.dtype(), parameter.elems);
+    }
+  };
+  if (context.job.layout.dp == 1) return;
+  BlockBuilder layer(context.workload);
+  average(layer, context.layer_parameters);
+  block.run(layer.finish(), stage.blocks.layers);
+  average(block, stage.output_parameters);
+  average(block, stage.input_parameters);
+}
+
+void gather_parameters(BlockBuilder& block, const Context& context, const Stage& stage) {
+  const Layout& layout = context.job.layout;
+  if (layout.zero_stage == 0 || layout.dp == 1 || stage.elems == 0) return;
+  // The shards are flattened, gathered into a flat buffer of PyTorch's, copied to one of nanotron's, and copied back.
+  const Count shard = optimized_elems(context, stage);
+  const Count bytes = (shard + 2 * stage.elems) * context.width();
+  block.take(MemoryKind::buffers, bytes);
+  block.all_gather("parameters", context.groups.dp, context.job.dtype(), shard);
+  block.compute("copy parameters", OptimizerPass{2 * bytes, stage.tensors * layout.dp});
+  block.give_back(MemoryKind::buffers, bytes);
+}
+
+}  // namespace
+
+std::vector<Parameter> list_layer_parameters(const Job& job) {
+  std::vector<Parameter> parameters;
+  std::vector<Tensor> tensors = layer_tensors(job.model, 0);
+  const auto order = [](const Tensor& tensor) { return std::pair(fused(tensor.part), tensor.is_bias); };
+  std::ranges::sort(tensors, {}, order);
+  parameters.reserve(tensors.size());
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    const Tensor& tensor = tensors[index];
+    const bool replicated = tensor.sharding == Sharding::replicated;
+    if (index == 0 || replicated || order(tensor) != order(tensors[index - 1])) {
+      parameters.push_back({fused(tensor.part), 0, replicated});
+    }
+    parameters.back().elems += replicated ? tensor.elems() : tensor.elems() / job.layout.tp;
+  }
+  return parameters;
+}
+
+Stage make_stage(const Context& context, std::span<const StageBlocks> split, Count index) {
+  const Model& model = context.job.model;
+  Stage stage{.index = index, .blocks = split[static_cast<std::size_t>(index)]};
+  const auto holds_head = [](const StageBlocks& blocks) { return blocks.holds(Tail::head); };
+  const Count head_stage = std::ranges::find_if(split, holds_head) - split.begin();
+  if (index == 0) {
+    stage.input_parameters.push_back({Part::embedding, context.embedding_elems()});
+    if (model.positions > 0)
+      stage.input_parameters.push_back({Part::position_embedding, model.positions * model.hidden});
+  }
+  if (stage.blocks.holds(Tail::final_norm)) {
+    stage.output_parameters.assign(model.norm == Norm::layer ? 2 : 1, {Part::final_norm, model.hidden, true});
+  }
+  if (index == head_stage && !(model.tied_embeddings && index == 0)) {
+    stage.output_parameters.push_back({Part::head, context.embedding_elems()});
+  }
+  if (model.tied_embeddings) stage.tied_peer = index == 0 ? head_stage : index == head_stage ? -head_stage : 0;
+
+  const auto count = [&](const std::vector<Parameter>& parameters, Count times) {
+    for (const Parameter& parameter : parameters) {
+      stage.elems += times * parameter.elems;
+      stage.replicated_elems += parameter.replicated ? times * parameter.elems : 0;
+      stage.tensors += times;
+    }
+  };
+  count(stage.input_parameters, 1);
+  count(context.layer_parameters, stage.blocks.layers);
+  count(stage.output_parameters, 1);
+  return stage;
+}
+
+BlockId write_setup(const Context& context, const Stage& stage, Count workspace_bytes) {
+  const Count weight_bytes = stage.elems * context.width();
+  // Without the fp32 buffer there are no master weights, and Adam's moments have the weights' type.
+  const Count state_bytes = context.settings.accumulates_in_fp32 ? 3 * bytes_of(DType::fp32) : 2 * context.width();
+  BlockBuilder block(context.workload);
+  block.take(MemoryKind::weights, weight_bytes);
+  block.take(MemoryKind::gradients, stage.elems * bytes_of(context.gradient_dtype()));
+  block.take(MemoryKind::optimizer, optimized_elems(context, stage) * state_bytes);
+  block.take(MemoryKind::buffers, workspace_bytes + (context.uses_ddp() ? weight_bytes : 0));
+
+  block.barrier("log: group creation", context.groups.world);
+  block.all_reduce("log: parameter count", context.groups.tp, DType::int64, 1);
+  block.all_reduce("log: parameter count", context.groups.pp, DType::int64, 1);
+  if (context.uses_ddp() && stage.elems > 0) {
+    block.broadcast("initial weights", context.groups.dp, context.job.dtype(), stage.elems);
+  }
+  average_initial_weights(block, context, stage);
+  sum_tied_embedding(block, context, stage, "tied embedding", context.job.dtype());
+  return block.finish();
+}
+
+BlockId write_optimizer_step(const Context& context, const Stage& stage) {
+  const Settings& settings = context.settings;
+  const Groups& groups = context.groups;
+  const DType dtype = context.gradient_dtype();
+  BlockBuilder block(context.workload);
+  if (context.uses_ddp()) {
+    block.wait(gradient_slot);
+  } else if (stage.elems > 0) {
+    block.all_reduce("gradients", groups.dp, dtype, stage.elems);
+  }
+  if (context.job.layout.sequence_parallel && stage.replicated_elems > 0) {
+    block.all_reduce("gradients of replicated parameters", groups.tp, dtype, stage.replicated_elems);
+  }
+  sum_tied_embedding(block, context, stage, "tied embedding gradients", dtype);
+
+  AdamShare share{.elems = stage.elems,
+                  .tensors = stage.tensors,
+                  .weight_dtype = context.job.dtype(),
+                  .gradient_dtype = dtype,
+                  .fused = settings.fused_adam};
+  if (settings.clips_gradients) {
+    if (stage.elems > 0) emit_gradient_norm(block, share);
+    block.all_reduce("gradient norm", groups.model, DType::fp32, 1);
+  }
+  if (stage.blocks.holds(Tail::loss)) block.all_reduce("log: loss", groups.dp, DType::fp32, 1);
+
+  share.elems = optimized_elems(context, stage);
+  const Count denominators = settings.fused_adam ? 0 : share.elems * bytes_of(dtype);
+  block.take(MemoryKind::optimizer, denominators);
+  if (stage.elems > 0) emit_adam_step(block, share);
+  block.give_back(MemoryKind::optimizer, denominators);
+  gather_parameters(block, context, stage);
+  if (settings.logs_every_step) block.barrier("log: step timing", groups.world);
+  block.synchronize();
+  return block.finish("optimizer");
+}
+
+}  // namespace tutti::nanotron
