@@ -54,9 +54,9 @@ LossCosts loss_costs(const Setting& setting) {
   }
   if (loss == Loss::parallel_fused) return {{cast + 4 * fp32, 8}, {cast + fp32, 3}, fp32, narrow, narrow};
   // Cast, maximum, subtraction, exponential, sum and division, between many small kernels for the targets. nanotron
-  // subtracts into a copy.
-  const Count copy = setting.runs(Stack::nanotron) ? fp32 : 0;
-  return {{cast + 8 * fp32, 24}, {cast + 2 * fp32, 9}, fp32, narrow + copy, narrow};
+  // subtracts into a copy, and its measured peaks show one more from the second micro-batch on.
+  const Count copies = !setting.runs(Stack::nanotron) ? 0 : setting.job->microbatches() > 1 ? 2 : 1;
+  return {{cast + 8 * fp32, 24}, {cast + 2 * fp32, 9}, fp32, narrow + copies * fp32, narrow};
 }
 
 void write_loss_traffic(BlockBuilder& block, const Setting& setting, Count shard_logits) {
