@@ -9,6 +9,7 @@ set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize take
 
 include(cmake/toolchain.cmake)
 include(cmake/rooms.cmake)
+include(cmake/cuda.cmake)
 
 find_package(fmt 9 REQUIRED)
 find_package(Threads REQUIRED)

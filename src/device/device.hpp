@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -100,6 +101,9 @@ class Device {
   virtual void memory_pass(void* memory, Count bytes, Stream stream = {}) = 0;
   /// Occupies the stream for this long. The CPU sleeps for most of it, which leaves the core to communication.
   virtual void delay(double seconds, Stream stream = {}) = 0;
+
+  /// The transport sets this to put a deadline on each step that holds the host until queued work has ended.
+  std::function<void(const std::function<void()>& step)> hold_host = [](const std::function<void()>& step) { step(); };
 
  protected:
   friend struct Buffer::Release;

@@ -1,0 +1,25 @@
+# Sets TUTTI_HAS_CUDA, and if it is true enables the language and the CUDA:: targets.
+
+option(TUTTI_CUDA "Build the CUDA modules if the toolkit is installed" ON)
+set(TUTTI_HAS_CUDA OFF)
+if(TUTTI_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+if(TUTTI_CUDA AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
+  # Machine code for Hopper, and PTX that the driver compiles for any GPU since Turing.
+  set(CMAKE_CUDA_ARCHITECTURES "75-virtual;90-real" CACHE STRING "GPU architectures to compile for")
+  include(CheckLanguage)
+  if(NOT DEFINED CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    set(ENV{CUDACXX} ${CUDAToolkit_NVCC_EXECUTABLE})
+  endif()
+  check_language(CUDA)  # nvcc refuses host compilers newer than itself.
+  if(CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_STANDARD 17)
+    set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+    enable_language(CUDA)
+    set(TUTTI_HAS_CUDA ON)
+  endif()
+endif()
+if(NOT TUTTI_HAS_CUDA)
+  message(STATUS "No working CUDA toolkit: building without the GPU modules")
+endif()

@@ -1,0 +1,17 @@
+tutti_room(device USES base LINKS ${CMAKE_DL_LIBS})
+# Its loops stand in for a device's kernels, so they are optimised in every preset.
+target_compile_options(tutti_device PRIVATE -O2 -ftree-vectorize)
+
+find_library(TUTTI_OPENBLAS_LIBRARY openblas)
+find_path(TUTTI_OPENBLAS_INCLUDE cblas.h PATH_SUFFIXES openblas)
+if(TUTTI_OPENBLAS_LIBRARY AND TUTTI_OPENBLAS_INCLUDE)
+  tutti_module(openblas SOURCES modules/openblas.cpp LINKS tutti_base ${TUTTI_OPENBLAS_LIBRARY})
+  target_include_directories(tutti_module_openblas SYSTEM PRIVATE ${TUTTI_OPENBLAS_INCLUDE})
+else()
+  message(STATUS "No OpenBLAS: the CPU will have no matrix products")
+endif()
+
+if(TUTTI_HAS_CUDA)
+  tutti_module(cuda SOURCES modules/cuda.cpp modules/cuda_kernels.cu LINKS tutti_base CUDA::cudart)
+  tutti_module(cublas SOURCES modules/cublas.cpp LINKS tutti_base CUDA::cublas)
+endif()

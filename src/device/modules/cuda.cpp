@@ -1,0 +1,173 @@
+#include <algorithm>
+#include <vector>
+
+#include "device/entry_points.hpp"
+#include "device/modules/cuda_check.hpp"
+#include "device/modules/cuda_kernels.hpp"
+
+namespace tutti {
+namespace {
+
+cudaStream_t stream_or(Stream stream, cudaStream_t compute) {
+  return stream.handle != nullptr ? static_cast<cudaStream_t>(stream.handle) : compute;
+}
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(cudaStream_t compute) : compute_(compute) {
+    check_cuda(cudaEventCreate(&event_), "cudaEventCreate");
+  }
+  CudaEvent(const CudaEvent&) = delete;
+  ~CudaEvent() override { cudaEventDestroy(event_); }
+
+  void record(Stream stream) override {
+    check_cuda(cudaEventRecord(event_, stream_or(stream, compute_)), "cudaEventRecord");
+  }
+  void hold(Stream stream) const override {
+    check_cuda(cudaStreamWaitEvent(stream_or(stream, compute_), event_, 0), "cudaStreamWaitEvent");
+  }
+  bool reached() const override { return cuda_ready(cudaEventQuery(event_), "cudaEventQuery"); }
+  double seconds_since(const Event& earlier) const override {
+    float milliseconds = 0;
+    check_cuda(cudaEventElapsedTime(&milliseconds, static_cast<const CudaEvent&>(earlier).event_, event_),
+               "cudaEventElapsedTime");
+    return milliseconds * 1e-3;
+  }
+
+ private:
+  cudaStream_t compute_;
+  cudaEvent_t event_ = nullptr;
+};
+
+int gpu_of(int local_rank) {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess) fail<UnavailableError>("no GPU can be used here: {}", cudaGetErrorString(status));
+  if (count == 1) return 0;
+  if (local_rank >= count) {
+    fail<UnavailableError>("local rank {} needs a GPU of its own, but this host shows {}", local_rank, count);
+  }
+  return local_rank;
+}
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int local_rank, Multiplier* (*open_blas)()) : open_blas_(open_blas) {
+    const int gpu = gpu_of(local_rank);
+    check_cuda(cudaSetDevice(gpu), "cudaSetDevice");
+    cudaDeviceProp properties{};
+    check_cuda(cudaGetDeviceProperties(&properties, gpu), "cudaGetDeviceProperties");
+    name_ = properties.name;
+    has_bf16_ = properties.major >= 8;
+    compute_ = add_stream();
+  }
+  CudaDevice(const CudaDevice&) = delete;
+  ~CudaDevice() override {
+    blas_.reset();
+    for (cudaStream_t stream : streams_) cudaStreamDestroy(stream);
+  }
+
+  std::string name() const override { return name_; }
+  bool is_host() const override { return false; }
+  Count available_bytes() const override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check_cuda(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    return static_cast<Count>(free);
+  }
+
+  void upload(void* to, const void* from_host, Count bytes) override {
+    cross(to, from_host, bytes, cudaMemcpyHostToDevice);
+  }
+  void download(void* to_host, const void* from, Count bytes) override {
+    cross(to_host, from, bytes, cudaMemcpyDeviceToHost);
+  }
+  void copy(void* to, const void* from, Count bytes, Stream stream) override {
+    if (bytes > 0 && to != from)
+      check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, of(stream)), "cudaMemcpyAsync");
+  }
+  void fill(void* to, std::uint8_t value, Count bytes, Stream stream) override {
+    if (bytes > 0) check_cuda(cudaMemsetAsync(to, value, bytes, of(stream)), "cudaMemsetAsync");
+  }
+
+  Stream make_stream() override { return {add_stream()}; }
+  std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(compute_); }
+  Stream compute_stream() const override { return {compute_}; }
+  void synchronize(Stream stream) override {
+    hold_host([&] { check_cuda(cudaStreamSynchronize(of(stream)), "cudaStreamSynchronize"); });
+  }
+
+  DType matmul_dtype(DType wanted) override {
+    if (!blas_) blas_.reset(open_blas_());
+    if (wanted == DType::fp64 || wanted == DType::fp32 || wanted == DType::fp16) return wanted;
+    return has_bf16_ ? DType::bf16 : DType::fp16;
+  }
+
+  void matmul(const Matmul& shape, const void* a, const void* b, void* c, Stream stream) override {
+    if (matmul_dtype(shape.dtype) != shape.dtype) fail("{} cannot multiply in {} here", name_, name_of(shape.dtype));
+    blas_->multiply(shape, a, b, c, {of(stream)});
+  }
+
+  void embedding_lookup(const EmbeddingLookup& shape, const float* table, const std::int64_t* indices, float* out,
+                        Stream stream) override {
+    check_cuda(launch_embedding_lookup(table, indices, out, shape.width, shape.bags, shape.rows_per_bag, of(stream)),
+               "the embedding look-up");
+  }
+  void memory_pass(void* memory, Count bytes, Stream stream) override {
+    check_cuda(launch_memory_pass(memory, bytes, of(stream)), "the memory pass");
+  }
+  void delay(double seconds, Stream stream) override {
+    check_cuda(launch_delay(static_cast<std::uint64_t>(std::max(seconds, 0.0) * 1e9), of(stream)), "the timed wait");
+  }
+
+ private:
+  cudaStream_t of(Stream stream) const { return stream_or(stream, compute_); }
+
+  cudaStream_t add_stream() {
+    cudaStream_t stream = nullptr;
+    check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+    return streams_.emplace_back(stream);
+  }
+
+  void cross(void* to, const void* from, Count bytes, cudaMemcpyKind direction) {
+    hold_host([&] {
+      if (bytes > 0) check_cuda(cudaMemcpyAsync(to, from, bytes, direction, compute_), "cudaMemcpyAsync");
+      check_cuda(cudaStreamSynchronize(compute_), "cudaStreamSynchronize");
+    });
+  }
+
+  std::byte* take(Count bytes) override {
+    void* memory = nullptr;
+    const cudaError_t status = cudaMalloc(&memory, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();  // Or the next launch would report it.
+      return nullptr;
+    }
+    check_cuda(status, "cudaMalloc");
+    fill(memory, 0, bytes, {});
+    synchronize({});  // The memory may be used on any stream next.
+    return static_cast<std::byte*>(memory);
+  }
+
+  // cudaFree waits for all of the device's work, which a run that is failing may never finish.
+  void give_back(std::byte* memory) noexcept override {
+    if (std::uncaught_exceptions() == 0 || is_idle()) hold_host([&] { cudaFree(memory); });
+  }
+
+  bool is_idle() const {
+    return std::ranges::all_of(streams_, [](cudaStream_t stream) { return cudaStreamQuery(stream) == cudaSuccess; });
+  }
+
+  Multiplier* (*open_blas_)();
+  std::unique_ptr<Multiplier> blas_;
+  std::string name_;
+  bool has_bf16_ = false;
+  std::vector<cudaStream_t> streams_;
+  cudaStream_t compute_ = nullptr;
+};
+
+}  // namespace
+
+Device* tutti_open_cuda(int local_rank, Multiplier* (*open_blas)()) { return new CudaDevice(local_rank, open_blas); }
+
+}  // namespace tutti

@@ -1,0 +1,28 @@
+tutti_room(transport USES base numeric device LINKS Threads::Threads)
+# Timed loops run through these, so they are optimised in every preset.
+set_source_files_properties(watched_transport.cpp host/host_backend.cpp modules/mpi.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+option(TUTTI_MPI "Build the MPI transport if MPI is installed" ON)
+if(TUTTI_MPI)
+  find_package(MPI QUIET COMPONENTS C)
+endif()
+target_compile_definitions(tutti_transport PRIVATE TUTTI_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+if(TUTTI_MPI AND MPI_C_FOUND)
+  tutti_module(mpi SOURCES modules/mpi.cpp LINKS tutti_numeric MPI::MPI_C)
+  target_compile_definitions(tutti_module_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  # It is loaded into mpiexec, which has no sanitizer's run time.
+  tutti_module(loopback SOURCES modules/loopback.cpp)
+  target_compile_options(tutti_module_loopback PRIVATE -fno-sanitize=all)
+  target_link_options(tutti_module_loopback PRIVATE -fno-sanitize=all)
+else()
+  message(STATUS "No MPI: building without its transport")
+endif()
+
+find_library(TUTTI_GLOO_LIBRARY gloo)
+find_path(TUTTI_GLOO_INCLUDE gloo/transport/tcp/device.h)
+if(TUTTI_GLOO_LIBRARY AND TUTTI_GLOO_INCLUDE)
+  tutti_module(gloo SOURCES modules/gloo.cpp LINKS tutti_numeric ${TUTTI_GLOO_LIBRARY})
+  target_include_directories(tutti_module_gloo SYSTEM PRIVATE ${TUTTI_GLOO_INCLUDE})
+else()
+  message(STATUS "No Gloo: building without its transport")
+endif()

@@ -1,0 +1,70 @@
+#include "transport/ranks.hpp"
+
+#include <array>
+
+#include "base/fail.hpp"
+#include "device/module.hpp"
+#include "transport/launch/rank_process.hpp"
+#include "transport/launch/supervisor.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr int most_local_ranks = 256;
+
+RankSettings read_rank_settings(const Options& options, const std::optional<Launch>& launch, const RankNeeds& needs) {
+  static constexpr std::array<std::string_view, 3> transports{"mpi", "gloo", "nccl"};
+  const bool under_torchrun = launch && launch->launcher == "torchrun";
+  const bool only_gloo = find_module("mpi").empty() && !find_module("gloo").empty();
+  RankSettings settings{
+      .transport = transports.at(options.choice("transport", transports).value_or(under_torchrun || only_gloo ? 1 : 0)),
+      .timeout_seconds = options.number("timeout", 0.1, 1e6).value_or(120),
+      .posts = needs.posts};
+  if (under_torchrun && settings.transport == "mpi")
+    options.reject("transport", "torchrun cannot start MPI; use gloo or nccl");
+  if (const auto address = options.text("rendezvous")) {
+    settings.rendezvous = parse_endpoint(*address);
+    if (!settings.rendezvous) options.reject("rendezvous", "must be HOST:PORT, with a port from 1 to 65535");
+  }
+  return settings;
+}
+
+}  // namespace
+
+std::span<const OptionSpec> running_option_specs() {
+  static constexpr OptionSpec specs[] = {
+      {"ranks", "N", "Start this many ranks on this machine. Not needed under mpirun, srun or torchrun"},
+      {"transport", "NAME", "mpi, gloo or nccl (default: mpi, and gloo under torchrun or if built without MPI)"},
+      {"timeout", "SECONDS", "End the run when a rank has waited this long for others (default: 120)"},
+      {"rendezvous", "HOST:PORT", "An address of rank 0's host, where ranks on several hosts meet"},
+  };
+  return specs;
+}
+
+RankOutcome run_ranks(const Options& options, std::span<const std::string> arguments, const RankNeeds& needs,
+                      const std::function<void(Transport&)>& body) {
+  std::optional<Launch> launch = find_launch(process_environment);
+  const std::optional<Count> asked = options.count("ranks");
+  // A launcher's only task, such as a shell from srun --pty, may start ranks of its own.
+  if (launch && launch->size == 1 && asked.value_or(1) > 1 && process_environment("TUTTI_SUPERVISED").empty())
+    launch.reset();
+  const RankSettings settings = read_rank_settings(options, launch, needs);
+  if (launch) {
+    if (asked && *asked != launch->size)
+      options.reject("ranks", fmt::format("{} has started {}", launch->launcher, launch->size));
+    run_as_rank(*launch, settings, body);
+    return {.prints = launch->rank == 0};
+  }
+  if (!process_environment("TUTTI_SUPERVISED").empty())
+    fail<UnavailableError>("mpiexec did not tell this process its rank");
+  const Count ranks = asked.value_or(needs.default_ranks);
+  if (ranks == 0) fail("there are no ranks to run on: give --ranks N, or start under mpirun, srun or torchrun");
+  if (ranks > most_local_ranks) {
+    fail("--ranks: {} are too many for one machine; at most {} can be started", ranks, most_local_ranks);
+  }
+  if (arguments.empty()) fail("only the tutti command can start ranks: call this under mpirun, srun or torchrun");
+  require_transport(settings.transport);
+  return {.status = supervise_ranks(arguments, static_cast<int>(ranks), settings.transport == "mpi")};
+}
+
+}  // namespace tutti

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+
+#include "transport/watch/ledger.hpp"
+
+namespace tutti {
+
+/// Why a rank wants the run to end.
+struct Complaint {
+  enum class Kind : std::uint8_t { none, stalled, interrupted, failed_call, failed, bad_input };
+  Kind kind = Kind::none;
+  std::string text;
+  static void fields(auto& self, auto& visit) { visit(self.kind, self.text); }
+};
+
+/// What is known of a rank when a run ends.
+struct Testimony {
+  std::string host;
+  bool lost = false;  ///< Its process has ended.
+  Complaint complaint;
+  std::optional<RankRecord> record;  ///< Missing if it did not answer.
+};
+
+struct Verdict {
+  int status = 1;
+  std::string message;
+  static void fields(auto& self, auto& visit) { visit(self.status, self.message); }
+};
+
+/// "ranks 1, 4 and 7", cut short if there are many.
+std::string name_ranks(std::span<const int> ranks);
+
+/// Names the cause of a fault rather than those that suffer from it. Testimonies are by rank.
+Verdict judge(std::span<const Testimony> ranks, double timeout_seconds);
+
+/// Describes a call on which members differ, or gives nothing. If all have `finished`, they must also have made equally
+/// many.
+std::string find_disagreement(std::span<const Testimony> ranks, bool finished);
+
+}  // namespace tutti
