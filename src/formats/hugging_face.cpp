@@ -200,6 +200,13 @@ class ShapeReader {
       read_layer_types(types->as_array(origin("layer_types")));
     } else if (!reads(window_switch)) {
       copy("sliding_window_pattern", "full_attention_period");
+    } else if (reads(qwen2_experts)) {
+      // Here max_window_layers is the layer at which the windows end.
+      set_shape_words(options_, "max_window_layers=28", prefix_ + "the default ");
+      copy("max_window_layers", "max_window_layers");
+      if (options_.count("max_window_layers", 0) < options_.count("layers")) {
+        options_.reject("max_window_layers", "windows that end before the last layer are not supported");
+      }
     }
   }
 
@@ -278,13 +285,17 @@ class ShapeReader {
 };
 
 void warn_of_unmodelled_keys(const Value& config, std::string_view source, Warnings& warnings) {
-  constexpr std::array<std::array<std::string_view, 2>, 6> unmodelled{{
+  constexpr std::string_view no_dropout = "is ignored: dropout is counted only where Megatron's settings give it";
+  constexpr std::array<std::array<std::string_view, 2>, 9> unmodelled{{
       {"quantization_config", "is ignored: weights are trained in --dtype and --storage-dtype"},
       {"vision_config", "is ignored: only the language model is counted"},
       {"audio_config", "is ignored: only the language model is counted"},
       {"num_nextn_predict_layers", "is ignored: layers for multi-token prediction are not counted"},
       {"use_bidirectional_attention", "is ignored: attention is taken to be causal"},
-      {"attention_dropout", "is ignored: dropout in attention is the framework's setting"},
+      {"attention_dropout", no_dropout},
+      {"attn_pdrop", no_dropout},
+      {"resid_pdrop", no_dropout},
+      {"final_logit_softcapping", "is ignored: its passes over the logits, and the copy it saves, are not counted"},
   }};
   for (const auto& [key, effect] : unmodelled) {
     const Value* value = present(config, key);

@@ -73,6 +73,8 @@ TEST(HuggingFace, ReadsTheNestedLanguageModelAndWarnsOfTheRest) {
 TEST(HuggingFace, RefusesByName) {
   EXPECT_REFUSED(model_of(R"({"model_type": "mamba", "architectures": ["LlamaForCausalLM"]})"), "architecture mamba");
   EXPECT_REFUSED(model_of(R"({"model_type": "llava", "text_config": {"model_type": "t5"}})"), "architecture t5");
+  EXPECT_REFUSED(model_of(R"({"model_type": "qwen2_moe", "use_sliding_window": true, "max_window_layers": 21})"),
+                 "max_window_layers 21");
   EXPECT_REFUSED(model_of(R"({"hidden_size": 64})"), "not a Hugging Face config");
   EXPECT_REFUSED(model_of(R"({"model_type": "llama", "hidden_size": -1})"), "config.json: hidden_size -1");
   EXPECT_REFUSED(model_of(R"({"model_type": "llama", "num_hidden_layers": null})"), "num_hidden_layers null");

@@ -23,7 +23,7 @@ void write_router(SectionWriter& out) {
                     .quantizable = false};
   // Softmax, top-k and the map of choices; the loss adds as many launches again.
   const Count scores = setting.own_tokens * experts * fp32_width;
-  const Count launches = (setting.job->fused_kernels ? 4 : 10) * (setting.rules->router_aux_loss ? 2 : 1);
+  const Count launches = Count{setting.job->fused_kernels ? 4 : 10} * (setting.rules->router_aux_loss ? 2 : 1);
   linear_forward(out, gate);
   out.both({"route", {launches * scores, launches}, {launches * scores, launches}, 2 * scores});
   if (setting.rules->router_aux_loss) {
