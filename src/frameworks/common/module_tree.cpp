@@ -8,23 +8,25 @@ namespace {
 std::string_view module_name_of(const Tensor& tensor) { return tensor.name.substr(0, tensor.name.rfind('.')); }
 
 /// The modules that own the tensors, in the order of registration.
-std::vector<Module> owning_modules(const std::vector<Tensor>& tensors) {
+std::vector<Module> owning_modules(const std::vector<Tensor>& tensors, GradientOrder order) {
   std::vector<Module> modules;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (i == 0 || module_name_of(tensors[i]) != module_name_of(tensors[i - 1])) modules.push_back({.first = i});
     Module& module = modules.back();
     ++module.count;
     module.parts.push_back(tensors[i].part);
-    // A norm's backward is one operation, which gives the weight's gradient first. Products give the bias's first.
-    const bool is_norm = tensors[module.first].columns == 0;
-    module.gradients.insert(is_norm ? module.gradients.end() : module.gradients.begin(), i);
+    // One operation, such as a norm, gives the weight's gradient first. Products give the last one used first.
+    const Tensor& weight = tensors[module.first];
+    const bool at_once = weight.columns == 0 || (order.linear_is_one_operation && weight.experts == 0);
+    module.gradients.insert(at_once ? module.gradients.end() : module.gradients.begin(), i);
   }
   return modules;
 }
 
 class TreeWriter {
  public:
-  explicit TreeWriter(const std::vector<Tensor>& tensors) : owners_(owning_modules(tensors)) {}
+  explicit TreeWriter(const std::vector<Tensor>& tensors, GradientOrder order = {})
+      : owners_(owning_modules(tensors, order)) {}
 
   std::vector<Module> owners_of(Part first, Part last) const {
     std::vector<Module> found;
@@ -81,7 +83,7 @@ void write_mlp_modules(TreeWriter& tree, const std::vector<Module>& matrices, bo
 }
 
 /// DeepSpeed takes the expert blocks of Mixtral and Qwen as a whole, and puts no hooks inside.
-void write_expert_block_as_one(TreeWriter& tree) {
+void write_expert_block_as_one(TreeWriter& tree, GradientOrder order) {
   std::vector<Module> members = tree.owners_of(Part::shared_expert);
   constexpr std::size_t gated_mlp_matrices = 3;
   // Qwen 2 runs the shared expert first and its gate last.
@@ -89,22 +91,29 @@ void write_expert_block_as_one(TreeWriter& tree) {
   for (const Part part : {Part::router, Part::experts_up}) {
     place = members.insert(place, tree.owners_of(part).front()) + 1;
   }
-  Module block{.first = members.front().first};
+  Module block{.first = members.front().first, .is_leaf = true};
   for (const Module& member : members) {
     block.first = std::min(block.first, member.first);
     block.count += member.count;
     block.parts.insert(block.parts.end(), member.parts.begin(), member.parts.end());
     block.gradients.insert(block.gradients.begin(), member.gradients.begin(), member.gradients.end());
   }
+  if (order.leaves_as_registered) std::ranges::sort(block.gradients);
   tree.call(block);
 }
 
 void write_deepseek_expert_modules(TreeWriter& tree) {
   tree.enter();
   tree.call_owners(Part::router);
-  const Module experts = tree.owners_of(Part::experts_up).front();
+  // One module holds both stacks of matrices, and calls its activation between them.
+  Module experts = tree.owners_of(Part::experts_up).front();
+  Module down{.parts = {Part::experts_down}, .entered_in_forward = false, .entered_in_backward = false};
+  const auto second_half = experts.gradients.begin() + std::ssize(experts.gradients) / 2;
+  down.gradients.assign(experts.gradients.begin(), second_half);
+  experts.gradients.erase(experts.gradients.begin(), second_half);
   tree.enter(experts);
   tree.call();
+  tree.call(down);
   tree.leave(experts);
   const std::vector<Module> shared = tree.owners_of(Part::shared_expert);
   if (!shared.empty()) write_mlp_modules(tree, shared, false);
@@ -136,8 +145,10 @@ std::vector<ModuleEvent> input_modules(const Model& model, const std::vector<Ten
   return tree.release();
 }
 
-std::vector<ModuleEvent> layer_modules(const Model& model, const std::vector<Tensor>& tensors) {
-  TreeWriter tree(tensors);
+std::vector<ModuleEvent> layer_modules(const Model& model, const std::vector<Tensor>& tensors, GradientOrder order) {
+  // GPT-2's projections do not go through torch.nn.functional.linear.
+  if (model.module_layout == ModuleLayout::gpt2) order.linear_is_one_operation = false;
+  TreeWriter tree(tensors, order);
   const auto residual_dropout = [&] {
     if (model.module_layout == ModuleLayout::phi3) tree.call({.saves_tensors = false});
   };
@@ -152,7 +163,7 @@ std::vector<ModuleEvent> layer_modules(const Model& model, const std::vector<Ten
   } else if (model.latent_attention()) {
     write_deepseek_expert_modules(tree);
   } else {
-    write_expert_block_as_one(tree);
+    write_expert_block_as_one(tree, order);
   }
   residual_dropout();
   tree.call_owners(Part::mlp_output_norm);
@@ -171,14 +182,12 @@ std::vector<ModuleEvent> output_modules(const std::vector<Tensor>& tensors) {
 }
 
 bool module_order_is_recorded(const Model& model) {
-  if (model.experts > 0 || model.latent_attention() || model.qk_norm || model.sandwich_norms) return false;
-  const bool all_biases = model.qkv_bias && model.bias && model.mlp_bias;
-  const bool no_biases = !model.qkv_bias && !model.bias && !model.mlp_bias;
   if (model.module_layout == ModuleLayout::gpt2) {
-    return all_biases && !model.gated_mlp && model.norm == Norm::layer && model.positions > 0;
+    return model.qkv_bias && model.bias && model.mlp_bias && !model.gated_mlp && model.norm == Norm::layer &&
+           model.positions > 0 && model.experts == 0 && !model.latent_attention() && !model.qk_norm &&
+           !model.sandwich_norms;
   }
-  return model.module_layout == ModuleLayout::llama && no_biases && model.gated_mlp && model.norm == Norm::rms &&
-         model.positions == 0;
+  return model.gated_mlp && model.norm == Norm::rms && model.positions == 0 && !model.bias && !model.mlp_bias;
 }
 
 }  // namespace tutti

@@ -5,7 +5,6 @@
 #include <optional>
 #include <ranges>
 
-#include "frameworks/common/module_tree.hpp"
 #include "frameworks/common/plain_pytorch.hpp"
 
 namespace tutti {
@@ -20,7 +19,26 @@ struct SectionWalk {
 
 Visit compute_visit(BlockId block) { return {.kind = Visit::Kind::compute, .block = block}; }
 
-Visit module_visit(Visit::Kind kind, const Module& module) { return {kind, module.first, module.count}; }
+constexpr std::size_t whole_model = ~std::size_t{0};
+
+/// The visit at an event of the forward pass, or at its mirror image in backward.
+Visit module_visit(Visit::Kind kind, const std::vector<ModuleEvent>& events, std::size_t event) {
+  const Module& module = events[event].module;
+  Visit visit{.kind = kind, .first = module.first, .count = module.count, .is_leaf = module.is_leaf};
+  const bool opens = events[event].enters;
+  int depth = 0;
+  for (std::size_t i = event; i < events.size(); opens ? ++i : --i) {
+    const Module& inner = events[i].module;
+    if (events[i].enters && inner.count > 0) {
+      visit.inner_first = visit.inner_count == 0 ? inner.first : std::min(visit.inner_first, inner.first);
+      visit.inner_count += inner.count;
+    }
+    depth += events[i].enters == opens ? 1 : -1;
+    if (depth == 0) return visit;
+  }
+  visit.inner_count = whole_model;
+  return visit;
+}
 
 /// For each event, the pieces that follow it in the forward pass. A piece runs inside the last module that holds one
 /// of its weights. One without weights runs after the modules before it, or inside one that goes on working.
@@ -90,7 +108,9 @@ SectionWalk walk_section(Workload& workload, const Section& section, const std::
   const auto placed = place_pieces(events, section);
   const auto run_forward = [&](std::vector<Visit>& visits, std::size_t last_hooked_event, bool again) {
     for (std::size_t i = 0; i < events.size(); ++i) {
-      if (i <= last_hooked_event) visits.push_back(module_visit(events[i].enters ? enter : leave, events[i].module));
+      if (i <= last_hooked_event && events[i].module.entered_in_forward) {
+        visits.push_back(module_visit(events[i].enters ? enter : leave, events, i));
+      }
       for (const Piece* piece : placed[i]) {
         if (again && !runs_block(workload.blocks[section.before_backward], piece->forward)) continue;
         visits.push_back(compute_visit(piece->forward));
@@ -105,10 +125,10 @@ SectionWalk walk_section(Workload& workload, const Section& section, const std::
     const Module& module = events[i].module;
     if (events[i].enters) {
       for (const std::size_t tensor : module.gradients) walk.backward.push_back({gradient, tensor, 1});
-      if (module.left_in_backward) walk.backward.push_back(module_visit(leave, module));
+      if (module.left_in_backward) walk.backward.push_back(module_visit(leave, events, i));
       continue;
     }
-    if (module.entered_in_backward) walk.backward.push_back(module_visit(enter, module));
+    if (module.entered_in_backward) walk.backward.push_back(module_visit(enter, events, i));
     if (section.before_backward == no_block || i - 1 != recomputation_end(events)) continue;
     // Backward work that is already listed needs the recomputed tensors too, so it moves behind them.
     const auto work = std::ranges::stable_partition(walk.backward, [](Visit visit) { return visit.kind != compute; });
@@ -127,6 +147,7 @@ void append_visits(std::vector<Visit>& all, const std::vector<Visit>& visits, st
     if (visit.kind == Visit::Kind::leave && visit.count == 0) continue;
     if (visit.kind == Visit::Kind::compute && visit.block == no_block) continue;
     visit.first += first_parameter;
+    visit.inner_first = visit.inner_count == whole_model ? 0 : visit.inner_first + first_parameter;
     all.push_back(visit);
   }
   all.push_back({.kind = Visit::Kind::section_end});
@@ -158,12 +179,12 @@ std::vector<std::size_t> ModuleWalk::gradient_order() const {
   return order;
 }
 
-ModuleWalk walk_modules(Workload& workload, const Job& job, Warnings& warnings) {
+ModuleWalk walk_modules(Workload& workload, const Job& job, GradientOrder order, Warnings& warnings) {
   const Model& model = job.model;
   if (!module_order_is_recorded(model)) {
     warnings.add(
-        "only Llama's and GPT-2's order of modules is confirmed by recorded runs; this model's follows the source of "
-        "Transformers 5, and another order would move the edges of buckets and prefetches");
+        "no recorded run confirms the order of this model's modules, so tutti takes Llama's or GPT-2's; another order "
+        "would move the edges of buckets and prefetches");
   }
   const GroupId alone = workload.add_role("self", {Axis{}});
   LayerRules rules = plain_layer_rules(job);
@@ -188,7 +209,7 @@ ModuleWalk walk_modules(Workload& workload, const Job& job, Warnings& warnings) 
     SectionWalk& visits = layers.at(layer_kind(model, layer));
     if (visits.parameters.empty()) {
       tensors = layer_tensors(model, layer);
-      visits = walk_section(workload, section, tensors, layer_modules(model, tensors));
+      visits = walk_section(workload, section, tensors, layer_modules(model, tensors, order));
     }
     append(section, visits);
   }

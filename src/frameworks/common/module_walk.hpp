@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/warnings.hpp"
+#include "frameworks/common/module_tree.hpp"
 #include "frameworks/common/shared_blocks.hpp"
 #include "job/job.hpp"
 
@@ -28,6 +29,10 @@ struct Visit {
   std::size_t first = 0;  ///< The module's parameters, as positions in ModuleWalk::parameters.
   std::size_t count = 0;
   BlockId block = no_block;
+  bool is_leaf = false;
+  /// On entering: the parameters of the module and of all below it. The two around the whole model claim all.
+  std::size_t inner_first = 0;
+  std::size_t inner_count = 0;
 };
 
 /// One micro-batch of a whole model on one GPU, module by module. Recomputation is part of backward.
@@ -44,7 +49,7 @@ struct ModuleWalk {
 };
 
 /// Writes the model's compute into the workload, and warns if no recording confirms the order of its modules.
-ModuleWalk walk_modules(Workload& workload, const Job& job, Warnings& warnings);
+ModuleWalk walk_modules(Workload& workload, const Job& job, GradientOrder order, Warnings& warnings);
 
 /// Writes the backward pass, with what `on_gradient` adds whenever a parameter's gradient is ready.
 void write_backward(const ModuleWalk& walk, SharedBlocks& blocks, const std::function<void(std::size_t)>& on_gradient);

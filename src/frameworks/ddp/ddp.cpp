@@ -19,7 +19,7 @@ class Generator {
         workload_(workload),
         settings_(settings_of(job)),
         world_(workload.add_role("dp", {make_rank_grid(job.layout).dp})),
-        walk_(walk_modules(workload, job, warnings)),
+        walk_(walk_modules(workload, job, {}, warnings)),
         adam_{walk_.total_elems(), std::ssize(walk_.parameters), job.storage_dtype, settings_.fused_adam},
         blocks_(workload) {
     assign_buckets();

@@ -28,15 +28,18 @@ void Coordinator::record_trace() {
     for (const Visit& visit : *pass) {
       if (visit.kind != Visit::Kind::enter) continue;
       const Count entry = std::ssize(elems_before_);
+      entries_.push_back(&visit);
       elems_before_.push_back(elems);
       for (std::size_t parameter = visit.first; parameter < visit.first + visit.count; ++parameter) {
         if (last_use[parameter] < uses_.size()) uses_[last_use[parameter]].next_entry = entry;
         last_use[parameter] = uses_.size();
         uses_.push_back({parameter, entry});
-        elems += engine_->elems_of(parameter);
+        if (!visit.is_leaf) elems += engine_->elems_of(parameter);
       }
     }
   }
+  starts_.push_back(0);
+  for (const ModelParameter& parameter : engine_->walk.parameters) starts_.push_back(starts_.back() + parameter.elems);
 }
 
 void Coordinator::play_second_microbatch() {
@@ -101,16 +104,31 @@ Coordinator::Gathers Coordinator::enter(const Visit& module) {
   return {needed_, prefetched_};
 }
 
-bool Coordinator::decide_to_drop(const State& state) const {
-  if (state.persistent || state.mark > entry_) return false;
-  if (state.next_entry < 0) return true;
-  return elems_before_[state.next_entry] - elems_before_[entry_] >= engine_->settings.max_reuse_distance;
+// DeepSpeed adds up the modules to come in the way that suits the module being left. After a leaf module it counts
+// every module with all below it, and otherwise only each module's own parameters, of which a leaf module has none.
+bool Coordinator::is_reused_soon(const Visit& module, std::size_t parameter) const {
+  const Count distance = engine_->settings.max_reuse_distance;
+  if (!module.is_leaf) {
+    const Count next = states_[parameter].next_entry;
+    return next >= 0 && elems_before_[next] - elems_before_[entry_] < distance;
+  }
+  Count passed = 0;
+  for (const Visit* entry : std::span(entries_).subspan(entry_)) {
+    if (passed >= distance) break;
+    if (parameter >= entry->inner_first && parameter - entry->inner_first < entry->inner_count) return true;
+    if (entry->inner_count > 0)
+      passed += starts_[entry->inner_first + entry->inner_count] - starts_[entry->inner_first];
+  }
+  return false;
 }
 
 std::span<const std::size_t> Coordinator::leave(const Visit& module) {
   dropped_.clear();
   for (std::size_t parameter = module.first; parameter < module.first + module.count; ++parameter) {
-    if (decisions_met_ == drops_.size()) drops_.push_back(decide_to_drop(states_[parameter]));
+    if (decisions_met_ == drops_.size()) {
+      const State& state = states_[parameter];
+      drops_.push_back(!state.persistent && state.mark <= entry_ && !is_reused_soon(module, parameter));
+    }
     if (!drops_[decisions_met_++]) continue;
     states_[parameter].present = false;
     live_ -= engine_->elems_of(parameter);

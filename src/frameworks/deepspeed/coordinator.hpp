@@ -50,12 +50,14 @@ class Coordinator {
   void start_microbatch();
   void gather(std::size_t parameter, std::vector<std::size_t>& list);
   std::size_t pop_use();
-  bool decide_to_drop(const State& state) const;
+  bool is_reused_soon(const Visit& module, std::size_t parameter) const;
 
   const Engine* engine_;
   std::vector<State> states_;
   std::vector<Use> uses_;
-  std::vector<Count> elems_before_;  ///< For each entry, the elements of all uses before it.
+  std::vector<const Visit*> entries_;
+  std::vector<Count> elems_before_;  ///< For each entry, the elements of the uses before it, without leaf modules.
+  std::vector<Count> starts_;        ///< For each parameter and for the end, the elements of the parameters before it.
   std::vector<bool> drops_;          ///< For each parameter of each module left, in order.
 
   Count entry_ = 0;

@@ -10,8 +10,11 @@ bool has_master_copy(const Job& job) { return job.layout.zero_stage > 0 || job.d
 Workload generate(const Job& job, Warnings& warnings) {
   Workload workload;
   workload.ranks = job.layout.gpus();
-  const Engine engine{job, workload, settings_of(job), workload.add_role("dp", {make_rank_grid(job.layout).dp}),
-                      walk_modules(workload, job, warnings)};
+  const Settings settings = settings_of(job);
+  const GradientOrder order{.linear_is_one_operation = job.layout.zero_stage == 3 && settings.memory_efficient_linear,
+                            .leaves_as_registered = job.layout.zero_stage == 3};
+  const Engine engine{job, workload, settings, workload.add_role("dp", {make_rank_grid(job.layout).dp}),
+                      walk_modules(workload, job, order, warnings)};
   workload.programs.push_back(job.layout.zero_stage == 3 ? partitioned_program(engine) : replicated_program(engine));
   workload.programs.back().layers = job.model.layers;
   return workload;

@@ -205,6 +205,10 @@ BlockId partitioned_init(const Engine& engine, const Coordinator& coordinator, c
   BlockBuilder broadcasts(engine.workload);
   engine.broadcast_parameters(broadcasts);
   block.run(broadcasts.finish(), settings.zero_init ? 1 : 2);
+  // zero.Init partitions each module as it is made, and a head is made with a weight of its own before it is tied.
+  if (settings.zero_init && engine.job.model.tied_embeddings) {
+    block.broadcast("initial parameter", engine.world, engine.job.dtype(), engine.elems_of(0));
+  }
   for (int left = 3; left > 0; --left) block.barrier("optimizer set-up", engine.world);
   for (const Count shard : shards) block.all_gather("hook a gradient", engine.world, engine.job.dtype(), shard);
   return block.finish();

@@ -28,6 +28,8 @@ class ReplicatedStages {
     std::vector<Count> sizes;
     sizes.reserve(order_.size());
     for (const std::size_t parameter : order_) sizes.push_back(engine.elems_of(parameter));
+    const Count padding = owned_ * engine.ranks() - total_;
+    if (uses_bf16_optimizer() && padding > 0) sizes.push_back(padding);
     buckets_ = fill_buckets(sizes, engine_reduces()
                                        ? BucketRule{BucketRule::Close::on_reaching, engine_bucket_elems + 1}
                                        : BucketRule{BucketRule::Close::before_crossing, settings_.reduce_bucket_size});

@@ -25,6 +25,7 @@ constexpr auto specs = std::to_array<OptionSpec>({
     {"stage3_allgather_sequential", "BOOL", "Each parameter is gathered in a call of its own"},
     {"sub_group_size", "N", "Stage 3: elements that a rank updates at once (default 1e9)"},
     {"zero_init", "BOOL", "Stage 3: the model is built under zero.Init"},
+    {"memory_efficient_linear", "BOOL", "Stage 3 installs its own linear function (default: true)"},
     {"communication_data_type", "TYPE", "The type in which gradients are reduced"},
     {"gradient_clipping", "X", "The largest norm of the gradients (default 1); 0 for none"},
     {"data_types.grad_accum_dtype", "TYPE", "The type in which gradients are accumulated"},
@@ -114,7 +115,6 @@ constexpr auto ignored_names = std::to_array<std::string_view>({
     "stage3_gather_16bit_weights_on_model_save",
     "stage3_gather_fp16_weights_on_model_save",
     "ignore_unused_parameters",
-    "memory_efficient_linear",
     "override_module_apply",
     "log_trace_cache_warnings",
     "pipeline_loading_checkpoint",
@@ -254,7 +254,9 @@ Settings settings_of(const Job& job) {
   settings.multi_rank_all_reduce = given.toggle("use_multi_rank_bucket_allreduce").value_or(true);
   settings.round_robin_gradients = given.toggle("round_robin_gradients").value_or(false);
   settings.sequential_gathers = given.toggle("stage3_allgather_sequential").value_or(false);
+  if (settings.sequential_gathers) settings.prefetch_bucket_size = 1;  // The engine overrides it.
   settings.zero_init = given.toggle("zero_init").value_or(false);
+  settings.memory_efficient_linear = given.toggle("memory_efficient_linear").value_or(true);
   return settings;
 }
 

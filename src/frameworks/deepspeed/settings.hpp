@@ -30,6 +30,7 @@ struct Settings {
   Count sub_group_size = 0;
   bool sequential_gathers = false;
   bool zero_init = false;
+  bool memory_efficient_linear = true;
 };
 
 std::span<const OptionSpec> setting_specs();
