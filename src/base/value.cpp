@@ -95,9 +95,12 @@ Value& Value::set(std::string_view key, Value value) {
   if (is_null()) data_ = Object{};
   auto& members = std::get<Object>(data_);
   for (auto& [name, known] : members) {
-    if (name == key) return known = std::move(value);
+    if (name != key) continue;
+    known = std::move(value);
+    return *this;
   }
-  return members.emplace_back(key, std::move(value)).second;
+  members.emplace_back(key, std::move(value));
+  return *this;
 }
 
 void Value::push_back(Value value) {

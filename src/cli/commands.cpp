@@ -24,7 +24,7 @@ std::vector<Command> all_commands() {
 
       // presets_command(),
 
-      // completion_command(),
+      completion_command(),
   };
 }
 

@@ -1,7 +1,5 @@
 // The only file that knows the command-line parser, and the only one that turns errors into exit statuses.
 
-#include <unistd.h>
-
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <iostream>
@@ -10,6 +8,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "cli/command.hpp"
+#include "cli/terminal.hpp"
 #include "report/table.hpp"
 
 namespace tutti {
@@ -23,6 +22,10 @@ constexpr int bad_input = 2;
 // Wraps descriptions to the terminal, and shows a switch without its --no- form.
 class HelpFormatter : public CLI::Formatter {
  public:
+  std::string make_help(const CLI::App* app, std::string name, CLI::AppFormatMode mode) const override {
+    return replace_all(Formatter::make_help(app, std::move(name), mode), "\n\n\n", "\n\n");
+  }
+
   std::string make_option(const CLI::Option* option, bool positional) const override {
     constexpr std::size_t margin = 32;
     constexpr std::size_t columns = 100;
@@ -108,10 +111,6 @@ void print_overview(const Command& command, std::string_view path, std::ostream&
   out << "\nExample:\n  " << command.example << "\n\n" << path << " COMMAND --help lists a command's options.\n";
 }
 
-void show_progress(std::string_view line) {
-  if (::isatty(STDERR_FILENO) != 0) std::cerr << "\r\033[K" << line << std::flush;
-}
-
 // Only the chosen command's options are declared, so that start-up does not grow with the others.
 int dispatch(const Command& command, const std::string& path, std::span<const std::string> words,
              Invocation& invocation) {
@@ -132,7 +131,7 @@ int dispatch(const Command& command, const std::string& path, std::span<const st
 
   CLI::App app(std::string(command.summary), path);
   app.formatter(std::make_shared<HelpFormatter>());
-  std::string footer = "\nA switch also has a --no- form.\n\nExample:\n  " + std::string(command.example);
+  std::string footer = "A switch also has a --no- form.\n\nExample:\n  " + std::string(command.example);
   for (const Command& each : command.subcommands) footer += fmt::format("\n\nSee also: {} {} --help", path, each.name);
   app.footer(footer);
   app.allow_extras();
@@ -164,7 +163,7 @@ int run_program(std::vector<std::string> arguments) {
 }
 
 int complain(std::string_view message, int status) {
-  std::cerr << fmt::format("tutti: {}\n", message);
+  std::cerr << fmt::format("{} {}\n", for_standard_error("tutti:", Tone::error), message);
   return status;
 }
 

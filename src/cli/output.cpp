@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "cli/command.hpp"
+#include "cli/terminal.hpp"
 #include "formats/files.hpp"
 #include "formats/json.hpp"
 #include "report/table.hpp"
@@ -24,7 +25,10 @@ std::function<void(std::ostream&)> writer_of(const Report& report, std::string_v
 }
 
 void print_warnings(const Warnings& warnings, std::ostream& errors) {
-  for (const std::string& message : warnings.messages()) print_wrapped(errors, "warning: " + message, "  ");
+  constexpr std::string_view opening = "warning: ";
+  for (const std::string& message : warnings.messages()) {
+    print_wrapped(errors << for_standard_error(opening, Tone::warning), message, "  ", opening.size());
+  }
 }
 
 void print_report(const Report& report, std::string_view format, const Options& options, std::ostream& out) {

@@ -89,8 +89,8 @@ std::optional<Rejection> check_job(const Job& job) {
     fault = check_choice(framework, "--recompute", job.recompute, abilities.recomputes,
                          "the framework lacks the kind of recomputation", [](Recompute kind) { return name_of(kind); });
   }
-  if (!fault) fault = check_layout(job);
   if (!fault && abilities.own_split) fault = check_split(job);
+  if (!fault) fault = check_layout(job);
   if (!fault && framework.check != nullptr) fault = framework.check(job);
   return fault;
 }

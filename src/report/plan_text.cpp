@@ -112,7 +112,7 @@ void print_plan(const Value& plan, std::ostream& out) {
     print_near_miss(plan, out);
   } else {
     print_layouts(layouts, out);
-    print_wrapped(out << "\nFlags of the first:\n  ", layouts.front().at("flags").as_string(), "  ");
+    print_wrapped(out << "\nFlags of the first:\n  ", layouts.front().at("flags").as_string(), "  ", 2);
   }
   if (const Value* unfit = plan.find("gpus_without_layout")) {
     for (const Value& count : unfit->as_array())

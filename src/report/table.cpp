@@ -74,18 +74,19 @@ void print_csv_row(std::ostream& out, std::span<const std::string> cells) {
   out << line << '\n';
 }
 
-void print_wrapped(std::ostream& out, std::string_view text, std::string_view indent) {
-  std::size_t used = 0;
+void print_wrapped(std::ostream& out, std::string_view text, std::string_view indent, std::size_t used) {
+  bool first = true;
   for (const std::string_view word : split_words(text)) {
-    if (used > 0 && used + 1 + shown_width(word) > terminal_columns) {
+    if (!first && used + 1 + shown_width(word) > terminal_columns) {
       out << '\n' << indent;
       used = indent.size();
-    } else if (used > 0) {
+    } else if (!first) {
       out << ' ';
       ++used;
     }
     out << printable(std::string(word));
     used += shown_width(word);
+    first = false;
   }
   out << '\n';
 }

@@ -29,7 +29,8 @@ std::string printable(std::string text);
 /// Quotes cells as needed, and keeps text that a spreadsheet would run as a formula from being one.
 void print_csv_row(std::ostream& out, std::span<const std::string> cells);
 
-/// Breaks the text at spaces so that it fits the terminal, with `indent` before each line but the first.
-void print_wrapped(std::ostream& out, std::string_view text, std::string_view indent = {});
+/// Breaks the text at spaces so that it fits the terminal, with `indent` before each line but the first, of
+/// which `used` columns are taken already.
+void print_wrapped(std::ostream& out, std::string_view text, std::string_view indent = {}, std::size_t used = 0);
 
 }  // namespace tutti
