@@ -3,6 +3,7 @@ project(tutti VERSION 0.1.0 DESCRIPTION "Rehearses a distributed training job" L
 
 option(TUTTI_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_BENCHMARKS "Build the benchmarks" OFF)
+option(TUTTI_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(TUTTI_WERROR "Treat compiler warnings in the source as errors" OFF)
 option(TUTTI_UNITY "Compile each room as one unit, which makes a build from scratch several times faster" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
@@ -24,6 +25,9 @@ foreach(room IN LISTS TUTTI_ROOMS)
   endif()
 endforeach()
 
+if(TUTTI_PYTHON)
+  add_subdirectory(python)
+endif()
 if(TUTTI_TESTS)
   enable_testing()
   add_subdirectory(tests)

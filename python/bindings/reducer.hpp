@@ -1,0 +1,9 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tutti {
+
+void bind_reducer(nanobind::module_& module);
+
+}  // namespace tutti

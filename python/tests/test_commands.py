@@ -1,0 +1,66 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tutti
+
+JOB: dict[str, tutti.Option] = {
+    "model": "llama-3-8b",
+    "cluster": "h100",
+    "gpus": 16,
+    "seq_len": 4096,
+    "global_batch": 64,
+}
+FLAGS = [word for name, value in JOB.items() for word in ("--" + name.replace("_", "-"), str(value))]
+
+
+def command(*words: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run([sys.executable, "-m", "tutti", *words], capture_output=True, text=True, check=False)
+
+
+@pytest.mark.filterwarnings("ignore::tutti.TuttiWarning")
+def test_a_call_returns_what_its_command_prints() -> None:
+    printed = command("predict", *FLAGS, "--tp", "2", "--sequence-parallel", "--format", "json").stdout
+    assert tutti.predict(**JOB, tp=2, sequence_parallel=True, pp=None) == json.loads(printed)
+    printed = command("workload", *FLAGS, "--show-ranks", "0,3", "--list", "--format", "json").stdout
+    assert tutti.workload(**JOB, show_ranks=[0, 3], list=True) == json.loads(printed)
+
+
+@pytest.mark.filterwarnings("ignore::tutti.TuttiWarning")
+def test_plan_ranks_layouts() -> None:
+    times = [layout["step_time_s"] for layout in tutti.plan(**JOB, top=3)["layouts"]]
+    assert len(times) == 3
+    assert times == sorted(times)
+
+
+@pytest.mark.filterwarnings("ignore::tutti.TuttiWarning")
+def test_paths_and_mappings_are_options(tmp_path: Path) -> None:
+    job = tmp_path / "job.yaml"
+    assert command("workload", *FLAGS, "--framework", "ddp", "--to", "job", "--output", str(job)).returncode == 0
+    small, large = (tutti.workload(from_file=job, set={"bucket_cap_mb": cap}, list=True) for cap in (25, 2500))
+    assert len(small["calls"]) > len(large["calls"])
+
+
+def test_bad_input_is_named() -> None:
+    with pytest.raises(tutti.InputError, match=r"seq_length: unknown option of predict; did you mean seq_len\?"):
+        tutti.predict(seq_length=1)
+    with pytest.raises(ValueError, match="tp -1"):
+        tutti.predict(**JOB, tp=-1)
+    with pytest.raises(tutti.InputError, match="tp: needs a number"):
+        tutti.predict(**JOB, tp=object())  # type: ignore[arg-type]
+    with pytest.raises(tutti.InputError, match=str(2**70)):
+        tutti.predict(**JOB, tp=2**70)
+    assert command("predict", "--seq-length", "1").returncode == 2
+
+
+def test_warnings_point_at_the_caller() -> None:
+    with pytest.warns(tutti.TuttiWarning, match="layers") as caught:
+        tutti.predict(**JOB, layers=30, pp=4)
+    assert caught[0].filename == __file__
+
+
+def test_pytorch_is_optional() -> None:
+    program = "import sys; sys.modules['torch'] = None; import tutti; print('tutti', tutti.__version__)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == command("--version").stdout

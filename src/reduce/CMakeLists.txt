@@ -1,0 +1,7 @@
+tutti_room(reduce USES base numeric device transport LINKS Threads::Threads)
+
+if(TUTTI_HAS_CUDA)
+  tutti_module(packing SOURCES modules/packing.cu)
+  # It is loaded beside PyTorch, which brings a CUDA runtime of its own version.
+  set_target_properties(tutti_module_packing PROPERTIES CUDA_RUNTIME_LIBRARY Static)
+endif()

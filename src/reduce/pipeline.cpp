@@ -1,0 +1,293 @@
+#include "reduce/pipeline.hpp"
+
+#include <cfenv>
+#include <cstring>
+#include <utility>
+
+#include "base/numbers.hpp"
+#include "numeric/float_kernels.hpp"
+#include "reduce/tensor_access.hpp"
+
+namespace tutti {
+namespace {
+
+// The caller's thread may flush subnormals to zero, or round another way.
+class DefaultRounding {
+ public:
+  DefaultRounding() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  DefaultRounding(const DefaultRounding&) = delete;
+  DefaultRounding& operator=(const DefaultRounding&) = delete;
+  ~DefaultRounding() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_{};
+};
+
+}  // namespace
+
+class ReducePipeline::BucketRun {
+ public:
+  BucketRun(ReducePipeline& pipeline, const PlanLayout& layout, const ReduceBucket& bucket,
+            std::span<const TensorData> tensors)
+      : pipeline_(pipeline),
+        node_(pipeline.node_),
+        places_(node_.places()),
+        layout_(layout),
+        bucket_(bucket),
+        tensors_(tensors),
+        width_(bytes_of(bucket.wire)),
+        chunk_elements_(node_.chunk_bytes() / std::max(width_, bytes_of(bucket.dtype))),
+        chunks_(ceil_div(bucket.elements(), chunk_elements_)),
+        first_chunk_(std::exchange(pipeline.chunks_done_, pipeline.chunks_done_ + chunks_)),
+        presums_(layout.presum && places_.nodes.size() > 1) {}
+
+  // A slot is reused three chunks later. By then this rank has unpacked the old chunk, so all have summed it and its
+  // inputs are free; and no sum starts before all have packed the new one, so all have unpacked the old result.
+  std::int64_t run() {
+    const bool owns = node_.here().local < places_.lanes;
+    const bool sends = owns && places_.nodes.size() > 1;
+    for (Count step = 0; step < chunks_ + 2; ++step) {
+      const bool sums = owns && step >= 1 && step <= chunks_;
+      if (sums && sends) post_inputs(step - 1);
+      if (step < chunks_) pack(step);
+      if (sums) sum_own_piece(step - 1);
+      if (sums && !sends) node_.publish(Stage::summed, number(step - 1) + 1);
+      if (sums && sends) post_results(step - 1);
+      if (step >= 2) unpack(step - 2);
+      if (sums && sends) {
+        finish_messages();
+        node_.publish(Stage::summed, number(step - 1) + 1);
+      }
+    }
+    return overflowed_;
+  }
+
+  // After a failure within the node, the network may still be using this rank's buffers.
+  void settle() noexcept {
+    try {
+      finish_messages();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the first failure is the one reported.
+    }
+  }
+
+ private:
+  using Stage = SharedNode::Stage;
+
+  struct Piece {
+    Count position = 0;  // In the bucket.
+    Count offset_bytes = 0;
+    Count bytes = 0;
+  };
+
+  std::uint64_t number(Count chunk) const { return first_chunk_ + chunk; }
+  Count begin_of(Count chunk) const { return chunk * chunk_elements_; }
+  Count end_of(Count chunk) const { return std::min(begin_of(chunk + 1), bucket_.elements()); }
+  int nodes() const { return static_cast<int>(places_.nodes.size()); }
+  bool has_values(int rank) const { return !layout_.root || rank == *layout_.root; }
+
+  // What this rank's lane owns on a node. Pieces start on cache lines, and the last ones may be empty.
+  Piece piece_of(Count chunk, int node) const {
+    constexpr Count line_bytes = 64;
+    const Count total = (end_of(chunk) - begin_of(chunk)) * width_;
+    const Count each = round_up(ceil_div(total, Count{places_.lanes} * nodes()), line_bytes);
+    const Count offset = std::min(total, each * (node_.here().local * nodes() + node));
+    return {begin_of(chunk) + offset / width_, offset, std::min(each, total - offset)};
+  }
+
+  // How many rows of values a node sends for each piece.
+  Count rows_from(int node) const {
+    if (layout_.root) return places_.of_rank[*layout_.root].node == node ? 1 : 0;
+    return presums_ ? 1 : static_cast<Count>(places_.nodes[node].size());
+  }
+
+  void note_overflow(std::size_t tensor, DType type) {
+    if (type == DType::fp16) overflowed_ = std::min(overflowed_, static_cast<std::int64_t>(tensor));
+  }
+
+  void pack(Count chunk) {
+    std::byte* const target = node_.input(node_.here().local, number(chunk));
+    if (has_values(pipeline_.rank())) {
+      bucket_.for_each_part(begin_of(chunk), end_of(chunk), [&](std::size_t index, Count first, Count size, Count at) {
+        if (read_tensor(layout_.tensors[index], tensors_[index], first, size, bucket_.wire, target + at * width_))
+          note_overflow(index, bucket_.wire);
+      });
+    }
+    node_.publish(Stage::packed, number(chunk) + 1);
+  }
+
+  void unpack(Count chunk) {
+    node_.await(Stage::summed, number(chunk) + 1, places_.lanes);
+    if (layout_.root == pipeline_.rank()) return;
+    const std::byte* const source = node_.result(number(chunk));
+    bucket_.for_each_part(begin_of(chunk), end_of(chunk), [&](std::size_t index, Count first, Count size, Count at) {
+      if (write_tensor(layout_.tensors[index], tensors_[index], first, size, bucket_.wire, source + at * width_))
+        note_overflow(index, bucket_.dtype);
+    });
+  }
+
+  void sum_rows(const Piece& piece, std::byte* target, int divisor) {
+    if (layout_.root) {
+      std::memcpy(target, rows_[0], piece.bytes);
+      return;
+    }
+    const Count elements = piece.bytes / width_;
+    const auto scale = static_cast<float>(divisor);
+    if (!sum_floats(rows_, target, bucket_.wire, elements, scale) || bucket_.wire != DType::fp16) return;
+    // Again, tensor by tensor, to learn which it was.
+    bucket_.for_each_part(piece.position, piece.position + elements,
+                          [&](std::size_t index, Count, Count size, Count at) {
+                            if (sum_floats(rows_, target + at * width_, bucket_.wire, size, scale))
+                              note_overflow(index, bucket_.wire);
+                            for (const void*& row : rows_) row = static_cast<const std::byte*>(row) + size * width_;
+                          });
+  }
+
+  // This node's rows of a piece, end to end. They are staged unless they already lie so.
+  std::span<std::byte> local_rows(Count chunk, const Piece& piece, std::byte* stage) {
+    const std::vector<int>& members = places_.nodes[node_.here().node];
+    rows_.clear();
+    std::byte* row = nullptr;
+    for (int local = 0; local < node_.size(); ++local) {
+      if (has_values(members[local])) rows_.push_back(row = node_.input(local, number(chunk)) + piece.offset_bytes);
+    }
+    const auto bytes = static_cast<std::size_t>(piece.bytes);
+    if (rows_.size() <= 1 || bytes == 0) return {row, rows_.size() * bytes};
+    if (presums_) {
+      sum_rows(piece, stage, 1);
+      return {stage, bytes};
+    }
+    for (std::size_t index = 0; index < rows_.size(); ++index) std::memcpy(stage + index * bytes, rows_[index], bytes);
+    return {stage, rows_.size() * bytes};
+  }
+
+  void add_message(std::vector<Network::Message>& list, int node, std::span<std::byte> bytes) const {
+    if (!bytes.empty()) list.push_back({places_.nodes[node][node_.here().local], bytes});
+  }
+
+  void post_messages() {
+    if (sends_.empty() && receives_.empty()) return;
+    pipeline_.network_.post(sends_, receives_);
+    is_posted_ = true;
+    sends_.clear();
+    receives_.clear();
+  }
+
+  void finish_messages() {
+    if (std::exchange(is_posted_, false)) pipeline_.network_.wait();
+  }
+
+  void post_inputs(Count chunk) {
+    node_.await(Stage::packed, number(chunk) + 1, node_.size());
+    const int home = node_.here().node;
+    const Piece own = piece_of(chunk, home);
+    const Count stage_bytes = node_.size() == 1 ? 0 : piece_of(chunk, 0).bytes * rows_from(home);
+    Count incoming_bytes = 0;
+    for (int node = 0; node < nodes(); ++node) incoming_bytes += node == home ? 0 : own.bytes * rows_from(node);
+    std::vector<std::byte>& outgoing = pipeline_.outgoing_;
+    std::vector<std::byte>& incoming = pipeline_.incoming_;
+    outgoing.resize(std::max<std::size_t>(outgoing.size(), stage_bytes * nodes()));
+    incoming.resize(std::max<std::size_t>(incoming.size(), incoming_bytes));
+
+    node_rows_.resize(nodes());
+    std::byte* unused = incoming.data();
+    // Each node starts with the next, so that they do not all send to the same one first.
+    for (int distance = 0; distance < nodes(); ++distance) {
+      const int node = (home + distance) % nodes();
+      std::byte* const stage = outgoing.data() + node * stage_bytes;
+      if (node == home) {
+        if (presums_) node_rows_[node] = local_rows(chunk, own, stage).data();
+        continue;
+      }
+      add_message(sends_, node, local_rows(chunk, piece_of(chunk, node), stage));
+      add_message(receives_, node, {unused, static_cast<std::size_t>(own.bytes * rows_from(node))});
+      node_rows_[node] = unused;
+      unused += own.bytes * rows_from(node);
+    }
+    post_messages();
+  }
+
+  void sum_own_piece(Count chunk) {
+    node_.await(Stage::packed, number(chunk) + 1, node_.size());
+    finish_messages();
+    const Piece own = piece_of(chunk, node_.here().node);
+    if (own.bytes == 0) return;
+    rows_.clear();
+    if (presums_) rows_.assign(node_rows_.begin(), node_rows_.end());
+    for (int rank = 0; !presums_ && rank < pipeline_.size(); ++rank) {
+      if (!has_values(rank)) continue;
+      const auto [node, local] = places_.of_rank[rank];
+      rows_.push_back(node == node_.here().node ? node_.input(local, number(chunk)) + own.offset_bytes
+                                                : node_rows_[node] + (layout_.root ? 0 : local * own.bytes));
+    }
+    sum_rows(own, node_.result(number(chunk)) + own.offset_bytes, layout_.average ? pipeline_.size() : 1);
+  }
+
+  void post_results(Count chunk) {
+    const auto result_of = [&](int node) {
+      const Piece piece = piece_of(chunk, node);
+      return std::span(node_.result(number(chunk)) + piece.offset_bytes, piece.bytes);
+    };
+    const int home = node_.here().node;
+    for (int distance = 1; distance < nodes(); ++distance) {
+      const int node = (home + distance) % nodes();
+      add_message(sends_, node, result_of(home));
+      add_message(receives_, node, result_of(node));
+    }
+    post_messages();
+  }
+
+  ReducePipeline& pipeline_;
+  SharedNode& node_;
+  const RankPlaces& places_;
+  const PlanLayout& layout_;
+  const ReduceBucket& bucket_;
+  std::span<const TensorData> tensors_;
+  Count width_;
+  Count chunk_elements_;
+  Count chunks_;
+  std::uint64_t first_chunk_;
+  bool presums_;
+
+  std::vector<const void*> rows_;
+  std::vector<const std::byte*> node_rows_;  // Each node's rows of the piece that this rank sums next.
+  std::vector<Network::Message> sends_;
+  std::vector<Network::Message> receives_;
+  bool is_posted_ = false;
+  std::int64_t overflowed_ = no_overflow;
+};
+
+std::int64_t ReducePipeline::run(const PlanLayout& layout, const ReduceBucket& bucket,
+                                 std::span<const TensorData> tensors) {
+  const DefaultRounding rounding;
+  BucketRun bucket_run(*this, layout, bucket, tensors);
+  try {
+    return bucket_run.run();
+  } catch (const std::exception& error) {
+    node_.leave(error.what());
+    bucket_run.settle();
+    throw;
+  }
+}
+
+// Between nodes this is a dissemination barrier among their first ranks: a least may take in a vote twice.
+SharedNode::Votes ReducePipeline::least(const SharedNode::Votes& votes) {
+  SharedNode::Votes least = node_.least(votes);
+  const std::vector<std::vector<int>>& nodes = node_.places().nodes;
+  if (nodes.size() == 1) return least;
+  const std::size_t home = node_.here().node;
+  for (std::size_t distance = 1; node_.here().local == 0 && distance < nodes.size(); distance *= 2) {
+    SharedNode::Votes heard{};
+    const int next = nodes[(home + distance) % nodes.size()][0];
+    const int previous = nodes[(home + nodes.size() - distance) % nodes.size()][0];
+    network_.post(std::array{Network::Message{next, std::as_writable_bytes(std::span(least))}},
+                  std::array{Network::Message{previous, std::as_writable_bytes(std::span(heard))}});
+    network_.wait();
+    for (std::size_t i = 0; i < least.size(); ++i) least[i] = std::min(least[i], heard[i]);
+  }
+  return node_.least(least);
+}
+
+}  // namespace tutti

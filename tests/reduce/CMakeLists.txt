@@ -1,0 +1,1 @@
+tutti_tests(reduce LINKS tutti_reduce)
