@@ -1,10 +1,7 @@
 #include "measure/calls.hpp"
 
 #include <algorithm>
-#include <chrono>
-#include <thread>
 
-#include "base/fail.hpp"
 #include "base/numbers.hpp"
 
 namespace tutti {
@@ -42,27 +39,9 @@ void bind_buffers(std::span<Call> calls, int position, int size, std::byte* in, 
   }
 }
 
-Buffer allocate_touched(Device& device, Count bytes, std::string_view what) {
-  Buffer buffer = device.allocate(std::max<Count>(bytes, 1), what);
-  device.fill(buffer.data(), 0, buffer.bytes());
-  return buffer;
-}
-
 void line_up(Transport& transport) {
   transport.world().run({.op = Collective::barrier});
   transport.synchronize();
-}
-
-void await_mark(Transport& transport, const Event& mark) {
-  if (mark.reached()) return;
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(transport.timeout_seconds());
-  while (!mark.reached()) {
-    if (std::chrono::steady_clock::now() > deadline) {
-      fail<TimeoutError>("rank {}: its device's work did not end within {:g} s", transport.rank(),
-                         transport.timeout_seconds());
-    }
-    std::this_thread::yield();
-  }
 }
 
 RunSetting setting_of(Transport& transport) {

@@ -29,9 +29,6 @@ Footprint footprint_of(std::span<const Call> calls, int position, int size);
 /// Gives each call its own part of two buffers that hold `footprint_of`.
 void bind_buffers(std::span<Call> calls, int position, int size, std::byte* in, std::byte* out);
 
-/// Device memory whose pages exist, so that no timed call pays for their first use or reads one page of zeros.
-Buffer allocate_touched(Device& device, Count bytes, std::string_view what);
-
 inline void run_calls(Communicator& group, std::span<const Call> calls) {
   if (calls.size() == 1) return group.run(calls.front());
   if (!calls.empty()) group.run_batch(calls);
@@ -45,9 +42,6 @@ inline Request post_calls(Communicator& group, std::span<const Call> calls, std:
 /// Holds the host until all ranks' devices have ended their work. It crosses the fabric that is measured, so ranks
 /// leave it closer together than they would leave the control channel's barrier.
 void line_up(Transport& transport);
-
-/// Holds the host until the mark is reached, without waiting for posted calls. Throws TimeoutError at the deadline.
-void await_mark(Transport& transport, const Event& mark);
 
 RunSetting setting_of(Transport& transport);
 

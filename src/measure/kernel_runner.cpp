@@ -65,7 +65,7 @@ void fill_with_noise(Device& device, const Buffer& buffer) {
 }  // namespace
 
 KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels) : device_(device) {
-  Footprint most{.in_bytes = 1};
+  Footprint most{.in_bytes = 1, .out_bytes = 1};
   Warnings differences;
   for (const Kernel& kernel : kernels) {
     for (Matmul shape : products_of(kernel)) {
@@ -85,7 +85,7 @@ KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels) : de
   substitutions_ = differences.messages();
   device.require(most.in_bytes + most.out_bytes, "the largest kernel");
   operands_ = device.allocate(most.in_bytes, "the largest kernel's operands");
-  results_ = allocate_touched(device, most.out_bytes, "the largest kernel's result");
+  results_ = device.allocate(most.out_bytes, "the largest kernel's result");
   fill_with_noise(device, operands_);
 }
 

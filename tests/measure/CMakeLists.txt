@@ -1,1 +1,2 @@
-tutti_tests(measure LINKS tutti_measure tutti_report)
+tutti_tests(measure LINKS tutti_cli)
+add_dependencies(test_measure tutti_modules)

@@ -58,7 +58,7 @@ class BenchCompute {
   void make_table() {
     const EmbeddingLookup& lookup = shape_.embedding;
     const auto allocate = [&](std::string_view what, Count rows, Count columns, Count width) {
-      return allocate_touched(device_, checked_product(what, {rows, columns, width}), what);
+      return device_.allocate(checked_product(what, {rows, columns, width}), what);
     };
     table_ = allocate("the embedding table", lookup.rows, lookup.width, sizeof(float));
     sums_ = allocate("the look-up's result", lookup.bags, lookup.width, sizeof(float));

@@ -53,8 +53,8 @@ BenchGroups::BenchGroups(Transport& transport, std::vector<std::vector<Count>> g
 
 void MessageMemory::allocate(Device& device, const Footprint& footprint, std::string_view what) {
   device.require(footprint.in_bytes + footprint.out_bytes, what);
-  in = allocate_touched(device, footprint.in_bytes, what);
-  out = allocate_touched(device, footprint.out_bytes, what);
+  in = device.allocate(footprint.in_bytes, what);
+  out = device.allocate(footprint.out_bytes, what);
 }
 
 std::vector<GroupTiming> BenchSession::timings(const Laps& own) {

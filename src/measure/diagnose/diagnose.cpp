@@ -45,8 +45,8 @@ class Prober {
         link_bytes_(link_bytes),
         kernels_(probe_kernels(device_)),
         runner_(device_, kernels_),
-        in_(allocate_touched(device_, link_bytes, "the link test's message")),
-        out_(allocate_touched(device_, link_bytes, "the link test's message")) {
+        in_(device_.allocate(link_bytes, "the link test's message")),
+        out_(device_.allocate(link_bytes, "the link test's message")) {
     if (options.cluster != nullptr) costs_.emplace(*options.cluster, "");
   }
 

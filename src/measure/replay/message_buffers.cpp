@@ -24,7 +24,7 @@ SharedBuffers::SharedBuffers(Device& device, Script& script) {
     out_bytes = std::max(out_bytes, exchange->footprint.out_bytes);
   }
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  memory_ = allocate_touched(device, starts.back(), messages_in_flight);
+  memory_ = device.allocate(starts.back(), messages_in_flight);
   for (Exchange* exchange : script.exchanges()) {
     bind_buffers(exchange->calls, exchange->group->rank(), exchange->group->size(), memory_.data(),
                  memory_.data() + starts[region_of(*exchange)]);
@@ -32,6 +32,7 @@ SharedBuffers::SharedBuffers(Device& device, Script& script) {
 }
 
 CheckedBuffers::CheckedBuffers(Device& device, const Script& script) : device_(device) {
+  // Loans without calls are only counted.
   for (const Phase phase : {Phase::init, Phase::step}) {
     script.walk(script.root(phase), [&](const Instruction& instruction) {
       if (const auto* exchange = std::get_if<Exchange>(&instruction)) {
@@ -43,7 +44,7 @@ CheckedBuffers::CheckedBuffers(Device& device, const Script& script) : device_(d
     });
     settle_all();
   }
-  memory_ = allocate_touched(device, peak_bytes_, messages_in_flight);
+  memory_ = device.allocate(peak_bytes_, messages_in_flight);
 }
 
 // First fit, which gives the same places each time the script is walked.

@@ -19,7 +19,7 @@ Player::Player(Transport& transport, const Script& script, KernelRunner* runner,
       runner_(runner),
       checked_(checked),
       phase_start_(device_.make_event()),
-      spare_mark_(device_.make_event()),
+      phase_end_(device_.make_event()),
       times_(script.exchanges().size()) {}
 
 std::vector<CallTimes> Player::take_times() { return std::exchange(times_, std::vector<CallTimes>(times_.size())); }
@@ -37,10 +37,10 @@ double Player::play(Phase phase, std::vector<PlayedOp>* trace) {
   for (Slot slot = 0; slot < slot_count; ++slot) {
     if (!slots_[slot].requests.empty()) wait({.slot = slot});
   }
-  spare_mark_->record();
+  phase_end_->record();
   transport_.synchronize();
   collect();
-  return spare_mark_->seconds_since(*phase_start_);
+  return phase_end_->seconds_since(*phase_start_);
 }
 
 void Player::note(OpPlace place, const Exchange* exchange, double seconds, const auto& start_seconds) {
@@ -87,7 +87,7 @@ void Player::issue(const Exchange& exchange) {
     run_marked(exchange.place, &exchange, [&] { run_calls(*exchange.group, calls); });
   }
   if (checked_ != nullptr && comm.slot == no_slot) {
-    await_compute_stream();
+    device_.synchronize();
     checked_->settle(no_slot);
   }
 }
@@ -128,14 +128,8 @@ void Player::wait(const Wait& what) {
     slot.streams.clear();
     collect();
   }
-  if (what.host || checked_ != nullptr) await_compute_stream();
+  if (what.host || checked_ != nullptr) device_.synchronize();
   if (checked_ != nullptr) checked_->settle(what.slot);
-}
-
-void Player::await_compute_stream() {
-  if (device_.is_host()) return;
-  spare_mark_->record();
-  await_mark(transport_, *spare_mark_);
 }
 
 }  // namespace tutti

@@ -60,7 +60,6 @@ class Player {
   void compute(const Compute& kernel);
   void wait(const Wait& what);
   void pay_delay();
-  void await_compute_stream();
   void run_marked(OpPlace place, const Exchange* exchange, const auto& work);
   void collect();
   void note(OpPlace place, const Exchange* exchange, double seconds, const auto& start_seconds);
@@ -71,7 +70,7 @@ class Player {
   KernelRunner* runner_;
   CheckedBuffers* checked_;
   std::unique_ptr<Event> phase_start_;
-  std::unique_ptr<Event> spare_mark_;
+  std::unique_ptr<Event> phase_end_;
   double owed_s_ = 0;  ///< Kernels in a row are waited out as one, since each sleep overshoots a little.
   std::array<SlotRequests, slot_count> slots_;
   std::deque<Marked> marked_;

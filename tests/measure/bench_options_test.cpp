@@ -1,0 +1,52 @@
+#include "cli/bench_options.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "support/errors.hpp"
+
+namespace tutti {
+namespace {
+
+using testing::ElementsAre;
+
+std::vector<Count> sizes_for(const Options& options) { return read_bench_plan(options).sizes_bytes; }
+
+TEST(BenchOptions, StepsThroughSizes) {
+  EXPECT_THAT(sizes_for({{"min_bytes", "1K"}, {"max_bytes", "5K"}}), ElementsAre(1024, 2048, 4096));
+  EXPECT_THAT(sizes_for({{"min_bytes", "0"}, {"max_bytes", "9"}, {"step_factor", "3"}}), ElementsAre(0, 1, 3, 9));
+  EXPECT_THAT(sizes_for({{"max_bytes", "30"}, {"step_bytes", "10"}}), ElementsAre(8, 18, 28));
+  EXPECT_THAT(sizes_for({{"min_bytes", "1G"}}), ElementsAre(1 << 30));
+  EXPECT_THAT(sizes_for({{"sizes", "4, 1M"}}), ElementsAre(4, 1 << 20));
+}
+
+TEST(BenchOptions, RefusesWhatIsWrongOrWouldDoNothing) {
+  const std::pair<Options, std::string> cases[] = {
+      {{{"op", "all_redcue"}}, "did you mean all_reduce?"},
+      {{{"min_bytes", "2K"}, {"max_bytes", "1K"}}, "above the last size"},
+      {{{"step_bytes", "1"}}, "more than 100000 sizes"},
+      {{{"sizes", "8,-1"}}, "must list sizes"},
+      {{{"bits", "3"}}, "32, 16, 8, 4 or 2"},
+      {{{"op", "broadcast"}, {"bits", "8"}}, "is for all_reduce"},
+      {{{"weights", "1,2"}}, "is for all_gather_v"},
+      {{{"window", "4"}}, "is for pt2pt"},
+      {{{"matmul", "64"}}, "needs matmul"},
+      {{{"op", "pairwise"}, {"src_ranks", "0,1"}, {"dst_ranks", "2"}}, "each source needs a destination"},
+      {{{"op", "pt2pt"}, {"format", "nccl-tests"}}, "are for plain collectives"},
+  };
+  for (const auto& bad : cases) EXPECT_REFUSED(read_bench_plan(bad.first), bad.second);
+}
+
+TEST(BenchOptions, TakesTheHabitsOfNcclTests) {
+  Warnings warnings;
+  ::setenv("NCCL_TESTS_SPLIT", "DIV 8", 1);
+  const Options options = with_nccl_tests_habits({{"ngpus", "4"}, {"nthreads", "2"}}, warnings);
+  ::unsetenv("NCCL_TESTS_SPLIT");
+  EXPECT_EQ(options.text("ranks"), "8");
+  EXPECT_EQ(read_bench_plan(options).split.rule, GroupSplit::Rule::quotient);
+  EXPECT_EQ(read_bench_plan(options).split.operand, 8);
+}
+
+}  // namespace
+}  // namespace tutti

@@ -1,0 +1,80 @@
+#include "measure/kernel_runner.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "base/numbers.hpp"
+#include "measure/profile.hpp"
+#include "support/errors.hpp"
+
+namespace tutti {
+namespace {
+
+// Counts the work that it is given, and does none. Its memory is never touched.
+class CountingDevice : public Device {
+ public:
+  double flops = 0;
+  Count passed_bytes = 0;
+  Count taken_bytes = 0;
+
+  std::string name() const override { return "counting"; }
+  bool is_host() const override { return false; }
+  Count available_bytes() const override { return 1024 * mib; }
+  void upload(void*, const void*, Count) override {}
+  void download(void*, const void*, Count) override {}
+  void copy(void*, const void*, Count, Stream) override {}
+  void fill(void*, std::uint8_t, Count, Stream) override {}
+  Stream make_stream() override { return {}; }
+  std::unique_ptr<Event> make_event() override { return nullptr; }
+  Stream compute_stream() const override { return {}; }
+  void synchronize(Stream) override {}
+  DType matmul_dtype(DType) override { return DType::fp32; }
+  void matmul(const Matmul& shape, const void*, const void*, void*, Stream) override {
+    flops += 2 * static_cast<double>(shape.batch * shape.m * shape.n * shape.k);
+  }
+  void embedding_lookup(const EmbeddingLookup&, const float*, const std::int64_t*, float*, Stream) override {}
+  void memory_pass(void*, Count bytes, Stream) override { passed_bytes += 2 * bytes; }
+  void delay(double, Stream) override {}
+
+ protected:
+  std::byte* take(Count bytes) override {
+    taken_bytes += bytes;
+    return static_cast<std::byte*>(std::malloc(bytes));
+  }
+  void give_back(std::byte* memory) noexcept override { std::free(memory); }
+};
+
+TEST(KernelRunner, DoesAllTheWorkInBoundedMemory) {
+  const Attention forward{.heads = 100, .queries = 4096, .keys = 4096, .qk_dim = 128, .v_dim = 128};
+  Attention backward = forward;
+  backward.backward = true;
+  const std::vector<Kernel> kernels{forward, backward, OptimizerPass{6000 * mib, 3}};
+  CountingDevice device;
+  KernelRunner runner(device, kernels);
+  EXPECT_LE(device.taken_bytes, 512 * mib);
+  EXPECT_THAT(runner.substitutions(), testing::Contains("this device multiplies bf16 matrices in fp32"));
+
+  const double forward_flops = 4.0 * 100 * 4096 * 2048 * 128;
+  runner.run(forward);
+  EXPECT_EQ(device.flops, forward_flops);
+  runner.run(backward);
+  EXPECT_EQ(device.flops, 3.5 * forward_flops);
+  runner.run(kernels[2]);
+  EXPECT_EQ(device.passed_bytes, 6000 * mib);
+}
+
+TEST(KernelRunner, RefusesAProductThatDoesNotFit) {
+  CountingDevice device;
+  EXPECT_REFUSED(KernelRunner(device, std::vector<Kernel>{Matmul{65536, 65536, 8}}), "the largest kernel");
+  EXPECT_EQ(device.taken_bytes, 0);
+}
+
+TEST(Profile, HoldsAKernelsWholeTime) {
+  const DeviceProfile profile = time_kernels(*open_cpu(), std::vector<Kernel>{MeasuredTime{0.002}}, 0.05);
+  ASSERT_EQ(profile.size(), 1U);
+  EXPECT_GE(profile[0].second, 0.002);
+}
+
+}  // namespace
+}  // namespace tutti
