@@ -22,7 +22,7 @@ std::vector<Command> all_commands() {
 
       // inspect_command(),
 
-      // presets_command(),
+      presets_command(),
 
       completion_command(),
   };

@@ -5,6 +5,7 @@
 #include "cli/terminal.hpp"
 #include "formats/files.hpp"
 #include "formats/json.hpp"
+#include "report/page.hpp"
 #include "report/table.hpp"
 
 namespace tutti {
@@ -20,6 +21,7 @@ std::function<void(std::ostream&)> writer_of(const Report& report, std::string_v
   for (const Report::View& view : report.views) {
     if (view.format == format) return view.write;
   }
+  if (format == "html") return [&report](std::ostream& out) { write_page(report.data, out); };
   if (format != "json") fail("this result has no {} form", format);
   return [&report](std::ostream& out) { out << to_json(report.data) << '\n'; };
 }

@@ -25,17 +25,17 @@ Subject load_subject(const Options& given, Warnings& warnings) {
   return subject;
 }
 
+std::string subject_title(const Subject& subject) {
+  const std::string ranks = with_commas(subject.workload.ranks);
+  const auto& job = subject.job;
+  if (!job) return fmt::format("{}: a workload of {} ranks", *subject.options.text("workload"), ranks);
+  return fmt::format("{} under {} on {} GPUs, {}", model_text(job->model), job->framework, ranks, batch_text(*job));
+}
+
 std::string subject_text(const Subject& subject) {
   std::ostringstream out;
-  const std::string ranks = with_commas(subject.workload.ranks);
-  if (const auto& job = subject.job) {
-    print_wrapped(
-        out, fmt::format("{} under {} on {} GPUs, {}", model_text(job->model), job->framework, ranks, batch_text(*job)),
-        "  ");
-    print_wrapped(out, layout_text(*job), "  ");
-  } else {
-    print_wrapped(out, fmt::format("{}: a workload of {} ranks", *subject.options.text("workload"), ranks), "  ");
-  }
+  print_wrapped(out, subject_title(subject), "  ");
+  if (subject.job) print_wrapped(out, layout_text(*subject.job), "  ");
   return out.str();
 }
 

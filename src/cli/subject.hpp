@@ -19,7 +19,9 @@ struct Subject {
 /// Throws InputError if a workload from a file has a fault.
 Subject load_subject(const Options& given, Warnings& warnings);
 
-/// The lines that open a report: the model, the batch and the layout, or the file.
+/// The model, the GPUs and the batch, or the file.
+std::string subject_title(const Subject& subject);
+/// The lines that open a report: the title and the layout.
 std::string subject_text(const Subject& subject);
 
 /// A report that is the job in one of `job_export_formats()`.

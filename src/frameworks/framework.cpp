@@ -100,6 +100,12 @@ Job draft_job(Options options, Model model, Warnings& warnings) {
   if (framework.normalize != nullptr) framework.normalize(options, warnings);
   Job job = read_job_options(options, std::move(model), framework.name, framework.defaults);
   check_setting_names(job, framework);
+  if (job.model.positions > 0 && job.seq_len > job.model.positions) {
+    warnings.add(
+        fmt::format("--seq-len {} is longer than the model's table of {} positions, so real training would fail; "
+                    "--positions enlarges the table",
+                    job.seq_len, job.model.positions));
+  }
   return job;
 }
 

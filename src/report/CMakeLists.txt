@@ -1,1 +1,14 @@
 tutti_room(report USES base formats)
+
+# The pages' style and scripts are compiled in. Later scripts use earlier ones.
+set(scripts elements table charts timeline step_page plan_page fabric_pages sweep_page main)
+list(TRANSFORM scripts REPLACE ".+" "pages/\\0.js")
+set(page_script "")
+foreach(script IN LISTS scripts)
+  file(READ ${script} text)
+  string(APPEND page_script "${text}")
+endforeach()
+file(READ pages/page.css page_style)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts} pages/page.css)
+configure_file(page_sources.hpp.in generated/report/page_sources.hpp @ONLY)
+target_include_directories(tutti_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

@@ -9,6 +9,7 @@
 #include "report/job_text.hpp"
 #include "report/plan_report.hpp"
 #include "report/prediction_report.hpp"
+#include "report/shell_line.hpp"
 
 namespace tutti {
 namespace {
@@ -47,8 +48,7 @@ std::string where_time_is_lost(const Value& loser, const Value& winner) {
 
 Value layout_value(const Job& job, const PlanContext& context) {
   const Layout& layout = job.layout;
-  std::vector<std::string> words = command_words(layout_options(job, context.batch_searched), job_option_specs());
-  for (std::string& word : words) word = shell_quote(word);
+  const std::string flags = shell_line(command_words(layout_options(job, context.batch_searched), job_option_specs()));
   Value value = Value::object({{"framework", job.framework},
                                {"gpus", layout.gpus()},
                                {"dp", layout.dp},
@@ -65,7 +65,7 @@ Value layout_value(const Job& job, const PlanContext& context) {
                                {"recompute", name_of(job.recompute)},
                                {"stage_layers", Value::array_of(layout.stage_layers)},
                                {"layout", layout_text(job)},
-                               {"flags", join(words, " ")}});
+                               {"flags", flags}});
   Warnings told_for_the_best;
   const Workload workload = make_workload(job, told_for_the_best);
   const Value headline = headline_value(workload, context.cluster, predict(workload, context.cluster));

@@ -13,7 +13,9 @@
 #include "frameworks/framework.hpp"
 #include "plan/advice.hpp"
 #include "report/job_text.hpp"
+#include "report/page.hpp"
 #include "report/plan_report.hpp"
+#include "report/shell_line.hpp"
 #include "report/table.hpp"
 
 namespace tutti {
@@ -110,12 +112,45 @@ std::string plan_heading(const PlanInput& input, const Job& job, std::span<const
                      join_counts(counts, ", "), batch);
 }
 
+// The command that a layout's GPU count and flags complete.
+std::string predict_command_line(const Options& given) {
+  std::vector<OptionSpec> specs;
+  for (const OptionGroup& group : with_job_and_cluster({}))
+    specs.insert(specs.end(), group.options.begin(), group.options.end());
+  const auto searched = searched_option_names();
+  Options kept;
+  for (const Options::Entry& entry : given.entries()) {
+    const bool in_flags = entry.name == "gpus" || entry.name == "framework" ||
+                          std::find(searched.begin(), searched.end(), entry.name) != searched.end();
+    if (!in_flags &&
+        std::any_of(specs.begin(), specs.end(), [&](const OptionSpec& spec) { return spec.name == entry.name; }))
+      kept.add(entry.name, entry.value);
+  }
+  return "tutti predict " + shell_line(command_words(kept, specs));
+}
+
+// The page draws more layouts than the table lists: all that fit, as far as it stays small enough to mail.
+Report::View plan_page(const Options& given, const PlanInput& input, Value page, const PlanContext& context,
+                       Invocation& invocation) {
+  constexpr Count most_drawn = 4000;
+  if (!page.at("layouts").as_array().empty() && input.options.counts("gpus").size() == 1) {
+    SearchSettings settings = search_settings(given, most_drawn, invocation);
+    settings.top = most_drawn;
+    const Value all =
+        plan_value(make_plan(input.options, input.model, input.cluster, settings, invocation.warnings), context);
+    for (const auto& [key, value] : all.as_object()) page.set(key, value);
+  }
+  page.set("command", predict_command_line(given));
+  return {"html", [page = std::move(page)](std::ostream& out) { write_page(page, out); }};
+}
+
 Report run_plan(const Options& given, Invocation& invocation) {
   PlanInput input = load_plan_input(given, invocation.warnings);
   const auto export_format = given.choice("to", job_export_formats());
   const std::vector<Count> counts = input.options.counts("gpus", 1, max_gpus);
   if (counts.size() > 1 && (given.has("why") || export_format))
     given.reject(export_format ? "to" : "why", "needs a single number for --gpus");
+  if (export_format && given.has("html")) given.reject("html", "cannot go with --to");
   const PlanContext context{input.cluster, given.has("batch_tokens"), given.number("tokens", 1).value_or(0)};
 
   Value::Array without_layout;
@@ -147,6 +182,7 @@ Report run_plan(const Options& given, Invocation& invocation) {
                      print_plan(*data, out << '\n');
                    }},
                   {"csv", [data](std::ostream& out) { print_plan_csv(*data, out); }}};
+  if (given.has("html")) report.views.push_back(plan_page(given, input, report.data, context, invocation));
   return report;
 }
 
@@ -157,6 +193,7 @@ Command plan_command() {
           .summary = "Find the fastest layouts that fit, holding fixed every option given",
           .example = "tutti plan --model llama-3-70b --cluster h100 --gpus 512 --seq-len 8192 --global-batch 1024",
           .groups = with_job_and_cluster({{"Plan", plan_specs}, {"Limits of the search", search_option_specs()}}),
+          .formats = {"table", "json", "csv", "html"},
           .run = run_plan};
 }
 

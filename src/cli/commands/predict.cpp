@@ -9,6 +9,8 @@
 #include "formats/perfetto.hpp"
 #include "formats/versioned.hpp"
 #include "job/job_options.hpp"
+#include "report/job_text.hpp"
+#include "report/page.hpp"
 #include "report/prediction_report.hpp"
 #include "report/table.hpp"
 
@@ -34,7 +36,12 @@ void write_predicted_timeline(const Subject& subject, const Cluster& cluster) {
 }
 
 Report run_predict(const Options& given, Invocation& invocation) {
-  if (auto tables = predict_tables(given, invocation)) return *std::move(tables);
+  if (auto tables = predict_tables(given, invocation)) {
+    for (const std::string_view single : {"html", "timeline", "workload"}) {
+      if (given.has(single)) given.reject(single, "is for one job, and cannot go with a table");
+    }
+    return *std::move(tables);
+  }
   const Subject subject = load_subject(given, invocation.warnings);
   const Cluster cluster = load_cluster(subject.options, invocation.warnings);
   const Prediction prediction = predict(subject.workload, cluster);
@@ -42,7 +49,9 @@ Report run_predict(const Options& given, Invocation& invocation) {
 
   Report report{
       .data = versioned("prediction", prediction_version, prediction_value(subject.workload, cluster, prediction))};
+  report.data.set("title", subject_title(subject));
   if (subject.job) {
+    report.data.set("layout", layout_text(*subject.job));
     report.data.set("model", subject.job->model.name);
     report.data.set("job", to_value(options_of(*subject.job)));
   }
@@ -52,6 +61,12 @@ Report run_predict(const Options& given, Invocation& invocation) {
                      print_prediction(data, out << '\n');
                    }},
                   {"csv", [data = report.data](std::ostream& out) { print_prediction_csv(data, out); }}};
+  if (given.has("html")) {
+    Value page = report.data;
+    page.set("drawings",
+             drawings_value(subject.workload, &cluster, predict_timeline(subject.workload, cluster, Detail::blocks)));
+    report.views.push_back({"html", [page = std::move(page)](std::ostream& out) { write_page(page, out); }});
+  }
   return report;
 }
 
@@ -65,6 +80,7 @@ Command predict_command() {
               "      --seq-len 8192 --global-batch 512",
           .groups = with_job_and_cluster(
               {workload_source_group(), {"Timeline", timeline_specs}, {"Tables", predict_table_option_specs()}}),
+          .formats = {"table", "json", "csv", "html"},
           .run = run_predict};
 }
 

@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <map>
+
+#include "base/numbers.hpp"
+#include "predict/node_traffic.hpp"
+#include "report/page.hpp"
+#include "workload/meeting.hpp"
+#include "workload/totals.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr double timeline_ticks = 1e6;
+constexpr std::size_t most_bars = 100'000;
+constexpr Count most_drawn_ranks = 128;
+constexpr Count most_node_bins = 64;
+
+struct Bar {
+  Count start;
+  Count end;
+  std::size_t label;
+  Count bytes;
+  Count merged = 1;
+};
+
+using Lanes = std::map<std::pair<Count, std::string_view>, std::vector<Bar>>;  // By rank and stream; compute's is "".
+
+// Joins neighbours that together span fewer than `ticks`. Gives the number of bars left.
+std::size_t merge_short_bars(Lanes& lanes, Count ticks) {
+  std::size_t left = 0;
+  for (auto& [key, bars] : lanes) {
+    std::vector<Bar> kept;
+    for (const Bar& bar : bars) {
+      if (kept.empty() || bar.end - kept.back().start >= ticks) {
+        kept.push_back(bar);
+        continue;
+      }
+      Bar& last = kept.back();
+      last = {last.start, std::max(last.end, bar.end), last.label, last.bytes + bar.bytes, last.merged + bar.merged};
+    }
+    bars = std::move(kept);
+    left += bars.size();
+  }
+  return left;
+}
+
+// Each lane's bars are one flat list of start, length, label, bytes and events merged, with times in ticks.
+Value timeline_drawing(const Workload& workload, std::span<const TimelineEvent> events) {
+  double end_s = 0;
+  std::map<Count, Count> ranks;
+  for (const TimelineEvent& event : events) {
+    end_s = std::max(end_s, event.end_s);
+    ranks.emplace(event.rank, 0);
+  }
+  if (end_s <= 0) return {};
+  Count place = 0;
+  for (auto& [rank, its_place] : ranks) its_place = place++;
+  const Count every = ceil_div(place, most_drawn_ranks);
+
+  Lanes lanes;
+  std::map<std::string_view, std::size_t> label_ids;
+  Value::Array labels;
+  const auto tick = [&](double time_s) { return static_cast<Count>(std::llround(time_s / end_s * timeline_ticks)); };
+  for (const TimelineEvent& event : events) {
+    if (ranks[event.rank] % every != 0) continue;
+    const auto [label, is_new] = label_ids.try_emplace(event.label, labels.size());
+    if (is_new) labels.emplace_back(event.label);
+    lanes[{event.rank, event.stream == "compute" ? "" : event.stream}].push_back(
+        {tick(event.start_s), tick(event.end_s), label->second, event.bytes});
+  }
+  for (auto& [key, bars] : lanes)
+    std::stable_sort(bars.begin(), bars.end(), [](const Bar& a, const Bar& b) { return a.start < b.start; });
+  for (Count ticks = 0; merge_short_bars(lanes, ticks) > most_bars && static_cast<double>(ticks) <= timeline_ticks;)
+    ticks = 2 * ticks + 8;
+
+  const bool staged =
+      workload.programs.size() > 1 && workload.programs.front().layers + workload.programs.back().layers > 0;
+  Value::Array drawn;
+  for (const auto& [key, bars] : lanes) {
+    Value::Array numbers;
+    for (const Bar& bar : bars)
+      numbers.insert(numbers.end(), {bar.start, bar.end - bar.start, bar.label, bar.bytes, bar.merged});
+    drawn.push_back(Value::object({{"rank", key.first},
+                                   {"stage", staged ? Value(workload.program_axis().position(key.first)) : Value()},
+                                   {"stream", key.second.empty() ? "compute" : key.second},
+                                   {"bars", std::move(numbers)}}));
+  }
+  return Value::object({{"tick_s", end_s / timeline_ticks},
+                        {"ticks", timeline_ticks},
+                        {"every", every},
+                        {"labels", std::move(labels)},
+                        {"lanes", std::move(drawn)}});
+}
+
+// A rank's calls and bytes in a step, as the mean over the programs, by operation and by the power of two of their
+// size.
+Value sizes_drawing(const Workload& workload) {
+  const Count programs = std::ssize(workload.programs);
+  std::map<std::pair<Collective, int>, std::pair<double, double>> totals;
+  for (Count program = 0; program < programs; ++program) {
+    for (const CountedCall& call : counted_calls(workload, first_rank_of(workload, program), Phase::step)) {
+      if (call.bytes == 0 || call.comm->op == Collective::recv) continue;
+      auto& [calls, bytes] =
+          totals[{call.comm->op, static_cast<int>(std::bit_width(static_cast<std::uint64_t>(call.bytes))) - 1}];
+      const double runs = static_cast<double>(call.runs) / static_cast<double>(programs);
+      calls += runs;
+      bytes += runs * static_cast<double>(call.bytes);
+    }
+  }
+  Value::Array rows;
+  for (const auto& [key, total] : totals) {
+    rows.push_back(Value::object(
+        {{"op", name_of(key.first)}, {"power", key.second}, {"calls", total.first}, {"bytes", total.second}}));
+  }
+  return rows;
+}
+
+Value memory_drawing(const Workload& workload, const CostModel* costs) {
+  Value::Array stages;
+  for (const MemoryPeak& peak : memory_peaks(workload)) {
+    if (peak.bytes == 0) return {};
+    Value parts;
+    for (std::size_t kind = 0; kind < memory_kinds; ++kind)
+      parts.set(name_of(static_cast<MemoryKind>(kind)), peak.by_kind[kind]);
+    if (costs != nullptr) parts.set("reserved", std::round(costs->reserved_bytes(static_cast<double>(peak.bytes))));
+    stages.push_back(std::move(parts));
+  }
+  return Value::object(
+      {{"stages", std::move(stages)}, {"capacity", costs != nullptr ? Value(costs->memory_bytes()) : Value()}});
+}
+
+Value nodes_drawing(const Workload& workload, const CostModel& costs) {
+  const NodeTraffic traffic = node_traffic(workload, costs, most_node_bins);
+  Value::Array cells;
+  for (std::size_t from = 0; from < traffic.bytes.size(); ++from) {
+    for (std::size_t to = 0; to < traffic.bytes.size(); ++to) {
+      if (traffic.bytes[from][to] > 0) cells.emplace_back(Value::Array{from, to, std::round(traffic.bytes[from][to])});
+    }
+  }
+  return Value::object({{"nodes", ceil_div(workload.ranks, costs.cluster().gpus_per_node)},
+                        {"nodes_per_bin", traffic.nodes_per_bin},
+                        {"cells", std::move(cells)}});
+}
+
+}  // namespace
+
+Value drawings_value(const Workload& workload, const Cluster* cluster, std::span<const TimelineEvent> timeline) {
+  std::optional<CostModel> costs;
+  if (cluster != nullptr) costs.emplace(costs_for(workload, *cluster));
+  return Value::object({{"timeline", timeline_drawing(workload, timeline)},
+                        {"sizes", sizes_drawing(workload)},
+                        {"memory", memory_drawing(workload, costs ? &*costs : nullptr)},
+                        {"nodes", costs ? nodes_drawing(workload, *costs) : Value()}});
+}
+
+}  // namespace tutti

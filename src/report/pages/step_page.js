@@ -1,0 +1,84 @@
+// The pages of predict and replay.
+
+function timelineCard(drawing, note) {
+  if (!drawing) return null;
+  return card("Timeline", drawing.every > 1 ? `${note} One rank in ${drawing.every} is drawn.` : note, timeline(drawing));
+}
+
+function memoryCard(memory) {
+  if (!memory) return null;
+  const columns = memory.stages.map((parts, i) => ({ name: String(i), about: `stage ${i}`, parts: Object.entries(parts) }));
+  return card("Memory per stage", "On each GPU, at that stage's peak.",
+    stackedColumns(columns, Object.keys(memory.stages[0]),
+      { x: "stage", y: { title: "memory", spell: bytes, unit: 2 ** 30 }, limit: memory.capacity }));
+}
+
+function sizesCard(sizes) {
+  if (sizes.length === 0) return null;
+  const powers = sizes.map((size) => size.power);
+  const draw = (measure) => {
+    const columns = Array.from({ length: most(powers) - least(powers) + 1 }, (_, i) => least(powers) + i).map((power) => ({
+      name: bytes(2 ** power), about: `${bytes(2 ** power)} to ${bytes(2 ** (power + 1))}`,
+      parts: sizes.filter((size) => size.power === power).map((size) => [size.op, size[measure]]) }));
+    const unit = 1024 ** Math.floor(Math.log(most(sizes.map((size) => size.bytes))) / Math.log(1024));
+    const y = measure === "bytes" ? { title: "bytes", spell: bytes, unit } : { title: "calls", spell: amount };
+    return stackedColumns(columns, distinct(sizes.map((size) => size.op)), { x: "message size", y });
+  };
+  return card("Message sizes", "Of one GPU in a step, as the mean of the stages.", switchable(["bytes", "calls"], draw));
+}
+
+function nodesCard(nodes) {
+  if (!nodes) return null;
+  if (nodes.cells.length === 0) return card("Traffic between nodes", "Nothing crosses the network.");
+  const bin = nodes.nodes_per_bin;
+  const names = Array.from({ length: Math.ceil(nodes.nodes / bin) }, (_, i) =>
+    (bin === 1 ? `${i}` : `${i * bin}\u2013${Math.min(nodes.nodes, (i + 1) * bin) - 1}`));
+  return card("Traffic between nodes", "Bytes over the network in a step, from the row's node to the column's, with collectives as rings.",
+    heatMap(names, nodes.cells, { spell: bytes, about: (from, to) => `node ${from} to node ${to}` }));
+}
+
+function trustNote(result) {
+  return `${result.calibrated ? "Calibrated" : "Not calibrated"}: expect step times off by ${percent(result.median_error)} in the median.`;
+}
+
+function predictionPage(result) {
+  const { drawings } = result;
+  const parts = stepParts(result.time_s, Object.keys(result.time_s.exposed));
+  const traffic = dataTable([
+    { title: "group", of: (row) => row.group, text: true }, { title: "ranks", of: (row) => row.group_size, show: whole },
+    { title: "calls", of: (row) => row.calls, show: whole }, { title: "NVLink", of: (row) => row.nvlink_bytes, show: bytes },
+    { title: "network", of: (row) => row.network_bytes, show: bytes }], result.traffic);
+  return { title: result.title, notes: [result.layout, result.cluster, trustNote(result)], content: [
+    figures(figure("Step time", seconds(result.step_time_s), result.step_time_range_s.map(seconds).join(" to ")),
+      result.tokens_per_s && figure("Tokens a second", amount(result.tokens_per_s), `${whole(result.tokens_per_s_per_gpu)} per GPU`),
+      result.mfu && figure("MFU", percent(result.mfu), `of ${whole(result.peak_tflops)} dense TFLOP/s`),
+      result.peak_memory_gib > 0 && figure(result.fits ? "Fits" : "Does not fit", `${tenths(result.peak_memory_gib)} GiB`,
+        `+ ${tenths(result.reserved_gib)} reserved, of ${tenths(result.device_memory_gib)}`, result.fits ? "good" : "bad")),
+    card("Where the time goes", "The mean of the stages.", splitBar(parts), splitLegend(parts)),
+    timelineCard(drawings.timeline, "The predicted step of each stage's first rank."),
+    pair(memoryCard(drawings.memory), nodesCard(drawings.nodes)),
+    pair(sizesCard(drawings.sizes), result.traffic.length > 0 && card("Sent by a GPU in a step", "The mean of the stages.", traffic))] };
+}
+
+function runNotes(result) {
+  return [`${result.transport} (${result.library}) on ${result.device}, ${whole(distinct(result.hosts).length)} host(s)`,
+    result.cluster && `Expected of: ${result.cluster}`, result.error && `The run ended early: ${result.error}`];
+}
+
+function replayPage(result) {
+  const drawings = result.drawings ?? { sizes: [] };
+  const operations = dataTable([
+    { title: "operation", of: (row) => row.op, text: true }, { title: "group", of: (row) => row.group, text: true },
+    { title: "ranks", of: (row) => row.group_size }, { title: "size", of: (row) => row.bytes, show: bytes },
+    { title: "calls", of: (row) => row.calls, show: whole }, { title: "mean", of: (row) => row.mean_s, show: seconds },
+    { title: "longest", of: (row) => row.max_s, show: seconds }, { title: "bus bandwidth", of: (row) => row.busbw_gbs, show: rate },
+    { title: "predicted", of: (row) => row.predicted_s, show: seconds, optional: true }], result.operations);
+  return { title: `A replay on ${whole(result.ranks)} ranks`, notes: [...runNotes(result), ...result.changes], content: [
+    figures(figure("Step time", seconds(result.step_time_s), `median of ${result.steps_s.length}; compute: ${result.compute}`),
+      result.predicted_step_time_s && figure("Predicted", seconds(result.predicted_step_time_s), "for this replay"),
+      figure("Calls", whole(result.calls), "of rank 0 in a step"),
+      figure("Wrong elements", result.wrong === null ? "not checked" : whole(result.wrong), result.first_wrong ?? "",
+        result.wrong === null ? undefined : result.wrong > 0 ? "bad" : "good")),
+    timelineCard(drawings.timeline, "One more step, as measured."), card("Operations", "", operations),
+    pair(memoryCard(drawings.memory), nodesCard(drawings.nodes), sizesCard(drawings.sizes))] };
+}

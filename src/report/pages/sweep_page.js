@@ -1,0 +1,33 @@
+// The page of a sweep's report.
+
+function sweepScatter(runs) {
+  const times = runs.flatMap((run) => [run.step_time_s, run.predicted_step_time_s]);
+  const scale = { spell: seconds, base: most(times) > 8 * least(times) ? 10 : undefined };
+  const [low, high] = [least(times), most(times)];
+  return plot(axis(times, { ...scale, title: "predicted step time" }), axis(times, { ...scale, title: "measured step time" }), (atX, atY) => [
+    svg("line", { x1: atX(low), y1: atY(low), x2: atX(high), y2: atY(high), style: "stroke:var(--muted);stroke-dasharray:5 4" }),
+    runs.map((run) => svg("circle", { cx: atX(run.predicted_step_time_s), cy: atY(run.step_time_s), r: 5, style: `fill:${colour(0)};fill-opacity:0.75`,
+      tip: `${run.id}\nmeasured ${seconds(run.step_time_s)}, predicted ${seconds(run.predicted_step_time_s)}` }))],
+  { width: 1090, height: 380 });
+}
+
+function sweepPage(result) {
+  const { runs } = result;
+  const timed = runs.filter((run) => run.step_time_s).sort((a, b) => a.step_time_s - b.step_time_s);
+  const compared = timed.filter((run) => run.predicted_step_time_s);
+  const errorOf = (run) => (run.step_time_s && run.predicted_step_time_s ? run.predicted_step_time_s / run.step_time_s - 1 : null);
+  const errors = compared.map((run) => Math.abs(errorOf(run))).sort((a, b) => a - b);
+  const column = (title, key, show) => ({ title, of: (run) => run[key], show, optional: runs.every((run) => !run[key]) });
+  const table = dataTable([
+    { title: "run", of: (run) => run.id, text: true },
+    { title: "status", of: (run) => run.status, text: true, show: (status) => html("span", { class: ["oom", "timeout", "failed"].includes(status) && "bad" }, status) },
+    column("step", "step_time_s", seconds), column("predicted", "predicted_step_time_s", seconds), { title: "error", of: errorOf, show: percent },
+    column("tokens/s/GPU", "tokens_per_s_per_gpu", whole), column("MFU", "mfu", percent), column("GiB", "peak_memory_gib", tenths),
+    column("predicted GiB", "predicted_peak_memory_gib", tenths)], [...timed, ...runs.filter((run) => !run.step_time_s)]);
+  return { title: result.title, notes: [result.cluster], content: [
+    figures(figure("Runs timed", `${whole(timed.length)} of ${whole(runs.length)}`, ""),
+      timed.length > 0 && figure("Shortest step", seconds(timed[0].step_time_s), timed[0].id),
+      errors.length > 0 && figure("Median error", percent((errors[(errors.length - 1) >> 1] + errors[errors.length >> 1]) / 2), "of the predicted step time")),
+    compared.length > 0 && card("Predicted against measured", "Runs above the line were slower than predicted.", sweepScatter(compared)),
+    card("Runs", "", table)] };
+}
