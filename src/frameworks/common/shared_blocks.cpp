@@ -1,6 +1,7 @@
 #include "frameworks/common/shared_blocks.hpp"
 
 #include <algorithm>
+#include <span>
 #include <tuple>
 
 namespace tutti {
@@ -39,7 +40,9 @@ bool same_op(const Op& left, const Op& right) {
 BlockId SharedBlocks::shared(BlockId newest) {
   if (newest == no_block) return no_block;
   std::vector<Block>& blocks = workload_->blocks;
-  for (const BlockId id : known_) {
+  // Repetition has a short period if it has any, and a bound keeps the search linear in the layers.
+  constexpr std::size_t most_compared = 256;
+  for (const BlockId id : std::span(known_).last(std::min(known_.size(), most_compared))) {
     if (blocks[id].name == blocks[newest].name && std::ranges::equal(blocks[id].ops, blocks[newest].ops, same_op)) {
       blocks.pop_back();
       return id;

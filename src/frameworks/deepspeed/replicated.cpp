@@ -141,11 +141,11 @@ class ReplicatedStages {
     return blocks_.finish("backward");
   }
 
-  BlockId microbatch(bool first, bool last) {
+  BlockId microbatch(bool first, bool reduces) {
     blocks_.piece().run(engine_.walk.plain_forward);
     BlockBuilder block(engine_.workload);
     block.run(blocks_.finish("forward"));
-    block.run(backward(first, last || stage_ == 2));
+    block.run(backward(first, reduces));
     return block.finish();
   }
 
@@ -173,9 +173,10 @@ class ReplicatedStages {
     const Count microbatches = job_.microbatches();
     BlockBuilder block(engine_.workload);
     if (stage_ == 2) block.take(MemoryKind::gradients, accumulated_bytes(owned_));
-    block.run(microbatch(true, microbatches == 1));
-    if (microbatches > 2) block.run(microbatch(false, false), microbatches - 2);
-    if (microbatches > 1) block.run(microbatch(false, true));
+    block.run(microbatch(true, microbatches == 1 || stage_ == 2));
+    const Count unreduced = stage_ == 2 ? 0 : std::max<Count>(microbatches - 2, 0);
+    if (unreduced > 0) block.run(microbatch(false, false), unreduced);
+    if (microbatches > 1) block.run(microbatch(false, true), microbatches - 1 - unreduced);
     block.run(optimizer());
     return block.finish();
   }
