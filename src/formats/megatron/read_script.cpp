@@ -187,7 +187,8 @@ void ScriptReader::assume_setting_defaults() {
           {"gradient_accumulation_fusion", "true"},
           {"hidden_dropout", "0.1"},
           {"attention_dropout", "0.1"}});
-  if (flags_.has("fp8_format")) assume({{"fp8_recipe", "delayed"}, {"fp8_param_gather", "false"}});
+  if (flags_.has("fp8_format"))
+    assume({{"fp8_recipe", "delayed"}, {"fp8_param_gather", "false"}, {"grad_reduce_in_bf16", "false"}});
   if (flags_.count("num_experts", 0) > 0) {
     assume({{"moe_router_topk", "2"}, {"moe_grouped_gemm", "false"}, {"moe_token_dispatcher_type", "allgather"}});
   }

@@ -171,6 +171,7 @@ void ScriptWriter::defaulted_settings() {
   toggle("overlap-grad-reduce", settings_.overlap_grad_reduce);
   toggle("overlap-param-gather", settings_.overlap_param_gather);
   toggle("fp8-param-gather", settings_.fp8_param_gather);
+  toggle("grad-reduce-in-bf16", settings_.gradient_dtype == DType::bf16);
   toggle("tp-comm-overlap", settings_.tp_comm_overlap);
   toggle("no-gradient-accumulation-fusion", !settings_.fused_accumulation);
   toggle("no-create-attention-mask-in-dataloader", !settings_.attention_mask);
@@ -187,7 +188,7 @@ void ScriptWriter::given_settings() {
   constexpr std::string_view written =
       "overlap_grad_reduce overlap_param_gather tp_comm_overlap gradient_accumulation_fusion cross_entropy_loss_fusion "
       "create_attention_mask_in_dataloader hidden_dropout attention_dropout fp8_recipe recompute_method "
-      "fp8_param_gather recompute_num_layers moe_grouped_gemm moe_pad_expert_input_to_capacity "
+      "grad_reduce_in_bf16 fp8_param_gather recompute_num_layers moe_grouped_gemm moe_pad_expert_input_to_capacity "
       "decoder_first_pipeline_num_layers "
       "decoder_last_pipeline_num_layers account_for_embedding_in_pipeline_split account_for_loss_in_pipeline_split";
   constexpr std::string_view on_by_default = "align_grad_reduce align_param_gather check_for_nan_in_loss_and_grad";

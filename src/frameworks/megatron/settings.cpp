@@ -110,8 +110,9 @@ void read_optimizer(const Job& job, Settings& out) {
   if (job.dtype() == DType::fp32) out.master_bytes = 0;
   out.moment_bytes = state_bytes(set, "exp_avg_dtype", aware) + state_bytes(set, "exp_avg_sq_dtype", aware);
 
+  // NVIDIA's FP8 recipes keep gradients as bf16, and their matrices as FP8.
   const bool narrow =
-      set.toggle("grad_reduce_in_bf16").value_or(false) || state_bytes(set, "main_grads_dtype", aware) < 4;
+      set.toggle("grad_reduce_in_bf16").value_or(job.uses_fp8()) || state_bytes(set, "main_grads_dtype", aware) < 4;
   const bool wide = set.toggle("accumulate_allreduce_grads_in_fp32").value_or(false);
   const bool fp32_gradients = job.dtype() == DType::bf16 ? !narrow : wide;
   out.gradient_dtype = fp32_gradients ? DType::fp32 : job.dtype();

@@ -1,0 +1,155 @@
+#include "formats/framework_configs.hpp"
+#include "frameworks/megatron/limits.hpp"
+#include "frameworks/megatron/patterns.hpp"
+#include "frameworks/megatron/settings.hpp"
+#include "jobs.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr std::string_view least_flags =
+    "--num-layers 4 --hidden-size 96 --num-attention-heads 4 --seq-length 32 --max-position-embeddings 64 "
+    "--vocab-size 1000 ";
+
+Job job_of_script(std::string_view text, Warnings& warnings, const Options& given = {}) {
+  Options options = read_megatron_script(text, "run.sh", given, warnings);
+  for (const Options::Entry& entry : given.entries()) options.add(entry.name, entry.value);
+  return make_job(options, make_model(options), warnings);
+}
+
+Job job_with_flags(std::string_view more, Warnings& warnings) {
+  return job_of_script(std::string(least_flags) + std::string(more), warnings, {{"gpus", "4"}});
+}
+
+Job job_with_flags(std::string_view more) {
+  Warnings warnings;
+  return job_with_flags(more, warnings);
+}
+
+TEST(MegatronScript, WhatIsLeftOutTakesMegatronsDefaults) {
+  const Job job = job_with_flags("");
+  EXPECT_EQ(job.precision, Precision::fp32);
+  EXPECT_EQ(job.model.ffn, 384);
+  EXPECT_EQ(job.model.positions, 64);
+  EXPECT_TRUE(job.model.tied_embeddings && job.model.bias && job.model.qkv_bias && !job.model.gated_mlp);
+  const megatron::Settings settings = megatron::read_settings(job);
+  EXPECT_TRUE(settings.attention_mask);
+  EXPECT_EQ(settings.loss, LayerRules::Loss::parallel);
+  EXPECT_EQ(settings.dropout, 0.1);
+  EXPECT_EQ(job_with_flags("--swiglu").model.ffn, 256);
+  EXPECT_EQ(job_with_flags("--num-query-groups 2").model.kv_heads, 4);
+  EXPECT_FALSE(megatron::read_settings(job_with_flags("--overlap-grad-reduce --use-distributed-optimizer"))
+                   .overlap_param_gather);
+}
+
+TEST(MegatronScript, ReadsALaunchScript) {
+  Warnings warnings;
+  const Job job = job_of_script(R"(#!/bin/bash
+#SBATCH --nodes=4
+TP=2
+DATA=$1
+MODEL=(--num-layers 4 --hidden-size $((48 * TP)) --num-attention-heads 4  # small
+       --seq-length=32 --position-embedding-type rope)
+echo --num-layers 9
+torchrun --nproc_per_node 8 --nnodes $SLURM_NNODES --master_addr $HEAD pretrain_gpt.py "${MODEL[@]}" \
+  --tensor-model-parallel-size $TP --bf16 --lr 3e-4 --data-path $DATA --tokenizer-type GPT2BPETokenizer \
+  --no-save-optim | tee log
+)",
+                                warnings, {{"vocab", "50257"}});
+  EXPECT_EQ(job.layout, (Layout{.dp = 16, .tp = 2, .etp = 2}));
+  EXPECT_EQ(job.model.hidden, 96);
+  EXPECT_EQ(job.model.layers, 4);
+  EXPECT_THAT(warnings.messages(), testing::IsEmpty());
+}
+
+TEST(MegatronScript, TakesAicbsFlags) {
+  Warnings warnings;
+  const Job job = job_of_script(
+      "python -m workload_generator.generate_megatron_workload --frame Megatron --world_size 16 --model_name x "
+      "--tensor_model_parallel_size 2 --pipeline_model_parallel 2 --num_layers 4 --hidden_size 96 "
+      "--num_attention_heads 4 --global_batch 32 --micro_batch 2 --enable_sequence_parallel --workload_only "
+      "--use-distributed-optimizer --moe_enable --num_experts 4 --moe_router_topk 2 --expert_model_parallel_size 2",
+      warnings);
+  EXPECT_EQ(job.layout,
+            (Layout{.dp = 4, .tp = 2, .pp = 2, .ep = 2, .etp = 2, .sequence_parallel = true, .zero_stage = 1}));
+  EXPECT_EQ(job.microbatches(), 4);
+  EXPECT_EQ(job.precision, Precision::bf16);
+  EXPECT_THAT(warnings.messages(), testing::IsEmpty());
+
+  const Job zero = job_of_script(
+      "--frame DeepSpeed --world_size 8 --num_attention_heads 8 --stage 2 --reduce_bucket_size 1e6", warnings);
+  EXPECT_EQ(zero.framework, "deepspeed");
+  EXPECT_EQ(zero.layout.zero_stage, 2);
+  EXPECT_EQ(zero.settings.count("reduce_bucket_size"), 1'000'000);
+}
+
+TEST(MegatronScript, SetTakesTheSameFlags) {
+  const Job job = small_job(
+      "--gpus 4 --set tensor_model_parallel_size=2 --set enable_sequence_parallel=true "
+      "--set kv_channels=16 --set no-align-grad-reduce=true --set lr=1e-4");
+  EXPECT_EQ(job.model.head_dim, 16);
+  EXPECT_FALSE(megatron::read_settings(job).align_grad_reduce);
+  EXPECT_EQ(job.layout, (Layout{.dp = 2, .tp = 2, .etp = 2, .sequence_parallel = true}));
+}
+
+TEST(MegatronScript, NamesWhatItDoesNotModel) {
+  Warnings warnings;
+  job_with_flags("--bf16 $MORE --sequence-paralel --mtp-num-layers 1 --use-sharp --num-experts 4", warnings);
+  for (const char* words : {"did you mean --sequence-parallel", "--mtp-num-layers 1", "--use-sharp is not modelled",
+                            "--moe-token-dispatcher-type allgather", "not set by the script"}) {
+    EXPECT_THAT(warnings.messages(), mentions(words));
+  }
+  EXPECT_REFUSED(job_with_flags("--optimizer-cpu-offload"), "run.sh: --optimizer-cpu-offload");
+  EXPECT_REFUSED(job_with_flags("--optimizer sgd"), "only adam");
+  EXPECT_REFUSED(job_with_flags("--bf16 --fp16"), "exclude each other");
+  EXPECT_REFUSED(job_with_flags("--micro-batch-size"), "needs a value");
+  EXPECT_REFUSED(job_with_flags("--micro-batch-size many"), "run.sh: --micro-batch-size");
+  EXPECT_REFUSED(job_with_flags("--micro-batch-size $MBS"), "give --micro-batch");
+  EXPECT_REFUSED(job_with_flags("--overlap-param-gather"), "needs overlap_grad_reduce");
+  EXPECT_REFUSED(job_with_flags("--num-experts 2 --moe-layer-freq [1,0,0,1]"), "leading dense layers");
+  EXPECT_REFUSED(job_of_script("--num-layers 2 --hidden-size 8 --num-attention-heads 2 --tokenizer-type X", warnings),
+                 "give --vocab");
+  EXPECT_REFUSED(job_of_script("ls -l", warnings), "no command has Megatron's flags");
+}
+
+TEST(MegatronScript, ReadsItsPatterns) {
+  EXPECT_EQ(megatron::expand_layer_pattern("([0]*2+[1, 0] * 2)"), "001010");
+  EXPECT_EQ(megatron::read_pipeline_layout("Et*3|(tt|)*2,L"), (std::vector<Count>{3, 2, 2, 0}));
+  for (const std::string_view text : {"", "tL", "E(tL", "Et)L", "*2", "Et*L", "EtmL", "E((t*9999)*9999)*9999L"}) {
+    EXPECT_EQ(megatron::read_pipeline_layout(text), std::nullopt) << text;
+  }
+}
+
+TEST(MegatronScript, AWrittenJobReadsBackTheSame) {
+  const std::vector<std::string> jobs{
+      "--dp 3",
+      "--dp 2 --tp 2 --pp 2 --vpp 2 --micro-batches 4 --sequence-parallel --zero-stage 1 --overlap --dtype fp8",
+      "--dp 2 --cp 2 --dtype mxfp8 --recompute selective --set cp_comm_type=a2a --set ddp_bucket_size=1e4 --overlap",
+      "--layers 14 --pp 4 --vpp 2 --micro-batches 8 --set overlap_p2p_comm=false --set align_grad_reduce=false",
+      "--pp 3 --stage-layers 1,5,2 --dtype fp16 --kernels basic --no-flash-attention --no-gated-mlp --bias --qkv-bias "
+      "--norm layer --positions 64 --tied-embeddings --recompute full --set recompute_method=block",
+      "--dp 4 --experts 8 --top-k 3 --ep 2 --expert-ffn 48 --shared-expert-ffn 64 --dense-layers 2 --router-bias "
+      "--kv-heads 8 --kv-lora-rank 16 --q-lora-rank 24 --rope-dim 8 --set moe_expert_capacity_factor=1.5",
+      "--dp 2 --experts 4 --top-k 1 --expert-period 2 --qk-norm --sliding-window 16 --full-attention-period 4"};
+  for (const std::string& flags : jobs) {
+    SCOPED_TRACE(flags);
+    const Job job = small_job(flags);
+    Warnings warnings;
+    const Job again = job_of_script(to_megatron_flags(job, warnings), warnings);
+    EXPECT_THAT(warnings.messages(), testing::IsEmpty());
+    EXPECT_TRUE(again.model == job.model);
+    EXPECT_TRUE(megatron::read_settings(again) == megatron::read_settings(job));
+    EXPECT_EQ(megatron::chunk_layers(again), megatron::chunk_layers(job));
+    expect_same_calls_and_memory(job, again);
+  }
+}
+
+TEST(MegatronScript, WarnsOfWhatFlagsCannotHold) {
+  Warnings warnings;
+  to_megatron_flags(small_job("--sandwich-norms --set moe_imbalance=0.2"), warnings);
+  EXPECT_THAT(warnings.messages(), mentions("norms on the outputs"));
+  EXPECT_THAT(warnings.messages(), mentions("moe_imbalance"));
+}
+
+}  // namespace
+}  // namespace tutti

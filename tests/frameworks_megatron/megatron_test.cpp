@@ -1,0 +1,237 @@
+#include "frameworks/job_presets.hpp"
+#include "jobs.hpp"
+
+namespace tutti {
+namespace {
+
+using testing::ElementsAre;
+
+TEST(MegatronRecordings, MatchCallForCall) {
+  const std::vector<std::string> names = recordings_named("megatron");
+  ASSERT_FALSE(names.empty());
+  for (const std::string& name : names) {
+    SCOPED_TRACE(name);
+    const Workload workload = workload_of(recorded_job(name));
+    EXPECT_EQ(difference_from_recording(workload, name, Phase::init), "");
+    EXPECT_EQ(difference_from_recording(workload, name, Phase::step), "");
+    EXPECT_EQ(find_fault(workload), std::nullopt);
+  }
+}
+
+TEST(MegatronRecordings, AnotherBucketSizeIsNoticed) {
+  const std::string name = "megatron-gpt-tp2-dp2-recompute-full-overlap";
+  Job job = recorded_job(name);
+  job.settings.set("ddp_bucket_size", "30000");
+  EXPECT_NE(difference_from_recording(workload_of(job), name, Phase::step), "");
+}
+
+/// The interleaved schedule of one stage, written turn by turn as its description reads.
+std::vector<std::string> plain_interleaving(Count pp, Count vpp, Count count, Count group, Count stage) {
+  std::vector<std::pair<Count, Count>> table;
+  for (Count first = 0; first < count; first += group) {
+    for (Count chunk = 0; chunk < vpp; ++chunk) {
+      for (Count batch = first; batch < std::min(first + group, count); ++batch) table.emplace_back(chunk, batch);
+    }
+  }
+  const Count turns = std::ssize(table);
+  const Count warm_up = std::min(2 * (pp - stage - 1) + (vpp - 1) * group, turns);
+  std::vector<std::string> events{"parameters", "parameters"};
+  const auto exchange = [&](const std::string& label, Count turn, bool leads, bool ends) {
+    const bool sends = !ends || table[turn].first < vpp - 1;
+    const bool receives = turn + 1 < turns && (!leads || (turn >= pp - 1 && table[turn - pp + 1].first < vpp - 1));
+    if (sends && stage % 2 == 0) events.push_back("send " + label);
+    if (receives) events.push_back("recv " + label);
+    if (sends && stage % 2 == 1) events.push_back("send " + label);
+  };
+  Count reduced = 0;
+  if (stage > 0) events.emplace_back("recv activations");
+  for (Count beat = 0; beat < turns + warm_up; ++beat) {
+    if (beat == warm_up && stage < pp - 1) events.emplace_back("recv activation gradients");
+    if (beat < turns) {
+      const auto [chunk, batch] = beat + stage < turns ? table[beat + stage] : table.back();
+      if (batch == 0 && chunk > 0 && chunk + 1 < vpp) events.emplace_back("parameters");
+      exchange("activations", beat, stage == 0, stage == pp - 1);
+    }
+    if (const Count turn = beat - warm_up; turn >= 0) {
+      if (turn >= stage && table[turn - stage].second == count - 1) {
+        events.emplace_back("gradients");
+        ++reduced;
+      }
+      exchange("activation gradients", turn, stage == pp - 1, stage == 0);
+    }
+  }
+  events.insert(events.end(), static_cast<std::size_t>(vpp - reduced), "gradients");
+  return events;
+}
+
+std::vector<std::string> schedule_events(const Workload& workload, Count rank) {
+  std::vector<std::string> events;
+  OpCursor cursor(workload, rank, Phase::step);
+  while (const Op* op = cursor.next()) {
+    const auto* call = std::get_if<Comm>(&op->action);
+    if (call == nullptr) continue;
+    if (is_point_to_point(call->op)) events.push_back(fmt::format("{} {}", name_of(call->op), op->label));
+    if (op->label == "parameters" || op->label == "gradients") events.emplace_back(op->label);
+  }
+  return events;
+}
+
+TEST(MegatronSchedule, RepeatedBeatsUnrollToThePlainSchedule) {
+  for (const Count pp : {2, 3, 5}) {
+    for (const Count vpp : {2, 3, 4}) {
+      for (const auto& [count, group] : {std::pair(pp, pp), {2 * pp, pp}, {6 * pp, pp}, {5 * (pp + 2) + pp, pp + 2}}) {
+        const std::string flags = fmt::format(
+            "--layers {} --dp 2 --pp {} --vpp {} --micro-batches {} --zero-stage 1 --overlap "
+            "--set microbatch_group_size_per_vp_stage={}",
+            pp * vpp, pp, vpp, count, group);
+        SCOPED_TRACE(flags);
+        const Workload workload = workload_of(small_job(flags));
+        for (Count stage = 0; stage < pp; ++stage) {
+          ASSERT_EQ(schedule_events(workload, 2 * stage), plain_interleaving(pp, vpp, count, group, stage)) << stage;
+        }
+      }
+    }
+  }
+}
+
+TEST(MegatronSchedule, NoVariantDeadlocks) {
+  for (const std::string_view variant :
+       {"", "--set deallocate_pipeline_outputs=false", "--set align_grad_reduce=false --set align_param_gather=false",
+        "--set overlap_p2p_comm=false", "--set microbatch_group_size_per_vp_stage=6",
+        "--set use_tp_pp_dp_mapping=true"}) {
+    for (const Count pp : {2, 3, 4}) {
+      for (const Count vpp : {1, 2, 3}) {
+        for (const Count count : {pp, 6 + pp * (vpp == 1 ? 1 : 0), 6 * pp}) {
+          Warnings warnings;
+          const Options options = options_of_flags(fmt::format(
+              "{}--layers 12 --tied-embeddings --dp 2 --pp {} --vpp {} --micro-batches {} --zero-stage 1 --overlap {}",
+              small_llama, pp, vpp, count, variant));
+          const Job job = draft_job(options, make_model(options), warnings);
+          if (check_job(job)) continue;
+          EXPECT_EQ(find_fault(workload_of(job)), std::nullopt) << pp << " " << vpp << " " << count << " " << variant;
+        }
+      }
+    }
+  }
+}
+
+TEST(MegatronSchedule, SizeDoesNotGrowWithTheBatch) {
+  const auto stored_ops = [](Count count) {
+    std::size_t ops = 0;
+    const Job job = small_job(fmt::format("--pp 4 --vpp 2 --dp 2 --micro-batches {} --overlap", count));
+    for (const Block& block : workload_of(job).blocks) ops += block.ops.size();
+    return ops;
+  };
+  EXPECT_EQ(stored_ops(32), stored_ops(4096));
+}
+
+TEST(MegatronStages, UnevenLayersAreSplitWithAWarning) {
+  Warnings warnings;
+  EXPECT_THAT(layers_of_stages(make_workload(small_job("--layers 14 --pp 4"), warnings)), ElementsAre(3, 4, 4, 3));
+  EXPECT_THAT(warnings.messages(), mentions("14 layers do not divide into 4 chunks"));
+}
+
+TEST(MegatronStages, FollowMegatronsFlags) {
+  const auto split = [](std::string_view flags) { return layers_of_stages(workload_of(small_job(flags))); };
+  EXPECT_THAT(split("--pp 3 --set decoder-first-pipeline-num-layers=2"), ElementsAre(2, 3, 3));
+  EXPECT_THAT(split("--pp 3 --set decoder_first_pipeline_num_layers=1 --set decoder_last_pipeline_num_layers=2"),
+              ElementsAre(1, 5, 2));
+  EXPECT_THAT(split("--pp 3 --set account_for_loss_in_pipeline_split=true"), ElementsAre(3, 3, 2));
+  EXPECT_THAT(split("--pp 2 --micro-batches 2 --set pipeline_model_parallel_layout=E|t*5|(t)*2|tL"), ElementsAre(2, 6));
+  EXPECT_REFUSED(small_job("--pp 3 --set decoder_first_pipeline_num_layers=1"), "leave 7 of 8 layers");
+  EXPECT_REFUSED(small_job("--pp 3 --set decoder_first_pipeline_num_layers=8 --set decoder_last_pipeline_num_layers=0"),
+                 "stage 1 would be empty");
+}
+
+TEST(MegatronLimits, AreRefusedByName) {
+  EXPECT_REFUSED(small_job("--pp 4 --vpp 2 --micro-batches 6"), "a global batch of 8 would do");
+  EXPECT_REFUSED(small_job("--pp 2 --vpp 2 --micro-batches 2 --set overlap_p2p_comm=false"), "pp of 3 or more");
+  EXPECT_REFUSED(small_job("--set overlap_param_gather=true"), "needs overlap_grad_reduce");
+  EXPECT_REFUSED(small_job("--cp 2 --kernels basic"), "Transformer Engine");
+  EXPECT_REFUSED(small_job("--experts 4 --top-k 2 --tp 2"), "sequence parallelism");
+  EXPECT_REFUSED(small_job("--set exp_avg_dtype=bf16"), "needs use_precision_aware_optimizer");
+  EXPECT_REFUSED(small_job("--set ddp_bucket_sise=1"), "did you mean ddp_bucket_size");
+  EXPECT_REFUSED(small_job("--set optimizer=muon"), "only adam");
+  EXPECT_REFUSED(small_job("--tp 2 --set tensor_model_parallel_size=4"), "--tp 2 is given too");
+}
+
+TEST(MegatronMemory, IsEighteenBytesAParameterOrSixAndAShare) {
+  const auto lasting = [](const Job& job, MemoryKind kind) {
+    return peak_bytes(workload_of(job), 0, kind, Phase::init);
+  };
+  const Job plain = small_job("--hidden 128 --dp 4");
+  const Count parameters = parameter_count(plain.model);
+  EXPECT_EQ(lasting(plain, MemoryKind::weights), 2 * parameters);
+  EXPECT_EQ(lasting(plain, MemoryKind::gradients), 4 * parameters);
+  EXPECT_EQ(lasting(plain, MemoryKind::optimizer), 12 * parameters);
+  EXPECT_EQ(lasting(small_job("--hidden 128 --dp 4 --zero-stage 1"), MemoryKind::optimizer), 3 * parameters);
+}
+
+TEST(MegatronMemory, EveryParameterOfAPresetIsInABucket) {
+  for (const std::string_view name : {"deepseek-v2-lite", "deepseek-v3", "gemma-3-12b", "gpt2", "qwen3-30b-a3b"}) {
+    Warnings warnings;
+    const Job job =
+        load_job(options_of_flags(fmt::format(
+                     "--model {} --seq-len 64 --dp 2 --overlap --set make_vocab_size_divisible_by=1", name)),
+                 warnings);
+    Count reduced = 0;
+    for (const Comm& call : calls_for(workload_of(job), 0, "gradients")) reduced += call.in_elems;
+    EXPECT_EQ(reduced, parameter_count(job.model)) << name;
+  }
+}
+
+TEST(MegatronMemory, LargerRecomputedGroupsKeepFewerInputsAndMoreAtOnce) {
+  const auto first_stage_peak = [](std::string_view flags) {
+    const Workload workload = workload_of(small_job(fmt::format("--layers 16 --pp 2 --micro-batches 2 {}", flags)));
+    EXPECT_EQ(find_fault(workload), std::nullopt);
+    return peak_bytes(workload, 0, MemoryKind::activations);
+  };
+  const Count singly = first_stage_peak("--recompute full");
+  const Count in_threes = first_stage_peak("--recompute full --set recompute_num_layers=3");
+  const Count half = first_stage_peak("--recompute full --set recompute_method=block --set recompute_num_layers=4");
+  EXPECT_LT(singly, in_threes);
+  EXPECT_LT(in_threes, half);
+  EXPECT_LT(half, first_stage_peak(""));
+}
+
+TEST(MegatronTraffic, ContextRanksShareTheGradientReduction) {
+  const Workload workload = workload_of(small_job("--dp 2 --cp 2 --tp 2"));
+  const std::vector<Comm> calls = calls_for(workload, 0, "gradients");
+  ASSERT_EQ(calls.size(), 1U);
+  EXPECT_THAT(members_of(workload.groups[calls[0].group], 0), ElementsAre(0, 2, 4, 6));
+}
+
+TEST(MegatronTraffic, Fp8MatricesAreGatheredAsBytes) {
+  const Workload workload = workload_of(small_job("--hidden 128 --dp 2 --dtype fp8 --zero-stage 1"));
+  const std::vector<Comm> calls = calls_for(workload, 0, "parameters");
+  ASSERT_EQ(calls.size(), 2U);
+  EXPECT_EQ(calls[0].bytes(), 8 * 128 * (256 + 128 + 3 * 176));
+  EXPECT_EQ(calls[1].bytes(), 2 * 128 * (2 * 1024 + 17));
+}
+
+TEST(MegatronTraffic, TransformerEngineRegistersTheProjectionBeforeTheNorm) {
+  // With a bucket for each parameter, the gathers list them from the last to the first.
+  const auto first_three = [](std::string_view kernels) {
+    const Job job = small_job(fmt::format(
+        "--hidden 128 --dp 2 --zero-stage 1 --set overlap_grad_reduce=true --set ddp_bucket_size=1 --kernels {}",
+        kernels));
+    const std::vector<Comm> calls = calls_for(workload_of(job), 0, "parameters");
+    return std::array{calls.rbegin()[1].out_elems, calls.rbegin()[2].out_elems, calls.rbegin()[3].out_elems};
+  };
+  EXPECT_THAT(first_three("basic"), ElementsAre(128, 128 * 128, 256 * 128));
+  EXPECT_THAT(first_three("fused"), ElementsAre(128 * 128, 128, 256 * 128));
+}
+
+TEST(JobPresets, AllTenAreValidJobsOn128Gpus) {
+  ASSERT_EQ(job_preset_names().size(), 10U);
+  for (const std::string_view name : job_preset_names()) {
+    Warnings warnings;
+    const Job job = load_job({{"from_file", name}}, warnings);
+    EXPECT_EQ(job.layout.gpus(), 128) << name;
+    EXPECT_EQ(find_fault(make_workload(job, warnings)), std::nullopt) << name;
+  }
+  EXPECT_FALSE(find_job_preset("aicb-11").has_value());
+}
+
+}  // namespace
+}  // namespace tutti

@@ -1,0 +1,112 @@
+#include "formats/framework_configs.hpp"
+#include "formats/yaml.hpp"
+#include "frameworks/nanotron/settings.hpp"
+#include "jobs.hpp"
+
+namespace tutti {
+namespace {
+
+Job nanotron_job(std::string_view flags) { return small_job("--framework nanotron " + std::string(flags)); }
+
+Job job_of_config(std::string_view text, Warnings& warnings) {
+  const Options options = read_nanotron_config(parse_yaml(text, "config.yaml"), "config.yaml", {}, warnings);
+  return make_job(options, make_model(options), warnings);
+}
+
+TEST(NanotronRecordings, MatchCallForCall) {
+  const std::vector<std::string> names = recordings_named("nanotron");
+  ASSERT_FALSE(names.empty());
+  for (const std::string& name : names) {
+    SCOPED_TRACE(name);
+    const Workload workload = workload_of(recorded_job(name));
+    EXPECT_EQ(difference_from_recording(workload, name, Phase::step), "");
+    EXPECT_EQ(find_fault(workload), std::nullopt);
+  }
+}
+
+TEST(NanotronStages, TheLayerThatCrossesAShareStaysBehind) {
+  Warnings warnings;
+  const Job job = load_job(
+      options_of_flags("--framework nanotron --model llama-3-70b --seq-len 64 --pp 4 --micro-batches 4"), warnings);
+  EXPECT_THAT(layers_of_stages(workload_of(job)), testing::ElementsAre(21, 20, 20, 19));
+}
+
+TEST(NanotronStages, AnEmptyOneIsRefusedByName) {
+  EXPECT_REFUSED(nanotron_job("--layers 2 --pp 8 --micro-batches 8"), "stage 6 would be empty");
+  EXPECT_REFUSED(nanotron_job("--pp 4 --micro-batches 2"), "at least 3 micro-batches");
+  EXPECT_REFUSED(nanotron_job("--experts 4 --top-k 1"), "without experts");
+}
+
+TEST(NanotronStages, OneWithoutParametersReceivesLogitsAndIsWarnedOf) {
+  Warnings warnings;
+  const Workload workload =
+      make_workload(nanotron_job("--layers 2 --vocab 2048 --tied-embeddings --pp 3 --micro-batches 2"), warnings);
+  EXPECT_THAT(warnings.messages(), mentions("stage 2 of 3 with no parameters"));
+  EXPECT_EQ(calls_for(workload, 2, "activations").at(0).out_elems, 32 * 2048);
+  EXPECT_EQ(calls_for(workload, 1, "tied embedding gradients").at(0).in_elems, 96 * 2048);
+}
+
+TEST(NanotronStages, NoSplitDeadlocksOrKeepsMemory) {
+  for (const std::string_view variant : {"--set pp_engine=afab --recompute full --tp 2 --no-overlap",
+                                         "--tp 2 --sequence-parallel --zero-stage 1", "--set ddp_bucket_cap_mb=0.01"}) {
+    for (const Count layers : {1, 2, 7}) {
+      for (const Count vocab : {64, 1024, 8192}) {
+        for (Count pp = 1; pp <= 6; ++pp) {
+          const Options options = options_of_flags(fmt::format(
+              "{}--framework nanotron --tied-embeddings --dp 2 --micro-batches 5 --layers {} --vocab {} --pp {} {}",
+              small_llama, layers, vocab, pp, variant));
+          Warnings warnings;
+          const Job job = draft_job(options, make_model(options), warnings);
+          if (check_job(job)) continue;
+          EXPECT_EQ(find_fault(workload_of(job)), std::nullopt)
+              << layers << " " << vocab << " " << pp << " " << variant;
+        }
+      }
+    }
+  }
+}
+
+TEST(NanotronMemory, ZeroOneShardsTheStateAndNeedsNoBuckets) {
+  const auto lasting = [](std::string_view flags, MemoryKind kind) {
+    return peak_bytes(workload_of(nanotron_job(flags)), 0, kind, Phase::init);
+  };
+  const Count parameters = parameter_count(nanotron_job("").model);
+  EXPECT_EQ(lasting("--dp 4", MemoryKind::optimizer), 12 * parameters);
+  EXPECT_EQ(lasting("--dp 4 --zero-stage 1", MemoryKind::optimizer), 3 * parameters);
+  EXPECT_EQ(lasting("--dp 4", MemoryKind::buffers) - lasting("--dp 4 --zero-stage 1", MemoryKind::buffers),
+            2 * parameters);
+  EXPECT_EQ(peak_bytes(workload_of(nanotron_job("")), 0, MemoryKind::gradients), 6 * parameters);
+}
+
+TEST(NanotronConfig, AWrittenJobReadsBackTheSame) {
+  for (const std::string_view flags :
+       {"--dp 2 --tp 2 --pp 2 --micro-batch 3 --micro-batches 4 --sequence-parallel --tied-embeddings",
+        "--dp 2 --pp 2 --no-overlap --recompute full --dtype fp16 --qkv-bias --zero-stage 1 --set pp_engine=afab "
+        "--set accumulate_grad_in_fp32=false --set optimizer.clip_grad=null --set ddp_bucket_cap_mb=0.25"}) {
+    SCOPED_TRACE(flags);
+    const Job job = nanotron_job(flags);
+    Warnings warnings;
+    const Job again = job_of_config(to_nanotron_config(job, warnings), warnings);
+    EXPECT_THAT(warnings.messages(), testing::IsEmpty());
+    EXPECT_TRUE(again.model == job.model && again.layout == job.layout);
+    EXPECT_TRUE(nanotron::read_settings(again) == nanotron::read_settings(job));
+    expect_same_calls_and_memory(job, again);
+  }
+}
+
+TEST(NanotronConfig, TakesNanotronsDefaultsAndNamesTheRest) {
+  const std::string start = "tokens: {sequence_length: 64}\nmodel: {model_config: {num_hidden_layers: 2}}\n";
+  Warnings warnings;
+  const Job job = job_of_config(start + "parallelism: {tp: 2, tp_modus: x}", warnings);
+  const nanotron::Settings settings = nanotron::read_settings(job);
+  EXPECT_TRUE(settings.all_forward_all_backward && settings.regather_inputs && !settings.async_tp);
+  EXPECT_EQ(job.model.ffn, 11008);
+  EXPECT_THAT(warnings.messages(), mentions("config.yaml: parallelism.tp_modus"));
+  EXPECT_REFUSED(job_of_config(start + "parallelism: {tp_mode: x}", warnings), "parallelism.tp_mode");
+  EXPECT_REFUSED(job_of_config(start + "parallelism: 3", warnings), "config.yaml: parallelism");
+  EXPECT_REFUSED(job_of_config(start + "optimizer: {optimizer_factory: {name: sgd}}", warnings), "only adamW");
+  EXPECT_REFUSED(job_of_config("tokens: {sequence_length: 64}", warnings), "give --model");
+}
+
+}  // namespace
+}  // namespace tutti
