@@ -20,7 +20,7 @@ std::vector<Command> all_commands() {
 
       // sweep_command(),
 
-      // inspect_command(),
+      inspect_command(),
 
       presets_command(),
 

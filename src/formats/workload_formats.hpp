@@ -9,6 +9,9 @@
 
 namespace tutti {
 
+/// The options that supply what a file lacks, beyond the job's --gpus, --dp, --tp, --pp and --ep.
+std::span<const OptionSpec> import_option_specs();
+
 /// Reads a file, or a folder of per-rank files, of any format that holds a workload. `options` supply what it lacks.
 Workload import_workload(const std::string& path, const Options& options, Warnings& warnings);
 

@@ -1,0 +1,142 @@
+#include <algorithm>
+#include <ostream>
+#include <sstream>
+
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/inspected_file.hpp"
+#include "cli/option_groups.hpp"
+#include "cli/subject.hpp"
+#include "formats/cluster_file.hpp"
+#include "formats/job_export.hpp"
+#include "formats/versioned.hpp"
+#include "formats/workload_formats.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr int inspection_version = 1;
+
+constexpr OptionSpec inspect_specs[] = {
+    {"files", "FILE", "A file, gzipped or not; or a folder or list of per-rank files", OptionSpec::Kind::positionals},
+    {"to", "FORMAT",
+     "Convert a workload to --output (tutti, aicb, simai, chakra, param), or a job (job, config, megatron, deepspeed, "
+     "nanotron, torchtitan)"},
+    {"against", "FILE", "The earlier workload or benchmark result to compare with"},
+    {"threshold", "PERCENT",
+     "Fail if times or bytes exceed those of --against, or the cluster's, by more (default: 10 between benchmarks)"},
+    {"op", "NAME", "The collective of a benchmark log that does not name it"},
+};
+
+/// As a fraction.
+std::optional<double> threshold_of(const Options& options) {
+  const auto text = options.text("threshold");
+  if (!text) return {};
+  const std::optional<double> share =
+      parse_number(trim(text->substr(0, text->size() - (text->ends_with('%') ? 1 : 0))));
+  if (!share || *share < 0) options.reject("threshold", "must be a percentage from 0, such as 5");
+  return *share / 100;
+}
+
+const Workload& workload_of(const InspectedFile& file, std::string_view flag) {
+  if (!file.lack.empty()) fail("{}", file.lack);
+  if (!file.workload) fail("{}: {} needs a workload, but this is: {}", file.source, flag, file.description);
+  return *file.workload;
+}
+
+Report converted(const InspectedFile& file, const Options& options, Warnings& warnings) {
+  const std::string format = lower(options.text("to").value_or(""));
+  if (std::ranges::count(job_export_formats(), format) > 0) {
+    if (file.kind != "job")
+      options.reject("to", fmt::format("needs a job, but {} is: {}", file.source, file.description));
+    if (!file.job) fail("{}", file.lack);
+    return job_export_report(*file.job, format, warnings);
+  }
+  options.choice("to", workload_export_formats());
+  if (!options.has("output")) options.reject("to", "needs --output, the file or folder to write");
+  const std::string path(options.text("output").value_or(""));
+  export_workload(workload_of(file, "--to"), format, path, options, warnings);
+  return {.data = Value::object({{"output", path}}),
+          .views = {{"table", [path](std::ostream& out) { out << "Wrote " << path << '\n'; }}},
+          .exported = true};
+}
+
+Inspection compared(const InspectedFile& file, const std::string& other_path, const Options& options,
+                    Warnings& warnings) {
+  constexpr double default_threshold = 0.1;
+  const std::optional<double> threshold = threshold_of(options);
+  const InspectedFile other = read_inspected({&other_path, 1}, options, warnings);
+  if (file.runs.empty() != other.runs.empty()) {
+    options.reject("against", fmt::format("cannot compare {} with {}", file.description, other.description));
+  }
+  if (!file.runs.empty())
+    return compare_benchmarks(file.runs, other.runs, threshold.value_or(default_threshold), warnings);
+  return compare_workloads(workload_of(file, "--against"), workload_of(other, "--against"), threshold);
+}
+
+Inspection summarised(const InspectedFile& file, const Options& options, Warnings& warnings) {
+  if (!file.runs.empty()) {
+    const std::optional<Cluster> cluster =
+        names_cluster(options) ? load_cluster(options, warnings) : std::optional<Cluster>();
+    return inspect_benchmarks(file.runs, cluster ? &*cluster : nullptr, threshold_of(options), warnings);
+  }
+  if (options.has("threshold")) options.reject("threshold", "needs --against");
+  if (file.model) return inspect_model(*file.model);
+  if (file.compute_times) return inspect_compute_times(*file.compute_times);
+  Inspection result = file.listing    ? inspect_listing(*file.listing)
+                      : file.workload ? inspect_workload(*file.workload)
+                                      : Inspection();
+  if (!file.settings.is_null()) {
+    const Inspection settings = inspect_settings("settings", file.settings);
+    result.text.insert(0, settings.text);
+    result.data.set("settings", file.settings);
+    result.rows = settings.rows;
+  }
+  if (file.job) result.data.set("parameters", parameter_count(file.job->model));
+  if (file.kind != "workload" && file.kind != "job") return result;
+  result.data.set("runnable", file.workload.has_value());
+  result.data.set("lacks", file.lack.empty() ? Value() : file.lack);
+  if (!file.lack.empty()) result.add_line("It cannot be predicted, replayed or converted as it is. " + file.lack);
+  return result;
+}
+
+Report run_inspect(const Options& options, Invocation& invocation) {
+  const std::vector<std::string> paths = options.all("files");
+  if (paths.empty()) fail("inspect needs a file or a folder");
+  const auto against = options.text("against");
+  if (against && options.has("to")) options.reject("to", "cannot be combined with --against");
+  const InspectedFile file = read_inspected(paths, options, invocation.warnings);
+  if (options.has("to")) return converted(file, options, invocation.warnings);
+
+  Inspection result = against ? compared(file, std::string(*against), options, invocation.warnings)
+                              : summarised(file, options, invocation.warnings);
+  Report report{
+      .data = versioned(against ? "comparison" : "inspection", inspection_version,
+                        Value::object({{"file", file.source}, {"kind", file.kind}, {"file_format", file.format}})),
+      .status = result.failed ? 1 : 0};
+  if (against) report.data.set("against", *against);
+  for (const auto& [key, value] : result.data.as_object()) report.data.set(key, value);
+  std::ostringstream head;
+  print_wrapped(head,
+                against ? fmt::format("{} against {}", file.source, *against)
+                        : fmt::format("{}: {}", file.source, file.description),
+                "  ");
+  if (result.text.ends_with("\n\n")) result.text.pop_back();
+  report.views = {{"table", [text = head.str() + result.text](std::ostream& out) { out << text; }},
+                  {"csv", [rows = std::move(result.rows)](std::ostream& out) { rows.print_csv(out); }}};
+  return report;
+}
+
+}  // namespace
+
+Command inspect_command() {
+  return {.name = "inspect",
+          .summary = "Say what is in a file, convert it, or compare it with another",
+          .example = "tutti inspect all_reduce.log --cluster h100",
+          .groups = with_job_and_cluster({{"Inspection", inspect_specs}, {"What a file lacks", import_option_specs()}}),
+          .run = run_inspect};
+}
+
+}  // namespace tutti

@@ -1,0 +1,141 @@
+#include "cli/inspected_file.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "formats/bench_result.hpp"
+#include "formats/cluster_file.hpp"
+#include "formats/hugging_face.hpp"
+#include "formats/job_file.hpp"
+#include "formats/job_source.hpp"
+#include "formats/listing/assemble.hpp"
+#include "formats/listing/read_listing.hpp"
+#include "formats/versioned.hpp"
+#include "formats/workload_file.hpp"
+#include "formats/yaml.hpp"
+#include "frameworks/framework.hpp"
+#include "job/job_options.hpp"
+#include "workload/check.hpp"
+
+namespace tutti {
+namespace {
+
+InspectedFile inspected_listing(Listing listing, const Options& options, Warnings& warnings) {
+  InspectedFile file{listing.source, "workload", std::string(name_of(listing.kind)),
+                     std::string(description_of(listing.kind))};
+  if (listing.parts.front().source != listing.parts.back().source)
+    file.description += fmt::format(", {} files", listing.parts.size());
+  options.count("step", 1, std::max<Count>(std::ssize(listing.parts.front().step_starts), 1));
+  try {
+    file.workload = assemble(listing, options, warnings);
+  } catch (const InputError& error) {
+    file.lack = error.what();
+  }
+  file.listing = std::move(listing);
+  return file;
+}
+
+InspectedFile inspected_job(const std::string& path, Options options, Warnings& warnings) {
+  options.set("from_file", path);
+  Options merged = with_job_source(options, warnings);
+  const std::string framework(merged.text("framework").value_or("megatron"));
+  InspectedFile file{path, "job", framework, fmt::format("a job for {}", framework)};
+  try {
+    file.job = load_job(merged, warnings);
+    file.workload = make_workload(*file.job, warnings);
+  } catch (const InputError& error) {
+    file.lack = error.what();
+  }
+  for (const std::string_view own : {"files", "format", "output", "to", "against", "threshold"}) merged.erase(own);
+  file.settings = to_value(merged);
+  return file;
+}
+
+InspectedFile inspected_model(const std::string& path, Options options, Warnings& warnings) {
+  options.set("model", path);
+  return {.source = path,
+          .kind = "model",
+          .format = "hugging-face",
+          .description = "Hugging Face model",
+          .model = load_model(options, warnings)};
+}
+
+InspectedFile inspected_own_file(const Value& document, const std::string& path, Warnings& warnings) {
+  const std::string format = document.at("format").to_text();
+  InspectedFile file{path, "result", format, fmt::format("tutti's {} file", format.substr(format.find('-') + 1))};
+  if (is_versioned(document, "workload")) {
+    file.kind = "workload";
+    file.workload = read_workload_file(document, path);
+    if (const auto fault = find_fault(*file.workload)) fail("{}: {}", path, *fault);
+  } else if (is_bench_result(document)) {
+    file.kind = "benchmark";
+    file.runs = runs_of(read_bench_result(document, path));
+    if (file.runs.empty()) fail("{}: holds no results", path);
+  } else if (is_versioned(document, "cluster")) {
+    file.kind = "cluster";
+    file.settings = to_value(options_of(read_cluster_document(document, path, warnings)));
+  } else {
+    file.settings = document;
+  }
+  return file;
+}
+
+InspectedFile inspected_document(const Value& document, const std::string& path, const Options& options,
+                                 Warnings& warnings) {
+  const Value* format = document.find("format");
+  if (format != nullptr && format->to_text().starts_with("tutti-") && !is_versioned(document, "job")) {
+    return inspected_own_file(document, path, warnings);
+  }
+  if (is_hugging_face_config(document)) return inspected_model(path, options, warnings);
+  if (!document.is_object() || document.as_object().empty()) fail("{}: holds nothing that tutti knows", path);
+  return inspected_job(path, options, warnings);
+}
+
+InspectedFile inspected_folder(const std::string& path, const Options& options, Warnings& warnings) {
+  const std::vector<std::string> paths = files_in(path);
+  const bool has_config =
+      std::ranges::any_of(paths, [](const std::string& name) { return name.ends_with("/config.json"); });
+  const auto is_trace = [](const std::string& name) { return lists_calls(recognise(Input(name).head())); };
+  if (has_config && std::ranges::none_of(paths, is_trace)) return inspected_model(path, options, warnings);
+  return inspected_listing(read_listing(paths, path, options, warnings), options, warnings);
+}
+
+}  // namespace
+
+InspectedFile read_inspected(std::span<const std::string> paths, const Options& options, Warnings& warnings) {
+  const std::string& path = paths.front();
+  if (paths.size() > 1) {
+    for (const std::string& each : paths) {
+      if (!lists_calls(recognise(Input(each).head())))
+        fail("{}: is no trace, but several files must be one for each rank", each);
+    }
+    const std::string source = fmt::format("{} and {} more", path, paths.size() - 1);
+    return inspected_listing(read_listing(paths, source, options, warnings), options, warnings);
+  }
+  if (is_folder(path)) return inspected_folder(path, options, warnings);
+  RecognisedFile file(path);
+  const FileKind kind = file.kind();
+  if (lists_calls(kind))
+    return inspected_listing(read_listing(file.input(), kind, options, warnings), options, warnings);
+  if (kind == FileKind::script) return inspected_job(path, options, warnings);
+  const std::string text = file.input().text();
+  if (kind == FileKind::document) return inspected_document(parse_document(text, path), path, options, warnings);
+  InspectedFile result{
+      .source = path, .format = std::string(name_of(kind)), .description = std::string(description_of(kind))};
+  if (kind == FileKind::benchmark_log) {
+    result.runs = parse_benchmark_log(text, path, options, warnings);
+    result.kind = "benchmark";
+    result.format = result.runs.front().tool;
+  } else if (kind == FileKind::aiob) {
+    result.compute_times = parse_aiob_times(text, path);
+    result.kind = "compute-times";
+  } else {
+    fail(
+        "{}: holds nothing that tutti knows. It reads workloads and traces (AICB, SimAI, PARAM, Chakra, PyTorch, "
+        "DeepSpeed), benchmark logs (nccl-tests, OSU, IMB, PARAM), and the files of models, jobs and clusters",
+        path);
+  }
+  return result;
+}
+
+}  // namespace tutti

@@ -1,0 +1,115 @@
+#include "formats/listing/read_listing.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/listing/assemble.hpp"
+#include "formats/listing/readers.hpp"
+#include "formats/text/limits.hpp"
+#include "formats/text/place.hpp"
+
+namespace tutti {
+namespace {
+
+/// The number after "rank", as in trace_rank3_step10.json, or else the last one, as in workload.3.et.
+Count rank_in_name(std::string_view path) {
+  constexpr std::string_view digits = "0123456789";
+  const std::string name = lower(path.substr(path.rfind('/') + 1));
+  std::string_view rest = text_after(name, "rank");
+  if (rest.find_first_of(digits) > 1) {
+    const std::string_view up_to_last = std::string_view(name).substr(0, name.find_last_of(digits) + 1);
+    rest = up_to_last.substr(up_to_last.find_last_not_of(digits) + 1);
+  }
+  rest.remove_prefix(std::min(rest.find_first_of(digits), rest.size()));
+  const Count rank = parse_count(rest.substr(0, rest.find_first_not_of(digits))).value_or(unlisted);
+  return rank < limits::ranks ? rank : unlisted;
+}
+
+void add_parts(Listing& listing, Input& input, FileKind kind, const Options& options, Warnings& warnings) {
+  // In the order of FileKind.
+  constexpr std::array readers{read_kineto,      read_execution_trace, read_chakra,
+                               read_param_trace, read_flight_recorder, read_aicb,
+                               read_simai,       read_deepspeed_log};
+  if (options.has("compute_times") && kind != FileKind::simai)
+    options.reject("compute_times", "applies only to a SimAI workload");
+  for (RankListing& part : readers.at(static_cast<std::size_t>(kind))(input, options, warnings)) {
+    // These two describe a job, and the numbers in their names are its degrees.
+    const bool of_one_rank = kind != FileKind::aicb && kind != FileKind::simai;
+    if (part.rank == unlisted && of_one_rank) part.rank = rank_in_name(part.source);
+    listing.parts.push_back(std::move(part));
+  }
+}
+
+Listing settled(Listing listing, FileKind kind, const Options& options) {
+  const auto has_calls = [](const RankListing& part) {
+    return std::ranges::any_of(part.entries, &ListedEntry::is_call);
+  };
+  if (std::ranges::none_of(listing.parts, has_calls)) {
+    fail("{}: no communication was found in this {}", listing.source, description_of(kind));
+  }
+  listing.kind = kind;
+  settle(listing, options);
+  return listing;
+}
+
+FileKind chosen_kind(const std::map<FileKind, std::vector<std::string>>& by_kind, std::string_view source,
+                     const Options& options, Warnings& warnings) {
+  std::vector<std::string_view> names;
+  std::vector<FileKind> kinds;
+  for (const auto& [kind, paths] : by_kind) {
+    names.push_back(name_of(kind));
+    kinds.push_back(kind);
+  }
+  if (const auto chosen = options.choice("input_format", names)) return kinds[*chosen];
+  if (kinds.size() > 1) {
+    warnings.add(fmt::format("{}: holds files of the formats {}; the first is read, and --input-format chooses another",
+                             source, join(names, ", ")));
+  }
+  return kinds.front();
+}
+
+}  // namespace
+
+Listing read_listing(Input& input, FileKind kind, const Options& options, Warnings& warnings) {
+  Listing listing{.source = input.source()};
+  add_parts(listing, input, kind, options, warnings);
+  return settled(std::move(listing), kind, options);
+}
+
+Listing read_listing(std::span<const std::string> paths, std::string_view source, const Options& options,
+                     Warnings& warnings) {
+  std::map<FileKind, std::vector<std::string>> by_kind;
+  for (const std::string& path : paths) {
+    if (const FileKind kind = recognise(Input(path).head()); lists_calls(kind)) by_kind[kind].push_back(path);
+  }
+  if (by_kind.empty()) fail("{}: holds no trace or workload file of a rank", source);
+  const FileKind kind = chosen_kind(by_kind, source, options, warnings);
+  Listing listing{.source = std::string(source)};
+  for (const std::string& path : by_kind[kind]) {
+    Input input(path);
+    add_parts(listing, input, kind, options, warnings);
+  }
+  return settled(std::move(listing), kind, options);
+}
+
+bool is_folder(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::is_directory(path, error);
+}
+
+std::vector<std::string> files_in(const std::string& folder) {
+  std::vector<std::string> paths;
+  std::error_code error;
+  std::error_code ignored;
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder, error)) {
+    if (entry.is_regular_file(ignored) && !entry.path().filename().string().starts_with('.'))
+      paths.push_back(entry.path());
+  }
+  if (error) fail("{}: cannot be read: {}", folder, error.message());
+  std::ranges::sort(paths);
+  return paths;
+}
+
+}  // namespace tutti

@@ -1,0 +1,65 @@
+#include "formats/workload_formats.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "formats/export/writers.hpp"
+#include "formats/files.hpp"
+#include "formats/listing/assemble.hpp"
+#include "formats/listing/read_listing.hpp"
+#include "formats/versioned.hpp"
+#include "formats/workload_file.hpp"
+#include "formats/yaml.hpp"
+
+namespace tutti {
+namespace {
+
+void write_own_format(const Workload& workload, const std::string& path, const Options& /*options*/,
+                      Warnings& /*warnings*/) {
+  write_atomically(path, [&](std::ostream& out) { write_workload_file(workload, out); });
+}
+
+constexpr std::array<std::string_view, 5> export_format_names{"tutti", "aicb", "simai", "chakra", "param"};
+constexpr std::array export_format_writers{write_own_format, write_aicb, write_simai, write_chakra, write_param_traces};
+
+}  // namespace
+
+std::span<const OptionSpec> import_option_specs() {
+  static constexpr OptionSpec specs[] = {
+      {"step", "N", "Which of a file's steps to take, from 1 (default: the last of the usual length)"},
+      {"group", "NAME=RANKS", "The members of a group that a file does not list, such as 3=0-7",
+       OptionSpec::Kind::repeated},
+      {"input_format", "FORMAT", "Which files to read in a folder that holds several formats"},
+      {"compute_times", "FILE", "AIOB times for the layers of a SimAI workload"},
+  };
+  return specs;
+}
+
+Workload import_workload(const std::string& path, const Options& options, Warnings& warnings) {
+  if (is_folder(path)) return assemble(read_listing(files_in(path), path, options, warnings), options, warnings);
+  RecognisedFile file(path);
+  if (lists_calls(file.kind()))
+    return assemble(read_listing(file.input(), file.kind(), options, warnings), options, warnings);
+  if (file.kind() == FileKind::document) {
+    const Value document = parse_document(file.input().text(), path);
+    if (is_versioned(document, "workload")) return read_workload_file(document, path);
+  }
+  fail(
+      "{}: is no workload or trace; give a job's file to --from and a model's to --model, or see what `tutti "
+      "inspect` makes of it",
+      path);
+}
+
+std::span<const std::string_view> workload_export_formats() { return export_format_names; }
+
+void export_workload(const Workload& workload, std::string_view format, const std::string& path, const Options& options,
+                     Warnings& warnings) {
+  const auto* name = std::ranges::find(export_format_names, format);
+  if (name == export_format_names.end()) fail("--to {}: must be one of {}", format, join(export_format_names, ", "));
+  export_format_writers.at(static_cast<std::size_t>(name - export_format_names.begin()))(workload, path, options,
+                                                                                         warnings);
+}
+
+}  // namespace tutti
