@@ -177,6 +177,7 @@ constexpr auto ignored_names = std::to_array<std::string_view>({
 const std::vector<SettingRule>& all_rules() {
   static const std::vector<SettingRule> all = [] {
     std::vector<SettingRule> list;
+    list.reserve(specs.size() + rules.size() + ignored_names.size());
     // Settings come first, since a section that is passed over may hold one.
     for (const OptionSpec& spec : specs) list.push_back({spec.name, renamed, spec.name});
     list.insert(list.end(), rules.begin(), rules.end());
