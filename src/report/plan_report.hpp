@@ -20,6 +20,9 @@ Value layout_value(const Job& job, const PlanContext& context);
 /// `layouts`, `considered`, `outranked`, `rejected` and, if none fits, `nearest`.
 Value plan_value(const Plan& plan, const PlanContext& context);
 
+/// The layouts with only what a page draws of those after the first.
+Value brief_layouts(Value::Array layouts);
+
 /// Why the best layout of `rival`, a plan with more options held, did not beat `winner`, a `layout_value`.
 Value verdict_value(const Plan& rival, const Value& winner, const PlanContext& context);
 

@@ -17,6 +17,7 @@ std::size_t shown_width(std::string_view text) {
 }
 
 bool reads_as_figure(std::string_view cell) {
+  if (cell.find(", ") != std::string_view::npos) return false;
   const std::size_t first = cell.find_first_not_of("+-~<>");
   return first == std::string_view::npos || (cell[first] >= '0' && cell[first] <= '9');
 }

@@ -132,7 +132,7 @@ std::string predict_command_line(const Options& given) {
 // The page draws more layouts than the table lists: all that fit, as far as it stays small enough to mail.
 Report::View plan_page(const Options& given, const PlanInput& input, Value page, const PlanContext& context,
                        Invocation& invocation) {
-  constexpr Count most_drawn = 4000;
+  constexpr Count most_drawn = 7000;
   if (!page.at("layouts").as_array().empty() && input.options.counts("gpus").size() == 1) {
     SearchSettings settings = search_settings(given, most_drawn, invocation);
     settings.top = most_drawn;
@@ -140,6 +140,7 @@ Report::View plan_page(const Options& given, const PlanInput& input, Value page,
         plan_value(make_plan(input.options, input.model, input.cluster, settings, invocation.warnings), context);
     for (const auto& [key, value] : all.as_object()) page.set(key, value);
   }
+  page.set("layouts", brief_layouts(page.at("layouts").as_array()));
   page.set("command", predict_command_line(given));
   return {"html", [page = std::move(page)](std::ostream& out) { write_page(page, out); }};
 }

@@ -102,7 +102,7 @@ void print_presets(const Value& data, std::ostream& out) {
     Table table({"", "", ""});
     for (const Value& entry : list->as_array()) {
       const std::string& about = entry.at("about").as_string();
-      if (kind.key == "settings") {
+      if (kind.key == "settings" || kind.key == "jobs") {
         print_wrapped(out << "  ", entry.at("name").as_string() + ": " + about, "    ", 2);
       } else {
         table.add_row({"", entry.at("name").as_string(), about});

@@ -5,9 +5,10 @@ function roundStep(span, steps) {
   return power * [1, 2, 5, 10].find((factor) => span / (power * factor) <= steps);
 }
 
-// An axis over `values`: linear in multiples of `unit`, or logarithmic in powers of `base`.
-function axis(values, { title, spell, base, unit = 1, fromZero = false }) {
+// An axis over `values`: linear, in multiples of 1024 if `binary`, or logarithmic in powers of `base`.
+function axis(values, { title, spell, base, binary = false, fromZero = false }) {
   let [low, high] = [fromZero ? 0 : least(values), most(values)];
+  const unit = binary && high > 0 ? 1024 ** Math.floor(Math.log(high) / Math.log(1024)) : 1;
   const ticks = [];
   if (base) {
     const power = (value) => Math.log(value) / Math.log(base);
@@ -16,7 +17,7 @@ function axis(values, { title, spell, base, unit = 1, fromZero = false }) {
     for (let exponent = first; exponent <= last; exponent += stride) ticks.push(base ** exponent);
     return { title, spell, ticks, share: (value) => (power(value) - first) / (last - first) };
   }
-  const step = unit * roundStep((high - low || high || 1) / unit, 6);
+  const step = unit * roundStep((high - low || high || 1) / unit, 7);
   [low, high] = [Math.floor(low / step) * step, (Math.floor(high / step) + 1) * step];
   for (let i = 0; low + i * step < high + step / 2; i++) ticks.push(low + i * step);
   return { title, spell, ticks, share: (value) => (value - low) / (high - low) };
@@ -53,8 +54,8 @@ function stackedColumns(columns, kinds, { x, y, limit }) {
           x: atX(i) - width / 2, width, y: atY((below += value)), height: Math.max(0, atY(0) - atY(value)),
           style: `fill:${paint(kind)}`, tip: `${column.about}\n${kind}: ${y.spell(value)} of ${y.spell(totals[i])}` }));
       }),
-      limit && [svg("line", { class: "limit", x1: box.left, x2: box.right, y1: atY(limit), y2: atY(limit) }),
-        svg("text", { class: "bad", x: box.right, y: atY(limit) - 5, "text-anchor": "end" }, `capacity ${y.spell(limit)}`)]];
+      limit && [svg("line", { class: "limit", x1: box.left, x2: box.right + 12, y1: atY(limit), y2: atY(limit) }),
+        svg("text", { class: "bad", x: box.right + 12, y: 12, "text-anchor": "end" }, `- - capacity, ${y.spell(limit)}`)]];
   });
   return [legend(kinds.map((kind) => [kind, paint(kind)])), chart];
 }

@@ -30,7 +30,7 @@ function inUnits(value, step, units) {
   return `${Math.abs(value) >= 100 ? Math.round(value) : Number(value.toPrecision(3))} ${units[unit]}`.trim();
 }
 const known = (spell) => (value) => (value === null || value === undefined ? "\u2013" : spell(value));
-const bytes = known((value) => inUnits(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]));
+const bytes = known((value) => inUnits(Math.round(value), 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]));
 const seconds = known((value) => (value === 0 ? "0" : inUnits(value * 1e6, 1000, ["\u00b5s", "ms", "s"])));
 const micros = known((value) => seconds(value / 1e6));
 const amount = known((value) => inUnits(value, 1000, ["", "K", "M", "B", "T"]));

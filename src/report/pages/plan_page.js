@@ -11,7 +11,7 @@ function layoutScatter(layouts, reveal) {
     [...layouts].reverse().map((layout) => svg("circle", {
       cx: atX(layout.peak_memory_gib), cy: atY(layout.step_time_s), r: layouts.length > 200 ? 3 : 5,
       style: `fill:${paint(layout.tp)};fill-opacity:0.7;cursor:pointer`, onclick: () => reveal(layout),
-      tip: `#${layout.place}: ${layout.layout}\n${seconds(layout.step_time_s)}, ${tenths(layout.peak_memory_gib)} GiB` })),
+      tip: `#${layout.place}: dp ${layout.dp}, tp ${layout.tp}, pp ${layout.pp}, vpp ${layout.vpp}, cp ${layout.cp}\n${seconds(layout.step_time_s)}, ${tenths(layout.peak_memory_gib)} GiB` })),
     svg("circle", { cx: atX(best.peak_memory_gib), cy: atY(best.step_time_s), r: 9, style: "fill:none;stroke:var(--ink);stroke-width:1.5" })],
   { width: 1090, height: 340 })];
 }
@@ -48,7 +48,7 @@ function planPage(result) {
   }
   const [best, table] = [layouts[0], layoutTable(layouts, result)];
   return { title: result.title, notes: [result.cluster, trustNote(best)], content: [
-    figures(figure("First layout", `dp ${best.dp} \u00b7 tp ${best.tp} \u00b7 pp ${best.pp}`, `vpp ${best.vpp}, cp ${best.cp}, micro-batch ${best.micro_batch}, ZeRO ${best.zero_stage}`),
+    figures(figure("First layout", `${best.dp} \u00d7 ${best.tp} \u00d7 ${best.pp}`, `dp \u00d7 tp \u00d7 pp; vpp ${best.vpp}, cp ${best.cp}, micro-batch ${best.micro_batch}, ZeRO ${best.zero_stage}`),
       figure("Step time", seconds(best.step_time_s), best.step_time_range_s.map(seconds).join(" to ")),
       figure("MFU", percent(best.mfu), `${whole(best.tokens_per_s_per_gpu)} tokens a second per GPU`),
       figure("Peak memory", `${tenths(best.peak_memory_gib)} GiB`, `+ ${tenths(best.reserved_gib)} reserved, of ${tenths(best.device_memory_gib)}`)),

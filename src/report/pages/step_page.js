@@ -10,7 +10,7 @@ function memoryCard(memory) {
   const columns = memory.stages.map((parts, i) => ({ name: String(i), about: `stage ${i}`, parts: Object.entries(parts) }));
   return card("Memory per stage", "On each GPU, at that stage's peak.",
     stackedColumns(columns, Object.keys(memory.stages[0]),
-      { x: "stage", y: { title: "memory", spell: bytes, unit: 2 ** 30 }, limit: memory.capacity }));
+      { x: "stage", y: { title: "memory", spell: bytes, binary: true }, limit: memory.capacity }));
 }
 
 function sizesCard(sizes) {
@@ -20,8 +20,7 @@ function sizesCard(sizes) {
     const columns = Array.from({ length: most(powers) - least(powers) + 1 }, (_, i) => least(powers) + i).map((power) => ({
       name: bytes(2 ** power), about: `${bytes(2 ** power)} to ${bytes(2 ** (power + 1))}`,
       parts: sizes.filter((size) => size.power === power).map((size) => [size.op, size[measure]]) }));
-    const unit = 1024 ** Math.floor(Math.log(most(sizes.map((size) => size.bytes))) / Math.log(1024));
-    const y = measure === "bytes" ? { title: "bytes", spell: bytes, unit } : { title: "calls", spell: amount };
+    const y = measure === "bytes" ? { title: "bytes", spell: bytes, binary: true } : { title: "calls", spell: amount };
     return stackedColumns(columns, distinct(sizes.map((size) => size.op)), { x: "message size", y });
   };
   return card("Message sizes", "Of one GPU in a step, as the mean of the stages.", switchable(["bytes", "calls"], draw));

@@ -102,5 +102,5 @@ function timeline({ lanes, labels, ticks, tick_s: tickS }) {
   const button = (text, onclick) => html("button", { onclick }, text);
   return [html("div", { class: "controls" }, button("Zoom in", () => zoom(2)), button("Zoom out", () => zoom(0.5)),
     button("Whole step", () => show(0, ticks)), range),
-  legend([...paints].map(([name, paint]) => [name === "compute" && passes.length ? "other compute" : name, paint]).slice(0, 16)), canvas];
+  legend([...paints].map(([name, paint]) => [name === "compute" && passes.length ? "other compute" : name === "optimizer" ? "optimizer, and waiting for gradients" : name, paint]).slice(0, 16)), canvas];
 }
