@@ -33,9 +33,12 @@ std::string heading_of(const BenchPoint& point) {
 
 BenchCells figures_of(const BenchPoint& point) {
   if (const auto& pair = point.pair) {
-    return {{"one way", from_us(pair->one_way_us)},       {"p99", from_us(point.iterations_us.p99)},
-            {"round trip", from_us(pair->round_trip_us)}, {"window", with_commas(pair->window)},
-            {"GB/s 1-way", in_gbs(pair->one_way_gbs)},    {"2-way", in_gbs(pair->two_way_gbs)}};
+    return {{"one way", from_us(pair->one_way_us)},
+            {"round trip", from_us(pair->round_trip_us)},
+            {"its p99", from_us(2 * point.iterations_us.p99)},
+            {"window", with_commas(pair->window)},
+            {"GB/s 1-way", in_gbs(pair->one_way_gbs)},
+            {"2-way", in_gbs(pair->two_way_gbs)}};
   }
   if (const auto& overlap = point.overlap) {
     return {{"alone", from_us(point.time_us)},
@@ -59,7 +62,7 @@ BenchCells figures_of(const BenchPoint& point) {
                    {"p99", from_us(point.iterations_us.p99)}};
   if (point.in_place) cells.emplace_back("in place", from_us(point.in_place->time_us));
   cells.emplace_back(point.gflops ? "GFLOP/s" : "algbw", in_gbs(point.gflops.value_or(point.algbw_gbs)));
-  if (!point.gflops) cells.emplace_back("busbw", in_gbs(point.busbw_gbs));
+  if (!point.gflops && point.op != "embedding") cells.emplace_back("busbw", in_gbs(point.busbw_gbs));
   return cells;
 }
 

@@ -7,6 +7,7 @@
 #include "formats/job_source.hpp"
 #include "formats/perfetto.hpp"
 #include "report/replay_report.hpp"
+#include "transport/launch/launcher.hpp"
 
 namespace tutti {
 namespace {
@@ -58,12 +59,19 @@ void keep_steps(const ReplayResult& so_far, KeptResults& kept, Count& next_kept)
   });
 }
 
+// A file that does not state its number of ranks takes that of the run.
+Options with_launched_ranks(Options options) {
+  const std::optional<Launch> launch = find_launch(process_environment);
+  if (launch && !options.has("ranks")) options.set("ranks", std::to_string(launch->size));
+  return options;
+}
+
 Report run_replay(const Options& options, Invocation& invocation) {
   constexpr Count most_default_ranks = 8;
   ReplayOptions settings = read_replay_options(options);
   const std::optional<Cluster> cluster = optional_cluster(options, invocation.warnings);
   settings.cluster = cluster ? &*cluster : nullptr;
-  const Workload workload = load_workload(options, invocation.warnings);
+  const Workload workload = load_workload(with_launched_ranks(options), invocation.warnings);
   require_replayable(workload, settings);
 
   const RankNeeds needs{.posts = posts_calls(workload),

@@ -153,8 +153,7 @@ class OverlapMeasurement : public Measurement {
       const double beside_us = beside_alone[point.group].time_us;
       const double both_us = until_both[point.group].time_us;
       point.wrong = wrong[point.group];
-      point.overlap = {.beside = compute_ ? compute_->describe()
-                                          : fmt::format("{} of {} B", plan_.beside->name, other_case(what).bytes),
+      point.overlap = {.beside = describe_beside(),
                        .beside_alone_us = beside_us,
                        .together_us = together[point.group].time_us,
                        .beside_together_us = beside_together[point.group].time_us,
@@ -177,6 +176,12 @@ class OverlapMeasurement : public Measurement {
   };
 
   Communicator& other_group() const { return *other_groups_->own(); }
+
+  std::string describe_beside() const {
+    if (compute_) return compute_->describe();
+    return fmt::format("{} of {}", plan_.beside->name,
+                       plan_.beside_bytes ? fmt::format("{} B", *plan_.beside_bytes) : "the same size");
+  }
 
   BenchCase other_case(const BenchCase& what) const {
     return {.op = plan_.beside, .dtype = what.dtype, .bytes = plan_.beside_bytes.value_or(what.bytes)};

@@ -23,20 +23,22 @@ class PairMeasurement : public Measurement {
     const std::vector<Call> there = bound(messages(what, 1, source, !source));
     const std::vector<Call> back = bound(messages(what, 1, !source, source));
 
-    // With no common clock, one way is the time until the later of the two has ended after they were lined up.
-    std::vector<BenchPoint> points = session_.points(what, time(true, [&] { run_calls(*pair_, there); }));
-    const auto round_trip = session_.timings(time(false, [&] {
+    // The row's time is half a round trip. With no common clock, a single message is timed from a barrier, which ranks
+    // leave a little apart.
+    const Laps round_trips = time(false, [&] {
       run_calls(*pair_, there);
       run_calls(*pair_, back);
-    }));
+    });
+    std::vector<BenchPoint> points = session_.points(what, per_call(round_trips, 2));
+    const auto single = session_.timings(time(true, [&] { run_calls(*pair_, there); }));
     const auto one_way = time_window(what, source, !source);
     const auto two_way = time_window(what, true, true);
     for (BenchPoint& point : points) {
       const double window_bytes = static_cast<double>(point.bytes) * static_cast<double>(window_of(what));
       point.collective = Collective::send;
       point.wrong = wrong[point.group];
-      point.pair = {.one_way_us = point.time_us,
-                    .round_trip_us = round_trip[point.group].time_us,
+      point.pair = {.one_way_us = single[point.group].time_us,
+                    .round_trip_us = 2 * point.time_us,
                     .one_way_gbs = gbs_of(window_bytes, one_way[point.group].time_us),
                     .two_way_gbs = gbs_of(2 * window_bytes, two_way[point.group].time_us),
                     .window = window_of(what)};

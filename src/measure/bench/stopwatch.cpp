@@ -47,13 +47,13 @@ Laps time_blocking(Transport& transport, Count iterations, const auto& iterate) 
   return laps;
 }
 
+}  // namespace
+
 Laps per_call(Laps laps, Count calls) {
   laps.mean_s /= static_cast<double>(calls);
   for (double& sample : laps.samples_s) sample /= static_cast<double>(calls);
   return laps;
 }
-
-}  // namespace
 
 void Laps::add(double seconds, Count iterations) {
   mean_s += seconds / static_cast<double>(iterations);

@@ -19,6 +19,9 @@ struct Laps {
   void add(double seconds, Count iterations);
 };
 
+/// For laps that each held several calls.
+Laps per_call(Laps laps, Count calls);
+
 /// Warms up, lines the ranks up and times `issue`, which makes one call. Every rank must call this, the idle ones with
 /// an `issue` that does nothing.
 Laps time_calls(Transport& transport, const BenchTiming& timing, const std::function<void()>& issue);
