@@ -109,6 +109,7 @@ TEST(MegatronScript, NamesWhatItDoesNotModel) {
   EXPECT_REFUSED(job_with_flags("--num-experts 2 --moe-layer-freq [1,0,0,1]"), "leading dense layers");
   EXPECT_REFUSED(job_of_script("--num-layers 2 --hidden-size 8 --num-attention-heads 2 --tokenizer-type X", warnings),
                  "give --vocab");
+  EXPECT_REFUSED(job_of_script("python pretrain_bert.py --num-layers 2", warnings), "decoder-only");
   EXPECT_REFUSED(job_of_script("ls -l", warnings), "no command has Megatron's flags");
 }
 

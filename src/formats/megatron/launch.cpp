@@ -87,6 +87,15 @@ std::optional<Count> launched_gpus(Words launcher, std::string_view script) {
   return sound(per_node) && sound(nodes) ? std::optional(*per_node * *nodes) : std::nullopt;
 }
 
+void refuse_other_models(const ShellWord& program, std::string_view source) {
+  const std::string_view name = split(program.text, '/').back();
+  for (const std::string_view model : {"bert", "t5", "mamba", "hybrid", "vlm", "vision", "retro", "ict"}) {
+    if (!name.starts_with(fmt::format("pretrain_{}", model))) continue;
+    fail("{}, line {}: {} does not train a decoder-only transformer, the one kind of model that tutti knows", source,
+         program.line, name);
+  }
+}
+
 }  // namespace
 
 void warn_of_unread_word(const ShellWord& word, std::string_view source, Warnings& warnings) {
@@ -119,6 +128,7 @@ Launch find_launch(std::string_view text, std::string_view source, Warnings& war
   const Words words = *chosen;
   const std::size_t start = program_start(words);
   const bool named_program = start > 0 && words[start - 1].text.ends_with(".py");
+  if (named_program) refuse_other_models(words[start - 1], source);
   for (std::size_t index = start; named_program && index < words.size() && !is_flag(words[index]); ++index) {
     if (!words[index].known) warn_of_unread_word(words[index], source, warnings);
   }

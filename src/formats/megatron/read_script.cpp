@@ -44,7 +44,7 @@ class ScriptReader {
     options.set("framework", "megatron", origin("--frame"));
     options.set("overlap", overlap ? "true" : "false", origin("--overlap-grad-reduce"));
     if (!options.has("dtype")) options.set("dtype", "fp32", origin("without --bf16 or --fp16, the type"));
-    if (given_.has("model")) drop_shape(options);
+    warn_of_replaced_model();
     settle_gpus(options, launch.gpus);
     return options;
   }
@@ -65,7 +65,7 @@ class ScriptReader {
   void assume_model_defaults();
   void assume_setting_defaults();
   bool take_overlap();
-  void drop_shape(Options& options);
+  void warn_of_replaced_model();
   void settle_gpus(Options& options, std::optional<Count> launched);
 
   std::string_view source_;
@@ -127,7 +127,7 @@ Options ScriptReader::read_aicb_deepspeed() {
   }
   Options options = translate_flags(shared, given_, warnings_);
   for (const Options::Entry& entry : zero.entries()) options.add(entry.name, entry.value, entry.origin);
-  if (given_.has("model")) drop_shape(options);
+  warn_of_replaced_model();
   settle_gpus(options, std::nullopt);
   return options;
 }
@@ -208,11 +208,10 @@ bool ScriptReader::take_overlap() {
   return true;
 }
 
-void ScriptReader::drop_shape(Options& options) {
-  if (flags_.has("num_layers")) {
+void ScriptReader::warn_of_replaced_model() {
+  if (given_.has("model") && flags_.has("num_layers")) {
     warnings_.add(fmt::format("--model {} replaces the model that {} describes", *given_.text("model"), source_));
   }
-  for (const OptionSpec& spec : model_option_specs()) options.erase(spec.name);
 }
 
 void ScriptReader::settle_gpus(Options& options, std::optional<Count> launched) {

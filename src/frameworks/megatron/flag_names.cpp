@@ -44,6 +44,7 @@ constexpr std::string_view idle_switches = R"(
   masked_softmax_fusion bias_gelu_fusion bias_swiglu_fusion bias_dropout_fusion rope_fusion moe_permute_fusion
   moe_router_fusion moe_router_pre_softmax moe_router_force_load_balancing moe_apply_probs_on_input moe_use_upcycling
   clone_scatter_output_in_embedding async_tensor_model_parallel_allreduce gradient_reduce_div_fusion
+  disable_bf16_reduced_precision_matmul
   use_contiguous_buffers_in_ddp barrier_with_level_1_timing check_for_spiky_loss check_for_large_grads
   workload_only enable_visual computation_enable aiob_enable amp_enabled overlap_version gated_linear_unit)";
 
@@ -63,7 +64,7 @@ constexpr std::string_view idle_values = R"(
   rope_type rope_scaling_factor yarn_* mscale mscale_all_dim flash_attention_version
   fp8_margin fp8_interval fp8_amax_* moe_router_score_function moe_router_topk_scaling_factor
   moe_router_bias_update_rate moe_input_jitter_eps moe_token_drop_policy moe_upcycling_granularity
-  mtp_loss_scaling_factor epoch_num model_name gpu_type pp_rank comp_filepath activation_func)";
+  glu_linear_offset activation_func_clamp_value mtp_loss_scaling_factor epoch_num model_name gpu_type pp_rank comp_filepath activation_func)";
 
 constexpr std::string_view approximated_flags = R"(
   rampup_batch_size step_batch_size_schedule decrease_batch_size_if_needed vocab_extra_ids reset_attention_mask
