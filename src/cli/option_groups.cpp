@@ -1,6 +1,7 @@
 #include "cli/option_groups.hpp"
 
 #include "cluster/cluster.hpp"
+#include "formats/workload_formats.hpp"
 #include "job/job_options.hpp"
 
 namespace tutti {
@@ -10,9 +11,13 @@ std::vector<OptionGroup> job_option_groups() { return {{"Job", job_option_specs(
 OptionGroup cluster_option_group() { return {"Cluster", cluster_option_specs()}; }
 
 OptionGroup workload_source_group() {
-  static constexpr OptionSpec specs[] = {{"workload", "FILE",
-                                          "A workload file, a trace or a folder of per-rank files, instead of a job",
-                                          OptionSpec::Kind::positional}};
+  static const std::vector<OptionSpec> specs = [] {
+    std::vector<OptionSpec> all{{"workload", "FILE",
+                                 "A workload file, a trace or a folder of per-rank files, instead of a job",
+                                 OptionSpec::Kind::positional}};
+    all.insert(all.end(), import_option_specs().begin(), import_option_specs().end());
+    return all;
+  }();
   return {"Input", specs};
 }
 

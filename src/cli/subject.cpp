@@ -6,6 +6,7 @@
 #include "base/units.hpp"
 #include "formats/job_export.hpp"
 #include "formats/job_source.hpp"
+#include "formats/workload_formats.hpp"
 #include "frameworks/framework.hpp"
 #include "report/job_text.hpp"
 #include "report/table.hpp"
@@ -37,6 +38,16 @@ std::string subject_text(const Subject& subject) {
   print_wrapped(out, subject_title(subject), "  ");
   if (subject.job) print_wrapped(out, layout_text(*subject.job), "  ");
   return out.str();
+}
+
+Report workload_export_report(const Workload& workload, std::string_view format, const Options& options,
+                              Warnings& warnings) {
+  if (!options.has("output")) options.reject("to", "needs --output, the file or folder to write");
+  const std::string path(*options.text("output"));
+  export_workload(workload, format, path, options, warnings);
+  return {.data = Value::object({{"output", path}}),
+          .views = {{"table", [path](std::ostream& out) { out << "Wrote " << path << '\n'; }}},
+          .exported = true};
 }
 
 Report job_export_report(const Job& job, std::string_view format, Warnings& warnings) {

@@ -24,6 +24,10 @@ std::string subject_title(const Subject& subject);
 /// The lines that open a report: the title and the layout.
 std::string subject_text(const Subject& subject);
 
+/// Writes the workload to --output in one of `workload_export_formats()`, and reports that.
+Report workload_export_report(const Workload& workload, std::string_view format, const Options& options,
+                              Warnings& warnings);
+
 /// A report that is the job in one of `job_export_formats()`.
 Report job_export_report(const Job& job, std::string_view format, Warnings& warnings);
 

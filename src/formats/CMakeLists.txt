@@ -20,4 +20,3 @@ target_link_libraries(tutti_chakra_messages PUBLIC protobuf::libprotobuf-lite)
 
 tutti_room(formats USES base model cluster job workload frameworks predict plan measure
   LINKS nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ZLIB::ZLIB tutti_chakra_messages)
-target_link_options(tutti_formats INTERFACE -Wl,--warn-unresolved-symbols)  # Until every reader is there.

@@ -53,12 +53,7 @@ std::optional<Report> export_subject(const Subject& subject, Warnings& warnings)
     if (!subject.job) options.reject("to", "needs a job, and a workload file holds none");
     return job_export_report(*subject.job, formats[chosen], warnings);
   }
-  if (!options.has("output")) options.reject("to", "needs --output, the file or folder to write");
-  const std::string path(*options.text("output"));
-  export_workload(subject.workload, formats[chosen], path, options, warnings);
-  return Report{.data = Value::object({{"output", path}}),
-                .views = {{"table", [path](std::ostream& out) { out << "Wrote " << path << '\n'; }}},
-                .exported = true};
+  return workload_export_report(subject.workload, formats[chosen], options, warnings);
 }
 
 Report run_workload(const Options& given, Invocation& invocation) {

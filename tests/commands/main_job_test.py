@@ -1,0 +1,109 @@
+"""workload, predict and plan, from the command line."""
+
+import re
+import subprocess
+import unittest
+
+from program import BINARY, ProgramTest
+
+BIG = "--model llama-3-70b --cluster h100 --gpus 512 --seq-len 8192 --global-batch 1024"
+SMALL = "--model llama-3-8b --cluster h100 --gpus 16 --seq-len 4096 --global-batch 64"
+
+
+class MainJob(ProgramTest):
+    def test_predict_gives_what_plan_promised(self):
+        layouts = self.data(f"plan {BIG}")["layouts"]
+        self.assertEqual(len(layouts), 10)
+        for layout in layouts:
+            again = self.data(f"predict {BIG} {layout['flags']}")
+            self.assertTrue(again["fits"])
+            self.assertEqual(again["step_time_s"], layout["step_time_s"])
+            self.assertEqual(again["peak_memory_gib"], layout["peak_memory_gib"])
+
+    def test_an_exported_layout_reads_back_as_the_same_job(self):
+        for framework in ("megatron", "deepspeed", "nanotron"):
+            best = self.data(f"plan {SMALL} --framework {framework}")["layouts"][0]
+            for form, beside in (("job", "--cluster h100"), (framework, SMALL)):
+                with self.subTest(framework=framework, form=form):
+                    self.run_tutti(f"plan {SMALL} --framework {framework} --to {form} --output best")
+                    self.assertEqual(self.data(f"predict --from best {beside}")["step_time_s"], best["step_time_s"])
+
+    def test_a_stored_workload_predicts_as_its_job(self):
+        job = f"{SMALL} --tp 2 --pp 2 --vpp 2 --zero-stage 1 --overlap"
+        self.run_tutti(f"workload {job} --to tutti --output w.json")
+        self.assertEqual(self.data("predict w.json --cluster h100")["stages"], self.data(f"predict {job}")["stages"])
+
+    def test_flags_win_over_the_file_and_what_it_derived(self):
+        self.run_tutti(f"workload {SMALL} --pp 2 --stage-layers 15,17 --to job --output job.yaml")
+        job = self.data("predict --from job.yaml --cluster h100 --gpus 32 --pp 4 --tp 2")["job"]
+        self.assertEqual((job["dp"], job["tp"], job["pp"], job.get("stage_layers")), (4, 2, 4, None))
+
+    def test_the_exact_listing(self):
+        shape = "--framework ddp --gpus 2 --layers 1 --hidden 8 --ffn 8 --heads 1 --vocab 16 --seq-len 4 --dtype fp32"
+        rows = self.run_tutti(f"workload {shape} --show-ranks 1 --format csv").stdout.splitlines()
+        self.assertEqual(rows[0], "rank,phase,op,group,peer,dtype,in_elems,out_elems,where")
+        parameters = 2 * 16 * 8 + 7 * 8 * 8 + 3 * 8
+        self.assertTrue(rows[-1].startswith(f"1,step,all_reduce,0 1,,fp32,{parameters},{parameters},"), rows[-1])
+
+    def test_a_job_that_does_not_fit_still_gets_its_figures(self):
+        self.assertFalse(self.data("predict --model llama-3-70b --cluster h100 --gpus 8 --seq-len 4096")["fits"])
+
+    def test_no_layout_fits(self):
+        plan = self.data("plan --model llama-3-70b --cluster h100 --gpus 8 --seq-len 4096 --global-batch 64", status=1)
+        self.assertEqual(plan["layouts"], [])
+        self.assertGreater(plan["nearest"]["peak_memory_gib"], 80)
+        self.assertTrue(any("--gpus" in change for change in plan["advice"]))
+
+    def test_a_token_budget_over_gpu_counts(self):
+        layouts = self.data(f"plan {SMALL} --gpus 8,32 --tokens 1T")["layouts"]
+        self.assertEqual([layout["gpus"] for layout in layouts], [8, 32])
+        for layout in layouts:
+            hours = 1e12 / (64 * 4096) * layout["step_time_s"] / 3600
+            self.assertAlmostEqual(layout["gpu_hours"] / (hours * layout["gpus"]), 1)
+
+    def test_why_a_layout_lost(self):
+        for named, verdict in (("tp=8,pp=16", "slower"), ("tp=1,pp=1,cp=1", "does not fit"), ("tp=16", "invalid")):
+            self.assertEqual(self.data(f"plan {BIG} --top 1 --why {named}")["why"]["verdict"], verdict)
+
+    def test_bad_input_is_named_and_loses_nothing(self):
+        (self.folder / "kept").write_text("old")
+        for flags, words in (
+            ("--sqe-len 8", "did you mean --seq-len?"),
+            ("--tp 3 --gpus 12", "nearest valid: --tp 2 or 4"),
+            ("--global-batch 1e30", "--global-batch 1e30"),
+            ("--model lama-3-8b", "llama-3-8b"),
+            ("--format xml", "must be one of"),
+            ("--from missing.yaml", "missing.yaml"),
+            ("--set no_such_option=1", "no_such_option"),
+        ):
+            self.assertIn(words, self.run_tutti(f"predict {SMALL} {flags} --output kept", status=2).stderr)
+        self.assertEqual([path.read_text() for path in self.folder.iterdir()], ["old"])
+
+    def test_tables_and_help_fit_100_columns_without_colour(self):
+        commands = re.findall(r"^  (\w+)  ", self.run_tutti("--help").stdout, re.MULTILINE)
+        self.assertIn("plan", commands)
+        helps = [self.run_tutti(f"{command} --help").stdout for command in commands]
+        self.assertTrue(all("Example:" in text for text in helps))
+        lines = (
+            f"plan {BIG} --framework all --top 200",
+            f"predict {BIG} --tp 8 --pp 8",
+            f"workload {BIG} --tp 8",
+            "presets",
+        )
+        for text in helps + [self.run_tutti(line).stdout for line in lines]:
+            self.assertNotIn("\033", text)
+            self.assertEqual([line for line in text.splitlines() if len(line) > 100], [])
+
+    def test_completion(self):
+        script = self.run_tutti("completion bash").stdout
+        for words, expected in (
+            ("pl", "plan"),
+            ("plan --exh", "--exhaustive"),
+            ("predict --framework nan", "nanotron"),
+        ):
+            ask = f'COMP_WORDS=({BINARY} {words}); COMP_CWORD={len(words.split())}; _tutti; echo "${{COMPREPLY[@]}}"'
+            self.assertEqual(subprocess.check_output(["bash", "-c", script + ask], text=True).strip(), expected)
+
+
+if __name__ == "__main__":
+    unittest.main()
