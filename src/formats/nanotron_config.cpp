@@ -68,7 +68,7 @@ class ConfigReader {
 
   void walk(const Value& section, const std::string& path) {
     for (const auto& [key, value] : section.as_object(path.empty() ? source_ : fmt::format("{}: {}", source_, path))) {
-      const std::string whole = path.empty() ? key : path + "." + key;
+      const std::string whole = path.empty() ? key : fmt::format("{}.{}", path, key);
       if (value.is_null() && key != "clip_grad") continue;
       if (is_among(sections, key)) {
         has_model_ |= key == "model_config";

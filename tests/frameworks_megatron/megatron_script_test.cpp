@@ -127,10 +127,10 @@ TEST(MegatronScript, AWrittenJobReadsBackTheSame) {
       "--dp 2 --tp 2 --pp 2 --vpp 2 --micro-batches 4 --sequence-parallel --zero-stage 1 --overlap --dtype fp8",
       "--dp 2 --cp 2 --dtype mxfp8 --recompute selective --set cp_comm_type=a2a --set ddp_bucket_size=1e4 --overlap",
       "--layers 14 --pp 4 --vpp 2 --micro-batches 8 --set overlap_p2p_comm=false --set align_grad_reduce=false",
-      "--pp 3 --stage-layers 1,5,2 --dtype fp16 --kernels basic --no-flash-attention --no-gated-mlp --bias --qkv-bias "
-      "--norm layer --positions 64 --tied-embeddings --recompute full --set recompute_method=block",
-      "--dp 4 --experts 8 --top-k 3 --ep 2 --expert-ffn 48 --shared-expert-ffn 64 --dense-layers 2 --router-bias "
-      "--kv-heads 8 --kv-lora-rank 16 --q-lora-rank 24 --rope-dim 8 --set moe_expert_capacity_factor=1.5",
+      ("--pp 3 --stage-layers 1,5,2 --dtype fp16 --kernels basic --no-flash-attention --no-gated-mlp --bias --qkv-bias "
+       "--norm layer --positions 64 --tied-embeddings --recompute full --set recompute_method=block"),
+      ("--dp 4 --experts 8 --top-k 3 --ep 2 --expert-ffn 48 --shared-expert-ffn 64 --dense-layers 2 --router-bias "
+       "--kv-heads 8 --kv-lora-rank 16 --q-lora-rank 24 --rope-dim 8 --set moe_expert_capacity_factor=1.5"),
       "--dp 2 --experts 4 --top-k 1 --expert-period 2 --qk-norm --sliding-window 16 --full-attention-period 4"};
   for (const std::string& flags : jobs) {
     SCOPED_TRACE(flags);

@@ -27,12 +27,15 @@ class ScriptWriter {
     given_settings();
     const Count gpus = job_.layout.gpus();
     const Count per_node = std::gcd(gpus, Count{8});
+    // Megatron insists on this before Blackwell, so that calls start in the order in which they were posted.
+    const std::string_view environment =
+        job_.layout.tp * job_.layout.cp > 1 ? "export CUDA_DEVICE_MAX_CONNECTIONS=1\n" : "";
     return fmt::format(
         "#!/bin/bash\n"
         "# Add the tokenizer, the data, the learning rate and the launcher's rendezvous.\n"
-        "MEGATRON_ARGS=(\n{})\n"
+        "{}MEGATRON_ARGS=(\n{})\n"
         "torchrun --nnodes {} --nproc-per-node {} pretrain_gpt.py \"${{MEGATRON_ARGS[@]}}\"\n",
-        lines_, gpus / per_node, per_node);
+        environment, lines_, gpus / per_node, per_node);
   }
 
  private:
@@ -109,6 +112,7 @@ void ScriptWriter::experts() {
   if (model_.router_bias) text("moe-router-score-function", "sigmoid");
   if (model_.expert_period > 1) {
     std::vector<std::string_view> digits;
+    digits.reserve(static_cast<std::size_t>(model_.layers));
     for (Count layer = 0; layer < model_.layers; ++layer) digits.emplace_back(has_experts(model_, layer) ? "1" : "0");
     text("moe-layer-freq", "[" + join(digits, ",") + "]");
   } else if (model_.dense_layers > 0) {
