@@ -96,7 +96,7 @@ def test_bad_arguments_are_refused(rank: int) -> None:
 
 
 def test_fp16_overflow_is_reported_on_every_rank(rank: int) -> None:
-    tensors = [torch.ones(3), torch.full((3,), 1e5 if rank == 2 else 0)]
+    tensors = [torch.ones(3), torch.full((3,), 1e5 * (rank == 2))]
     with pytest.warns(tutti.OverflowWarning, match="large overflowed fp16"):
         group_allreduce(tensors, ["small", "large"], cast=FP16)
     assert tensors[1].isinf().all()

@@ -14,6 +14,8 @@ Command workload_command();
 
 Command bench_command();
 
+Command grad_reduce_command();
+
 Command replay_command();
 
 Command diagnose_command();

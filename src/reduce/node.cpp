@@ -22,6 +22,7 @@ struct alignas(4096) SharedNode::Cell {
   struct alignas(128) Counter {
     std::atomic<std::uint32_t> count;
     std::atomic<std::uint32_t> sleepers;
+    std::atomic<int> core;  // Where the rank ran when it last counted.
 
     bool has_reached(std::uint32_t wanted) const { return static_cast<std::int32_t>(count.load() - wanted) >= 0; }
   };
@@ -138,6 +139,7 @@ std::byte* SharedNode::input(int local, std::uint64_t chunk) const {
 
 void SharedNode::publish(Stage stage, std::uint64_t count) {
   Cell::Counter& counter = cell(here_.local).of(stage);
+  counter.core.store(::sched_getcpu(), std::memory_order_relaxed);
   counter.count = static_cast<std::uint32_t>(count);
   if (counter.sleepers != 0) ::syscall(SYS_futex, &counter.count, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
@@ -147,9 +149,10 @@ void SharedNode::await(Stage stage, std::uint64_t count, int locals) {
   for (int local = 0; local < locals; ++local) {
     const Cell::Counter& counter = cell(local).of(stage);
     if (counter.has_reached(wanted)) continue;
-    // With more ranks than cores, spinning would only keep the awaited rank from running.
+    // With more ranks than cores, or on the awaited rank's own core, spinning would only keep it from running.
+    const bool spins = has_core_each_ && counter.core.load(std::memory_order_relaxed) != ::sched_getcpu();
     const NodeClock::time_point give_up = NodeClock::now() + spin_time;
-    while (has_core_each_ && !counter.has_reached(wanted) && NodeClock::now() < give_up) relax_core();
+    while (spins && !counter.has_reached(wanted) && NodeClock::now() < give_up) relax_core();
     if (!counter.has_reached(wanted)) sleep_until(stage, wanted, local);
   }
 }

@@ -59,7 +59,8 @@ Command bench_command() {
           .example = "tutti bench all_reduce -b 8 -e 16M -f 8 --ranks 2",
           .groups = bench_option_groups(),
           .formats = {"table", "json", "csv", "nccl-tests"},
-          .run = run_bench};
+          .run = run_bench,
+          .subcommands = {grad_reduce_command()}};
 }
 
 }  // namespace tutti
