@@ -12,6 +12,11 @@ else()
 endif()
 
 if(TUTTI_HAS_CUDA)
-  tutti_module(cuda SOURCES modules/cuda.cpp modules/cuda_kernels.cu LINKS tutti_base CUDA::cudart)
+  # The host's code is apart from the libraries, so that tests can link it against a double.
+  add_library(tutti_cuda_host OBJECT modules/cuda.cpp)
+  tutti_source_options(tutti_cuda_host)
+  target_include_directories(tutti_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(tutti_cuda_host PUBLIC tutti_base)
+  tutti_module(cuda SOURCES modules/cuda_kernels.cu LINKS tutti_cuda_host CUDA::cudart)
   tutti_module(cublas SOURCES modules/cublas.cpp LINKS tutti_base CUDA::cublas)
 endif()

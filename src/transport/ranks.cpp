@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "device/module.hpp"
+#include "transport/launch/direct_line.hpp"
 #include "transport/launch/rank_process.hpp"
 #include "transport/launch/supervisor.hpp"
 
@@ -52,6 +53,9 @@ RankOutcome run_ranks(const Options& options, std::span<const std::string> argum
   if (launch) {
     if (asked && *asked != launch->size)
       options.reject("ranks", fmt::format("{} has started {}", launch->launcher, launch->size));
+    if (launch->launcher == "mpirun" && !process_environment("TUTTI_SUPERVISED").empty()) {
+      open_direct_line(process_environment("TUTTI_TOKEN"));
+    }
     run_as_rank(*launch, settings, body);
     return {.prints = launch->rank == 0};
   }

@@ -15,6 +15,7 @@
 
 #include "base/fail.hpp"
 #include "device/module.hpp"
+#include "transport/launch/direct_line.hpp"
 #include "transport/launch/launcher.hpp"
 #include "transport/watch/signals.hpp"
 
@@ -108,6 +109,8 @@ class Supervisor {
     command.insert(command.begin(),
                    {::access(built_with.c_str(), X_OK) == 0 ? built_with : "mpiexec", "-n", std::to_string(ranks)});
     add_mpi_settings(variables);
+    lines_.emplace(variables.at("TUTTI_TOKEN"));
+    mpi_ranks_ = ranks;
     // LD_PRELOAD cannot quote a path, so the module is named by a descriptor of this process.
     loopback_module_ = Descriptor(::open(find_module("loopback").c_str(), O_RDONLY | O_CLOEXEC));
     if (!loopback_module_) fail<UnavailableError>("--ranks with MPI needs libtutti_loopback.so beside the mpi module");
@@ -122,8 +125,9 @@ class Supervisor {
       if (running_.empty()) return status_;
       pollfd watched{interrupts_.descriptor(), POLLIN, 0};
       ::poll(&watched, 1, 5);
+      if (lines_) lines_->answer();
       if (interrupts_.take() && !std::exchange(interrupted_, true)) {
-        signal_all(SIGTERM);
+        lines_ && lines_->count() == mpi_ranks_ ? lines_->signal(SIGTERM) : signal_all(SIGTERM);
         kill_within(12s);
       }
       if (Clock::now() < kill_time_) continue;
@@ -166,11 +170,14 @@ class Supervisor {
   void kill_within(Clock::duration time) { kill_time_ = std::min(kill_time_, Clock::now() + time); }
 
   void signal_all(int number) const {
+    if (lines_) lines_->signal(number);
     for (const auto& [process, rank] : running_) ::kill(process, number);
   }
 
   Interrupts interrupts_;
   Descriptor loopback_module_;
+  std::optional<DirectLines> lines_;
+  int mpi_ranks_ = 0;
   std::map<pid_t, int> running_;
   Clock::time_point kill_time_ = Clock::time_point::max();
   int status_ = 0;

@@ -148,6 +148,8 @@ class Hub::Server {
     } else if (kind == HubMessage::complain) {
       testimony.complaint = in.read<Complaint>();
       start_inquiry();
+    } else if (kind == HubMessage::taken_over) {
+      decide({1, {}});
     } else if (kind == HubMessage::record) {
       testimony.record = in.read<RankRecord>();
     } else if (kind == HubMessage::finished && !inquiry_start_) {
@@ -206,9 +208,10 @@ class Hub::Server {
     tell_all(HubMessage::verdict, to_wire(*verdict_));
   }
 
+  // Rank 0 last, since a verdict ends its process and this thread with it.
   void tell_all(HubMessage kind, std::string_view payload = {}) {
-    for (Connection* connection : joined_) {
-      if (connection != nullptr) connection->send(kind, payload);
+    for (int rank = size_ - 1; rank >= 0; --rank) {
+      if (joined_[rank] != nullptr) joined_[rank]->send(kind, payload);
     }
   }
 

@@ -10,12 +10,13 @@ namespace tutti {
 /// What passes between a rank and the hub, with its payload.
 enum class HubMessage : std::uint8_t {
   // From a rank.
-  hello,     ///< hub_protocol, the token, its rank, the world's size and its host.
-  set,       ///< A key, its value and its number of readers.
-  get,       ///< A key.
-  complain,  ///< A Complaint.
-  record,    ///< A RankRecord, answering `ask`.
-  finished,  ///< A RankRecord.
+  hello,       ///< hub_protocol, the token, its rank, the world's size and its host.
+  set,         ///< A key, its value and its number of readers.
+  get,         ///< A key.
+  complain,    ///< A Complaint.
+  record,      ///< A RankRecord, answering `ask`.
+  finished,    ///< A RankRecord.
+  taken_over,  ///< Rank 1 has reported the hub's silence, so a hub that wakes up has nothing to add.
   // From the hub.
   welcome,  ///< Every rank's host.
   value,    ///< Answers `get`.

@@ -200,6 +200,7 @@ void Watch::end_without_hub(Lock& lock, std::string_view what_rank_0_did) {
   const std::string host = hosts_.empty() ? "" : fmt::format(" (on {})", hosts_[0]);
   const Verdict verdict{1, fmt::format("rank 0{} {}; rank {} {} {}", host, what_rank_0_did, settings_.rank,
                                        Ledger::is_wait(ledger_.ticket()) ? "was in" : "had got past", ledger_.place())};
+  if (settings_.rank == 1) send(HubMessage::taken_over, {});
   connection_.reset();
   // Before the welcome, rank 1 may not have come at all.
   end(lock, verdict, settings_.rank == 1 ? Role::reporter : (hosts_.empty() ? Role::stand_by : Role::silent));
@@ -228,7 +229,7 @@ void Watch::end(Lock& lock, const Verdict& verdict, Role role) {
   ending_ = true;
   // If rank 0 has met the same error, it is thrown from there, so that the command ends as on any other error.
   if (settings_.rank == 0 && verdict.status == 2) changed_.wait_for(lock, 300ms, [this] { return unwound_; });
-  const bool throws = settings_.rank == 0 && unwound_;
+  const bool throws = settings_.rank == 0 && unwound_ && !verdict.message.empty();
   lock.unlock();
   if (role == Role::stand_by) {
     wait_until_readable(interrupts_.descriptor(), 3s);
@@ -244,7 +245,7 @@ void Watch::end(Lock& lock, const Verdict& verdict, Role role) {
   } else if (role == Role::silent) {
     std::this_thread::sleep_for(2s);
   }
-  if (role == Role::reporter && !throws) report(verdict);
+  if (role == Role::reporter && !throws && !verdict.message.empty()) report(verdict);
   if (backend_ != nullptr) run_for_at_most(5s, [this] { backend_->abort(); });
   if (throws) {
     lock.lock();

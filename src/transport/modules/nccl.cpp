@@ -1,0 +1,273 @@
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "device/modules/cuda_check.hpp"
+#include "transport/backend.hpp"
+#include "transport/modules/nccl_calls.hpp"
+
+namespace tutti {
+namespace {
+
+// A rank's communicators, which the watching thread may ask for errors or abort at any time.
+class NcclComms {
+ public:
+  // What the communicator last posted, if the compute stream is not known to have waited for it.
+  using LastPosted = std::shared_ptr<Event>;
+
+  LastPosted& add(ncclComm_t comm) {
+    const std::lock_guard lock(mutex_);
+    if (aborted_) ncclCommAbort(comm);
+    return live_[comm];
+  }
+
+  void destroy(ncclComm_t comm, bool is_idle) {
+    std::unique_lock lock(mutex_);
+    live_.erase(comm);
+    if (aborted_) return;
+    lock.unlock();
+    is_idle ? ncclCommDestroy(comm) : ncclCommAbort(comm);
+  }
+
+  // Only the rank's own thread changes the map, so it may walk it without the lock.
+  std::map<ncclComm_t, LastPosted>& all() { return live_; }
+
+  std::string failure() {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [comm, last] : live_) {
+      ncclResult_t state = ncclSuccess;
+      const ncclResult_t asked = aborted_ ? ncclSuccess : ncclCommGetAsyncError(comm, &state);
+      if (asked != ncclSuccess) state = asked;
+      if (state != ncclSuccess && state != ncclInProgress) return "NCCL: " + describe_nccl(state);
+    }
+    return {};
+  }
+
+  // All at once, since freeing one communicator can wait for the kernels of another.
+  void abort() {
+    const std::lock_guard lock(mutex_);
+    if (aborted_.exchange(true)) return;
+    std::vector<std::jthread> threads;
+    threads.reserve(live_.size());
+    for (const auto& each : live_) threads.emplace_back(ncclCommAbort, each.first);
+  }
+
+  void require_alive() const {
+    if (aborted_) throw TransportError("NCCL has been aborted");
+  }
+
+  // Polls, because a kernel whose peer has failed never ends.
+  void wait_until(const std::function<bool()>& ended) {
+    for (Count polls = 0; !ended(); ++polls) {
+      if (polls % 256 != 0) continue;
+      require_alive();
+      if (const std::string error = failure(); !error.empty()) throw TransportError(error);
+      std::this_thread::yield();
+    }
+    require_alive();  // Aborted kernels end too.
+  }
+
+ private:
+  std::mutex mutex_;
+  std::atomic<bool> aborted_ = false;
+  std::map<ncclComm_t, LastPosted> live_;
+};
+
+bool is_empty(Stream stream) { return cuda_ready(cudaStreamQuery(cuda_stream(stream)), "cudaStreamQuery"); }
+
+struct NcclRequest final : Posted {
+  NcclRequest(Device& gpu, NcclComms& all) : comms(all), start(gpu.make_event()), end(gpu.make_event()) {}
+
+  void wait() override { end->hold({}); }
+  void wait_on_host() override {
+    comms.wait_until([this] { return ended(); });
+  }
+  bool ended() override { return end->reached(); }
+  double seconds() override { return end->seconds_since(*start); }
+  double start_seconds_since(const Event& mark) override { return start->seconds_since(mark); }
+
+  NcclComms& comms;
+  std::unique_ptr<Event> start;
+  std::shared_ptr<Event> end;
+};
+
+// Blocking calls go straight onto the compute stream, as in nccl-tests, and posted ones onto the group's own.
+class NcclCommunicator final : public Communicator {
+ public:
+  NcclCommunicator(const GroupSpec& group, ncclComm_t comm, Device& gpu, NcclComms& comms, void* barrier_byte)
+      : Communicator(group.members, group.position),
+        comm_(comm),
+        gpu_(gpu),
+        comms_(comms),
+        last_posted_(comms.add(comm)),
+        stream_(gpu.make_stream()),
+        compute_reached_(gpu.make_event()),
+        barrier_byte_(barrier_byte) {}
+  NcclCommunicator(const NcclCommunicator&) = delete;
+  ~NcclCommunicator() override { comms_.destroy(comm_, drains()); }
+
+  void run(const Call& call) override {
+    if (call.op == Collective::send && call.buffered && call.elems > 0) return send_a_copy(call);
+    run_batch({&call, 1});
+  }
+
+  void run_batch(std::span<const Call> calls) override {
+    if (last_posted_) std::exchange(last_posted_, nullptr)->hold({});
+    issue(calls, gpu_.compute_stream());
+  }
+
+  Request post(const Call& call, std::span<const Request> after) override { return post_batch({&call, 1}, after); }
+
+  Request post_batch(std::span<const Call> calls, std::span<const Request> after) override {
+    return post_work(after, [&] { issue(calls, stream_); });
+  }
+
+ private:
+  void issue(std::span<const Call> calls, Stream stream) {
+    comms_.require_alive();
+    NcclCalls{comm_, cuda_stream(stream), rank(), size(), barrier_byte_}.issue(calls);
+  }
+
+  Request post_work(std::span<const Request> after, const std::function<void()>& queue) {
+    auto request = std::make_shared<NcclRequest>(gpu_, comms_);
+    compute_reached_->record();
+    compute_reached_->hold(stream_);
+    for (const Request& earlier : after) static_cast<const NcclRequest&>(*earlier).end->hold(stream_);
+    request->start->record(stream_);
+    queue();
+    request->end->record(stream_);
+    last_posted_ = request->end;
+    return request;
+  }
+
+  void send_a_copy(Call call) {
+    const Count bytes = call.elems * bytes_of(call.dtype);
+    void* copy = nullptr;
+    check_cuda(cudaMallocAsync(&copy, bytes, cuda_stream(gpu_.compute_stream())), "cudaMallocAsync");
+    gpu_.copy(copy, call.in, bytes);
+    call.in = copy;
+    post_work({}, [&] {
+      issue({&call, 1}, stream_);
+      check_cuda(cudaFreeAsync(copy, cuda_stream(stream_)), "cudaFreeAsync");
+    });
+  }
+
+  bool drains() noexcept {
+    try {
+      comms_.wait_until([this] { return is_empty(stream_) && is_empty(gpu_.compute_stream()); });
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  ncclComm_t comm_;
+  Device& gpu_;
+  NcclComms& comms_;
+  NcclComms::LastPosted& last_posted_;
+  Stream stream_;
+  std::unique_ptr<Event> compute_reached_;
+  void* barrier_byte_;
+};
+
+class CudaGraph final : public Graph {
+ public:
+  // Takes over `captured`.
+  CudaGraph(cudaGraph_t captured, Device& gpu, NcclComms& comms) : gpu_(gpu), comms_(comms) {
+    const cudaError_t status = cudaGraphInstantiateWithFlags(&graph_, captured, 0);
+    cudaGraphDestroy(captured);
+    check_cuda(status, "cudaGraphInstantiateWithFlags");
+  }
+  CudaGraph(const CudaGraph&) = delete;
+  ~CudaGraph() override { cudaGraphExecDestroy(graph_); }
+
+  void launch() override {
+    comms_.require_alive();
+    join_posted(comms_);
+    check_cuda(cudaGraphLaunch(graph_, cuda_stream(gpu_.compute_stream())), "cudaGraphLaunch");
+  }
+
+  // Makes the compute stream wait for every group's.
+  static void join_posted(NcclComms& comms) {
+    for (auto& [comm, last] : comms.all()) {
+      if (last) std::exchange(last, nullptr)->hold({});
+    }
+  }
+
+ private:
+  Device& gpu_;
+  NcclComms& comms_;
+  cudaGraphExec_t graph_ = nullptr;
+};
+
+class Nccl final : public Backend {
+ public:
+  Nccl(Store& store, std::unique_ptr<Device> gpu)
+      : store_(store), gpu_(std::move(gpu)), barrier_byte_(gpu_->allocate(1, "NCCL's barrier")) {}
+
+  std::string library() const override {
+    int version = 0;
+    check_nccl(ncclGetVersion(&version));
+    return fmt::format("NCCL {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  }
+
+  Device& device() override { return *gpu_; }
+
+  std::unique_ptr<Communicator> open(const GroupSpec& group) override {
+    const auto size = static_cast<int>(group.members.size());
+    const std::string key = "nccl/" + group.key;
+    ncclUniqueId id{};
+    if (group.position == 0) {
+      check_nccl(ncclGetUniqueId(&id));
+      if (size > 1) store_.set(key, {id.internal, sizeof id.internal}, size - 1);
+    } else {
+      store_.get(key).copy(id.internal, sizeof id.internal);
+    }
+    ncclComm_t comm = nullptr;
+    if (const ncclResult_t result = ncclCommInitRank(&comm, size, id, group.position); result != ncclSuccess) {
+      fail<TransportError>("NCCL: {}{}", describe_nccl(result),
+                           result == ncclInvalidUsage ? "; each rank needs a GPU of its own" : "");
+    }
+    return std::make_unique<NcclCommunicator>(group, comm, *gpu_, comms_, barrier_byte_.data());
+  }
+
+  void synchronize() override {
+    CudaGraph::join_posted(comms_);
+    comms_.wait_until([this] { return is_empty(gpu_->compute_stream()); });
+  }
+
+  bool has_graphs() const override { return true; }
+
+  std::unique_ptr<Graph> capture(const std::function<void()>& issue) override {
+    cudaStream_t compute = cuda_stream(gpu_->compute_stream());
+    cudaGraph_t captured = nullptr;
+    // Thread-local, so that NCCL's own threads may go on calling CUDA.
+    check_cuda(cudaStreamBeginCapture(compute, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+    try {
+      issue();
+      CudaGraph::join_posted(comms_);
+    } catch (...) {
+      for (auto& [comm, last] : comms_.all()) last.reset();
+      if (cudaStreamEndCapture(compute, &captured) == cudaSuccess) cudaGraphDestroy(captured);
+      throw;
+    }
+    check_cuda(cudaStreamEndCapture(compute, &captured), "cudaStreamEndCapture");
+    return std::make_unique<CudaGraph>(captured, *gpu_, comms_);
+  }
+
+  std::string failure() override { return comms_.failure(); }
+  void abort() override { comms_.abort(); }
+
+ private:
+  Store& store_;
+  std::unique_ptr<Device> gpu_;
+  Buffer barrier_byte_;
+  NcclComms comms_;
+};
+
+}  // namespace
+
+Backend* tutti_open_nccl(Store& store, std::unique_ptr<Device> gpu) { return new Nccl(store, std::move(gpu)); }
+
+}  // namespace tutti

@@ -1,0 +1,7 @@
+tutti_tests(device LINKS tutti_device)
+if(TARGET tutti_module_openblas)
+  add_dependencies(test_device tutti_module_openblas)
+endif()
+if(TARGET tutti_module_cuda)
+  add_dependencies(test_device tutti_module_cuda tutti_module_cublas)
+endif()
