@@ -37,6 +37,9 @@ bool has_any_key(const Value& document, std::initializer_list<std::string_view> 
 Options read_job_source(const std::string& path, const Options& given, Warnings& warnings) {
   if (auto preset = find_job_preset(path)) return *std::move(preset);
   const std::string text = read_text(path);
+  if (trim(text).empty()) fail("--from {}: the file is empty", path);
+  if (trim(text).starts_with("```"))
+    fail("--from {}: line 1 opens a Markdown code block; remove it and the line that closes it", path);
   if (!opens_as_document(text)) return read_megatron_script(text, path, given, warnings);
   const Value document = read_document(path);
   if (has_any_key(document, {"parallelism", "tokens"})) return read_nanotron_config(document, path, given, warnings);
@@ -97,6 +100,10 @@ Options with_job_source(const Options& given, Warnings& warnings) {
 }
 
 Job load_job(const Options& given, Warnings& warnings) {
+  for (const OptionSpec& spec : import_option_specs()) {
+    if (given.has(spec.name) && !given.has("workload"))
+      given.reject(spec.name, "is for reading a workload file, and none is given");
+  }
   Options options = with_job_source(given, warnings);
   Model model = load_model(options, warnings);
   if (options.text("stage_layers") != "best") return make_job(std::move(options), std::move(model), warnings);

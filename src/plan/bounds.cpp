@@ -22,11 +22,14 @@ Count least_state_bytes(Count parameters, int zero_stage, Count replicas) {
 Bounds lower_bounds(const Job& job, const SectionCosts& sections) {
   const Layout& layout = job.layout;
   const Count microbatches = job.microbatches();
-  // Where the framework has a split of its own, only the mean of the stages is known.
-  const bool split_known = framework_named(job.framework).abilities.own_split;
+  // Where the framework or its settings may choose the split, only the mean of the stages is known.
+  const bool has_settings = !job.settings.entries().empty();
+  const bool split_known =
+      framework_named(job.framework).abilities.own_split && (!has_settings || !layout.stage_layers.empty());
   const Count stages = split_known ? layout.pp : 1;
-  const std::vector<SectionCost> chunks = sections.of_chunks(
-      layout.stage_layers.empty() ? even_split(job.model.layers, stages * layout.vpp) : layout.stage_layers);
+  const std::vector<SectionCost> chunks =
+      sections.of_chunks(layout.stage_layers.empty() ? even_split(job.model.layers, split_known ? layout.chunks() : 1)
+                                                     : layout.stage_layers);
 
   Bounds bounds;
   double fill_s = 0;
@@ -41,7 +44,12 @@ Bounds lower_bounds(const Job& job, const SectionCosts& sections) {
     bounds.memory_bytes = std::max(bounds.memory_bytes, bytes);
   }
   const Count sharing = layout.pp / stages;
-  return {bounds.step_time_s / static_cast<double>(sharing), bounds.memory_bytes / sharing};
+  bounds = {bounds.step_time_s / static_cast<double>(sharing), bounds.memory_bytes / sharing};
+  if (!has_settings) return bounds;
+  // Settings may keep state in fewer bytes, and recompute fewer layers, which at most halves their time, or keep the
+  // input of only some.
+  if (job.recompute == Recompute::none) return {bounds.step_time_s, bounds.memory_bytes / 2};
+  return {bounds.step_time_s / 2, 0};
 }
 
 }  // namespace tutti

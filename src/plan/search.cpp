@@ -84,16 +84,9 @@ class Search {
       return false;
     }
     if (!sections_) sections_.emplace(job, costs_.back());
-    // A framework's own settings can change what the bounds assume, such as which layers are recomputed.
-    const Bounds bounds = job.settings.entries().empty() ? lower_bounds(job, *sections_) : loose_bounds(job);
+    const Bounds bounds = lower_bounds(job, *sections_);
     candidates_.push_back({drafts_.size() - 1, job.layout, job.micro_batch, job.global_batch, job.recompute, bounds});
     return true;
-  }
-
-  // Recomputation at most doubles a layer's time, since forward takes less than backward.
-  Bounds loose_bounds(const Job& job) const {
-    const Bounds tight = lower_bounds(job, *sections_);
-    return {job.recompute == Recompute::none ? tight.step_time_s : tight.step_time_s / 2, tight.memory_bytes / 2};
   }
 
   Job job_of(const Candidate& candidate) const {
