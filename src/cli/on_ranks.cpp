@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "formats/cluster_file.hpp"
+#include "measure/calls.hpp"
 #include "tutti/base/error.hpp"
 
 namespace tutti {
@@ -32,6 +33,12 @@ Report report_from_ranks(const Options& options, Invocation& invocation, const R
     }
   });
   return outcome.prints ? report : Report{.status = outcome.status, .silent = true};
+}
+
+void warn_if_crowded(Transport& transport, Warnings& warnings) {
+  if (ranks_per_core(transport) > 1) {
+    warnings.add("there are more ranks on this host than it has cores, so the times include their waits for a core");
+  }
 }
 
 std::optional<Cluster> optional_cluster(const Options& options, Warnings& warnings) {

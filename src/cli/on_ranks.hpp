@@ -34,6 +34,9 @@ class KeptResults {
 Report report_from_ranks(const Options& options, Invocation& invocation, const RankNeeds& needs,
                          const std::function<Report(Transport&, KeptResults&)>& measure);
 
+/// Says so if CPU ranks outnumber the cores of this host.
+void warn_if_crowded(Transport& transport, Warnings& warnings);
+
 /// Nothing if the options name no cluster.
 std::optional<Cluster> optional_cluster(const Options& options, Warnings& warnings);
 

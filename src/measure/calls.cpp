@@ -1,6 +1,7 @@
 #include "measure/calls.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/numbers.hpp"
 
@@ -42,6 +43,11 @@ void bind_buffers(std::span<Call> calls, int position, int size, std::byte* in, 
 void line_up(Transport& transport) {
   transport.world().run({.op = Collective::barrier});
   transport.synchronize();
+}
+
+Count ranks_per_core(Transport& transport) {
+  const Count neighbours = std::ranges::count(transport.hosts(), transport.hosts()[transport.rank()]);
+  return transport.device().is_host() ? ceil_div(neighbours, std::max(1U, std::thread::hardware_concurrency())) : 1;
 }
 
 RunSetting setting_of(Transport& transport) {

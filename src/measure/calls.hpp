@@ -43,6 +43,9 @@ inline Request post_calls(Communicator& group, std::span<const Call> calls, std:
 /// leave it closer together than they would leave the control channel's barrier.
 void line_up(Transport& transport);
 
+/// On this host, rounded up. 1 where the ranks work on GPUs.
+Count ranks_per_core(Transport& transport);
+
 RunSetting setting_of(Transport& transport);
 
 }  // namespace tutti

@@ -32,7 +32,9 @@ std::string describe(const RunSetting& setting) {
 }
 
 void print_early_end(std::ostream& out, std::string_view error) {
-  if (!error.empty()) print_wrapped(out, fmt::format("\nIncomplete: {}", error), "  ");
+  if (error.empty()) return;
+  out << '\n';
+  print_wrapped(out, fmt::format("Incomplete: {}", error), "  ");
 }
 
 void print_objects_csv(std::ostream& out, const Value::Array& objects) {

@@ -71,8 +71,7 @@ TEST_F(OnTwoRanks, BenchKeepsItsResultsWhenItIsInterrupted) {
   Printed printed;
   for (int seconds = 2; printed.text.empty() && seconds <= 32; seconds *= 2) {
     printed = run_script("timeout --preserve-status --foreground -s INT " + std::to_string(seconds) +
-                         " tutti bench --sizes 16M -c 0 -w 0 -n 1 -N 1000000 --ranks 2 --transport gloo --format json");
-    if (printed.status == 2) GTEST_SKIP() << "there is no Gloo";
+                         " tutti bench --sizes 16M -c 0 -w 0 -n 1 -N 1000000 --ranks 2 --format json");
   }
   EXPECT_NE(printed.status, 0);
   const BenchResult result = read_bench_result(printed.json(), "the output");

@@ -30,6 +30,7 @@ Report run_bench(const Options& given, Invocation& invocation) {
 
   return report_from_ranks(
       options, invocation, {.posts = posts_calls(plan)}, [&](Transport& transport, KeptResults& kept) {
+        warn_if_crowded(transport, invocation.warnings);
         BenchResult result =
             bench(transport, plan, invocation.warnings, [&](const BenchResult& so_far, std::string_view next) {
               invocation.progress(next);
@@ -58,7 +59,7 @@ Command bench_command() {
           .summary = "Time collectives and point-to-point messages on a fabric",
           .example = "tutti bench all_reduce -b 8 -e 16M -f 8 --ranks 2",
           .groups = bench_option_groups(),
-          .formats = {"table", "json", "csv", "nccl-tests"},
+          .formats = {"table", "json", "csv", "nccl-tests", "html"},
           .run = run_bench,
           .subcommands = {grad_reduce_command()}};
 }

@@ -60,6 +60,7 @@ Command diagnose_command() {
           .summary = "Find the slow rank, host or link; exit status 1 if there is one",
           .example = "tutti diagnose --ranks 4",
           .groups = {{"Tests", diagnose_specs}, {"Running", running_option_specs()}, cluster_option_group()},
+          .formats = {"table", "json", "csv", "html"},
           .run = run_diagnose};
 }
 

@@ -6,6 +6,7 @@
 #include "cli/option_groups.hpp"
 #include "formats/job_source.hpp"
 #include "formats/perfetto.hpp"
+#include "report/page.hpp"
 #include "report/replay_report.hpp"
 #include "transport/launch/launcher.hpp"
 
@@ -47,6 +48,11 @@ Report report_of_replay(ReplayResult finished) {
           .status = result->wrong.value_or(0) > 0 ? 1 : 0};
 }
 
+Report::View replay_page(Value data, const ReplayResult& result, const Cluster* cluster) {
+  data.set("timeline", {}).set("drawings", drawings_value(*result.workload, cluster, timeline_of(result)));
+  return {"html", [page = std::move(data)](std::ostream& out) { write_page(page, out); }};
+}
+
 // Keeps the steps so far after 1, 2, 3 ... steps, and later after each further eighth, since each copies them all.
 void keep_steps(const ReplayResult& so_far, KeptResults& kept, Count& next_kept) {
   constexpr Count share = 8;
@@ -71,12 +77,19 @@ Report run_replay(const Options& options, Invocation& invocation) {
   ReplayOptions settings = read_replay_options(options);
   const std::optional<Cluster> cluster = optional_cluster(options, invocation.warnings);
   settings.cluster = cluster ? &*cluster : nullptr;
-  const Workload workload = load_workload(with_launched_ranks(options), invocation.warnings);
+  const Options launched = with_launched_ranks(options);
+  const Workload workload = load_workload(launched, invocation.warnings);
   require_replayable(workload, settings);
+  if (!launched.has("ranks") && workload.ranks > most_default_ranks) {
+    fail(
+        "the workload has {} ranks: start them under mpirun, srun or torchrun, or replay a part here with --ranks N "
+        "--shrink",
+        workload.ranks);
+  }
 
-  const RankNeeds needs{.posts = posts_calls(workload),
-                        .default_ranks = workload.ranks <= most_default_ranks ? static_cast<int>(workload.ranks) : 0};
+  const RankNeeds needs{.posts = posts_calls(workload), .default_ranks = static_cast<int>(workload.ranks)};
   return report_from_ranks(options, invocation, needs, [&](Transport& transport, KeptResults& kept) {
+    warn_if_crowded(transport, invocation.warnings);
     Count next_kept = 1;
     ReplayResult result = replay(transport, workload, settings, [&](const ReplayResult& so_far) {
       keep_steps(so_far, kept, next_kept);
@@ -85,22 +98,24 @@ Report run_replay(const Options& options, Invocation& invocation) {
     if (transport.rank() != 0) return Report{};
     for (const std::string& change : result.changes) invocation.warnings.add(change);
     if (const auto path = options.text("timeline")) write_perfetto(timeline_of(result), std::string(*path));
-    return report_of_replay(std::move(result));
+    Report report = report_of_replay(result);
+    if (options.has("html")) report.views.push_back(replay_page(report.data, result, settings.cluster));
+    return report;
   });
 }
 
 }  // namespace
 
 Command replay_command() {
-  return {
-      .name = "replay",
-      .summary = "Run a job's traffic on real ranks, and time it",
-      .example =
-          "tutti replay --layers 4 --hidden 512 --ffn 1024 --heads 8 --vocab 8192 --seq-len 256 --global-batch 4 \\\n"
-          "    --gpus 2 --tp 2 --ranks 2 --check",
-      .groups = with_job_and_cluster(
-          {workload_source_group(), {"Replay", replay_specs}, {"Running", running_option_specs()}}),
-      .run = run_replay};
+  return {.name = "replay",
+          .summary = "Run a job's traffic on real ranks, and time it",
+          .example =
+              "tutti replay --layers 4 --hidden 512 --ffn 1024 --heads 8 --vocab 8192 --seq-len 256 \\\n"
+              "    --global-batch 4 --gpus 2 --tp 2 --ranks 2 --check",
+          .groups = with_job_and_cluster(
+              {workload_source_group(), {"Replay", replay_specs}, {"Running", running_option_specs()}}),
+          .formats = {"table", "json", "csv", "html"},
+          .run = run_replay};
 }
 
 }  // namespace tutti

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <thread>
 
 #include "base/numbers.hpp"
 #include "measure/call_data.hpp"
@@ -20,11 +19,8 @@ namespace {
 constexpr double giga = 1e9;
 
 // Ranks that outnumber their host's cores would measure the scheduler, so they are tested in this many turns.
-Count turns_for(Transport& transport, const HostMap& hosts) {
-  const Count neighbours = std::ssize(hosts.ranks_by_host[hosts.host_of[transport.rank()]]);
-  const Count turns =
-      transport.device().is_host() ? ceil_div(neighbours, std::max(1U, std::thread::hardware_concurrency())) : 1;
-  return static_cast<Count>(transport.control().max(static_cast<double>(turns)));
+Count turns_for(Transport& transport) {
+  return static_cast<Count>(transport.control().max(static_cast<double>(ranks_per_core(transport))));
 }
 
 std::array<Kernel, 2> probe_kernels(Device& device) {
@@ -41,7 +37,7 @@ class Prober {
         device_(transport.device()),
         options_(options),
         hosts_(transport.hosts()),
-        turns_(turns_for(transport, hosts_)),
+        turns_(turns_for(transport)),
         link_bytes_(link_bytes),
         kernels_(probe_kernels(device_)),
         runner_(device_, kernels_),

@@ -175,15 +175,14 @@ void gather_check(Transport& transport, const Workload& workload, const CheckedB
 
 void play_steps(Transport& transport, Player& player, const ReplayOptions& options, ReplayResult& result,
                 const std::function<void(const ReplayResult&)>& so_far) {
-  const auto play = [&](Phase phase) {
+  const auto play = [&] {
     line_up(transport);
-    return player.play(phase);
+    return player.play(Phase::step);
   };
-  if (options.setup) result.setup_s = transport.control().max(play(Phase::init));
-  for (Count step = 0; step < options.warmups; ++step) play(Phase::step);
+  for (Count step = 0; step < options.warmups; ++step) play();
   player.take_times();
   for (Count step = 0; step < options.steps; ++step) {
-    result.steps_s.push_back(play(Phase::step));
+    result.steps_s.push_back(play());
     if (so_far) so_far(result);
   }
   for (const std::vector<double>& times : transport.control().gather_items(result.steps_s)) {
@@ -221,7 +220,8 @@ ReplayResult replay(Transport& transport, const Workload& original, const Replay
                     const std::function<void(const ReplayResult&)>& so_far) {
   ReplayResult result{.setting = setting_of(transport), .compute = options.compute, .job_ranks = original.ranks};
   transport.control().agree("what to replay", replay_fingerprint(original, options));
-  const Workload workload = workload_as_run(original, transport.size(), options, result.changes);
+  result.workload = std::make_shared<Workload>(workload_as_run(original, transport.size(), options, result.changes));
+  const Workload& workload = *result.workload;
   result.calls = calls_in_step(workload, 0);
 
   std::optional<CostModel> model;
@@ -246,6 +246,11 @@ ReplayResult replay(Transport& transport, const Workload& original, const Replay
   if (options.check) result.changes.emplace_back("the step time includes writing and checking every element");
 
   Player player(transport, script, runner ? &*runner : nullptr, checked ? &*checked : nullptr);
+  const auto has_setup = [](const Program& program) { return program.init != no_block; };
+  if (options.setup && std::ranges::any_of(workload.programs, has_setup)) {
+    line_up(transport);
+    result.setup_s = transport.control().max(player.play(Phase::init));
+  }
   play_steps(transport, player, options, result, so_far);
   const auto rows = rows_of_rank(workload, script, player.take_times(), costs, transport.rank());
   result.rows = merged_rows(workload, transport.control().gather_items(rows), options.steps, costs != nullptr);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "measure/statistics.hpp"
 
 namespace tutti {
+
+struct Workload;
 
 enum class ComputeMode : std::uint8_t { skip, wait, run };
 inline constexpr std::string_view compute_mode_names[] = {"skip", "wait", "run"};
@@ -42,9 +45,10 @@ struct ReplayResult {
   RunSetting setting;
   ComputeMode compute = ComputeMode::skip;
   Count job_ranks = 1;
-  std::vector<std::string> changes;  ///< How what ran differs from the workload.
-  Count calls = 0;                   ///< Of rank 0 in one step.
-  Count buffer_bytes = 0;            ///< For messages, on the rank that has most.
+  std::shared_ptr<const Workload> workload;  ///< As it ran.
+  std::vector<std::string> changes;          ///< How what ran differs from the workload.
+  Count calls = 0;                           ///< Of rank 0 in one step.
+  Count buffer_bytes = 0;                    ///< For messages, on the rank that has most.
   std::optional<double> setup_s;
   std::vector<double> steps_s;  ///< The slowest rank's time for each.
   std::string cluster;          ///< Empty if nothing is predicted.
