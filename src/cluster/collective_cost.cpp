@@ -27,7 +27,7 @@ struct Protocol {
 
 class CollectiveTimer {
  public:
-  CollectiveTimer(const Cluster& cluster, double network_share, double bytes, const Placement& placement)
+  CollectiveTimer(const Cluster& cluster, const FrameworkConstants& framework, double bytes, const Placement& placement)
       : cluster_(cluster),
         local_(cluster.constants.nvlink),
         net_(cluster.constants.network),
@@ -35,11 +35,13 @@ class CollectiveTimer {
         ranks_(static_cast<double>(placement.ranks)),
         domains_(static_cast<double>(placement.domains)),
         per_domain_(ranks_ / domains_),
-        local_rate_(local_.gb_per_s * 1e9 * local_.efficiency) {
+        local_rate_(local_.gb_per_s * 1e9 * local_.efficiency * framework.nvlink_share),
+        switch_rate_(local_rate_ * local_.switch_efficiency) {
     if (placement.domains == 1) return;
     if (cluster.network_gbps == 0) fail("a group spans NVLink domains, but cluster {} has no network", cluster.name);
     local_rate_ *= local_.mixed_efficiency;
-    rank_rate_ = network_rate_of_rank(placement) * network_share;
+    port_rate_ = network_rate_of_rank(placement);
+    rank_rate_ = port_rate_ * framework.network_share;
     const double rails = placement.domains < placement.nodes
                              ? per_domain_
                              : std::min(per_domain_, static_cast<double>(placement.least_per_node));
@@ -135,8 +137,7 @@ class CollectiveTimer {
   Cost through_switch() const {
     Route route = tree_between_domains();
     route.bytes[nvlink] = size_ * (1 + 1 / per_domain_);
-    const double rate = local_.gb_per_s * 1e9 * local_.efficiency * local_.switch_efficiency;
-    route.wire_s[nvlink] = route.bytes[nvlink] / rate * (domains_ > 2 ? 2 : 1);
+    route.wire_s[nvlink] = route.bytes[nvlink] / switch_rate_ * (domains_ > 2 ? 2 : 1);
     route.local_us = local_.switch_us;
     return finish(route, {}, {net_.simple_latency, 1});
   }
@@ -169,7 +170,7 @@ class CollectiveTimer {
     const Link link = crosses() ? network : nvlink;
     route.bytes[link] = size_;
     // On a bus only one of the two ranks sends.
-    const double rate = crosses() ? rank_rate_ * net_.send_efficiency * (cluster_.shared_bus ? 2 : 1)
+    const double rate = crosses() ? std::min(port_rate_ * (cluster_.shared_bus ? 2 : 1), net_.send_gb_per_s * 1e9)
                                   : local_rate_ * local_.direct_efficiency;
     route.wire_s[link] = size_ / rate;
     return best_protocol(route);
@@ -208,7 +209,9 @@ class CollectiveTimer {
   double per_domain_;
   // In bytes a second.
   double local_rate_;
-  double rank_rate_ = 0;    ///< Of one rank's share of the network.
+  double switch_rate_;
+  double port_rate_ = 0;    ///< Of one rank's share of the network.
+  double rank_rate_ = 0;    ///< Of that share in a collective, which goes at the pace of its slowest flow.
   double domain_rate_ = 0;  ///< Of the shares of all members in a domain.
 };
 
@@ -216,9 +219,10 @@ class CollectiveTimer {
 
 Cost CostModel::collective(Collective op, Count bytes, const Placement& placement) const {
   if (placement.ranks <= 1) return {};
-  Cost cost = CollectiveTimer(*cluster_, framework_->network_share, static_cast<double>(bytes), placement).time(op);
+  Cost cost = CollectiveTimer(*cluster_, *framework_, static_cast<double>(bytes), placement).time(op);
   const DeviceConstants& device = cluster_->constants.device;
-  cost.device_s = (cost.device_s + framework_->skew_us * 1e-6) * device.time_scale;
+  const double doublings = std::log2(static_cast<double>(placement.ranks));
+  cost.device_s = (cost.device_s + doublings * framework_->skew_us * 1e-6) * device.time_scale;
   for (double& seconds : cost.wire_s) seconds *= device.time_scale;
   cost.host_s = framework_->call_us * 1e-6 * device.host_slowdown * device.time_scale;
   return cost;

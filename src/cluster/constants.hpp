@@ -17,6 +17,7 @@ struct DeviceConstants {
   double memory_gb_per_s;
   double multiprocessors;
   double tile;
+  double clock;
   double reserved_gib;
   double fragmentation;
   double host_slowdown;
@@ -68,7 +69,7 @@ struct NetworkConstants {
   double simple_latency;
   double tree_efficiency;
   double all_to_all_efficiency;
-  double send_efficiency;
+  double send_gb_per_s;
 };
 
 struct FrameworkConstants {
@@ -77,7 +78,9 @@ struct FrameworkConstants {
   double step_ms;
   double straggler_share;
   double skew_us;
+  double nvlink_share;
   double network_share;
+  double overlap_share;
   double pass_efficiency;
   double tuned_attention;
 };

@@ -23,7 +23,9 @@ CostModel::CostModel(const Cluster& cluster, std::string_view framework, Count g
       kernel_scale_(cluster.constants.device.time_scale *
                     (1 + framework_->straggler_share * std::log2(static_cast<double>(gpus)))) {}
 
-double CostModel::overlap_slowdown() const { return cluster_->constants.kernels.overlap_slowdown; }
+double CostModel::overlap_slowdown() const {
+  return cluster_->constants.kernels.overlap_slowdown * framework_->overlap_share;
+}
 
 double CostModel::step_overhead_s(Count /*gpus*/) const {
   const DeviceConstants& device = cluster_->constants.device;

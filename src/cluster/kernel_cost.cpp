@@ -35,7 +35,7 @@ class KernelTimer {
     const double idle_outputs = kernels_.matmul_tail * (device_.multiprocessors - 1) * device_.tile * device_.tile;
     // With few tiles, the library splits the inner dimension to keep the multiprocessors busy.
     const double flops = 2 * (outputs + std::min(idle_outputs, outputs)) * (k + kernels_.matmul_ramp);
-    double rate = costs_.peak_flops(product.dtype) * kernels_.matmul_efficiency;
+    double rate = sustained_flops(product.dtype) * kernels_.matmul_efficiency;
     if (width == 1) rate *= kernels_.fp8_efficiency;
     if (width <= 2 && (product.n % 8 != 0 || product.k % 8 != 0)) rate *= kernels_.unaligned_efficiency;
 
@@ -59,7 +59,7 @@ class KernelTimer {
     if (attention.backward) efficiency *= kernels_.attention_backward_efficiency;
     const double bytes = (rows + static_cast<double>(attention.heads) * keys) * (qk + v) *
                          static_cast<double>(bytes_of(attention.dtype)) * (attention.backward ? 2 : 1);
-    return {roofline(2 * pairs * depth / (costs_.peak_flops(attention.dtype) * efficiency), bytes / streaming_rate())};
+    return {roofline(2 * pairs * depth / (sustained_flops(attention.dtype) * efficiency), bytes / streaming_rate())};
   }
 
   KernelWork operator()(const MemoryPass& pass) const {
@@ -81,6 +81,8 @@ class KernelTimer {
     return std::ceil(length / half) * half;
   }
 
+  double sustained_flops(DType dtype) const { return costs_.peak_flops(dtype) * device_.clock; }
+
   double streaming_rate() const { return device_.memory_gb_per_s * 1e9 * kernels_.memory_efficiency; }
 
   double roofline(double arithmetic_s, double memory_s) const {
@@ -99,8 +101,11 @@ Cost CostModel::kernel(const Kernel& kernel) const {
   const KernelWork work = std::visit(KernelTimer(*this, *framework_), kernel);
   if (std::holds_alternative<MeasuredTime>(kernel)) return {.device_s = work.seconds};
   const Constants& constants = cluster_->constants;
-  const double host_s =
-      work.launches * framework_->launch_us * 1e-6 * constants.device.host_slowdown * constants.device.time_scale;
+  // The optimizer's many launches come from one call, without the framework's work between them.
+  const double host_us = std::holds_alternative<OptimizerPass>(kernel)
+                             ? framework_->launch_us + work.launches * constants.frameworks.front().launch_us
+                             : work.launches * framework_->launch_us;
+  const double host_s = host_us * 1e-6 * constants.device.host_slowdown * constants.device.time_scale;
   const double device_s = (work.seconds + work.launches * constants.kernels.gap_us * 1e-6) * kernel_scale_;
   if (cluster_->host_is_device) return {.device_s = host_s + device_s};
   return {.host_s = host_s, .device_s = device_s};

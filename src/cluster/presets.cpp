@@ -47,6 +47,7 @@ constexpr auto stated_table = std::to_array<ScopedValue>({
     {"", "bare.step_ms", 0},
     {"", "bare.straggler_share", 0},
     {"", "bare.skew_us", 0},
+    {"", "bare.nvlink_share", 1},
     {"", "bare.network_share", 1},
     {"", "bare.pass_efficiency", 1},
     {"", "bare.tuned_attention", 1},
@@ -55,6 +56,16 @@ constexpr auto stated_table = std::to_array<ScopedValue>({
     // NCCL's tuning model.
     {"hopper", "nvlink.switch_efficiency", 0.85},
     {"blackwell", "nvlink.switch_efficiency", 0.74},
+    // Each generation is held further below its peak by its power limit.
+    {"hopper", "kernels.matmul_efficiency", 0.72},
+    {"blackwell", "kernels.matmul_efficiency", 0.62},
+    // Power limits of 500 W against 700, and of 1,100 W and 1,400 W against 1,000 W and 1,200 W.
+    {"h100-96gb-hbm2e-500w", "device.clock", 0.85},
+    {"b300", "device.clock", 1.05},
+    {"gb300", "device.clock", 1.08},
+    // Blackwell Ultra has twice the units for exponentials.
+    {"b300", "kernels.softmax_width", 12},
+    {"gb300", "kernels.softmax_width", 12},
     // FlashAttention-2 reaches 35% of an H100's peak, by the FlashAttention-3 paper. Blackwell's tensor cores run
     // Ampere's instructions no faster.
     {"hopper", "kernels.portable_attention_efficiency", 0.45},

@@ -16,7 +16,6 @@ namespace {
 
 using ColumnNames = std::vector<std::string_view>;
 
-/// Columns that say where a row came from or what was measured.
 constexpr auto label_columns = std::to_array<std::string_view>(
     {"id",      "name",     "source",       "stack",           "status",     "assumed",   "note",         "notes",
      "comment", "date",     "step_time_s",  "peak_memory_gib", "fits",       "mfu",       "tokens_per_s", "calibrated",
@@ -85,6 +84,8 @@ Count required_count(const Options& options, std::string_view name, Count least,
 }
 
 }  // namespace
+
+bool is_label_column(std::string_view name) { return std::ranges::count(label_columns, name) > 0; }
 
 std::vector<TableRow> read_run_table(const std::string& path, const Options& flags, Warnings& warnings) {
   ColumnNames known;

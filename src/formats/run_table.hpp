@@ -17,6 +17,9 @@ struct TableRow {
   Options options;    ///< The cells that are not empty, and beneath them the flags given beside the table.
 };
 
+/// Whether a column says where a row came from or what was measured, and so has no bearing on its prediction.
+bool is_label_column(std::string_view name);
+
 /// Both warn of columns that are neither options nor known labels and results, and throw InputError without a row.
 std::vector<TableRow> read_run_table(const std::string& path, const Options& flags, Warnings& warnings);
 std::vector<TableRow> read_collective_table(const std::string& path, const Options& flags, Warnings& warnings);

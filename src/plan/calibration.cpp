@@ -44,7 +44,7 @@ std::vector<Unknown> link_unknowns() {
           {"network.simple_latency", 0.4},
           {"network.tree_efficiency", 0.2},
           {"network.all_to_all_efficiency", 0.4},
-          {"network.send_efficiency", 0.4}};
+          {"network.send_gb_per_s", 0.4}};
 }
 
 // A step time mixes all causes. The overall scale is free, and the others move only if the runs tell them apart.
@@ -82,7 +82,7 @@ CalibrationErrors errors_before(std::span<const Observation> observations) {
 std::vector<double> fit_cluster(Cluster& cluster, std::vector<Observation> observations,
                                 std::vector<Unknown> unknowns) {
   for (Observation& observation : observations) observation.cluster = cluster;
-  const Adjustment adjustment = fit_unknowns(observations, Adjustment(std::move(unknowns)), {.iterations = 60});
+  const Adjustment adjustment = fit_unknowns(observations, Adjustment(std::move(unknowns)));
   adjustment.apply_to(cluster);
   return errors_under(observations, adjustment);
 }

@@ -45,6 +45,7 @@ std::vector<double> solve_definite(SquareMatrix a, std::vector<double> b) {
 
 Adjustment::Adjustment(std::vector<Unknown> unknowns) : unknowns_(std::move(unknowns)), moves_(unknowns_.size()) {
   for (const Unknown& unknown : unknowns_) {
+    if (!(unknown.spread > 0)) fail("the spread of {} is {}, but must be above 0", unknown.key, unknown.spread);
     std::vector<const Constant*>& constants = constants_.emplace_back();
     if (!unknown.key.starts_with("*.")) {
       constants.push_back(&constant_named(unknown.key));
@@ -99,28 +100,36 @@ class Fitter {
     Vector& moves = result_.moves_;
     Vector errors = errors_at(moves);
     double loss = loss_of(errors, moves);
+    if (!std::isfinite(loss)) fail<Error>("a prediction is zero or not finite, so nothing can be fitted");
     double damping = 0.3;
-    for (int round = 0; round < options_.iterations; ++round) {
-      const std::vector<Slopes> slopes = slopes_at(moves, errors);
+    constexpr int most_rounds = 50;
+    std::vector<Slopes> own_slopes;
+    std::vector<Slopes>& slopes = options_.shared_slopes != nullptr ? *options_.shared_slopes : own_slopes;
+    const bool given = !slopes.empty();
+    for (int round = 0; round < most_rounds; ++round) {
+      if (!given) slopes = slopes_at(moves);
       const double before = loss;
-      for (int attempt = 0; attempt < 8 && loss == before; ++attempt) {
+      // Slopes cost a prediction for each constant, so they serve for as long as steps along them gain.
+      for (int attempt = 0; attempt < 6; ++attempt) {
         Vector tried = step_from(moves, errors, slopes, damping);
         Vector tried_errors = errors_at(tried);
         const double tried_loss = loss_of(tried_errors, tried);
-        damping *= tried_loss < loss ? 0.3 : 6;
-        if (!(tried_loss < loss)) continue;
-        loss = tried_loss;
-        moves = std::move(tried);
-        errors = std::move(tried_errors);
+        const double gain = loss - tried_loss;
+        if (gain > 0) {
+          loss = tried_loss;
+          moves = std::move(tried);
+          errors = std::move(tried_errors);
+        }
+        if (loss < before && gain < options_.tolerance * loss / 2) break;
+        damping *= gain > 0 ? 0.3 : 6;
       }
-      if (before - loss < 1e-3 * loss + 1e-4) break;
+      if (before - loss < options_.tolerance * loss + 1e-4) break;
     }
     return std::move(result_);
   }
 
  private:
   using Vector = std::vector<double>;
-  using Slopes = std::vector<std::pair<std::size_t, double>>;  ///< Of one log error, by unknown.
 
   static double move_of(const Adjustment::Lever& lever, const Vector& moves) {
     double move = 0;
@@ -145,20 +154,25 @@ class Fitter {
 
   Vector errors_at(const Vector& moves) const {
     Vector errors;
-    for (std::size_t row = 0; row < observations_.size(); ++row)
-      errors.push_back(log_error(row, cluster_at(row, moves)));
+    for (std::size_t row = 0; row < observations_.size(); ++row) {
+      errors.push_back(observations_[row].weight > 0 ? log_error(row, cluster_at(row, moves)) : 0);
+    }
     return errors;
   }
 
-  std::vector<Slopes> slopes_at(const Vector& moves, const Vector& errors) const {
+  std::vector<Slopes> slopes_at(const Vector& moves) const {
     constexpr double nudge = 0.01;
     std::vector<Slopes> all(observations_.size());
     for (std::size_t row = 0; row < all.size(); ++row) {
+      if (observations_[row].weight == 0) continue;
+      const Observation& observation = observations_[row];
+      const auto& predict_s = observation.sketch_s ? observation.sketch_s : observation.predict_s;
       Cluster cluster = cluster_at(row, moves);
+      const double time_s = predict_s(cluster);
       for (const auto& lever : levers_[row]) {
         const double move = move_of(lever, moves);
         set_lever(row, lever, move + nudge, cluster);
-        const double slope = (log_error(row, cluster) - errors[row]) / nudge;
+        const double slope = std::log(predict_s(cluster) / time_s) / nudge;
         set_lever(row, lever, move, cluster);
         if (slope == 0) continue;
         for (const std::size_t unknown : lever.unknowns) all[row].emplace_back(unknown, slope);
@@ -172,7 +186,10 @@ class Fitter {
     for (std::size_t row = 0; row < errors.size(); ++row) {
       loss += observations_[row].weight * (std::hypot(1.0, errors[row] / options_.noise) - 1);
     }
-    for (std::size_t i = 0; i < moves.size(); ++i) loss += std::pow(moves[i] / result_.unknowns_[i].spread, 2) / 2;
+    for (std::size_t i = 0; i < moves.size(); ++i) {
+      const double square = std::pow(moves[i] / result_.unknowns_[i].spread, 2);
+      loss += result_.unknowns_[i].may_jump ? std::log1p(square / 2) : square / 2;
+    }
     return loss;
   }
 
@@ -183,7 +200,9 @@ class Fitter {
       SquareMatrix curvature(n, Vector(n));
       Vector descent(n);
       for (std::size_t i = 0; i < n; ++i) {
-        const double stiffness = std::pow(result_.unknowns_[i].spread, -2);
+        const Unknown& unknown = result_.unknowns_[i];
+        const double stiffness =
+            1 / (std::pow(unknown.spread, 2) + (unknown.may_jump ? std::pow(moves[i] + step[i], 2) / 2 : 0));
         curvature[i][i] = stiffness * (1 + damping);
         descent[i] = -stiffness * moves[i];
       }

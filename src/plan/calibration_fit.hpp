@@ -14,9 +14,10 @@ namespace tutti {
 /// A constant that the fit may move. Several may name one constant, and their moves then add up: one for all devices
 /// and one for each family make a family with few measurements follow the others.
 struct Unknown {
-  std::string key;    ///< As in a cluster file; "*.launch_us" stands for that of every framework.
-  double spread = 0;  ///< How far it is expected to be off: the deviation of its logarithm.
-  std::string scope;  ///< A device, a family or a network. Empty for all.
+  std::string key;        ///< As in a cluster file; "*.launch_us" stands for that of every framework.
+  double spread = 0;      ///< How far it is expected to be off: the deviation of its logarithm.
+  std::string scope;      ///< A device, a family or a network. Empty for all.
+  bool may_jump = false;  ///< Usually within its spread, but sometimes far off: a Cauchy prior, not a normal one.
 };
 
 /// How far each unknown moves from what a cluster holds. A move never takes a constant out of its bounds.
@@ -50,13 +51,21 @@ struct Observation {
   Cluster cluster;        ///< Before the adjustment.
   std::string framework;  ///< The only one whose constants bear on it.
   std::function<double(const Cluster&)> predict_s;
+  /// A cheaper prediction that changes by nearly the same shares, which then gives the slopes. May be empty.
+  std::function<double(const Cluster&)> sketch_s;
   double measured_s = 0;
   double weight = 1;  ///< How many independent measurements it counts for.
 };
 
+/// Of one observation's log error, by unknown.
+using Slopes = std::vector<std::pair<std::size_t, double>>;
+
 struct FitOptions {
-  double noise = 0.03;  ///< The relative error beyond which a measurement's pull stops growing.
-  int iterations = 25;
+  double noise = 0.03;      ///< The relative error beyond which a measurement's pull stops growing.
+  double tolerance = 1e-3;  ///< The fit ends once a round gains less than this share of the loss.
+  /// For repeated fits to the same observations under other weights. The first fit leaves its last slopes here, and
+  /// the others search along those, which saves most of their predictions. May be null.
+  std::vector<Slopes>* shared_slopes = nullptr;
 };
 
 /// The most probable moves, searched from those of `start`.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <future>
 #include <iostream>
 #include <map>
@@ -6,6 +7,7 @@
 #include <set>
 
 #include "base/fail.hpp"
+#include "base/numbers.hpp"
 #include "base/units.hpp"
 #include "formats/files.hpp"
 #include "formats/run_table.hpp"
@@ -34,7 +36,11 @@ Sample sample_of(const TableRow& row, Observation observation) {
   Cluster& cluster = observation.cluster;
   cluster.constants =
       unfitted_constants(*find_device_preset(cluster.device), *find_network_preset(cluster.network_kind));
-  return {row.id, std::string(row.options.text("source").value_or("unnamed")),
+  std::string job;
+  for (const Options::Entry& entry : row.options.entries()) {
+    if (!is_label_column(entry.name)) job += entry.name + '=' + entry.value + ' ';
+  }
+  return {row.id, std::move(job), std::string(row.options.text("source").value_or("unnamed")),
           std::string(row.options.text("stack").value_or("")), std::move(observation)};
 }
 
@@ -54,6 +60,21 @@ Samples read_collectives(const std::string& path, Warnings& warnings) {
   return samples;
 }
 
+/// A long pipeline takes long to simulate, and depends on the constants much as a short one does.
+void add_sketch(TableRow row, Observation& run) {
+  const auto count = [&](std::string_view name) { return row.options.count(name).value_or(1); };
+  const Count few = round_up(std::max<Count>(2 * count("pp"), 16), count("pp")) * count("dp") * count("micro_batch");
+  if (!row.options.has("dp") || few >= count("global_batch")) return;
+  row.options.set("global_batch", std::to_string(few));
+  Warnings of_job;
+  try {
+    run.sketch_s =
+        observe_run(std::make_shared<const Workload>(workload_of_row(row, of_job)), run.cluster, 0).predict_s;
+  } catch (const InputError&) {
+    run.sketch_s = nullptr;  // The schedule does not allow that batch.
+  }
+}
+
 Samples read_runs(const std::string& path, Warnings& warnings) {
   Samples samples;
   RowClusters clusters;
@@ -61,6 +82,7 @@ Samples read_runs(const std::string& path, Warnings& warnings) {
     if (!row.options.has("step_time_s")) continue;
     Warnings of_job;
     samples.push_back(sample_of(row, observe_run_rows({&row, 1}, clusters, of_job).front()));
+    add_sketch(row, samples.back().observation);
   }
   if (samples.empty()) fail("{}: no row has a step_time_s", path);
   return samples;
@@ -79,25 +101,62 @@ std::map<std::string, std::vector<std::size_t>> grouped(const Samples& samples, 
   return groups;
 }
 
-struct Problem {
-  Samples samples;
-  std::vector<Unknown> unknowns;
-  std::size_t most_rows = 0;
-  double source_weight = 0;
-  double noise = 0;
-
-  Adjustment fit_without(std::string_view left_out) const {
-    std::vector<Observation> observations;
-    for (auto [source, rows] : grouped(samples, &Sample::source)) {
-      if (source == left_out) continue;
-      rows.resize(std::min(rows.size(), most_rows));
-      double total = 0;
-      for (const std::size_t row : rows) total += samples[row].observation.weight;
-      for (const std::size_t row : rows)
-        observations.emplace_back(samples[row].observation).weight *= source_weight / total;
+/// One observation for each job of these rows, at its median time. Repeats count for less than other jobs would.
+std::vector<Observation> distinct_jobs(const Samples& samples, std::span<const std::size_t> rows, std::size_t most) {
+  std::vector<Observation> jobs;
+  std::set<std::string_view> seen;
+  for (const std::size_t row : rows) {
+    if (jobs.size() == most) break;
+    if (!seen.insert(samples[row].job).second) continue;
+    std::vector<double> times;
+    for (const std::size_t other : rows) {
+      if (samples[other].job == samples[row].job) times.push_back(samples[other].observation.measured_s);
     }
-    return fit_unknowns(observations, Adjustment(unknowns), {.noise = noise});
+    Observation& job = jobs.emplace_back(samples[row].observation);
+    job.measured_s = error_quantile(times, 0.5);
+    job.weight *= std::sqrt(static_cast<double>(times.size()));
   }
+  return jobs;
+}
+
+class Problem {
+ public:
+  Problem(Samples all, std::vector<Unknown> unknowns, std::size_t most_jobs_of_source, double noise)
+      : samples(std::move(all)),
+        start_(std::move(unknowns)),
+        options_{.noise = noise, .tolerance = 0.02, .shared_slopes = &slopes_} {
+    for (const auto& [source, rows] : grouped(samples, &Sample::source)) {
+      std::vector<Observation> jobs = distinct_jobs(samples, rows, most_jobs_of_source);
+      double total = 0;
+      for (const Observation& job : jobs) total += job.weight;
+      for (Observation& job : jobs) {
+        observations_.emplace_back(std::move(job)).weight *= weight_of_source / total;
+        sources_.push_back(source);
+      }
+    }
+    fitted = fit_unknowns(observations_, start_, options_);
+  }
+  Problem(const Problem&) = delete;
+  Problem& operator=(const Problem&) = delete;
+
+  /// Starts from the priors again, and sees no time of that source.
+  Adjustment fit_without(std::string_view source) const {
+    std::vector<Observation> observations = observations_;
+    for (std::size_t i = 0; i < observations.size(); ++i) {
+      if (sources_[i] == source) observations[i].weight = 0;
+    }
+    return fit_unknowns(observations, start_, options_);
+  }
+
+  Samples samples;
+  Adjustment fitted;
+
+ private:
+  Adjustment start_;
+  std::vector<Slopes> slopes_;
+  FitOptions options_;
+  std::vector<Observation> observations_;
+  std::vector<std::string> sources_;  ///< By observation.
 };
 
 struct Scores {
@@ -122,7 +181,8 @@ void score_calibrated(const Samples& samples, const std::string& source, const A
   }
 }
 
-Scores score(const Problem& problem, const Adjustment& fitted, bool leave_out, bool calibrate) {
+Scores score(const Problem& problem, bool leave_out, bool calibrate) {
+  const Adjustment& fitted = problem.fitted;
   const Samples& samples = problem.samples;
   Scores scores{Errors(samples.size()), Errors(samples.size()), Errors(samples.size())};
   const auto sources = grouped(samples, &Sample::source);
@@ -215,16 +275,16 @@ void run(const Options& options) {
   Warnings warnings;
   Table errors({"id", "fitted", "left_out", "calibrated"});
 
-  const Problem links{read_collectives(tables[1], warnings), collective_unknowns(), 1000, weight_of_source, 0.1};
-  std::vector<Adjustment> adjustments{links.fit_without("")};
-  const Scores link_scores = score(links, adjustments[0], leave_out, false);
+  const Problem links(read_collectives(tables[1], warnings), collective_unknowns(), 1000, 0.1);
+  const Scores link_scores = score(links, leave_out, false);
   print_scores("collectives of 1 MiB or more", links.samples, link_scores);
   add_error_rows(links.samples, link_scores, errors);
 
-  Problem steps{read_runs(tables[0], warnings), step_unknowns(), most_rows_of_source, weight_of_source, 0.03};
-  for (Sample& sample : steps.samples) adjustments[0].apply_to(sample.observation.cluster);
-  adjustments.push_back(steps.fit_without(""));
-  const Scores step_scores = score(steps, adjustments[1], leave_out, true);
+  Samples runs = read_runs(tables[0], warnings);
+  for (Sample& run : runs) links.fitted.apply_to(run.observation.cluster);
+  const Problem steps(std::move(runs), step_unknowns(), most_rows_of_source, 0.03);
+  const std::array adjustments{links.fitted, steps.fitted};
+  const Scores step_scores = score(steps, leave_out, true);
   print_scores("step times", steps.samples, step_scores);
   add_error_rows(steps.samples, step_scores, errors);
 

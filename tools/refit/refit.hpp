@@ -12,6 +12,7 @@ namespace tutti::refit {
 
 struct Sample {
   std::string id;
+  std::string job;     ///< Equal for repeats.
   std::string source;  ///< Who measured it. Every source counts the same, however many rows it has.
   std::string stack;   ///< The software. With the source and the device, it tells clusters apart.
   Observation observation;

@@ -34,7 +34,7 @@ void add_for_networks(std::initializer_list<Freedom> freedoms, std::vector<Unkno
 
 void add_for_frameworks(std::initializer_list<Freedom> freedoms, std::vector<Unknown>& unknowns) {
   for (const auto& [name, shared, own] : freedoms) {
-    unknowns.push_back({"*." + std::string(name), shared});
+    if (shared > 0) unknowns.push_back({"*." + std::string(name), shared});
     if (own == 0) continue;
     for (const std::string_view framework : std::span(costed_frameworks).subspan(1)) {
       unknowns.push_back({std::string(framework) + "." + std::string(name), own});
@@ -69,14 +69,17 @@ std::vector<Unknown> collective_unknowns() {
                     {"network.simple_latency", 0.15, 0.2},
                     {"network.tree_efficiency", 0.1, 0.1},
                     {"network.all_to_all_efficiency", 0.03, 0.15},
-                    {"network.send_efficiency", 0.1}},
+                    {"network.send_gb_per_s", 0.3}},
                    unknowns);
   return unknowns;
 }
 
 std::vector<Unknown> step_unknowns() {
   std::vector<Unknown> unknowns;
-  add_for_families({{"kernels.gap_us", 0.4},
+  add_for_families({{"device.host_slowdown", 0, 0.2},
+                    {"kernels.gap_us", 0.4},
+                    {"kernels.memory_efficiency", 0.05, 0.03},
+                    {"kernels.attention_backward_efficiency", 0.05, 0.05},
                     {"kernels.matmul_efficiency", 0.1, 0.06},
                     {"kernels.fp8_efficiency", 0.1, 0.06},
                     {"kernels.matmul_ramp", 0.5, 0.3},
@@ -91,12 +94,16 @@ std::vector<Unknown> step_unknowns() {
                    unknowns);
   add_for_frameworks({{"launch_us", 0.5, 0.2},
                       {"call_us", 0.5},
-                      {"step_ms", 0.7},
-                      {"straggler_share", 0.7},
+                      {"step_ms", 0.5, 0.3},
+                      {"straggler_share", 0.5, 0.4},
+                      {"overlap_share", 0, 0.3},
+                      {"nvlink_share", 0.1, 0.05},
                       {"skew_us", 0.7},
                       {"network_share", 0.2, 0.1},
                       {"pass_efficiency", 0.2, 0.1}},
                      unknowns);
+  for (const DevicePreset& device : device_presets())
+    unknowns.push_back({"device.clock", 0.03, std::string(device.name)});
   return unknowns;
 }
 
