@@ -11,9 +11,19 @@
 #include "device/entry_points.hpp"
 #include "device/host_memory.hpp"
 #include "device/module.hpp"
+#include "device/named_blas.hpp"
 
 namespace tutti {
 namespace {
+
+std::unique_ptr<Multiplier> open_cpu_blas() {
+  // These libraries start a thread for each core, and those would spin beside the other ranks.
+  for (const char* threads : {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"}) ::setenv(threads, "1", 0);
+  const char* named = std::getenv("TUTTI_BLAS");
+  if (named != nullptr && *named != '\0') return open_named_blas(named);
+  return std::unique_ptr<Multiplier>(
+      module_function<decltype(tutti_open_openblas)>("openblas", "tutti_open_openblas", "OpenBLAS")());
+}
 
 class CpuDevice final : public Device {
  public:
@@ -38,11 +48,7 @@ class CpuDevice final : public Device {
   void synchronize(Stream /*stream*/) override {}
 
   DType matmul_dtype(DType wanted) override {
-    if (!blas_) {
-      // OpenBLAS starts a thread for each core as it loads, and they would spin beside the other ranks.
-      ::setenv("OPENBLAS_NUM_THREADS", "1", 0);
-      blas_.reset(module_function<decltype(tutti_open_openblas)>("openblas", "tutti_open_openblas", "OpenBLAS")());
-    }
+    if (!blas_) blas_ = open_cpu_blas();
     return wanted == DType::fp64 ? wanted : DType::fp32;
   }
 

@@ -56,6 +56,8 @@ Workload workload_as_run(const Workload& original, Count ranks, const ReplayOpti
   }
   Workload workload = ranks < original.ranks ? shrunk(original, ranks, changes) : original;
   if (options.scale != 1) workload = scaled(std::move(workload), options.scale, changes);
+  if (options.cluster != nullptr && options.cluster->reduce_scatter_as_all_reduce)
+    workload = with_scatters_as_all_reduces(std::move(workload), changes);
   return options.compute == ComputeMode::skip ? without_compute(std::move(workload)) : workload;
 }
 

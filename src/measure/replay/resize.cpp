@@ -307,6 +307,21 @@ Workload scaled(Workload workload, double factor, std::vector<std::string>& chan
   return workload;
 }
 
+Workload with_scatters_as_all_reduces(Workload workload, std::vector<std::string>& changes) {
+  bool changed = false;
+  for (Block& block : workload.blocks) {
+    for (Op& op : block.ops) {
+      auto* comm = std::get_if<Comm>(&op.action);
+      if (comm == nullptr || comm->op != Collective::reduce_scatter || comm->splits != no_splits) continue;
+      comm->op = Collective::all_reduce;
+      comm->out_elems = comm->in_elems;
+      changed = true;
+    }
+  }
+  if (changed) changes.emplace_back("reduce-scatters run as all-reduces (the cluster's reduce_scatter_as_all_reduce)");
+  return workload;
+}
+
 Workload without_compute(Workload workload) {
   for (Block& block : workload.blocks) {
     std::erase_if(block.ops, [](const Op& op) { return std::holds_alternative<Kernel>(op.action); });
