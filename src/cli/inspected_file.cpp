@@ -20,14 +20,14 @@
 namespace tutti {
 namespace {
 
-InspectedFile inspected_listing(Listing listing, const Options& options, Warnings& warnings) {
+InspectedFile inspected_listing(Listing listing, const Options& options) {
   InspectedFile file{listing.source, "workload", std::string(name_of(listing.kind)),
                      std::string(description_of(listing.kind))};
   if (listing.parts.front().source != listing.parts.back().source)
     file.description += fmt::format(", {} files", listing.parts.size());
   options.count("step", 1, std::max<Count>(std::ssize(listing.parts.front().step_starts), 1));
   try {
-    file.workload = assemble(listing, options, warnings);
+    file.workload = assemble(listing, options, file.assumptions);
   } catch (const InputError& error) {
     file.lack = error.what();
   }
@@ -88,7 +88,11 @@ InspectedFile inspected_document(const Value& document, const std::string& path,
   }
   if (is_hugging_face_config(document)) return inspected_model(path, options, warnings);
   if (!document.is_object() || document.as_object().empty()) fail("{}: holds nothing that tutti knows", path);
-  return inspected_job(path, options, warnings);
+  try {
+    return inspected_job(path, options, warnings);
+  } catch (const InputError& error) {
+    fail("{} (it is no trace, model, cluster or result, so it was read as a job)", error.what());
+  }
 }
 
 InspectedFile inspected_folder(const std::string& path, const Options& options, Warnings& warnings) {
@@ -97,7 +101,7 @@ InspectedFile inspected_folder(const std::string& path, const Options& options, 
       std::ranges::any_of(paths, [](const std::string& name) { return name.ends_with("/config.json"); });
   const auto is_trace = [](const std::string& name) { return lists_calls(recognise(Input(name).head())); };
   if (has_config && std::ranges::none_of(paths, is_trace)) return inspected_model(path, options, warnings);
-  return inspected_listing(read_listing(paths, path, options, warnings), options, warnings);
+  return inspected_listing(read_listing(paths, path, options, warnings), options);
 }
 
 }  // namespace
@@ -110,13 +114,12 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
         fail("{}: is no trace, but several files must be one for each rank", each);
     }
     const std::string source = fmt::format("{} and {} more", path, paths.size() - 1);
-    return inspected_listing(read_listing(paths, source, options, warnings), options, warnings);
+    return inspected_listing(read_listing(paths, source, options, warnings), options);
   }
   if (is_folder(path)) return inspected_folder(path, options, warnings);
   RecognisedFile file(path);
   const FileKind kind = file.kind();
-  if (lists_calls(kind))
-    return inspected_listing(read_listing(file.input(), kind, options, warnings), options, warnings);
+  if (lists_calls(kind)) return inspected_listing(read_listing(file.input(), kind, options, warnings), options);
   if (kind == FileKind::script) return inspected_job(path, options, warnings);
   const std::string text = file.input().text();
   if (kind == FileKind::document) return inspected_document(parse_document(text, path), path, options, warnings);

@@ -18,7 +18,8 @@ struct InspectedFile {
   std::optional<Listing> listing;
   std::optional<Workload> workload;
   std::optional<Job> job;
-  std::string lack;  ///< Why a listing or a job's file gives no workload.
+  std::string lack;      ///< Why a listing or a job's file gives no workload.
+  Warnings assumptions;  ///< That made a workload of the listing.
   std::vector<BenchmarkRun> runs;
   std::optional<Model> model;
   std::optional<AiobTimes> compute_times;

@@ -69,9 +69,13 @@ FileKind recognise_json(std::string_view start) {
 /// A length, then a message that is empty or opens with one of the metadata's two fields.
 bool looks_like_chakra(std::string_view start) {
   constexpr std::size_t sampled = 256;
-  const auto is_control = [](char c) { return c >= 0 && c < ' ' && (c < '\t' || c > '\r') && c != '\x1b'; };
-  if (start.size() < 3 || std::ranges::none_of(start.substr(0, sampled), is_control)) return false;
-  const char first = start[static_cast<unsigned char>(start[0]) < 0x80 ? 1 : 2];
+  const auto is_control = [](char c) {
+    return static_cast<unsigned char>(c) < ' ' && (c < '\t' || c > '\r') && c != '\x1b';
+  };
+  if (start.size() < 5 || std::ranges::none_of(start.substr(0, sampled), is_control)) return false;
+  std::size_t length_bytes = 1;
+  while (length_bytes < 4 && static_cast<unsigned char>(start[length_bytes - 1]) >= 0x80) ++length_bytes;
+  const char first = start[length_bytes];
   return first == '\x0a' || first == '\x12' || (start[0] == '\0' && start[1] != '\0');
 }
 
@@ -89,10 +93,12 @@ FileKind recognise_by_first_lines(std::string_view start) {
 }
 
 bool opens_as_json(std::string_view start) {
-  const std::string_view content = trim(start);
-  if (content.starts_with('[')) return trim(content.substr(1)).starts_with('{');
-  return content.starts_with('{') ||
-         ((content.starts_with("//") || content.starts_with("/*")) && contains(content, "{"));
+  std::string_view content = trim(start);
+  while (content.starts_with('#') || content.starts_with("//") || content.starts_with("/*")) {
+    content = trim(text_after(content, content.starts_with("/*") ? "*/" : "\n"));
+  }
+  if (content.starts_with('[')) content = trim(content.substr(1));
+  return content.starts_with('{');
 }
 
 }  // namespace

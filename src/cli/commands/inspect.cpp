@@ -40,7 +40,8 @@ std::optional<double> threshold_of(const Options& options) {
   return *share / 100;
 }
 
-const Workload& workload_of(const InspectedFile& file, std::string_view flag) {
+const Workload& workload_of(const InspectedFile& file, std::string_view flag, Warnings& warnings) {
+  for (const std::string& assumption : file.assumptions.messages()) warnings.add(assumption);
   if (!file.lack.empty()) fail("{}", file.lack);
   if (!file.workload) fail("{}: {} needs a workload, but this is: {}", file.source, flag, file.description);
   return *file.workload;
@@ -55,12 +56,7 @@ Report converted(const InspectedFile& file, const Options& options, Warnings& wa
     return job_export_report(*file.job, format, warnings);
   }
   options.choice("to", workload_export_formats());
-  if (!options.has("output")) options.reject("to", "needs --output, the file or folder to write");
-  const std::string path(options.text("output").value_or(""));
-  export_workload(workload_of(file, "--to"), format, path, options, warnings);
-  return {.data = Value::object({{"output", path}}),
-          .views = {{"table", [path](std::ostream& out) { out << "Wrote " << path << '\n'; }}},
-          .exported = true};
+  return workload_export_report(workload_of(file, "--to", warnings), format, options, warnings);
 }
 
 Inspection compared(const InspectedFile& file, const std::string& other_path, const Options& options,
@@ -73,7 +69,8 @@ Inspection compared(const InspectedFile& file, const std::string& other_path, co
   }
   if (!file.runs.empty())
     return compare_benchmarks(file.runs, other.runs, threshold.value_or(default_threshold), warnings);
-  return compare_workloads(workload_of(file, "--against"), workload_of(other, "--against"), threshold);
+  return compare_workloads(workload_of(file, "--against", warnings), workload_of(other, "--against", warnings),
+                           threshold);
 }
 
 Inspection summarised(const InspectedFile& file, const Options& options, Warnings& warnings) {
@@ -98,6 +95,7 @@ Inspection summarised(const InspectedFile& file, const Options& options, Warning
   if (file.kind != "workload" && file.kind != "job") return result;
   result.data.set("runnable", file.workload.has_value());
   result.data.set("lacks", file.lack.empty() ? Value() : file.lack);
+  result.data.set("assumptions", Value::array_of(file.assumptions.messages()));
   if (!file.lack.empty()) result.add_line("It cannot be predicted, replayed or converted as it is. " + file.lack);
   return result;
 }

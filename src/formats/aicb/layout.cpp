@@ -12,10 +12,6 @@ namespace {
 
 bool uses(const RankListing& part, Role role) { return part.group_index.contains(name_of(role)); }
 
-bool uses_experts(const RankListing& part) {
-  return uses(part, Role::ep) || uses(part, Role::ep_dp) || uses(part, Role::ep_tp);
-}
-
 void fill_from_options(Degrees& degrees, const Options& options) {
   for (const auto& [name, degree] :
        {std::pair{"gpus", &degrees.gpus}, std::pair{"tp", &degrees.tp}, std::pair{"dp", &degrees.dp},
@@ -30,7 +26,9 @@ void fill_from_options(Degrees& degrees, const Options& options) {
 std::string derive(Degrees& degrees, const RankListing& part, Count started_ranks) {
   if (degrees.tp == 0 && !uses(part, Role::tp)) degrees.tp = 1;
   if (degrees.gpus == 0 && degrees.dp == 0) degrees.gpus = started_ranks;
-  if (degrees.gpus == 0 && degrees.dp == 0 && !uses(part, Role::dp) && degrees.tp != 0) degrees.dp = 1;
+  const bool shows_replicas = uses(part, Role::dp) || uses(part, Role::ep) || uses(part, Role::ep_dp) ||
+                              uses(part, Role::ep_tp) || uses(part, Role::all);
+  if (degrees.gpus == 0 && degrees.dp == 0 && !shows_replicas) degrees.dp = 1;
   const bool pp_follows = degrees.gpus != 0 && degrees.tp != 0 && degrees.dp != 0;
   if (degrees.pp == 0 && pp_follows) degrees.pp = std::max<Count>(degrees.gpus / degrees.tp / degrees.dp, 1);
   if (degrees.pp == 0 && uses(part, Role::pp))
@@ -45,10 +43,12 @@ std::string derive(Degrees& degrees, const RankListing& part, Count started_rank
     return fmt::format("tp {} x dp {} x pp {} does not make {} ranks, up to {}; see --gpus, --tp and --pp", degrees.tp,
                        degrees.dp, degrees.pp, degrees.gpus, limits::ranks);
   }
-  if (degrees.ep == 0 && uses_experts(part)) return "does not give the size of its expert group; give that with --ep";
-  degrees.ep = std::max<Count>(degrees.ep, 1);
-  if (degrees.dp % degrees.ep != 0) return fmt::format("ep {} does not divide dp {}", degrees.ep, degrees.dp);
   return {};
+}
+
+std::string expert_lack(const Degrees& degrees) {
+  if (degrees.ep == 0) return "does not give the size of its expert group; give that with --ep";
+  return degrees.dp % degrees.ep == 0 ? "" : fmt::format("ep {} does not divide dp {}", degrees.ep, degrees.dp);
 }
 
 bool is_role_name(std::string_view name, std::string_view role) {
@@ -86,9 +86,12 @@ void place_groups(RankListing& part, Degrees stated, const Options& options) {
   const std::string lack = derive(stated, part, options.count("ranks", 1, limits::ranks).value_or(0));
   if (stated.gpus <= limits::ranks) part.least_world = stated.gpus;
   for (ListedGroup& group : part.groups) {
-    group.lack = lack;
-    if (!lack.empty()) continue;
-    Axis axis = stated.axis_of(static_cast<Role>(std::ranges::find(role_names, group.id) - role_names.begin()));
+    const auto role = static_cast<Role>(std::ranges::find(role_names, group.id) - role_names.begin());
+    const bool of_experts = role == Role::ep || role == Role::ep_dp || role == Role::ep_tp;
+    group.lack = lack.empty() && of_experts ? expert_lack(stated) : lack;
+    if (role == Role::tp) group.size = stated.tp;
+    if (!group.lack.empty()) continue;
+    Axis axis = stated.axis_of(role);
     // A program that the middle stages run too needs a group for those.
     if (axis.ends_only && part.span != stated.tp * stated.dp) {
       axis = axis.size % 2 == 0 ? Axis{axis.stride * axis.size / 2, 2} : Axis{axis.stride, axis.size};

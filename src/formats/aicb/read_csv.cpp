@@ -125,7 +125,9 @@ class SectionReader {
     ListedEntry call = call_of_bytes(*op, sized ? place_.count(cell("msg_size"), "msg_size", limits::call_bytes) : 0);
     call.group = group_of(*op);
     call.label = part_.keep(cell("stage"));
-    if (!cell("_elapsed_time").empty()) call.seconds = place_.amount(cell("_elapsed_time"), "_elapsed_time") / 1e3;
+    for (const std::string_view column : {"_elapsed_time", "elapsed_time"}) {
+      if (!cell(column).empty()) call.seconds = place_.amount(cell(column), column) / 1e3;
+    }
     set_peer(call);
     part_.entries.push_back(call);
   }

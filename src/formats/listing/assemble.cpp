@@ -45,6 +45,10 @@ std::size_t chosen_step(const Listing& listing, const Options& options, Warnings
   const Count steps = std::max<Count>(std::ssize(listing.parts.front().step_starts), 1);
   if (const auto given = options.count("step", 1, steps)) return static_cast<std::size_t>(*given - 1);
   const std::size_t step = steady_step(listing.parts.front());
+  const bool spans_a_run = listing.kind == FileKind::flight_recorder || listing.kind == FileKind::deepspeed_log;
+  if (spans_a_run && listing.parts.front().step_starts.empty()) {
+    warnings.add(fmt::format("{}: marks no steps, so all its calls are taken as one step", listing.source));
+  }
   if (steps > 1) {
     warnings.add(fmt::format("{}: the workload is step {} of the {} listed; --step chooses another", listing.source,
                              step + 1, steps));
@@ -168,10 +172,7 @@ class Assembler {
   }
 
   GroupId add_group(const ListedGroup& group) {
-    const bool numbered = parse_count(group.id).has_value();
-    const std::string_view name = workload_.keep(!group.description.empty() ? group.description
-                                                 : numbered                 ? "group " + group.id
-                                                                            : group.id);
+    const std::string_view name = workload_.keep(group.name());
     if (!group.axes.empty()) return workload_.add_role(name, group.axes);
     if (!shared_ && part_->span == 1) return workload_.add_explicit_group(name, group.members);
     const auto axes = role_of_members(group.members, workload_.ranks);
@@ -268,11 +269,26 @@ class Assembler {
   std::map<std::pair<std::string, std::vector<Count>>, GroupId> ids_by_identity_;
 };
 
+/// A set-up that does not fit together, as AICB's of a pipeline never does, is dropped if the step is sound.
+std::optional<std::string> fault_of_step(Workload& workload, const Listing& listing, Warnings& warnings) {
+  const std::optional<std::string> fault = find_fault(workload);
+  if (!fault) return {};
+  for (Program& program : workload.programs) program.init = no_block;
+  if (auto remaining = find_fault(workload)) return remaining;
+  warnings.add(
+      fmt::format("{}: the set-up is left out, because its calls do not fit together: {}", listing.source, *fault));
+  return {};
+}
+
 void require_ranks(const Listing& listing, Warnings& warnings) {
   if (listing.ranks == 0) fail("{}: does not say how many ranks the job has; give that with --gpus", listing.source);
   if (listing.parts.size() > 1 && !listing.complete()) {
     warnings.add(fmt::format("{}: holds files of {} of the {} ranks, so rank {} stands for all", listing.source,
                              listing.parts.size(), listing.ranks, listing.parts.front().rank));
+  }
+  if (listing.ranks_implied) {
+    warnings.add(fmt::format("{}: implies at least {} ranks, which are taken as all; --gpus sets more", listing.source,
+                             listing.ranks));
   }
   const auto computes = [](const ListedEntry& entry) { return entry.kind == ListedEntry::Kind::compute; };
   if (std::ranges::none_of(listing.parts.front().entries, computes)) {
@@ -290,7 +306,7 @@ Workload assemble(const Listing& listing, const Options& options, Warnings& warn
   for (const Transfers transfers : {Transfers::as_listed, Transfers::buffered, Transfers::batched}) {
     Assembler assembler(listing, transfers, notes);
     Workload workload = assembler.run(step);
-    const std::optional<std::string> fault = find_fault(workload);
+    const std::optional<std::string> fault = fault_of_step(workload, listing, notes);
     if (!fault) {
       for (const std::string& note : notes.messages()) warnings.add(note);
       if (!first_fault) return workload;

@@ -6,6 +6,11 @@
 
 namespace tutti {
 
+std::string ListedGroup::name() const {
+  if (!description.empty()) return description;
+  return id.find_first_not_of("0123456789") == std::string::npos ? "group " + id : id;
+}
+
 std::uint32_t RankListing::group(std::string_view id) {
   if (const auto known = group_index.find(id); known != group_index.end()) return known->second;
   groups.push_back({.id = std::string(id)});

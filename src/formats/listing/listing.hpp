@@ -27,6 +27,8 @@ struct ListedGroup {
   std::vector<Axis> axes;      ///< If the format names groups by role.
   bool everyone = false;       ///< All ranks, however many those turn out to be.
   std::string lack;            ///< Why the members are unknown, and what supplies them.
+
+  std::string name() const;
 };
 
 struct ListedEntry {
@@ -100,6 +102,7 @@ struct Listing {
   std::string source;
   FileKind kind = FileKind::unknown;
   Count ranks = 0;                 ///< 0 if unknown.
+  bool ranks_implied = false;      ///< `ranks` is only the least that the file allows.
   std::vector<RankListing> parts;  ///< By rising rank; never empty.
 
   /// Whether every rank is listed.

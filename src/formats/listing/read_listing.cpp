@@ -82,7 +82,9 @@ Listing read_listing(std::span<const std::string> paths, std::string_view source
                      Warnings& warnings) {
   std::map<FileKind, std::vector<std::string>> by_kind;
   for (const std::string& path : paths) {
-    if (const FileKind kind = recognise(Input(path).head()); lists_calls(kind)) by_kind[kind].push_back(path);
+    Input input(path);
+    if (input.head().empty()) warnings.add(fmt::format("{}: is empty, and is passed over", path));
+    if (const FileKind kind = recognise(input.head()); lists_calls(kind)) by_kind[kind].push_back(path);
   }
   if (by_kind.empty()) fail("{}: holds no trace or workload file of a rank", source);
   const FileKind kind = chosen_kind(by_kind, source, options, warnings);

@@ -45,9 +45,11 @@ void settle_ranks(Listing& listing, const Options& options) {
   for (const RankListing& part : listing.parts) {
     least = std::max(least, part.least_world);
     for (const ListedGroup& group : part.groups) {
+      if (!group.lack.empty()) continue;
       least = std::max(least, group.members.empty() ? group.size : std::ranges::max(group.members) + 1);
     }
   }
+  listing.ranks_implied = listing.ranks == 0 && !gpus && !options.has("ranks") && listing.parts.size() == 1;
   if (listing.ranks == 0)
     listing.ranks = gpus.value_or(std::max(least, options.count("ranks", 1, limits::ranks).value_or(0)));
   if (listing.ranks < least) {

@@ -31,7 +31,7 @@ bool has_nccl_row(std::string_view text) {
 }
 
 std::vector<ToolReader> readers_for(std::string_view text) {
-  if (trim(text).starts_with('{') && contains(text, "\"out_of_place\"")) return {read_json_log};
+  if (contains(text, "\"out_of_place\"")) return {read_json_log};
   std::vector<ToolReader> readers;
   if (contains(text, "# nThread") || (contains(text, " busbw ") && contains(text, " count ")) || has_nccl_row(text)) {
     readers.push_back(read_nccl_tests);

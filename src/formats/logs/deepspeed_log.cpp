@@ -43,14 +43,17 @@ class DeepSpeedLog {
       summary_.clear();  // Each summary repeats those before it.
     } else if (contains(line, "world_size")) {
       world_sizes(line, place);
-    } else if ((line.starts_with("step ") && line.ends_with(" begins")) || contains(line, "] step=")) {
-      if (first_rank_.empty() || rank.empty() || rank == first_rank_) part_.step_starts.push_back(part_.entries.size());
+    } else if (line.starts_with("step ") && line.ends_with(" begins")) {
+      part_.step_starts.push_back(part_.entries.size());
+    } else if (contains(line, "] step=") && (first_rank_.empty() || rank == first_rank_)) {
+      progress_line(parse_count(text_before(text_after(line, "] step="), ",")).value_or(0));
     } else if (in_summary_) {
       summary_line(logs::words_of(line), place);
     }
   }
 
   RankListing finish() {
+    if (part_.step_starts.empty() && every_step_printed_ && printed_ends_.size() > 1) part_.step_starts = printed_ends_;
     if (part_.entries.empty() && !summary_.empty()) list_summary();
     while (!part_.step_starts.empty() && part_.step_starts.back() == part_.entries.size()) part_.step_starts.pop_back();
     part_.rank = parse_count(first_rank_).value_or(unlisted);
@@ -66,6 +69,12 @@ class DeepSpeedLog {
 
  private:
   void warn(std::string_view what) { warnings_.add(fmt::format("{}: {}", part_.source, what)); }
+
+  /// DeepSpeed's own line ends a step, but comes only every steps_per_print steps.
+  void progress_line(Count step) {
+    every_step_printed_ = every_step_printed_ && step == std::ssize(printed_ends_);
+    printed_ends_.push_back(part_.entries.size());
+  }
 
   void world_sizes(std::string_view line, const Place& place) {
     const auto number_after = [&](std::string_view key) {
@@ -129,6 +138,8 @@ class DeepSpeedLog {
   std::string_view first_rank_;
   std::string_view summary_op_;
   std::vector<std::pair<ListedEntry, Count>> summary_;
+  std::vector<std::size_t> printed_ends_;  ///< The first is the end of set-up.
+  bool every_step_printed_ = true;
   bool in_summary_ = false;
   bool model_parallel_ = false;
 };

@@ -9,15 +9,17 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/files.hpp"
 #include "formats/text/limits.hpp"
 
 namespace tutti {
+
+enum class TextEncoding : std::uint8_t { undecided, utf8, utf16_little, utf16_big };
+
 namespace {
 
 constexpr std::size_t input_piece_bytes = std::size_t{256} * 1024;
-
-enum class TextEncoding : std::uint8_t { undecided, utf8, utf16_little, utf16_big };
 
 /// Without a mark, UTF-16 shows in the zero halves of its first characters. Removes the mark.
 TextEncoding take_encoding(std::string_view& start) {
@@ -235,6 +237,8 @@ std::string Input::text() {
   }
   std::string all = bytes();
   unify_line_ends(all);
+  constexpr std::string_view no_break_space = "\xC2\xA0";  // As in text copied from a web page.
+  if (all.find(no_break_space) != std::string::npos) return replace_all(all, no_break_space, " ");
   return all;
 }
 

@@ -201,7 +201,7 @@ Inspection inspect_listing(const Listing& listing) {
   for (const ListedEntry& call : part.entries) {
     if (!call.is_call()) continue;
     const ListedGroup& group = part.groups[call.group];
-    CallTotal& total = totals[{call.op, group.description.empty() ? group.id : group.description, group.size}];
+    CallTotal& total = totals[{call.op, group.name(), group.size}];
     total.add(1, part.bytes_of_call(call));
     if (call.seconds <= 0) continue;
     total.seconds += call.seconds;

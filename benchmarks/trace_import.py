@@ -1,0 +1,99 @@
+#!/usr/bin/env python3
+"""Times `tutti inspect` on a made-up profiler trace against Python's json.load, and checks its memory and growth.
+
+json.load needs about five times the trace's size in memory.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+MOST_MIB = 300
+OPERATORS_PER_CALL = 20
+LOAD = "import json, os, sys; trace = json.load(open(sys.argv[1])); os._exit(0)"  # Freeing is not timed.
+
+
+def event(category: str, name: str, start_us: int, duration_us: float, args: dict[str, object]) -> str:
+    """Laid out as PyTorch writes it. `@` stands for the digits that tell one repetition from the next."""
+    head = f'"ph": "X", "cat": "{category}", "name": "{name}", "pid": 4321, "tid": 7'
+    times = f'"ts": @{start_us:04}.125, "dur": {duration_us}'
+    arguments = json.dumps(args)[1:-1].replace('"@1"', "@1").replace('"@2"', "@2")
+    return f'  {{\n    {head},\n    {times},\n    "args": {{\n      {arguments}\n    }}\n  }},\n'
+
+
+def repeated_events() -> str:
+    """Some operators with their launches and kernels, then an all-reduce in its four events."""
+    shapes: dict[str, object] = {"Input type": ["c10::BFloat16"] * 2, "Input Dims": [[8192, 4096], [4096, 4096]]}
+    launch: dict[str, object] = {"External id": "@1", "device": 0, "stream": 7, "correlation": 9, "grid": [132, 1, 1]}
+    text = ""
+    for start in range(0, 400 * OPERATORS_PER_CALL, 400):
+        text += event("cpu_op", "aten::mm", start, 30.5, {"External id": "@1", **shapes})
+        text += event("cuda_runtime", "cudaLaunchKernel", start + 10, 6.25, {"External id": "@1", "cbid": 211})
+        text += event("kernel", "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x128x64", start + 40, 350, launch)
+    call: dict[str, object] = {"External id": "@2", "Collective name": "allreduce", "dtype": "BFloat16"}
+    call |= {"In msg nelems": 2**25, "Out msg nelems": 2**25, "Group size": 8, "Process Group Name": "0"}
+    call |= {"Process Group Ranks": str(list(range(8))), "In split size": "[]", "Out split size": "[]"}
+    text += event("cpu_op", "c10d::allreduce_", 9000, 90, {"External id": "@1"})
+    text += event("cpu_op", "record_param_comms", 9010, 70, call)
+    text += event("user_annotation", "nccl:all_reduce", 9020, 40, {"External id": "@1"})
+    return text + event("kernel", "ncclDevKernel_AllReduce_Sum_bf16_RING_LL", 9100, 800, launch | call)
+
+
+def write_trace(path: Path, size: float) -> int:
+    """Gives the number of all-reduces."""
+    events = repeated_events()
+    calls = 0
+    with path.open("w") as out:
+        written = out.write('{"distributedInfo": {"rank": 0, "world_size": 8}, "traceEvents": [\n')
+        while written < size:
+            calls += 1
+            written += out.write(events.replace("@", str(100_000_000 + calls)))
+        out.write('  {"ph": "i", "name": "Record Window End"}\n]}\n')
+    return calls
+
+
+def measured(*command: str) -> tuple[float, float, bytes]:
+    """Seconds, peak MiB and output."""
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout is not None
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        sys.exit(f"{command[0]} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 1024, output
+
+
+def inspected(tutti: str, path: Path, size: float) -> tuple[float, float]:
+    calls = write_trace(path, size)
+    seconds, mib, output = measured(tutti, "inspect", str(path), "--format", "json")
+    found = json.loads(output)
+    if found["calls"] != {"all_reduce": calls} or not found["runnable"]:
+        sys.exit(f"wrote {calls} all-reduces, but tutti found {found}")
+    print(f"tutti inspect, {size / 1e6:.0f} MB, {calls} calls: {seconds:.2f} s, {mib:.0f} MiB")
+    return seconds, mib
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tutti", default="build/bin/tutti")
+    parser.add_argument("--megabytes", type=float, default=1000)
+    arguments = parser.parse_args()
+    size = arguments.megabytes * 1e6
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "trace.json"
+        quarter_s, _ = inspected(arguments.tutti, path, size / 4)
+        whole_s, mib = inspected(arguments.tutti, path, size)
+        python_s, python_mib, _ = measured(sys.executable, "-c", LOAD, str(path))
+    print(f"json.load: {python_s:.2f} s, {python_mib:.0f} MiB")
+    print(f"{python_s / whole_s:.1f} times as fast; 4 times the size takes {whole_s / quarter_s:.1f} times as long")
+    return 0 if whole_s <= python_s and mib < MOST_MIB and whole_s < 6 * quarter_s else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,27 @@
+# A project of its own, since it needs clang and only a few of the rooms. scripts/fuzz builds and runs it.
+cmake_minimum_required(VERSION 3.25)
+project(tutti_fuzz LANGUAGES CXX)
+set(CMAKE_CXX_STANDARD 20)
+
+find_package(fmt REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(ZLIB REQUIRED)
+
+set(src ${PROJECT_SOURCE_DIR}/../src)
+file(GLOB text_sources ${src}/base/*.cpp ${src}/formats/text/*.cpp
+  ${src}/formats/shell/*.cpp ${src}/formats/csv.cpp ${src}/formats/yaml.cpp ${src}/workload/*.cpp)
+file(GLOB listing_sources ${src}/formats/listing/*.cpp ${src}/formats/logs/*.cpp ${src}/formats/pytorch/*.cpp
+  ${src}/formats/aicb/*.cpp ${src}/formats/param/*.cpp ${src}/formats/chakra/*.cpp ${src}/formats/op_names.cpp
+  ${src}/formats/recognise.cpp)
+list(FILTER listing_sources EXCLUDE REGEX "/write[a-z_]*\\.cpp$")
+protobuf_generate_cpp(chakra_code chakra_header ${src}/formats/chakra/chakra.proto)
+
+add_executable(fuzz_parsers parsers.cpp ${text_sources} ${listing_sources} ${chakra_code})
+set_target_properties(fuzz_parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${text_sources} PROPERTIES UNITY_GROUP text)
+set_source_files_properties(${listing_sources} PROPERTIES UNITY_GROUP listing)
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+target_compile_options(fuzz_parsers PRIVATE -O0 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers})
+target_link_options(fuzz_parsers PRIVATE ${sanitizers})
+target_include_directories(fuzz_parsers PRIVATE ${src} ${src}/../include ${PROJECT_BINARY_DIR})
+target_link_libraries(fuzz_parsers PRIVATE fmt::fmt protobuf::libprotobuf-lite yaml-cpp ZLIB::ZLIB)

@@ -1,0 +1,71 @@
+// libFuzzer targets for the parsers of src/formats, chosen by TUTTI_FUZZ. A parser may accept its input or throw
+// InputError; anything else is a finding.
+
+#include <cstdlib>
+#include <functional>
+#include <map>
+
+#include "formats/aicb/aiob.hpp"
+#include "formats/benchmark_log.hpp"
+#include "formats/csv.hpp"
+#include "formats/json.hpp"
+#include "formats/listing/arrivals.hpp"
+#include "formats/listing/assemble.hpp"
+#include "formats/listing/read_listing.hpp"
+#include "formats/shell_script.hpp"
+#include "formats/yaml.hpp"
+#include "tutti/base/error.hpp"
+
+namespace tutti {
+namespace {
+
+using Target = std::function<void(std::string_view)>;
+
+/// The reader, and all that `inspect` does with what it read.
+Target listing_target(FileKind kind) {
+  return [kind](std::string_view bytes) {
+    Input input(bytes, "/fuzz/rank0");
+    Warnings warnings;
+    const Options options{{"ranks", "4"}};
+    const Listing listing = read_listing(input, kind, options, warnings);
+    compare_arrivals(listing);
+    assemble(listing, options, warnings);
+  };
+}
+
+void fuzz_benchmark_log(std::string_view bytes) {
+  Warnings warnings;
+  parse_benchmark_log(bytes, "", {}, warnings);
+}
+
+Target chosen_target() {
+  static constexpr std::string_view columns[] = {"gpus", "model"};
+  std::map<std::string_view, Target> targets{
+      {"input", [](std::string_view bytes) { Input(bytes, "").text(); }},
+      {"recognise", [](std::string_view bytes) { recognise(bytes); }},
+      {"json", [](std::string_view bytes) { parse_json(bytes, ""); }},
+      {"yaml", [](std::string_view bytes) { parse_yaml(bytes, ""); }},
+      {"csv", [](std::string_view bytes) { parse_csv(bytes, "", columns); }},
+      {"shell", [](std::string_view bytes) { parse_shell_script(bytes, ""); }},
+      {"aiob", [](std::string_view bytes) { parse_aiob_times(bytes, ""); }},
+      {"benchmark-log", fuzz_benchmark_log},
+      {"pickle", listing_target(FileKind::flight_recorder)},
+  };
+  for (auto kind = FileKind{}; lists_calls(kind); kind = static_cast<FileKind>(static_cast<int>(kind) + 1)) {
+    targets[name_of(kind)] = listing_target(kind);
+  }
+  const char* name = std::getenv("TUTTI_FUZZ");
+  return targets.at(name == nullptr ? "" : name);
+}
+
+}  // namespace
+}  // namespace tutti
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  static const tutti::Target target = tutti::chosen_target();
+  try {
+    target({data, size});
+  } catch (const tutti::InputError&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer.
+  }
+  return 0;
+}

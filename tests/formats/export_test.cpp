@@ -1,0 +1,162 @@
+#include <map>
+#include <sstream>
+
+#include "formats/json.hpp"
+#include "formats/listing/listing.hpp"
+#include "formats/perfetto.hpp"
+#include "formats/workload_formats.hpp"
+#include "scratch.hpp"
+#include "support/errors.hpp"
+#include "support/jobs.hpp"
+#include "support/recordings.hpp"
+#include "workload/totals.hpp"
+
+namespace tutti {
+namespace {
+
+using ::testing::HasSubstr;
+
+Workload through(std::string_view format, const Workload& workload) {
+  const Scratch scratch;
+  Warnings warnings;
+  export_workload(workload, format, scratch.path("export"), {}, warnings);
+  return import_workload(scratch.path("export"), {}, warnings);
+}
+
+/// Seeded jobs of every framework, of 2 to 8 ranks.
+template <typename Check>
+void for_random_workloads(Check check) {
+  std::mt19937 random(7);
+  for (const char* framework : {"megatron", "megatron", "megatron", "nanotron", "fsdp2", "deepspeed", "ddp"}) {
+    for (int checked = 0; checked < 4;) {
+      const std::string text = random_job_text(random, framework_named(framework));
+      const Job job = job_from(text);
+      const Workload workload = workload_of(job);
+      if (workload.ranks < 2 || workload.ranks > 8 || job.model.layers > 7) continue;
+      SCOPED_TRACE(text);
+      check(job, workload);
+      ++checked;
+    }
+  }
+}
+
+std::map<Collective, Count> bytes_by_operation(const Workload& workload, Count rank) {
+  std::map<Collective, Count> bytes;
+  for (const CountedCall& call : counted_calls(workload, rank, Phase::step))
+    bytes[call.comm->op] += call.runs * call.bytes;
+  return bytes;
+}
+
+TEST(RoundTrip, ChakraAndParamKeepEveryCallOfEveryRank) {
+  for_random_workloads([](const Job&, const Workload& workload) {
+    for (const char* format : {"chakra", "param"}) {
+      const Workload copy = through(format, workload);
+      ASSERT_EQ(copy.ranks, workload.ranks);
+      for (Count rank = 0; rank < workload.ranks; ++rank) {
+        ASSERT_EQ(recorded_form(copy, rank, Phase::step), recorded_form(workload, rank, Phase::step)) << format;
+      }
+    }
+  });
+}
+
+TEST(RoundTrip, AicbKeepsEachStagesTraffic) {
+  for_random_workloads([](const Job& job, const Workload& workload) {
+    const Workload copy = through("aicb", workload);
+    const Workload second_copy = through("aicb", copy);
+    for (Count rank = 0; rank < workload.ranks; ++rank) {
+      ASSERT_EQ(recorded_form(second_copy, rank, Phase::step), recorded_form(copy, rank, Phase::step));
+      std::map<Collective, Count> copied = bytes_by_operation(copy, rank);
+      for (const auto& [op, bytes] : bytes_by_operation(workload, rank)) {
+        // AICB has messages only between neighbouring stages.
+        if (is_point_to_point(op) && (job.layout.cp > 1 || job.framework == "nanotron")) continue;
+        EXPECT_NEAR(static_cast<double>(copied[op]), static_cast<double>(bytes),
+                    64 + (0.01 * static_cast<double>(bytes)))
+            << name_of(op);
+      }
+    }
+  });
+}
+
+TEST(RoundTrip, SimaiKeepsTheTrafficOfAJobWithoutStages) {
+  for_random_workloads([](const Job& job, const Workload& workload) {
+    if (job.layout.pp > 1 || job.layout.cp > 1 || job.model.experts > 0) return;
+    std::map<Collective, Count> copied = bytes_by_operation(through("simai", workload), 0);
+    std::map<Collective, Count> original = bytes_by_operation(workload, 0);
+    for (const Collective op : {Collective::all_reduce, Collective::all_gather, Collective::reduce_scatter}) {
+      // Only the calls of a few bytes in the group of all ranks have no column.
+      EXPECT_NEAR(static_cast<double>(copied[op]), static_cast<double>(original[op]), 1024) << name_of(op);
+    }
+  });
+}
+
+TEST(RoundTrip, RolesComeBackFromTheirMembers) {
+  for (const std::vector<Axis>& axes : {std::vector<Axis>{{1, 4}}, {{6, 4}}, {{1, 2}, {6, 2}}, {{2, 3}, {12, 2}}}) {
+    Workload workload;
+    const Group group = workload.groups.at(workload.add_role("", axes));
+    for (Count rank = 0; rank < 24; ++rank) EXPECT_TRUE(role_of_members(members_of(group, rank), 24) == axes);
+  }
+  EXPECT_FALSE(role_of_members({0, 1, 3}, 24));
+}
+
+const std::string pipelined = "layers=4 hidden=64 ffn=64 heads=4 vocab=128 seq_len=16 tp=2 pp=2 dp=2 micro_batches=4";
+
+std::string exported_text(const std::string& job, std::string_view format, const Options& options = {}) {
+  const Scratch scratch;
+  Warnings warnings;
+  export_workload(workload_of(job_from(job)), format, scratch.path("export"), options, warnings);
+  return read_text(scratch.path("export")) + join(warnings.messages(), "\n");
+}
+
+TEST(Export, SimaiHasEveryHeaderKeyAndTheSameTrafficWithTimes) {
+  const std::string text = exported_text(pipelined, "simai");
+  EXPECT_THAT(text, HasSubstr("model_parallel_NPU_group: 2 ep: 1 pp: 2 vpp: 1 ga: 4 all_gpus: 8 checkpoints: 0 "
+                              "checkpoint_initiates: 0 pp_comm: 2048\n"));
+  EXPECT_THAT(text, HasSubstr("--cluster"));
+  const auto calls_in = [](const std::string& file) { return file.size() - replace_all(file, "ALLREDUCE", "").size(); };
+  EXPECT_EQ(calls_in(exported_text(pipelined, "simai", {{"cluster", "h100"}})), calls_in(text));
+  EXPECT_REFUSED(exported_text("layers=2 hidden=16384 ffn=64 heads=4 vocab=128 seq_len=65536 pp=2 dp=2", "simai"),
+                 "SimAI reads at most");
+}
+
+TEST(Export, AicbOrdersAPlainPipelineForBlockingCalls) {
+  EXPECT_THAT(exported_text(pipelined, "aicb"), ::testing::Not(HasSubstr("must not wait")));
+}
+
+TEST(Export, ChakraWritesTheTypesThatSimulatorsRead) {
+  const Scratch scratch;
+  Warnings warnings;
+  const std::string source = scratch.file("w", "comm_type,comm_group,comm_group_size,msg_size\nall_gather,all,2,100\n");
+  export_workload(import_workload(source, {}, warnings), "chakra", scratch.path("out"), {}, warnings);
+  const std::string bytes = Input(scratch.path("out/workload.1.et")).bytes();
+  EXPECT_THAT(bytes, HasSubstr(std::string("is_cpu_op\xd8\x01\0", 12)));
+  EXPECT_THAT(bytes, HasSubstr("comm_type\x48\x02"));
+  EXPECT_THAT(bytes, HasSubstr("comm_size\x48\x32"));  // The shard, as an int64.
+  EXPECT_EQ(read_text(scratch.path("out/comm_groups.json")), "{\"1\":[0,1]}\n");
+  EXPECT_REFUSED(import_workload(scratch.file("cut.0.et", bytes.substr(0, 40)), {}, warnings),
+                 "node 1: the file is cut short");
+}
+
+TEST(Export, RefusesAFolderWithOtherRanksFiles) {
+  const Scratch scratch;
+  Warnings warnings;
+  scratch.file("8.json", "[]");
+  EXPECT_REFUSED(export_workload(workload_of(job_from(pipelined)), "param", scratch.path(), {}, warnings),
+                 "already holds 8.json");
+}
+
+TEST(Export, PerfettoGivesOverlappingEventsTracksOfTheirOwn) {
+  const TimelineEvent events[] = {
+      {3, "dp", "\"b\"", 1e-6, 3e-6, 8}, {3, "dp", "a", 0, 2e-6}, {3, "dp", "c", 2e-6, 4e-6}};
+  std::ostringstream out;
+  write_perfetto(events, out);
+  std::string spans;
+  const Value document = parse_json(out.str(), "");
+  for (const Value& event : document.at("traceEvents").as_array()) {
+    if (event.at("ph") != "X") continue;
+    for (const char* key : {"name", "pid", "tid", "ts", "dur"}) spans += event.at(key).to_text() + " ";
+  }
+  EXPECT_EQ(spans, "a 3 1 0 2 \"b\" 3 2 1 2 c 3 1 2 2 ");
+}
+
+}  // namespace
+}  // namespace tutti

@@ -1,0 +1,242 @@
+#include <cmath>
+
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "formats/json.hpp"
+#include "formats/workload_formats.hpp"
+#include "scratch.hpp"
+#include "support/errors.hpp"
+#include "support/recordings.hpp"
+
+namespace tutti {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+Report inspected(const std::string& path, const std::string& flags = {}) {
+  Options options = options_of_flags(flags);
+  options.add("files", path);
+  Invocation invocation;
+  return inspect_command().run(options, invocation);
+}
+
+std::string fact(const std::string& path, std::string_view key, const std::string& flags = {}) {
+  return to_json(inspected(path, flags).data.at(key), -1);
+}
+
+Workload imported(const std::string& path, const std::string& flags = {}) {
+  Warnings warnings;
+  return import_workload(path, options_of_flags(flags), warnings);
+}
+
+std::vector<std::string> step_of(const std::string& path, Count rank, const std::string& flags = {}) {
+  return recorded_form(imported(path, flags), rank, Phase::step);
+}
+
+/// c for compute, b for a blocking call, p for a posted one and w for a wait.
+std::string rhythm_of(const Workload& workload) {
+  std::string rhythm;
+  OpCursor cursor(workload, 0, Phase::step);
+  while (const Op* op = cursor.next()) {
+    const auto* comm = std::get_if<Comm>(&op->action);
+    if (comm != nullptr) rhythm += comm->slot == no_slot ? 'b' : 'p';
+    if (comm == nullptr) rhythm += std::holds_alternative<Wait>(op->action) ? 'w' : 'c';
+  }
+  return rhythm;
+}
+
+std::vector<long> compute_us_of(const Workload& workload) {
+  std::vector<long> times;
+  OpCursor cursor(workload, 0, Phase::step);
+  while (const Op* op = cursor.next()) {
+    if (const auto* kernel = std::get_if<Kernel>(&op->action))
+      times.push_back(std::lround(std::get<MeasuredTime>(*kernel).seconds * 1e6));
+  }
+  return times;
+}
+
+std::string changed(const Scratch& scratch, const std::string& name, std::string_view from, std::string_view to) {
+  return scratch.file("changed0", replace_all(read_text(sample(name)), from, to));
+}
+
+TEST(Aicb, ListsSizesAsTheyAreAndPadsTheWorkload) {
+  EXPECT_EQ(fact(sample("aicb.csv"), "bytes"),
+            R"({"all_reduce":1,"all_gather":8192,"reduce_scatter":8190,"broadcast":4096,"reduce":512,"barrier":0})");
+  EXPECT_THAT(
+      step_of(sample("aicb.csv"), 0),
+      ElementsAre("step,all_gather,0 1,,bf16,2048,4096", "step,reduce_scatter,0 1,,bf16,4096,2048",
+                  "step,reduce,0 1,1,bf16,256,256", "step,all_reduce,0 1,,uint8,1,1", "step,barrier,0 1,,uint8,0,0"));
+}
+
+TEST(Aicb, GivesEachStageItsProgramAndDropsAFaultySetUp) {
+  EXPECT_THAT(step_of(sample("aicb-stages.csv"), 3),
+              ElementsAre("step,recv,1 3,1,bf16,0,64", "step,send,1 3,1,bf16,64,0"));
+  EXPECT_THAT(fact(sample("aicb-stages.csv"), "assumptions"), HasSubstr("the set-up is left out"));
+}
+
+TEST(Aicb, NamesTheFlagThatSuppliesTheLayout) {
+  const Scratch scratch;
+  const std::string path =
+      scratch.file("w", "comm_group;comm_type;msg_size\nCommGroup.ep_group;CommType.all_to_all;4M\n");
+  EXPECT_THAT(fact(path, "lacks"), HasSubstr("--gpus"));
+  EXPECT_REFUSED(imported(path, "--gpus 8"), "--ep");
+  EXPECT_THAT(step_of(path, 5, "--gpus 8 --ep 2 --tp 2"), ElementsAre("step,all_to_all,5 7,,bf16,2000000,2000000"));
+  EXPECT_REFUSED(imported(sample("aicb.csv"), "--gpus 8"), "the file has 2");
+  EXPECT_REFUSED(imported(changed(scratch, "aicb.csv", "8192", "many")), "line 5: msg_size is \"many\"");
+}
+
+TEST(Simai, RunsForwardDownAndBackwardUp) {
+  EXPECT_THAT(step_of(sample("simai.txt"), 0),
+              ElementsAre("step,all_reduce,0 1,,bf16,2500,2500", "step,all_to_all,0 2,,bf16,3500,3500",
+                          "step,all_gather,0 1,,bf16,100,200", "step,all_reduce,0 4,,bf16,300,300",
+                          "step,all_reduce,0 1,,bf16,3000,3000", "step,reduce_scatter,0 2 4 6,,bf16,4000,1000"));
+  EXPECT_EQ(rhythm_of(imported(sample("simai.txt"))), "cbbbpcbp");
+  EXPECT_THAT(compute_us_of(imported(sample("simai.txt"), "--compute-times " + sample("aiob.txt"))),
+              ElementsAre(100, 300, 150, 150, 50, 50));
+  EXPECT_REFUSED(imported(changed(Scratch(), "simai.txt", "\n3\n", "\n5\n")),
+                 "line 2: it declares 5 rows, but holds 3");
+}
+
+TEST(Param, KeepsRootsSplitsBatchesAndWaits) {
+  EXPECT_THAT(step_of(sample("param"), 1),
+              ElementsAre("step,all_reduce,0 1,,fp32,500,500", "step,broadcast,0 1,1,fp32,8,8",
+                          "step,all_to_all,0 1,,fp32,70,60", "step,send,0 1,0,fp32,6,0", "step,recv,0 1,0,fp32,0,6",
+                          "step,barrier,0 1,,uint8,0,0"));
+  EXPECT_EQ(rhythm_of(imported(sample("param"))), "pcwbbbbb");
+  EXPECT_EQ(step_of(sample("param/0.json"), 1).at(2), "step,all_to_all,0 1,,fp32,40,40");
+}
+
+TEST(Kineto, CountsAnNcclCallOnceAndKeepsItsOverlap) {
+  const std::string path = sample("kineto-nccl.json");
+  EXPECT_THAT(step_of(path, 0), ElementsAre("step,all_gather,0 1,,bf16,32,64", "step,all_reduce,0 1,,bf16,100,100"));
+  EXPECT_EQ(rhythm_of(imported(path)), "cbcpcwc");
+  EXPECT_THAT(compute_us_of(imported(path)), ElementsAre(100, 300, 200, 200));
+}
+
+TEST(Kineto, ReadsARealGlooStepOfTwoRanks) {
+  EXPECT_EQ(fact(sample("kineto-gloo"), "bytes"), R"({"all_reduce":500992,"broadcast":64})");
+  EXPECT_EQ(imported(sample("kineto-gloo")).programs.size(), 2);
+  EXPECT_EQ(fact(sample("kineto-gloo"), "late_rank"), "1");
+}
+
+TEST(Kineto, AsksForMembersThatTheTraceLacks) {
+  const Scratch scratch;
+  const std::string path = changed(scratch, "kineto-nccl.json", "\"[2, 3]\"", "\"[2, ...]\"");
+  EXPECT_REFUSED(imported(path), "--group 3=");
+  EXPECT_EQ(step_of(path, 1, "--group 3=0,2").at(0), "step,all_gather,1 3,,bf16,32,64");
+  EXPECT_REFUSED(imported(path, "--group 3=1,2"), "follow no pattern");
+}
+
+TEST(ExecutionTrace, OrdersNodesByIdAndCountsEachCallOnce) {
+  const std::string path = sample("execution-trace.json");
+  EXPECT_THAT(step_of(path, 1),
+              ElementsAre("step,reduce_scatter,1 3,,fp32,64,32", "step,broadcast,0 1 2 3,3,int64,12,12"));
+  EXPECT_EQ(rhythm_of(imported(path)), "pbw");
+}
+
+TEST(FlightRecorder, NamesTheRanksThatAreLateOrNeverArrive) {
+  const Value data = inspected(sample("flight-recorder")).data;
+  EXPECT_EQ(to_json(data.at("never_arrived"), -1), "[2]");
+  EXPECT_EQ(data.at("standstills").as_array().at(0).at("call").as_count(), 9);
+  EXPECT_EQ(data.at("late_rank").as_count(), 1);
+}
+
+TEST(FlightRecorder, NamesARankThatLeftNoDumpOrMadeAnotherCall) {
+  const Scratch scratch;
+  scratch.file("trace_0", read_text(sample("flight-recorder/rank0.json")));
+  scratch.file("trace_2", read_text(sample("flight-recorder/rank0.json")));
+  EXPECT_EQ(fact(scratch.path(), "never_arrived"), "[1]");
+  scratch.file("trace_1", replace_all(read_text(sample("flight-recorder/rank0.json")), "all_reduce", "broadcast"));
+  EXPECT_THAT(fact(scratch.path(), "standstills"), HasSubstr(R"("differing":[1])"));
+}
+
+TEST(FlightRecorder, ReadsPicklesAsItReadsJson) {
+  for (const char* name : {"pickle-protocol2.pkl", "pickle-protocol5.pkl", "flight-recorder/rank0.json"}) {
+    EXPECT_EQ(fact(sample(name), "bytes"), R"({"all_reduce":512})") << name;
+  }
+}
+
+TEST(DeepSpeedLog, TakesOneRanksCallsOrElseTheSummary) {
+  EXPECT_THAT(step_of(sample("deepspeed-log.log"), 0), ElementsAre("step,all_gather,0 1 2 3,,bf16,786432,3145728"));
+  EXPECT_EQ(fact(changed(Scratch(), "deepspeed-log.log", "comm op", ""), "calls"), R"({"all_reduce":3})");
+}
+
+/// "op ranks: bytes time, ..." for each run.
+std::vector<std::string> runs_in(const std::string& name, const std::string& flags = {}) {
+  std::vector<std::string> runs;
+  const Value data = inspected(sample(name), flags).data;
+  for (const Value& run : data.at("runs").as_array()) {
+    runs.push_back(run.at("op").to_text() + " " + run.at("ranks").to_text());
+    for (const Value& point : run.at("results").as_array())
+      runs.back() += ": " + point.at("bytes").to_text() + " " + point.at("time_us").to_text();
+  }
+  return runs;
+}
+
+TEST(BenchmarkLogs, SurviveNoiseAndInferWhatIsNotSaid) {
+  EXPECT_THAT(runs_in("benchmark-log-nccl.txt"),
+              ElementsAre("all_gather 2: 1024 20.5: 1073741824 12000", "all_reduce 8: 400000000 4000"));
+  EXPECT_THAT(runs_in("benchmark-log-nccl.json"), ElementsAre("all_to_all 2: 64 7.5"));
+  EXPECT_THAT(runs_in("benchmark-log-mpi.txt", "--gpus 4"),
+              ElementsAre("all_gather 4: 64 3.25", "broadcast 6: 32 2", "all_to_all 8: 256 41.5"));
+  EXPECT_REFUSED(inspected(changed(Scratch(), "benchmark-log-nccl.txt", "175.00  1e-07", "")),
+                 "line 11: this result row is cut short");
+}
+
+TEST(BenchmarkLogs, StandBesideTheCluster) {
+  const Scratch scratch;
+  const std::string slow = changed(scratch, "benchmark-log-nccl.txt", "4000.0", "40000.0");
+  EXPECT_TRUE(inspected(slow, "--cluster h100").data.at("runs").as_array().at(1).at("slow").as_bool());
+  EXPECT_EQ(inspected(slow, "--cluster h100").status, 0);
+  EXPECT_EQ(inspected(slow, "--cluster h100 --threshold 50").status, 1);
+}
+
+TEST(Against, FailsABenchmarkPastTheThreshold) {
+  const Scratch scratch;
+  const std::string against = "--against " + sample("benchmark-log-nccl.json");
+  const std::string slower = changed(scratch, "benchmark-log-nccl.json", "7.5", "9");
+  EXPECT_EQ(inspected(slower, against).status, 1);
+  EXPECT_EQ(inspected(slower, against + " --threshold 20%").status, 0);
+  EXPECT_EQ(inspected(sample("benchmark-log-nccl.json"), "--against " + slower).status, 0);
+  EXPECT_REFUSED(inspected(sample("benchmark-log-nccl.txt"), against), "in common");
+}
+
+TEST(Against, ShowsTheFirstDifferingCall) {
+  const Scratch scratch;
+  const std::string against = "--against " + sample("aicb.csv");
+  const std::string larger = changed(scratch, "aicb.csv", "512", "1024");
+  EXPECT_EQ(fact(sample("aicb.csv"), "same", against), "true");
+  EXPECT_THAT(fact(larger, "first_difference", against), HasSubstr(R"("call":3,"file":"reduce of 1,024 bytes)"));
+  EXPECT_EQ(inspected(larger, against).status, 0);
+  EXPECT_EQ(inspected(larger, against + " --threshold 99").status, 1);
+}
+
+TEST(Inspect, KnowsModelsJobsAndNothingElse) {
+  const Scratch scratch;
+  scratch.file("config.json", R"({"model_type": "gpt2"})");
+  EXPECT_EQ(fact(scratch.path(), "parameters"), "124439808");
+  EXPECT_EQ(fact(scratch.file("a", "model: llama-3-8b\ngpus: 8\nseq_len: 128\n"), "ranks"), "8");
+  EXPECT_EQ(
+      fact(scratch.file("e", "--num-layers 2 --hidden-size 64 --num-attention-heads 4 --seq-length 8 --vocab-size 128"),
+           "kind"),
+      "\"job\"");
+  EXPECT_REFUSED(inspected(scratch.file("b", "Dear all,\n")), "holds nothing that tutti knows");
+  EXPECT_REFUSED(inspected(scratch.file("c", "\n")), "is empty");
+  EXPECT_REFUSED(inspected(scratch.file("d", R"({"traceEvents": []})")), "no communication was found");
+}
+
+TEST(Inspect, RefusesACutFileAndKeepsTheOldOutput) {
+  const Scratch scratch;
+  const std::string output = scratch.file("output", "old");
+  for (const char* name : {"aicb.csv", "simai.txt", "param/0.json", "kineto-nccl.json", "execution-trace.json",
+                           "flight-recorder/rank0.json"}) {
+    const std::string whole = read_text(sample(name));
+    const std::string cut = scratch.file("cut", whole.substr(0, whole.size() - 20));
+    EXPECT_REFUSED(inspected(cut, "--to aicb --output " + output), cut + ": line ") << name;
+  }
+  EXPECT_EQ(read_text(output), "old");
+}
+
+}  // namespace
+}  // namespace tutti
