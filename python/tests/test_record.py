@@ -101,7 +101,8 @@ def test_fsdp_gathers_twice_and_scatters_once(rank: int) -> None:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
     calls = sorted((op["op"], op["in_elems"], op["out_elems"]) for op in ops_of(recording, rank) if "group" in op)
-    assert calls == [("all_gather", 12, 36)] * 4 + [("all_reduce", 1, 1)] + [("reduce_scatter", 36, 12)] * 2
+    assert calls.pop(4)[0] == "all_reduce", calls  # Of the norm, whose size depends on PyTorch's version.
+    assert calls == [("all_gather", 12, 36)] * 4 + [("reduce_scatter", 36, 12)] * 2, calls
     with pytest.raises(tutti.InputError, match="to_local"):
         group_allreduce([parameter.grad for parameter in model.parameters()])
 

@@ -29,6 +29,13 @@ using SignedWords = hn::RebindToSigned<Floats>;
 using Shorts = hn::Rebind<std::uint16_t, Floats>;
 using Halves = hn::Rebind<hwy::float16_t, Floats>;
 
+// The processor's own prefetcher stops at the end of each page, and is slow to fetch lines from another core.
+HWY_INLINE void prefetch_beyond(const void* address) {
+  constexpr std::uintptr_t distance_bytes = 4096;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not be moved past its array.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(address) + distance_bytes), 0, 2);
+}
+
 HWY_INLINE auto load(Fp32, const float* from) { return hn::LoadU(Floats(), from); }
 
 HWY_INLINE auto load(Bf16, const std::uint16_t* from) {
@@ -90,7 +97,10 @@ struct OneRow {
 
   HWY_INLINE float element(Count index) const { return Format::widen(row[index]); }
 #if TUTTI_HAS_VECTORS
-  HWY_INLINE auto vector(Count index) const { return load(Format(), row + index); }
+  HWY_INLINE auto vector(Count index) const {
+    prefetch_beyond(row + index);
+    return load(Format(), row + index);
+  }
 #endif
 };
 
@@ -134,6 +144,18 @@ bool store_all(const Source source, void* target, Count elements) {
   return overflow;
 }
 
+void copy_kernel(const std::uint8_t* source, std::uint8_t* target, Count bytes) {
+  Count index = 0;
+#if TUTTI_HAS_VECTORS
+  const hn::ScalableTag<std::uint8_t> tag;
+  for (const auto lanes = static_cast<Count>(hn::Lanes(tag)); index + lanes <= bytes; index += lanes) {
+    prefetch_beyond(source + index);
+    hn::StoreU(hn::LoadU(tag, source + index), tag, target + index);
+  }
+#endif
+  if (index < bytes) std::memcpy(target + index, source + index, bytes - index);
+}
+
 #undef TUTTI_HAS_VECTORS
 
 template <typename From>
@@ -164,6 +186,7 @@ HWY_AFTER_NAMESPACE();
 namespace tutti {
 namespace {
 
+HWY_EXPORT(copy_kernel);
 HWY_EXPORT(cast_kernel);
 HWY_EXPORT(sum_kernel);
 
@@ -179,12 +202,16 @@ const std::vector<std::int64_t>& runnable_targets() {
 
 }  // namespace
 
+void copy_bytes(const void* source, void* target, Count bytes) {
+  HWY_DYNAMIC_DISPATCH(copy_kernel)(static_cast<const std::uint8_t*>(source), static_cast<std::uint8_t*>(target),
+                                    bytes);
+}
+
 bool cast_floats(const void* source, DType from, void* target, DType to, Count elements) {
   require_gradient_type(from);
   require_gradient_type(to);
-  if (elements == 0) return false;
   if (from != to) return HWY_DYNAMIC_DISPATCH(cast_kernel)(source, from, target, to, elements);
-  std::memcpy(target, source, elements * bytes_of(to));
+  copy_bytes(source, target, elements * bytes_of(to));
   return false;
 }
 

@@ -11,6 +11,9 @@
 
 namespace tutti {
 
+/// As memcpy, but fetching ahead, for a caller that goes through memory in small pieces.
+void copy_bytes(const void* source, void* target, Count bytes);
+
 /// Returns whether a finite value overflowed `to`. The buffers do not overlap.
 bool cast_floats(const void* source, DType from, void* target, DType to, Count elements);
 

@@ -1,4 +1,5 @@
 tutti_room(reduce USES base numeric device transport LINKS Threads::Threads)
+target_compile_options(tutti_reduce PRIVATE -O2)  # Benchmarks time it, whatever the preset.
 
 if(TUTTI_HAS_CUDA)
   tutti_module(packing SOURCES modules/packing.cu)

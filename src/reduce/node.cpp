@@ -85,7 +85,7 @@ RankPlaces places_of(std::span<const RankCard> cards) {
 Count chunk_bytes_for(const RankPlaces& places) {
   constexpr Count kib = 1024;
   const auto ranks = static_cast<Count>(places.of_rank.size());
-  if (places.nodes.size() == 1) return std::min(ranks * 64 * kib, mib);
+  if (places.nodes.size() == 1) return std::clamp(ranks * 64 * kib, 512 * kib, mib);
   return std::min(ranks * mib, 8 * mib);
 }
 

@@ -42,7 +42,8 @@ class ReducePipeline::BucketRun {
         chunk_elements_(node_.chunk_bytes() / std::max(width_, bytes_of(bucket.dtype))),
         chunks_(ceil_div(bucket.elements(), chunk_elements_)),
         first_chunk_(std::exchange(pipeline.chunks_done_, pipeline.chunks_done_ + chunks_)),
-        presums_(layout.presum && places_.nodes.size() > 1) {}
+        presums_(layout.presum && places_.nodes.size() > 1),
+        in_place_(places_.nodes.size() == 1 && !layout.root) {}
 
   // A slot is reused three chunks later. By then this rank has unpacked the old chunk, so all have summed it and its
   // inputs are free; and no sum starts before all have packed the new one, so all have unpacked the old result.
@@ -53,7 +54,7 @@ class ReducePipeline::BucketRun {
       const bool sums = owns && step >= 1 && step <= chunks_;
       if (sums && sends) post_inputs(step - 1);
       if (step < chunks_) pack(step);
-      if (sums) sum_own_piece(step - 1);
+      if (sums) in_place_ ? sum_in_place(step - 1) : sum_own_piece(step - 1);
       if (sums && !sends) node_.publish(Stage::summed, number(step - 1) + 1);
       if (sums && sends) post_results(step - 1);
       if (step >= 2) unpack(step - 2);
@@ -107,13 +108,29 @@ class ReducePipeline::BucketRun {
     if (type == DType::fp16) overflowed_ = std::min(overflowed_, static_cast<std::int64_t>(tensor));
   }
 
+  void read_range(Count begin, Count end, std::byte* target) {
+    bucket_.for_each_part(begin, end, [&](std::size_t index, Count first, Count size, Count at) {
+      if (read_tensor(layout_.tensors[index], tensors_[index], first, size, bucket_.wire, target + at * width_))
+        note_overflow(index, bucket_.wire);
+    });
+  }
+
+  void write_range(Count begin, Count end, const std::byte* source) {
+    bucket_.for_each_part(begin, end, [&](std::size_t index, Count first, Count size, Count at) {
+      if (write_tensor(layout_.tensors[index], tensors_[index], first, size, bucket_.wire, source + at * width_))
+        note_overflow(index, bucket_.dtype);
+    });
+  }
+
+  // The part of a chunk that does not go through this rank's slot.
+  Piece kept_piece(Count chunk) const { return in_place_ ? piece_of(chunk, 0) : Piece{begin_of(chunk)}; }
+
   void pack(Count chunk) {
-    std::byte* const target = node_.input(node_.here().local, number(chunk));
     if (has_values(pipeline_.rank())) {
-      bucket_.for_each_part(begin_of(chunk), end_of(chunk), [&](std::size_t index, Count first, Count size, Count at) {
-        if (read_tensor(layout_.tensors[index], tensors_[index], first, size, bucket_.wire, target + at * width_))
-          note_overflow(index, bucket_.wire);
-      });
+      std::byte* const slot = node_.input(node_.here().local, number(chunk));
+      const Piece kept = kept_piece(chunk);
+      read_range(begin_of(chunk), kept.position, slot);
+      read_range(kept.position + kept.bytes / width_, end_of(chunk), slot + kept.offset_bytes + kept.bytes);
     }
     node_.publish(Stage::packed, number(chunk) + 1);
   }
@@ -121,11 +138,35 @@ class ReducePipeline::BucketRun {
   void unpack(Count chunk) {
     node_.await(Stage::summed, number(chunk) + 1, places_.lanes);
     if (layout_.root == pipeline_.rank()) return;
-    const std::byte* const source = node_.result(number(chunk));
-    bucket_.for_each_part(begin_of(chunk), end_of(chunk), [&](std::size_t index, Count first, Count size, Count at) {
-      if (write_tensor(layout_.tensors[index], tensors_[index], first, size, bucket_.wire, source + at * width_))
-        note_overflow(index, bucket_.dtype);
-    });
+    const std::byte* slot = in_place_ ? node_.input(node_.here().local, number(chunk)) : node_.result(number(chunk));
+    const Piece kept = kept_piece(chunk);
+    write_range(begin_of(chunk), kept.position, slot);
+    write_range(kept.position + kept.bytes / width_, end_of(chunk), slot + kept.offset_bytes + kept.bytes);
+  }
+
+  // Moving a cache line between cores costs as much as fetching it from memory. So on one node the result replaces the
+  // values that it was made from, and each line travels once each way. The owner's own values stay in its first-level
+  // cache between the cast, the sum and the cast back.
+  void sum_in_place(Count chunk) {
+    constexpr Count block_bytes = 4096;
+    alignas(64) std::array<std::byte, block_bytes> values;
+    alignas(64) std::array<std::byte, block_bytes> sums;
+    node_.await(Stage::packed, number(chunk) + 1, node_.size());
+    const Piece own = piece_of(chunk, 0);
+    const int me = node_.here().local;
+    rows_.resize(node_.size());
+    for (Count done = 0; done < own.bytes; done += block_bytes) {
+      const Piece block{own.position + done / width_, own.offset_bytes + done, std::min(block_bytes, own.bytes - done)};
+      const auto row_of = [&](int local) { return node_.input(local, number(chunk)) + block.offset_bytes; };
+      const Count end = block.position + block.bytes / width_;
+      read_range(block.position, end, values.data());
+      for (int local = 0; local < node_.size(); ++local) rows_[local] = local == me ? values.data() : row_of(local);
+      sum_rows(block, sums.data(), layout_.average ? node_.size() : 1);
+      for (int local = 0; local < node_.size(); ++local) {
+        if (local != me) copy_bytes(sums.data(), row_of(local), block.bytes);
+      }
+      write_range(block.position, end, sums.data());
+    }
   }
 
   void sum_rows(const Piece& piece, std::byte* target, int divisor) {
@@ -250,6 +291,7 @@ class ReducePipeline::BucketRun {
   Count chunks_;
   std::uint64_t first_chunk_;
   bool presums_;
+  bool in_place_;
 
   std::vector<const void*> rows_;
   std::vector<const std::byte*> node_rows_;  // Each node's rows of the piece that this rank sums next.

@@ -15,7 +15,7 @@ using StridedBlock = std::array<std::uint64_t, strided_block_elements>;
 
 bool cast_or_copy(const void* source, DType from, void* target, DType to, Count elements) {
   if (from != to) return cast_floats(source, from, target, to, elements);
-  std::memcpy(target, source, elements * bytes_of(to));
+  copy_bytes(source, target, elements * bytes_of(to));
   return false;
 }
 

@@ -16,7 +16,7 @@ TEST(Reducer, GivesTheSameBitsWhereverRanksArePlaced) {
     on_reducers(nodes, [&](Reducer& reducer, int rank) {
       for (const DType wire : {DType::fp32, DType::bf16, DType::fp16}) {
         const bool average = wire != DType::fp32;
-        Gradients own(rank, {1, 0, 17, 200'003, 5, 3001});
+        Gradients own(rank, {1, 0, 17, 600'011, 5, 3001});
         const ReducePlan plan(own.specs, {.wire = wire, .bucket_bytes = average ? 0 : 100, .average = average});
         EXPECT_FALSE(reducer.run(plan, own.data).overflowed);
         own.expect_reduced(static_cast<int>(nodes.size()), wire, average);

@@ -1,0 +1,53 @@
+#include <gmock/gmock.h>
+
+#include "measure/grad_reduce.hpp"
+#include "transport/threads.hpp"
+
+namespace tutti {
+namespace {
+
+Model tiny_llama() {
+  return make_model({{"layers", "2"}, {"hidden", "16"}, {"ffn", "48"}, {"heads", "2"}, {"vocab", "100"}});
+}
+
+GradReduceResult bench_on_threads(const ThreadWorld& world, DType wire, bool shared_memory) {
+  const GradReduceBench bench{.tensors = gradient_specs(tiny_llama(), DType::fp32),
+                              .wire = wire,
+                              .bucket_bytes = {1, 0},
+                              .shared_memory = shared_memory,
+                              .warmups = 0,
+                              .iterations = 1};
+  GradReduceResult result;
+  run_on_threads(world, [&](Transport& transport) {
+    const GradReduceResult own = bench_grad_reduce(transport, bench, [](std::string_view) {});
+    if (transport.rank() == 0) result = own;
+  });
+  return result;
+}
+
+TEST(GradReduceBench, ReducesEachOfAModelsTensors) {
+  const GradReduceResult result = bench_on_threads({.ranks = 3}, DType::bf16, true);
+  ASSERT_EQ(result.reducer.size(), 2);
+  EXPECT_EQ(result.reducer[0].buckets, 3 + 2 * 9);
+  EXPECT_EQ(result.reducer[1].buckets, 1);
+  EXPECT_EQ(result.baseline.wrong + result.reducer[0].wrong + result.reducer[1].wrong, 0);
+}
+
+TEST(GradReduceBench, CountsWhatTheFabricCorrupts) {
+  const auto corrupt = [](int, const Call& call) {
+    if (call.out != nullptr && call.elems > 1000) *static_cast<float*>(call.out) += 100;
+  };
+  const GradReduceResult result = bench_on_threads({.ranks = 2, .after = corrupt}, DType::fp32, false);
+  EXPECT_GT(result.baseline.wrong, 0);
+  EXPECT_GT(result.reducer[1].wrong, 0);
+}
+
+TEST(GradReduceBench, RecommendsTheSmallestCapNearTheFastest) {
+  const auto timing = [](Count cap, double seconds) { return GradReduceTiming{cap, 1, {.median = seconds}}; };
+  EXPECT_EQ(recommended_bucket_bytes({.reducer = {timing(0, 1), timing(64, 1.01), timing(16, 1.04), timing(4, 1.2)}}),
+            16);
+  EXPECT_EQ(recommended_bucket_bytes({.reducer = {timing(64, 2), timing(0, 1)}}), 0);
+}
+
+}  // namespace
+}  // namespace tutti
