@@ -5,6 +5,9 @@ function(tutti_source_options target)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     list(APPEND warnings -Wno-restrict -Wno-maybe-uninitialized)  # False alarms in std::string and std::variant.
   endif()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND TUTTI_UNITY)
+    list(APPEND warnings -Wno-subobject-linkage)  # It takes the included source files for headers.
+  endif()
   if(TUTTI_WERROR)
     list(APPEND warnings -Werror)
   endif()

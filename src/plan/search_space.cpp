@@ -161,6 +161,9 @@ class SearchSpace::Walk {
       for (const Count vpp : virtual_stages(pp)) {
         layout.vpp = vpp;
         for (const int zero_stage : zero_stages_) {
+          const bool nothing_to_shard =
+              layout.dp * layout.cp == 1 && (job_.model.experts == 0 || layout.expert_dp() <= 1);
+          if (nothing_to_shard && zero_stage != zero_stages_.front()) continue;
           layout.zero_stage = zero_stage;
           layout.stage_layers = draft_.job.layout.stage_layers;
           visit_(job_, std::exchange(new_sections_, false));
