@@ -63,10 +63,12 @@ void print_grad_reduce(const Value& data, std::ostream& out) {
                    fmt::format("{:.2f}", row.at("speedup").as_number()), with_commas(row.at("wrong").as_count())});
   }
   table.print(out << '\n');
-  print_wrapped(out << '\n',
-                fmt::format("Recommended bucket size: {}. It is the smallest within 5% of the fastest, and smaller "
-                            "buckets start sooner in the backward pass.",
-                            bucket_cap_text(data.at("recommended_bucket_bytes").as_count())));
+  const Count recommended = data.at("recommended_bucket_bytes").as_count();
+  const std::string_view reason =
+      recommended == 0
+          ? "Every cap that was tried is over 5% slower."
+          : "It is the smallest within 5% of the fastest, and smaller buckets start sooner in the backward pass.";
+  print_wrapped(out << '\n', fmt::format("Recommended bucket size: {}. {}", bucket_cap_text(recommended), reason));
 }
 
 }  // namespace tutti
