@@ -21,7 +21,10 @@ std::function<void()> bare_call(const std::string& op, MPI_Datatype type, int el
   if (op == "all_gather")
     return [=, &in, &out] { MPI_Allgather(in.data(), elems, type, out.data(), elems, type, world); };
   if (op == "reduce_scatter") {
-    return [=, &in, &out] { MPI_Reduce_scatter_block(in.data(), out.data(), elems, type, MPI_SUM, world); };
+    int ranks = 0;
+    MPI_Comm_size(world, &ranks);
+    const std::vector<int> counts(ranks, elems);  // Open MPI's MPI_Reduce_scatter_block is several times slower.
+    return [=, &in, &out] { MPI_Reduce_scatter(in.data(), out.data(), counts.data(), type, MPI_SUM, world); };
   }
   if (op == "broadcast") return [=, &out] { MPI_Bcast(out.data(), elems, type, 0, world); };
   if (op == "barrier") return [=] { MPI_Barrier(world); };

@@ -9,12 +9,14 @@ import argparse
 import json
 import os
 import random
+import shlex
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from runs import TUTTI, enter_own_network, output, shaping
 
@@ -39,7 +41,7 @@ def switched_network() -> Iterator[list[int]]:
     command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
     processes = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(RANKS)]
     try:
-        output(*"ip link add switch up type bridge".split())
+        output(*shlex.split("ip link add switch up type bridge"))
         holders = [process.pid for process in processes]
         for rank, process in enumerate(processes):
             assert process.stdout is not None
@@ -54,11 +56,26 @@ def switched_network() -> Iterator[list[int]]:
             process.communicate()
 
 
-def diagnose(holders: list[int], port: int, slowed: int | None) -> tuple[list[int], int]:
-    command = [str(TUTTI), "diagnose", "--transport", "gloo", "--link-bytes", "1M", "--timeout", "20", "--format", "json"]
+def diagnose(holders: list[int], port: int, slowed: int | None) -> tuple[Any, int]:
+    command = [
+        str(TUTTI),
+        "diagnose",
+        "--transport",
+        "gloo",
+        "--compute-seconds",
+        "0.06",
+        "--link-bytes",
+        "1M",
+        "--timeout",
+        "20",
+        "--format",
+        "json",
+    ]
     world = {**os.environ, "WORLD_SIZE": str(RANKS), "MASTER_ADDR": "10.0.0.1", "MASTER_PORT": str(port)}
     ranks = [
-        subprocess.Popen(inside(holder) + command, env={**world, "RANK": str(rank), "LOCAL_RANK": str(rank)}, stdout=subprocess.PIPE)
+        subprocess.Popen(
+            inside(holder) + command, env={**world, "RANK": str(rank), "LOCAL_RANK": str(rank)}, stdout=subprocess.PIPE
+        )
         for rank, holder in enumerate(holders)
     ]
     while slowed is not None and ranks[slowed].poll() is None:
@@ -69,17 +86,20 @@ def diagnose(holders: list[int], port: int, slowed: int | None) -> tuple[list[in
             ranks[slowed].send_signal(signal.SIGCONT)
         time.sleep(RUNNING_S)
     reports = [rank.communicate()[0] for rank in ranks]
-    return [suspect["rank"] for suspect in json.loads(reports[0])["suspects"]], ranks[0].returncode
+    return json.loads(reports[0]), ranks[0].returncode
 
 
 def is_right(holders: list[int], kind: str, victim: int, port: int) -> bool:
     if kind == "throttled":
         set_rate(holders, victim, THROTTLED_MBIT_PER_S)
-    found = diagnose(holders, port, victim if kind == "slowed" else None)
+    report, status = diagnose(holders, port, victim if kind == "slowed" else None)
+    found = ([suspect["rank"] for suspect in report["suspects"]], status)
     set_rate(holders, victim, MBIT_PER_S)
     wanted = ([], 0) if kind == "healthy" else ([victim], 1)
     if found != wanted:
-        print(f"  {kind}: suspects and status were {found}, not {wanted}", flush=True)
+        print(f"  {kind}: suspects and status were {found}, not {wanted}, after {report['passes']} passes")
+        for part, key in (("devices", "matmul_gflops"), ("devices", "memory_gbs"), ("links", "gbs")):
+            print(f"    {key}:", *(f"{item[key]:.3g}" for item in report[part]), flush=True)
     return found == wanted
 
 

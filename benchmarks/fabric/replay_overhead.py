@@ -3,6 +3,7 @@
 
 import csv
 import json
+import shlex
 import sys
 import tempfile
 from pathlib import Path
@@ -12,10 +13,10 @@ from runs import MPIRUN, OVER_SHARED_MEMORY, TUTTI, output
 
 ROUNDS = 7
 # In fp32, which MPI can add by itself.
-JOB = "--layers 8 --heads 8 --vocab 1024 --global-batch 2 --gpus 2 --tp 2 --sequence-parallel --dtype fp32".split()
+JOB = shlex.split("--layers 8 --heads 8 --vocab 1024 --global-batch 2 --gpus 2 --tp 2 --sequence-parallel --dtype fp32")
 SHAPES = {
-    "32 KiB messages": ("--hidden 128 --ffn 256 --seq-len 64".split(), 300),
-    "1 MiB messages": ("--hidden 512 --ffn 1024 --seq-len 512".split(), 10),
+    "32 KiB messages": (shlex.split("--hidden 128 --ffn 256 --seq-len 64"), 300),
+    "1 MiB messages": (shlex.split("--hidden 512 --ffn 1024 --seq-len 512"), 10),
 }
 
 

@@ -1,14 +1,15 @@
 """What the scripts of this folder share: the binary, two MPI ranks, and a network namespace of their own."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 TUTTI = Path(os.environ.get("TUTTI", Path(__file__).parents[2] / "build/bin/tutti")).resolve()
-MPIRUN = "mpirun --allow-run-as-root -np 2 --bind-to core --mca oob_tcp_if_include lo --mca pml ob1".split()
-OVER_SHARED_MEMORY = "--mca btl self,vader".split()
-OVER_LOOPBACK = "--mca btl self,tcp --mca btl_tcp_if_include lo".split()
+MPIRUN = shlex.split("mpirun --allow-run-as-root -np 2 --bind-to core --mca oob_tcp_if_include lo --mca pml ob1")
+OVER_SHARED_MEMORY = shlex.split("--mca btl self,vader")
+OVER_LOOPBACK = shlex.split("--mca btl self,tcp --mca btl_tcp_if_include lo")
 
 
 def output(*command: object) -> str:

@@ -16,7 +16,7 @@ LAUNCHES: dict[str, tuple[list[str], list[str]]] = {
 
 def bench(transport: str, *flags: str) -> Any:
     launcher, ranks = LAUNCHES[transport]
-    sizes = ["-b", "16M", "-e", "16M", "-n", "2", "-w", "0", "--format", "json"]
+    sizes = ["-b", "16M", "-e", "16M", "-n", "4", "-w", "1", "--format", "json"]
     return json.loads(output(*launcher, TUTTI, "bench", *flags, "--transport", transport, *ranks, *sizes))["results"][0]
 
 

@@ -91,6 +91,14 @@ TEST(Verdict, SlowComputeExplainsSlowAnswers) {
   EXPECT_THAT(verdict_on(result), ElementsAre("rank 2"));
 }
 
+TEST(Verdict, IsNotSettledWhileOneRankIsFarAheadOfTheOthers) {
+  DiagnoseResult result = fabric(1, 4);
+  EXPECT_TRUE(is_settled(result));
+  result.ranks[2].memory_gbs.measured = 200;
+  EXPECT_THAT(verdict_on(result), IsEmpty());
+  EXPECT_FALSE(is_settled(result));
+}
+
 TEST(Verdict, NoticesWhenEverythingIsSlowerThanPromised) {
   DiagnoseResult result = fabric(2, 1);
   judge(result, 0.3);

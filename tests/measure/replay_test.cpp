@@ -141,6 +141,25 @@ TEST(Replay, ComputeGoesOnBesideAPostedCall) {
   EXPECT_GE(result.steps_s.front(), 0.2);
 }
 
+TEST(Replay, PostsOnlyWhatHasSomethingBesideIt) {
+  EXPECT_FALSE(posts_calls(posting_workload(2, true), {.compute = ComputeMode::skip}));
+  EXPECT_TRUE(posts_calls(posting_workload(2, true), {.compute = ComputeMode::wait}));
+  EXPECT_TRUE(posts_calls(posting_workload(2, false), {.compute = ComputeMode::skip}));
+
+  Workload ring = posting_workload(1, true);
+  BlockBuilder block(ring);
+  block.all_reduce("early", 0, DType::fp32, 1, 1);
+  block.begin_batch();
+  block.send("ring", 0, 1, DType::fp32, 1, 1);
+  block.recv("ring", 0, 1, DType::fp32, 1, 1);
+  block.end_batch();
+  block.wait(1);
+  const BlockId id = block.finish();
+  const std::vector<Op> ops = without_idle_posts(ring).blocks[id].ops;
+  const auto slot_of = [&](std::size_t i) { return std::get<Comm>(ops[i].action).slot; };
+  EXPECT_EQ(std::tuple(slot_of(0), slot_of(1), slot_of(2)), std::tuple(1, no_slot, no_slot));
+}
+
 TEST(Replay, RefusesWhatItCannotDo) {
   EXPECT_REFUSED(replayed({}, mixed_workload(2, 2), {}), "add --shrink");
   EXPECT_REFUSED(replayed({.ranks = 3}, posting_workload(1, true), {}), "has 2 ranks, but 3 were started");

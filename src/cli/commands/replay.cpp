@@ -87,7 +87,7 @@ Report run_replay(const Options& options, Invocation& invocation) {
         workload.ranks);
   }
 
-  const RankNeeds needs{.posts = posts_calls(workload), .default_ranks = static_cast<int>(workload.ranks)};
+  const RankNeeds needs{.posts = posts_calls(workload, settings), .default_ranks = static_cast<int>(workload.ranks)};
   return report_from_ranks(options, invocation, needs, [&](Transport& transport, KeptResults& kept) {
     warn_if_crowded(transport, invocation.warnings);
     Count next_kept = 1;

@@ -18,9 +18,11 @@ namespace {
 
 constexpr double giga = 1e9;
 
-// Ranks that outnumber their host's cores would measure the scheduler, so they are tested in this many turns.
+// Ranks that outnumber their host's cores would measure the scheduler, so they are tested in turns that leave half of
+// the cores idle.
 Count turns_for(Transport& transport) {
-  return static_cast<Count>(transport.control().max(static_cast<double>(ranks_per_core(transport))));
+  const auto crowd = static_cast<Count>(transport.control().max(static_cast<double>(ranks_per_core(transport))));
+  return crowd > 1 ? 2 * crowd : 1;
 }
 
 std::array<Kernel, 2> probe_kernels(Device& device) {
@@ -221,7 +223,7 @@ DiagnoseResult diagnose(Transport& transport, const DiagnoseOptions& options,
     }
     ++result.passes;
     if (transport.rank() == 0) judge(result, options.cluster_tolerance);
-  } while (transport.control().broadcast(result.healthy() ? "" : "again") == "again" &&
+  } while (transport.control().broadcast(is_settled(result) ? "" : "again") == "again" &&
            result.passes < options.most_passes);
   return result;
 }

@@ -133,6 +133,15 @@ class Judge {
 
 }  // namespace
 
+bool is_settled(const DiagnoseResult& result) {
+  for (const auto figure : {&RankHealth::matmul_gflops, &RankHealth::memory_gbs}) {
+    const auto rate_of = [figure](const RankHealth& rank) { return (rank.*figure).measured; };
+    const auto [least, most] = std::ranges::minmax_element(result.ranks, {}, rate_of);
+    if (least != most && rate_of(*least) < rate_of(*most) * (1 - result.tolerance)) return false;
+  }
+  return result.healthy();
+}
+
 void judge(DiagnoseResult& result, double cluster_tolerance) {
   result.findings.clear();
   result.unjudged.clear();

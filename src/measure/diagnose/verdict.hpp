@@ -8,4 +8,8 @@ namespace tutti {
 /// by more than the result's tolerance; everything is, if those peers fall short of the cluster by `cluster_tolerance`.
 void judge(DiagnoseResult& result, double cluster_tolerance);
 
+/// Whether a judged result is healthy, and no device is slow beside even the fastest. If one is, most were disturbed,
+/// and a slow rank could hide among them.
+bool is_settled(const DiagnoseResult& result);
+
 }  // namespace tutti

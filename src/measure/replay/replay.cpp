@@ -47,6 +47,11 @@ std::string replay_fingerprint(const Workload& workload, const ReplayOptions& op
                      options.timeline);
 }
 
+Workload workload_as_issued(Workload workload, const ReplayOptions& options) {
+  return without_idle_posts(options.compute == ComputeMode::skip ? without_compute(std::move(workload))
+                                                                 : std::move(workload));
+}
+
 Workload workload_as_run(const Workload& original, Count ranks, const ReplayOptions& options,
                          std::vector<std::string>& changes) {
   if (ranks > original.ranks) fail("the workload has {} ranks, but {} were started", original.ranks, ranks);
@@ -58,7 +63,7 @@ Workload workload_as_run(const Workload& original, Count ranks, const ReplayOpti
   if (options.scale != 1) workload = scaled(std::move(workload), options.scale, changes);
   if (options.cluster != nullptr && options.cluster->reduce_scatter_as_all_reduce)
     workload = with_scatters_as_all_reduces(std::move(workload), changes);
-  return options.compute == ComputeMode::skip ? without_compute(std::move(workload)) : workload;
+  return workload_as_issued(std::move(workload), options);
 }
 
 // One rank's times for one row, as it sends them to rank 0.
@@ -213,9 +218,10 @@ void require_replayable(const Workload& workload, const ReplayOptions& options) 
   }
 }
 
-bool posts_calls(const Workload& workload) {
-  return has_action<Comm>(
-      workload, [](const Comm& comm) { return comm.slot != no_slot || comm.after != no_slot || comm.buffered; });
+bool posts_calls(const Workload& workload, const ReplayOptions& options) {
+  return has_action<Comm>(workload_as_issued(workload, options), [](const Comm& comm) {
+    return comm.slot != no_slot || comm.after != no_slot || comm.buffered;
+  });
 }
 
 ReplayResult replay(Transport& transport, const Workload& original, const ReplayOptions& options,

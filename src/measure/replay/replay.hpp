@@ -26,7 +26,7 @@ struct ReplayOptions {
 void require_replayable(const Workload& workload, const ReplayOptions& options);
 
 /// Whether any call is posted or buffered, and so needs RankNeeds::posts.
-bool posts_calls(const Workload& workload);
+bool posts_calls(const Workload& workload, const ReplayOptions& options);
 
 /// Every rank calls this with the same replayable workload. The result is complete on rank 0. `so_far` is called after
 /// each step, outside its time, with that rank's own figures.

@@ -7,6 +7,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "base/numbers.hpp"
 #include "base/text.hpp"
@@ -319,6 +320,26 @@ Workload with_scatters_as_all_reduces(Workload workload, std::vector<std::string
     }
   }
   if (changed) changes.emplace_back("reduce-scatters run as all-reduces (the cluster's reduce_scatter_as_all_reduce)");
+  return workload;
+}
+
+Workload without_idle_posts(Workload workload) {
+  for (Block& block : workload.blocks) {
+    Slot awaited = no_slot;  // By the next operation that issues anything.
+    for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
+      if (const auto* wait = std::get_if<Wait>(&op->action)) {
+        awaited = wait->slot;
+      } else if (auto* comm = std::get_if<Comm>(&op->action)) {
+        if (comm->batch_continues) {
+          comm->slot = std::get<Comm>(std::prev(op)->action).slot;
+        } else if (comm->slot == std::exchange(awaited, no_slot)) {
+          comm->slot = no_slot;
+        }
+      } else if (!std::holds_alternative<Memory>(op->action)) {
+        awaited = no_slot;
+      }
+    }
+  }
   return workload;
 }
 

@@ -29,4 +29,8 @@ Workload with_scatters_as_all_reduces(Workload workload, std::vector<std::string
 
 Workload without_compute(Workload workload);
 
+/// Makes blocking each posted call that is waited for at once. That changes nothing but the cost of issuing it, which
+/// on a CPU is a passage to another thread and back.
+Workload without_idle_posts(Workload workload);
+
 }  // namespace tutti
