@@ -18,7 +18,7 @@ std::vector<Command> all_commands() {
 
       // calibrate_command(),
 
-      // sweep_command(),
+      sweep_command(),
 
       inspect_command(),
 

@@ -11,7 +11,23 @@ function sweepScatter(runs) {
   { width: 1090, height: 380 });
 }
 
+function networkSweepPage(result) {
+  const rows = result.runs.flatMap((run) => (run.bench?.results ?? [{}]).map((row) => ({ ...row, id: run.id, status: run.status })));
+  const curvesOf = (op) => result.runs.map((run) => ({ name: run.id,
+    points: rows.filter((row) => row.id === run.id && row.op === op && row.bytes > 0).map((row) => [row.bytes, row.busbw_gbs]) }))
+    .filter((series) => series.points.length > 0);
+  const table = dataTable([
+    ...[["run", "id"], ["status", "status"], ["operation", "op"]].map(([title, key]) => ({ title, of: (row) => row[key] ?? "", text: true })),
+    ...[["ranks", "ranks", whole], ["size", "bytes", bytes], ["time", "time_us", micros], ["predicted", "expected_us", micros], ["bus bandwidth", "busbw_gbs", rate]]
+      .map(([title, key, show]) => ({ title, of: (row) => row[key] ?? null, show }))], rows);
+  return { title: result.title, notes: [result.cluster], content: [
+    distinct(rows.filter((row) => row.bytes > 0).map((row) => row.op)).map((op) => card(op, "",
+      curves(curvesOf(op), { title: "size", spell: bytes, base: 2 }, { title: "bus bandwidth", spell: rate, fromZero: true }))),
+    card("Runs", "", table)] };
+}
+
 function sweepPage(result) {
+  if (result.of_network) return networkSweepPage(result);
   const { runs } = result;
   const timed = runs.filter((run) => run.step_time_s).sort((a, b) => a.step_time_s - b.step_time_s);
   const compared = timed.filter((run) => run.predicted_step_time_s);
@@ -24,7 +40,9 @@ function sweepPage(result) {
     column("step", "step_time_s", seconds), column("predicted", "predicted_step_time_s", seconds), { title: "error", of: errorOf, show: percent },
     column("tokens/s/GPU", "tokens_per_s_per_gpu", whole), column("MFU", "mfu", percent), column("GiB", "peak_memory_gib", tenths),
     column("predicted GiB", "predicted_peak_memory_gib", tenths)], [...timed, ...runs.filter((run) => !run.step_time_s)]);
-  return { title: result.title, notes: [result.cluster], content: [
+  const noteOn = (note, ids) => `${ids.length > 3 ? `${whole(ids.length)} runs` : ids.join(", ")}: ${note}.`;
+  const notes = distinct(runs.map((run) => run.note).filter(Boolean)).map((note) => noteOn(note, runs.filter((run) => run.note === note).map((run) => run.id)));
+  return { title: result.title, notes: [result.cluster, ...notes], content: [
     figures(figure("Runs timed", `${whole(timed.length)} of ${whole(runs.length)}`, ""),
       timed.length > 0 && figure("Shortest step", seconds(timed[0].step_time_s), timed[0].id),
       errors.length > 0 && figure("Median error", percent((errors[(errors.length - 1) >> 1] + errors[errors.length >> 1]) / 2), "of the predicted step time")),

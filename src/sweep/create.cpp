@@ -1,0 +1,184 @@
+#include "sweep/create.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
+#include "base/parallel.hpp"
+#include "formats/cluster_file.hpp"
+#include "formats/files.hpp"
+#include "formats/job_export.hpp"
+#include "formats/job_file.hpp"
+#include "formats/json.hpp"
+#include "formats/text/place.hpp"
+#include "job/job_options.hpp"
+#include "report/plan_report.hpp"
+#include "sweep/disk.hpp"
+#include "sweep/run_script.hpp"
+#include "sweep/state.hpp"
+#include "sweep/templates.hpp"
+
+namespace tutti::sweep {
+namespace {
+
+Count all_steps(const Settings& settings) {
+  return settings.launch.count("steps").value_or(default_steps) +
+         settings.launch.count("warmups", 0).value_or(default_warmups);
+}
+
+std::string layout_name(const Job& job, bool with_framework) {
+  const Layout& layout = job.layout;
+  std::string name = fmt::format("dp{}-tp{}-pp{}", layout.dp, layout.tp, layout.pp);
+  for (const auto& [word, degree] : {std::pair{"vpp", layout.vpp}, {"cp", layout.cp}, {"ep", layout.ep}}) {
+    if (degree > 1) name += fmt::format("-{}{}", word, degree);
+  }
+  if (!layout.stage_layers.empty()) name += "-split";
+  return fmt::format("{}{}-mb{}", with_framework ? job.framework + "-" : "", name, job.micro_batch);
+}
+
+Value allocation_record(const Allocation& allocation) {
+  return Value::object({{"gpus", allocation.gpus},
+                        {"nodes", allocation.nodes},
+                        {"held_gpus", allocation.held_gpus},
+                        {"time_limit_s", allocation.time_limit_s}});
+}
+
+struct RunFiles {
+  ConfigFile config;
+  std::string script;
+};
+
+RunFiles files_of(const NewRun& run, const std::string& folder, const Settings& settings, const Cluster& cluster,
+                  Warnings& warnings) {
+  RunFiles files;
+  const Value* steps_s = run.record.find("steps_s");
+  Warnings of_config;
+  if (run.job) files.config = framework_config(*run.job, all_steps(settings), of_config);
+  for (const std::string& message : of_config.messages()) {
+    if (settings.launch.text("template") != "replay") warnings.add(message);
+  }
+  const Allocation allocation = allocation_for(settings, cluster, run.record.at("gpus").as_count(),
+                                               steps_s != nullptr ? steps_s->as_number() : 0);
+  files.script =
+      run_script(settings, cluster, {folder, files.config.name, run.job ? &*run.job : nullptr, allocation}, warnings);
+  return files;
+}
+
+void write_run(const std::string& sweep, const std::string& id, NewRun& run, const Settings& settings,
+               const Cluster& cluster) {
+  Warnings told;
+  const RunFiles files = files_of(run, sweep + "/" + id, settings, cluster, told);
+  const std::string draft = sweep + "/.draft";
+  remove_folder(draft);
+  make_folder(draft);
+  if (run.job) write_atomically(draft + "/job.yaml", export_job(*run.job, "job", told));
+  if (!files.config.name.empty()) {
+    write_atomically(draft + "/" + files.config.name, files.config.text);
+    run.record.set("config", files.config.name).set("config_digest", digest_of_config(files.config.text));
+  }
+  write_atomically(draft + "/job.slurm", files.script);
+  write_record(draft + "/run.json", "sweep-run", run.record);
+  save_state({.folder = draft});
+  move_folder(draft, sweep + "/" + id);
+}
+
+std::string identity_of(const Value& record) {
+  return to_json(record.find("job") != nullptr ? record.at("job") : record.at("gpus"), -1);
+}
+
+}  // namespace
+
+void open_sweep(const std::string& sweep, const Settings& settings, const Cluster& cluster, Warnings& warnings) {
+  if (exists(sweep) && !is_folder(sweep)) fail("{}: is a file, but a sweep is a folder", sweep);
+  const auto is_draft = [](const std::string& name) { return name.starts_with("sweep.json"); };
+  if (exists(sweep) && !std::ranges::all_of(names_in(sweep), is_draft) && !is_sweep(sweep))
+    fail("{}: holds other files and is not a sweep; give a new or empty folder", sweep);
+  make_folder(sweep);
+  const FileLock lock(lock_path(sweep));
+  if (!is_sweep(sweep)) save_settings(sweep, settings);
+  std::string difference = first_difference(load_settings(sweep), settings);
+  if (difference.empty() && !exists(cluster_path(sweep))) save_cluster(cluster, cluster_path(sweep));
+  if (difference.empty() && cluster_document(load_sweep_cluster(sweep, warnings)) != cluster_document(cluster))
+    difference = "cluster";
+  if (!difference.empty())
+    fail("{}: is a sweep that was made with another {}, and stays as it is; give a new folder", sweep, difference);
+}
+
+std::vector<Job> best_layouts(const Options& search, const Cluster& cluster, const SearchSettings& settings,
+                              Warnings& warnings) {
+  if (!search.has("gpus")) fail("--gpus is missing: give the GPUs of each run, such as --gpus 512");
+  const Model model = make_model(search);
+  std::vector<Job> jobs;
+  for (const Count gpus : search.counts("gpus", 1, max_gpus)) {
+    Options options = search;
+    options.set("gpus", std::to_string(gpus));
+    Plan plan = make_plan(options, model, cluster, settings, warnings);
+    if (plan.layouts.empty()) warnings.add(fmt::format("no layout of {} GPUs fits", gpus));
+    for (PlannedLayout& layout : plan.layouts) jobs.push_back(std::move(layout.job));
+  }
+  if (jobs.empty()) fail<Error>("there is nothing to run; tutti plan with the same flags says what would help");
+  return jobs;
+}
+
+std::vector<NewRun> layout_runs(const Settings& settings, const Cluster& cluster, std::span<const Job> jobs,
+                                Warnings& warnings) {
+  std::vector<NewRun> runs(jobs.size());
+  parallel_for(jobs.size(), [&](std::size_t i) {
+    const Job& job = jobs[i];
+    Value prediction = layout_value(job, {cluster, settings.search.has("batch_tokens")});
+    const double steps_s = static_cast<double>(all_steps(settings)) * prediction.at("step_time_s").as_number();
+    Value record = allocation_record(allocation_for(settings, cluster, job.layout.gpus(), steps_s));
+    record.set("steps_s", steps_s).set("job", to_job_file(job)).set("prediction", std::move(prediction));
+    runs[i] = {layout_name(job, settings.search.text("framework") == "all"), job, std::move(record)};
+  });
+  for (const NewRun& run : runs) files_of(run, "", settings, cluster, warnings);
+  return runs;
+}
+
+std::vector<NewRun> network_runs(const Settings& settings, const Cluster& cluster, std::span<const Count> nodes,
+                                 Warnings& warnings) {
+  std::vector<NewRun> runs;
+  for (const Count count : nodes) {
+    const Count gpus = checked_product("--nodes x GPUs of a node", {count, cluster.gpus_per_node});
+    require_room_for(cluster, gpus);
+    runs.push_back({fmt::format("nodes{}", count), {}, allocation_record(allocation_for(settings, cluster, gpus, 0))});
+    files_of(runs.back(), "", settings, cluster, warnings);
+  }
+  return runs;
+}
+
+Value::Array add_runs(const std::string& sweep, const Settings& settings, const Cluster& cluster,
+                      std::vector<NewRun> runs, bool dry_run) {
+  std::optional<FileLock> lock;
+  if (!dry_run) lock.emplace(lock_path(sweep));
+  std::set<std::string> known;
+  Count number = 0;
+  for (const std::string& id : is_sweep(sweep) ? run_ids(sweep) : std::vector<std::string>{}) {
+    known.insert(identity_of(load_run_record(fmt::format("{}/{}", sweep, id))));
+    number = std::max(number, parse_count(text_before(id, "-")).value_or(0));
+  }
+  Value::Array added;
+  for (NewRun& run : runs) {
+    if (!known.insert(identity_of(run.record)).second) continue;
+    const std::string id = fmt::format("{:03}-{}", ++number, run.name);
+    if (!dry_run) write_run(sweep, id, run, settings, cluster);
+    added.push_back(std::move(run.record.set("id", id)));
+  }
+  return added;
+}
+
+Value load_run_record(const std::string& run_folder) {
+  auto record = read_record(run_folder + "/run.json", "sweep-run");
+  if (!record) fail("{}: has no run.json", run_folder);
+  return *std::move(record);
+}
+
+// FNV-1a, which is the same on every machine.
+std::string digest_of_config(std::string_view text) {
+  std::uint64_t digest = 0xcbf29ce484222325;
+  for (const char letter : text) digest = (digest ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+  return fmt::format("{:016x}", digest);
+}
+
+}  // namespace tutti::sweep

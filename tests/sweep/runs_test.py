@@ -1,0 +1,177 @@
+"""What create writes, and what report and refine make of the results."""
+
+import csv
+import io
+import shlex
+import shutil
+import unittest
+
+from sweeps import ON_CPU, TINY, SweepTest
+
+LLAMA = "--model llama-3-8b --cluster h100 --gpus 16 --seq-len 4096 --global-batch 64"
+NASTY = "a b'c\"d $(touch hit) `touch hit` %a #x"
+
+
+def megatron_log(seconds, batch=64):
+    lines = [
+        f" iteration {step}/ 9 | elapsed time per iteration (ms): {1000 * seconds * (9 if step < 6 else 1):.3f} "
+        f"| global batch size: {batch} |"
+        for step in range(1, 10)
+    ]
+    return "\n".join([*lines, "[Rank 0] memory (MB) | allocated: 1 | max allocated: 51200.0 | reserved: 2\n"])
+
+
+class Create(SweepTest):
+    def test_takes_the_planners_layouts_and_prices_them(self):
+        planned = self.data(f"plan {LLAMA} --top 3")["layouts"]
+        made = self.data(f"sweep create s {LLAMA} --top 3 --time-limit 30")
+        self.assertEqual([run["flags"] for run in made["runs"]], [layout["flags"] for layout in planned])
+        self.assertAlmostEqual(made["gpu_hours"], sum(25 * 16 * layout["step_time_s"] for layout in planned) / 3600)
+        self.assertAlmostEqual(made["most_gpu_hours"], 3 * 16 / 2)
+        self.assertEqual(self.statuses(), ["init"] * 3)
+
+    def test_configs_describe_the_planned_job(self):
+        for framework, config in [("megatron", "megatron.sh"), ("nanotron", "config.yaml")]:
+            [run] = self.data(f"sweep create {framework} {LLAMA} --framework {framework} --top 1")["runs"]
+            for name in (config, "job.yaml"):
+                again = self.data(f"predict --cluster h100 --from {framework}/{run['id']}/{name}")
+                self.assertAlmostEqual(again["step_time_s"], run["step_time_s"], msg=name)
+
+    def test_ready_templates_hand_the_config_to_torchrun(self):
+        torchrun = self.folder / "torchrun"
+        torchrun.write_text("#!/bin/bash\nprintf '%s\\n' \"$@\" >words\n")
+        torchrun.chmod(0o755)
+        self.use({"PATH": f"{self.folder}:/usr/bin:/bin"})
+        for framework, word in [
+            ("megatron", "--mock-data"),
+            ("nanotron", "--config-file"),
+            ("deepspeed", "--deepspeed"),
+        ]:
+            flags = f"--framework {framework} --top 1 --program 'my train.py' --args '--a 1' --arg 'b c'"
+            self.run_tutti(f"sweep create {framework} {TINY} --cluster h100 --gpus 2 {flags}")
+            self.run_tutti(f"sweep submit {framework} --local")
+            words = (self.folder / "words").read_text().splitlines()
+            self.assertEqual(words[8:11] + words[-3:], ["--nproc-per-node", "2", "my train.py", "--a", "1", "b c"])
+            self.assertIn(word, words)
+
+    def test_never_overwrites(self):
+        first = self.create("true", "--top 2")
+        self.run_tutti("sweep submit s --local")
+        self.assertEqual(self.create("true", "--top 2"), [])
+        self.assertNotIn(self.create("true", "--top 3")[0], first)
+        for flags, cause in [("--seq-len 32", "--seq-len"), ("--network-gbps 5", "cluster"), ("--qos a", "--qos")]:
+            self.assertIn(cause, self.run_tutti(f"sweep create s {ON_CPU} --command true {flags}", 2).stderr)
+        self.assertEqual(self.statuses(), ["completed", "completed", "init"])
+        self.assertIn("holds other files", self.run_tutti(f"sweep create . {ON_CPU}", 2).stderr)
+
+    def test_text_stays_text(self):
+        slurm = self.mock_slurm()
+        (self.folder / f"in {NASTY}").mkdir()
+        word = shlex.quote(NASTY)
+        flags = f"--top 2 --arg {word} --program {word} --account {word} --workdir {shlex.quote('in ' + NASTY)}"
+        self.create('echo "${SWEEP_ARGS[0]}|$SWEEP_PROGRAM" >>said', flags, NASTY)
+        self.run_tutti(f"sweep submit {word} 1 --local")
+        self.run_tutti(f"sweep submit {word}")
+        slurm.run_all()
+        self.assertEqual((self.folder / f"in {NASTY}/said").read_text(), f"{NASTY}|{NASTY}\n" * 2)
+        self.assertEqual(list(self.folder.rglob("hit")), [])
+
+    def test_no_secret_reaches_a_file(self):
+        secret = "made-up-for-this-test"
+        self.use({"HF_TOKEN": secret})
+        for flags in (f"--arg {secret}", f"--command 'login {secret}'", f"--arg hf_{'x' * 34}"):
+            self.assertNotIn(secret, self.run_tutti(f"sweep create s {ON_CPU} {flags}", 2).stderr)
+        self.create('test "${#HF_TOKEN}" = 21', "--top 1")
+        self.run_tutti("sweep submit s --local")
+        self.assertFalse([path for path in self.folder.rglob("*") if path.is_file() and secret in path.read_text()])
+
+    def test_bad_input_writes_nothing(self):
+        for flags, cause in [
+            ("--time-limit 1h", "--time-limit 1h"),
+            ("--partition 'a\ntouch hit'", "line end"),
+            ("--sbatch=--arr=1-9", "--array"),
+            ("--command 'echo $SWEEP_CONFG'", "SWEEP_CONFG"),
+            ("--template nanotron", "--framework nanotron"),
+            ("--template nowhere", "or a file"),
+            ("--nodes 1,2", "--bench"),
+            ("--bench all_reduce --nodes 1", "no use"),
+        ]:
+            self.assertIn(cause, self.run_tutti(f"sweep create s {ON_CPU} {flags}", 2).stderr)
+        self.assertIn("not a sweep", self.run_tutti("sweep status s", 2).stderr)
+        self.assertEqual(list(self.folder.iterdir()), [])
+
+
+class Results(SweepTest):
+    def run_with_logs(self, log_of):
+        line = f"sweep create s {LLAMA} --top 3 --command 'cat \"${{SWEEP_RUN##*/}}.log\"'"
+        runs = self.data(line)["runs"]
+        for index, run in enumerate(runs):
+            (self.folder / f"{run['id']}.log").write_text(log_of(index, run["step_time_s"]))
+        self.run_tutti("sweep submit s --local")
+        return runs
+
+    def rows(self, line):
+        return list(csv.DictReader(io.StringIO(self.run_tutti(line + " --format csv").stdout)))
+
+    def test_report_feeds_calibrate_and_refine(self):
+        planned = self.run_with_logs(lambda _, seconds: megatron_log(1.25 * seconds))
+        for run, plan in zip(self.data("sweep report s --html s.html")["runs"], planned, strict=True):
+            self.assertAlmostEqual(run["step_time_s"], 1.25 * plan["step_time_s"], 5)
+            self.assertAlmostEqual(run["tokens_per_s_per_gpu"], 64 * 4096 / 16 / run["step_time_s"])
+            self.assertAlmostEqual(run["mfu"], plan["mfu"] / 1.25, 5)
+            self.assertEqual((run["steps"], run["peak_memory_gib"]), (4, 50))
+        self.run_tutti("sweep report s --format csv --output runs.csv")
+        self.assertEqual(self.run_tutti("calibrate runs.csv").stderr, "")
+        [errors] = self.data("calibrate runs.csv")["errors"]
+        self.assertAlmostEqual(errors["before"]["worst"], 0.2, 4)
+
+        [added] = self.data("sweep refine s --top 4")["runs"]
+        unfitted = self.data(f"predict {LLAMA} {added['flags']}")["step_time_s"]
+        self.assertAlmostEqual(added["step_time_s"] / unfitted, 1.25, delta=0.05)
+        self.assertEqual(self.data("sweep refine s --top 4")["runs"], [])
+
+    def test_what_is_not_the_planned_step_calibrates_nothing(self):
+        logs = [megatron_log(1, batch=32), megatron_log(1).splitlines()[0], "nothing"]
+        self.run_with_logs(lambda index, _: logs[index])
+        rows = self.rows("sweep report s")
+        self.assertEqual([row["step_time_s"] for row in rows], [""] * 3)
+        for row, words in zip(rows, ["32 sequences", "warm-up", "no step"], strict=True):
+            self.assertIn(words, row["note"])
+        self.assertIn("no run has completed with a time", self.run_tutti("sweep refine s", 2).stderr)
+
+    def test_replay_on_cpus_does_not_calibrate_a_cluster_of_gpus(self):
+        flags = "--cluster h100 --gpus 2 --top 1 --template replay --steps 1 --args '--transport gloo'"
+        self.run_tutti(f"sweep create s {TINY} {flags}")
+        self.run_tutti("sweep submit s --local")
+        [run] = self.data("sweep report s")["runs"]
+        self.assertEqual((run["measured"], run["mfu"]), ("other", None))
+        self.assertIn("over gloo", run["note"])
+        self.run_tutti("sweep refine s", 2)
+
+    def test_own_result_outlasts_a_failed_repeat(self):
+        self.create("""mkdir once && echo '{"steps_s": [9, 1, 2, 3]}' >"$SWEEP_RESULT" """, "--top 1 --warmups 1")
+        self.run_tutti("sweep submit s --local")
+        self.run_tutti("sweep submit s --local --only completed", 1)
+        [run] = self.data("sweep report s")["runs"]
+        self.assertEqual((run["status"], run["step_time_s"]), ("failed", 2))
+
+    def test_reads_bench_clusters_folder(self):
+        [run] = self.data(f"sweep create s {LLAMA} --framework nanotron --top 1")["runs"]
+        line = "[default0]:07/01/2024 [INFO|DP=0|PP=0|TP=0|a]: iteration: {} / 20 | elapsed_time_per_iteration_ms: {} "
+        line += "| tokens_per_sec: 131K | tokens_per_sec_per_gpu: 8.19K | lr: 0.1\n"
+        for name, status in [("a", "completed"), ("b", "fail")]:
+            folder = self.folder / "results/llama/16_GPUS" / name
+            folder.mkdir(parents=True)
+            shutil.copy(self.folder / "s" / run["id"] / "config.yaml", folder)
+            (folder / "status.txt").write_text(status)
+            (folder / "log_99.out").write_text(line.format(20, "7K"))
+            (folder / "log_100.out").write_text("".join(line.format(step, "2K") for step in range(1, 9)))
+        done, failed = self.rows("sweep report results --cluster h100")
+        self.assertEqual((float(done["step_time_s"]), float(done["steps"])), (2, 3))
+        self.assertAlmostEqual(float(done["tokens_per_s_per_gpu"]), 8192)
+        self.assertAlmostEqual(float(done["predicted_step_time_s"]), run["step_time_s"])
+        self.assertEqual((failed["status"], failed["step_time_s"]), ("failed", ""))
+
+
+if __name__ == "__main__":
+    unittest.main()
