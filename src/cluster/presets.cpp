@@ -81,6 +81,12 @@ constexpr auto stated_table = std::to_array<ScopedValue>({
     {"cpu", "device.reserved_gib", 0.5},
     {"cpu", "kernels.matmul_ramp", 16},
     {"cpu", "kernels.overlap_slowdown", 0.05},
+    // A job's sockets are those of a benchmark, and what they take from its core is the line above.
+    {"cpu", "megatron.network_share", 1},
+    {"cpu", "deepspeed.network_share", 1},
+    {"cpu", "fsdp2.network_share", 1},
+    {"cpu", "ddp.network_share", 1},
+    {"cpu", "nanotron.network_share", 1},
 });
 
 struct ResolvedValue {

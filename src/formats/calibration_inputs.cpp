@@ -21,11 +21,29 @@ void add_timed_call(TimedCall call, Count wrong, CalibrationInputs& inputs, Warn
   if (call.ranks > 1 && call.seconds > 0 && !empty) inputs.calls.push_back(std::move(call));
 }
 
+void add_overlap(const BenchPoint& point, const std::string& path, CalibrationInputs& inputs, Warnings& warnings) {
+  if (point.wrong.value_or(0) > 0)
+    return warnings.add(fmt::format("{}: rows with wrong data are not calibrated on", path));
+  const OverlapFigures& figures = *point.overlap;
+  const MeasuredOverlap overlap{figures.beside_alone_us / 1e6, figures.beside_together_us / 1e6,
+                                figures.together_us / 1e6};
+  // What a short call takes from long products is lost in their noise.
+  if (overlap.collective_s < overlap.alone_s / 4) {
+    return warnings.add(
+        fmt::format("{}: calls under a quarter as long as the products beside them are not calibrated on", path));
+  }
+  if (point.ranks > 1 && overlap.alone_s > 0 && overlap.together_s > 0) inputs.overlaps.push_back(overlap);
+}
+
 void add_bench_result(const BenchResult& result, const std::string& path, CalibrationInputs& inputs,
                       Warnings& warnings) {
   if (!result.error.empty()) warnings.add(fmt::format("{}: the benchmark ended early: {}", path, result.error));
   inputs.device = result.setting.transport == "nccl" ? result.setting.device : "cpu";
   for (const BenchPoint& point : result.points) {
+    if (point.overlap && point.overlap->beside.find("matmul") != std::string::npos) {
+      add_overlap(point, path, inputs, warnings);
+      continue;
+    }
     if (!point.collective) {
       warnings.add(fmt::format("{}: {} is not one plain collective and is not calibrated on", path, point.op));
       continue;
@@ -58,7 +76,7 @@ void add_calibration_file(const std::string& path, const Options& flags, Calibra
                           Warnings& warnings) {
   const std::string text = read_text(path);
   const bool json = trim(text).starts_with('{');
-  const std::size_t calls_before = inputs.calls.size();
+  const std::size_t calls_before = inputs.calls.size() + inputs.overlaps.size();
   if (json && text.find("\"tutti-") != std::string::npos) {
     add_bench_result(read_bench_result(parse_json(text, path), path), path, inputs, warnings);
   } else if (is_benchmark_log(text)) {
@@ -71,7 +89,8 @@ void add_calibration_file(const std::string& path, const Options& flags, Calibra
   } else {
     fail("{} is not a table of runs with a step_time_s column, a benchmark's log or a result of `tutti bench`", path);
   }
-  if (inputs.calls.size() == calls_before) fail("{}: no row times a collective of two or more ranks", path);
+  if (inputs.calls.size() + inputs.overlaps.size() == calls_before)
+    fail("{}: no row times a collective of two or more ranks", path);
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ struct TimedCall {
 struct CalibrationInputs {
   std::vector<TableRow> runs;
   std::vector<TimedCall> calls;
+  std::vector<MeasuredOverlap> overlaps;
   std::string device;  ///< As a benchmark named it: "NVIDIA H100 80GB HBM3". Empty if none did.
 };
 

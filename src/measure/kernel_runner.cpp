@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <utility>
 
 #include "base/numbers.hpp"
 #include "base/warnings.hpp"
@@ -64,7 +65,12 @@ void fill_with_noise(Device& device, const Buffer& buffer) {
 
 }  // namespace
 
-KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels) : device_(device) {
+std::byte* KernelRunner::Ring::next(Count bytes) {
+  if (offset + bytes > memory.bytes()) offset = 0;
+  return memory.data() + std::exchange(offset, offset + round_up(bytes, operand_alignment));
+}
+
+KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels, Count tensor_bytes) : device_(device) {
   Footprint most{.in_bytes = 1, .out_bytes = 1};
   Warnings differences;
   for (const Kernel& kernel : kernels) {
@@ -84,9 +90,12 @@ KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels) : de
   }
   substitutions_ = differences.messages();
   device.require(most.in_bytes + most.out_bytes, "the largest kernel");
-  operands_ = device.allocate(most.in_bytes, "the largest kernel's operands");
-  results_ = device.allocate(most.out_bytes, "the largest kernel's result");
-  fill_with_noise(device, operands_);
+  const Count spare_bytes = device.available_bytes() - most.in_bytes - most.out_bytes;
+  const Count turn_bytes = std::min({tensor_bytes, scratch_piece_bytes, spare_bytes / 4}) / 2;
+  most.cover({turn_bytes, turn_bytes});
+  operands_.memory = device.allocate(most.in_bytes, "the largest kernel's operands");
+  results_.memory = device.allocate(most.out_bytes, "the largest kernel's result");
+  fill_with_noise(device, operands_.memory);
 }
 
 void KernelRunner::run(const Kernel& kernel) {
@@ -102,20 +111,18 @@ void KernelRunner::multiply(Matmul shape) {
   const Count piece = batch_in_piece(shape);
   for (Count left = shape.batch; left > 0; left -= piece) {
     shape.batch = std::min(piece, left);
-    device_.matmul(shape, operands_.data(), operands_.data() + left_operand_bytes(shape), results_.data());
+    const std::byte* factors = operands_.next(left_operand_bytes(shape) + matrix_bytes(shape, shape.k, shape.n));
+    device_.matmul(shape, factors, factors + left_operand_bytes(shape),
+                   results_.next(matrix_bytes(shape, shape.m, shape.n)));
   }
 }
 
-// Each launch goes on where the last one ended, so that together they touch as much memory as the real ones.
 void KernelRunner::pass_over_memory(Count bytes, Count launches) {
-  Count offset = 0;
   for (Count launch = 0; launch < launches; ++launch) {
     Count left = bytes / 2 / launches;
     do {
-      const Count piece = std::min(left, results_.bytes());
-      if (offset + piece > results_.bytes()) offset = 0;
-      device_.memory_pass(results_.data() + offset, piece);
-      offset += piece / operand_alignment * operand_alignment;
+      const Count piece = std::min(left, results_.memory.bytes());
+      device_.memory_pass(results_.next(piece), piece);
       left -= piece;
     } while (left > 0);
   }

@@ -12,8 +12,10 @@ namespace tutti {
 /// Really executes kernels on the compute stream, all in one scratch space.
 class KernelRunner {
  public:
-  /// Takes memory for the largest of `kernels`, the only ones that may be run.
-  KernelRunner(Device& device, std::span<const Kernel> kernels);
+  /// Takes memory for the largest of `kernels`, the only ones that may be run. Kernels take turns through as much
+  /// memory as the job's `tensor_bytes`, up to a size beyond any cache, so they find no more in the caches than the
+  /// job's would. With 0, they have only what the largest needs.
+  KernelRunner(Device& device, std::span<const Kernel> kernels, Count tensor_bytes = 0);
 
   void run(const Kernel& kernel);
 
@@ -21,12 +23,20 @@ class KernelRunner {
   const std::vector<std::string>& substitutions() const { return substitutions_; }
 
  private:
+  struct Ring {
+    Buffer memory;
+    Count offset = 0;
+
+    /// What follows the last piece, or the start if too little does.
+    std::byte* next(Count bytes);
+  };
+
   void multiply(Matmul shape);
   void pass_over_memory(Count bytes, Count launches);
 
   Device& device_;
-  Buffer operands_;
-  Buffer results_;
+  Ring operands_;
+  Ring results_;
   std::vector<std::string> substitutions_;
 };
 

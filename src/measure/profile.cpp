@@ -11,10 +11,9 @@
 namespace tutti {
 namespace {
 
-double median_kernel_seconds(Device& device, const Kernel& kernel, double budget_s) {
+double median_kernel_seconds(Device& device, KernelRunner& runner, const Kernel& kernel, double budget_s) {
   constexpr int samples = 5;
   constexpr double most_runs = 10'000;
-  KernelRunner runner(device, {&kernel, 1});
   const auto start = device.make_event();
   const auto end = device.make_event();
   const auto time_of = [&](Count runs) {
@@ -43,9 +42,10 @@ std::vector<Kernel> profile_shapes(Count side, DType dtype) {
 }  // namespace
 
 DeviceProfile time_kernels(Device& device, std::span<const Kernel> kernels, double kernel_seconds) {
+  KernelRunner runner(device, kernels, device.available_bytes());
   DeviceProfile times;
   for (const Kernel& kernel : kernels)
-    times.emplace_back(kernel, median_kernel_seconds(device, kernel, kernel_seconds));
+    times.emplace_back(kernel, median_kernel_seconds(device, runner, kernel, kernel_seconds));
   return times;
 }
 

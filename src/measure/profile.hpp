@@ -12,7 +12,8 @@ namespace tutti {
 
 class Device;
 
-/// What a device takes for kernels run back to back, with nothing beside them.
+/// What a device takes for kernels run back to back, with nothing beside them. As in training, their operands are not
+/// in its caches.
 using DeviceProfile = std::vector<std::pair<Kernel, double>>;
 
 struct ProfileOptions {
@@ -21,8 +22,8 @@ struct ProfileOptions {
   std::function<void(std::string_view)> progress = [](std::string_view) {};
 };
 
-/// Matrix products, square and skinny, from tiny to large; memory passes from within the caches to far beyond them;
-/// and a pass over no bytes, which is the launch time.
+/// Matrix products, square and skinny, from tiny to large; memory passes, small to large; and
+/// a pass over no bytes, which is the launch time.
 DeviceProfile profile_device(Device& device, const ProfileOptions& options = {});
 
 /// The median seconds of each of the given kernels.

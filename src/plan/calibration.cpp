@@ -185,6 +185,30 @@ CalibrationErrors calibrate_links(Cluster& cluster, std::span<const MeasuredColl
   return errors;
 }
 
+CalibrationErrors calibrate_overlap(Cluster& cluster, std::span<const MeasuredOverlap> measured) {
+  if (measured.empty()) fail("there is no measured overlap to calibrate on");
+  const double most = constant_named("kernels.overlap_slowdown").most;
+  std::vector<Observation> observations;
+  std::vector<double> slowdowns;
+  for (const MeasuredOverlap& overlap : measured) {
+    const double lost_s = std::max(0.0, overlap.together_s - overlap.alone_s);
+    const double worked_s = std::min(overlap.together_s, overlap.collective_s) - lost_s;
+    slowdowns.push_back(lost_s < most * worked_s ? lost_s / worked_s : most);
+    const auto predict_s = [overlap](const Cluster& tried) {
+      const double slowdown = tried.constants.kernels.overlap_slowdown;
+      return overlap.alone_s + slowdown * std::min(overlap.alone_s, overlap.collective_s / (1 + slowdown));
+    };
+    observations.push_back({.cluster = cluster, .predict_s = predict_s, .measured_s = overlap.together_s});
+  }
+  CalibrationErrors errors = errors_before(observations);
+  cluster.constants.kernels.overlap_slowdown = error_quantile(std::move(slowdowns), 0.5);
+  for (Observation& observation : observations) observation.cluster = cluster;
+  errors.after = errors_under(observations, {});
+  cluster.calibrated_on.push_back(
+      fmt::format("{} collective{} beside matrix products", measured.size(), measured.size() == 1 ? "" : "s"));
+  return errors;
+}
+
 RunCalibration::RunCalibration(std::vector<Observation> runs)
     : runs_(std::move(runs)), adjustment_(fit_unknowns(runs_, Adjustment(run_unknowns()))) {
   if (runs_.empty()) fail("there is no measured run to calibrate on");

@@ -21,6 +21,13 @@ struct MeasuredCollective {
   double seconds = 0;
 };
 
+/// Matrix products, alone and started together with a collective.
+struct MeasuredOverlap {
+  double alone_s = 0;
+  double together_s = 0;
+  double collective_s = 0;  ///< Beside them.
+};
+
 /// One kind of measurement against its predictions. Errors are predicted over measured, less one.
 struct CalibrationErrors {
   std::vector<double> measured_s;
@@ -38,6 +45,9 @@ CalibrationErrors calibrate_device(Cluster& cluster, std::span<const MeasuredKer
 
 /// Fits the links' constants. With `open_line_rate`, `network_gbps` is a guess, and is measured too.
 CalibrationErrors calibrate_links(Cluster& cluster, std::span<const MeasuredCollective> measured, bool open_line_rate);
+
+/// Sets `kernels.overlap_slowdown` to the median of what the measurements show.
+CalibrationErrors calibrate_overlap(Cluster& cluster, std::span<const MeasuredOverlap> measured);
 
 /// What training runs on one kind of device say about it. The runs may differ in the shape of their clusters.
 class RunCalibration {

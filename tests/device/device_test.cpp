@@ -7,6 +7,7 @@
 
 #include "device/host_memory.hpp"
 #include "device/module.hpp"
+#include "device/named_blas.hpp"
 #include "support/errors.hpp"
 
 namespace tutti {
@@ -86,6 +87,24 @@ TEST(Cpu, CountsWhatIsTakenAndGivenBack) {
   EXPECT_EQ(cpu->available_bytes(), room - 1000);
   buffer = {};
   EXPECT_EQ(cpu->available_bytes(), room);
+}
+
+TEST(NamedBlas, MultipliesRowMajorBatches) {
+  // The module brings OpenBLAS's Fortran names with it.
+  if (find_module("openblas").empty()) GTEST_SKIP() << "built without OpenBLAS";
+  const std::vector<float> a{1, 2, 3, 4, 5, 6};
+  const std::vector<float> b{1, 2, 3, 4, 5, 6, 1, 0, 0, 1, 1, 1};
+  std::vector<float> c(4);
+  open_named_blas(find_module("openblas"))
+      ->multiply({.m = 1, .n = 2, .k = 3, .batch = 2, .dtype = DType::fp32}, a.data(), b.data(), c.data(), {});
+  EXPECT_THAT(c, ElementsAre(22, 28, 10, 11));
+}
+
+TEST(NamedBlas, RefusesALibraryThatIsMissingOrNoBlas) {
+  for (const std::string library : {"/absent.so", "libm.so.6"}) {
+    EXPECT_THAT([&] { open_named_blas(library); },
+                testing::ThrowsMessage<UnavailableError>(testing::HasSubstr("TUTTI_BLAS=" + library)));
+  }
 }
 
 TEST(HostMemory, KeepsWithinTheLimitOfAnAncestorControlGroup) {

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <set>
 
 #include "base/numbers.hpp"
 #include "measure/profile.hpp"
@@ -17,6 +18,8 @@ class CountingDevice : public Device {
   double flops = 0;
   Count passed_bytes = 0;
   Count taken_bytes = 0;
+  std::set<const void*> passed_places;
+  std::set<const void*> factor_places;
 
   std::string name() const override { return "counting"; }
   bool is_host() const override { return false; }
@@ -30,11 +33,15 @@ class CountingDevice : public Device {
   Stream compute_stream() const override { return {}; }
   void synchronize(Stream) override {}
   DType matmul_dtype(DType) override { return DType::fp32; }
-  void matmul(const Matmul& shape, const void*, const void*, void*, Stream) override {
+  void matmul(const Matmul& shape, const void* a, const void*, void*, Stream) override {
+    factor_places.insert(a);
     flops += 2 * static_cast<double>(shape.batch * shape.m * shape.n * shape.k);
   }
   void embedding_lookup(const EmbeddingLookup&, const float*, const std::int64_t*, float*, Stream) override {}
-  void memory_pass(void*, Count bytes, Stream) override { passed_bytes += 2 * bytes; }
+  void memory_pass(void* memory, Count bytes, Stream) override {
+    passed_bytes += 2 * bytes;
+    passed_places.insert(memory);
+  }
   void delay(double, Stream) override {}
 
  protected:
@@ -62,6 +69,21 @@ TEST(KernelRunner, DoesAllTheWorkInBoundedMemory) {
   EXPECT_EQ(device.flops, 3.5 * forward_flops);
   runner.run(kernels[2]);
   EXPECT_EQ(device.passed_bytes, 6000 * mib);
+}
+
+TEST(KernelRunner, TakesTurnsThroughAsMuchMemoryAsTheJobHolds) {
+  // Each reads 2 MiB.
+  for (const Kernel& kernel : {Kernel{Matmul{512, 512, 512}}, Kernel{MemoryPass{4 * mib}}}) {
+    const auto places = [&](Count tensor_bytes) {
+      CountingDevice device;
+      KernelRunner runner(device, {&kernel, 1}, tensor_bytes);
+      for (int run = 0; run < 200; ++run) runner.run(kernel);
+      return device.factor_places.size() + device.passed_places.size();
+    };
+    EXPECT_EQ(places(0), 1U);
+    EXPECT_EQ(places(20 * mib), 5U);
+    EXPECT_EQ(places(80'000 * mib), 63U);
+  }
 }
 
 TEST(KernelRunner, RefusesAProductThatDoesNotFit) {

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "measure/faults.hpp"
+#include "measure/replay/host_work.hpp"
 #include "measure/replay/resize.hpp"
 #include "support/errors.hpp"
 #include "workload/builder.hpp"
@@ -158,6 +159,41 @@ TEST(Replay, PostsOnlyWhatHasSomethingBesideIt) {
   const std::vector<Op> ops = without_idle_posts(ring).blocks[id].ops;
   const auto slot_of = [&](std::size_t i) { return std::get<Comm>(ops[i].action).slot; };
   EXPECT_EQ(std::tuple(slot_of(0), slot_of(1), slot_of(2)), std::tuple(1, no_slot, no_slot));
+}
+
+TEST(Replay, SendsAllReducesWhereTheClustersLibraryWould) {
+  Cluster cluster = *find_cluster_preset("cpu");
+  for (const bool as_all_reduce : {false, true}) {
+    cluster.reduce_scatter_as_all_reduce = as_all_reduce;
+    ReplayOptions options{.steps = 1, .check = true};
+    options.cluster = &cluster;
+    const ReplayResult result = replayed({.ranks = 4}, mixed_workload(2, 2), options);
+    EXPECT_EQ(result.wrong, 0);
+    const Collective sent = as_all_reduce ? Collective::all_reduce : Collective::reduce_scatter;
+    const auto is_scatter = [&](const ReplayRow& row) { return row.op == sent && row.bytes == 4004; };
+    EXPECT_EQ(std::ranges::count_if(result.rows, is_scatter), 1);
+  }
+}
+
+TEST(Replay, RunningComputeSpendsTheFrameworksHostTime) {
+  Cluster cluster = *find_cluster_preset("cpu");
+  const auto set = [&](std::string_view key, double value) { constant_named(key).in(cluster.constants) = value; };
+  set("ddp.launch_us", 1005);
+  set("ddp.call_us", 20'005);
+  set("ddp.step_ms", 20);
+  const HostWork work(cluster, "ddp", 2);
+  EXPECT_NEAR(work.kernel_s(MemoryPass{1000, 20}), 0.02, 1e-9);
+  EXPECT_NEAR(work.call_s(), 0.02, 1e-9);
+  EXPECT_EQ(work.kernel_s(MeasuredTime{1}), 0);
+  EXPECT_EQ(HostWork(cluster, "", 2).kernel_s(MemoryPass{1000, 20}), 0);
+
+  Workload workload = posting_workload(1, true);
+  workload.framework = "ddp";
+  workload.blocks[0].ops[1].action = MemoryPass{1000, 20};
+  ReplayOptions options{.steps = 1, .warmups = 0, .compute = ComputeMode::run};
+  EXPECT_THAT(replayed({}, workload, options).changes, Contains(HasSubstr("host time is left out")));
+  options.cluster = &cluster;
+  EXPECT_GE(replayed({}, workload, options).steps_s.front(), 0.06);
 }
 
 TEST(Replay, RefusesWhatItCannotDo) {

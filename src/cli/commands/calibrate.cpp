@@ -84,6 +84,7 @@ Report run_calibrate(const Options& options, Invocation& invocation) {
     stages.push_back(
         {"collectives", calibrate_links(cluster, place_calls(inputs.calls, cluster, warnings), open_line_rate)});
   }
+  if (!inputs.overlaps.empty()) stages.push_back({"overlaps", calibrate_overlap(cluster, inputs.overlaps)});
   if (!inputs.runs.empty()) stages.push_back({"runs", calibrate_on_rows(cluster, inputs.runs, warnings)});
   for (const CalibrationStage& stage : stages) {
     const double left = error_quantile(stage.errors.after, 0.5);

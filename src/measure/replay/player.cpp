@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "measure/replay/host_work.hpp"
+
 namespace tutti {
 
 void CallTimes::add(const CallTimes& other) {
@@ -27,6 +29,7 @@ std::vector<CallTimes> Player::take_times() { return std::exchange(times_, std::
 double Player::play(Phase phase, std::vector<PlayedOp>* trace) {
   trace_ = trace;
   phase_start_->record();
+  if (phase == Phase::step) work_on_host(script_.step_host_s());
   script_.walk(script_.root(phase), [&](const Instruction& instruction) {
     if (const auto* kernel = std::get_if<Compute>(&instruction)) return compute(*kernel);
     pay_delay();
@@ -79,6 +82,7 @@ void Player::run_marked(OpPlace place, const Exchange* exchange, const auto& wor
 }
 
 void Player::issue(const Exchange& exchange) {
+  work_on_host(exchange.host_s);
   const Comm& comm = *exchange.comm;
   const std::span<const Call> calls = checked_ != nullptr ? checked_->lend(exchange) : std::span(exchange.calls);
   if (comm.slot != no_slot || comm.after != no_slot) {
@@ -110,6 +114,7 @@ void Player::post(const Exchange& exchange, std::span<const Call> calls) {
 }
 
 void Player::compute(const Compute& kernel) {
+  work_on_host(kernel.host_s);
   const auto work = [&] { runner_ != nullptr ? runner_->run(*kernel.kernel) : device_.delay(kernel.seconds); };
   if (trace_ != nullptr) return run_marked(kernel.place, nullptr, work);
   if (runner_ != nullptr) return work();

@@ -5,11 +5,13 @@
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
+#include "measure/replay/host_work.hpp"
 #include "measure/replay/player.hpp"
 #include "measure/replay/resize.hpp"
 #include "predict/predict.hpp"
 #include "workload/check.hpp"
 #include "workload/flat.hpp"
+#include "workload/memory.hpp"
 
 namespace tutti {
 namespace {
@@ -244,8 +246,15 @@ ReplayResult replay(Transport& transport, const Workload& original, const Replay
   Script script(transport, workload, options.setup, costs);
   std::optional<KernelRunner> runner;
   if (options.compute == ComputeMode::run) {
-    const std::vector<std::string>& differences = runner.emplace(device, script.kernels()).substitutions();
+    const Count tensor_bytes = memory_peaks(workload)[workload.program_axis().position(transport.rank())].bytes;
+    const std::vector<std::string>& differences =
+        runner.emplace(device, script.kernels(), tensor_bytes).substitutions();
     result.changes.insert(result.changes.end(), differences.begin(), differences.end());
+    if (options.cluster != nullptr) {
+      script.add(HostWork(*options.cluster, workload.framework, workload.ranks));
+    } else if (!workload.framework.empty()) {
+      result.changes.emplace_back("the framework's own host time is left out; --cluster adds it");
+    }
   }
   std::optional<CheckedBuffers> checked;
   std::optional<SharedBuffers> shared;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cluster/cost.hpp"
+#include "measure/replay/host_work.hpp"
 #include "measure/replay/resize.hpp"
 #include "workload/flat.hpp"
 
@@ -44,6 +45,17 @@ Script::Script(Transport& transport, const Workload& workload, bool with_setup, 
   if (!with_setup) program_.init = no_block;
   make_groups(transport, workload);
   for (const BlockId id : blocks_run_by(workload, program_)) translate(workload, id, transport.rank(), costs);
+}
+
+void Script::add(const HostWork& work) {
+  step_host_s_ = work.step_s();
+  const double call_s = work.call_s();
+  for (Exchange* exchange : exchanges_) exchange->host_s = call_s * static_cast<double>(exchange->calls.size());
+  for (std::vector<Instruction>& block : blocks_) {
+    for (Instruction& instruction : block) {
+      if (auto* compute = std::get_if<Compute>(&instruction)) compute->host_s = work.kernel_s(*compute->kernel);
+    }
+  }
 }
 
 // A member may make no call in a group that others use, so all go by what any program uses, in the order of GroupId.

@@ -10,6 +10,7 @@
 namespace tutti {
 
 class CostModel;
+class HostWork;
 
 /// Where an operation stands in the workload, which all ranks know.
 struct OpPlace {
@@ -26,12 +27,14 @@ struct Exchange {
   std::size_t stream = 0;  ///< Exchanges with the same number run one after another.
   std::size_t number = 0;  ///< Among the script's exchanges.
   Footprint footprint;
+  double host_s = 0;  ///< The framework's work before it.
 };
 
 struct Compute {
   OpPlace place;
   const Kernel* kernel = nullptr;
   double seconds = 0;  ///< Measured or predicted; 0 if neither.
+  double host_s = 0;   ///< The framework's work before it.
 };
 
 using Instruction = std::variant<Exchange, Compute, Wait, Repeat>;
@@ -41,6 +44,10 @@ class Script {
  public:
   /// Every rank must make its script at the same point. `costs` may be null.
   Script(Transport& transport, const Workload& workload, bool with_setup, const CostModel* costs);
+
+  /// Without this, the host does nothing but issue.
+  void add(const HostWork& work);
+  double step_host_s() const { return step_host_s_; }
 
   BlockId root(Phase phase) const { return program_.block_of(phase); }
   const std::vector<Instruction>& block(BlockId id) const { return blocks_[id]; }
@@ -64,6 +71,7 @@ class Script {
   std::size_t stream_of(const Exchange& exchange);
 
   Program program_;
+  double step_host_s_ = 0;
   std::vector<std::unique_ptr<Communicator>> groups_;  ///< By GroupId.
   std::vector<std::vector<Instruction>> blocks_;
   std::vector<Exchange*> exchanges_;

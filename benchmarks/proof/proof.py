@@ -1,0 +1,84 @@
+"""Calibrates on benchmarks alone, then trains, predicts and replays each setting."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from ranks import Trainers, cores, environment, output_of_ranks, started
+from runs import TUTTI, enter_own_network, output, shaping
+from settings import LLAMA, SETTINGS, Setting
+from table import Row, name_of, print_table, print_verdict
+
+GLOO = ["--transport", "gloo", "--format", "json"]
+BENCHMARKS = {
+    "alone": "all_reduce,all_gather --sizes 1K,2M,8M --iterations 6",
+    "beside": "all_reduce --sizes 8M --iterations 5 --beside matmul --matmul 512 --compute-repeats 12",
+}
+# PyTorch's allocator and DDP's buckets have settled after these.
+TRAINING_WARMUPS = 2
+
+
+def calibrated_clusters(links: set[int], folder: Path) -> dict[int, Path]:
+    """A cluster file for each rate of the link. tutti is not told the rate."""
+    device = folder / "device.yaml"
+    output("taskset", "-c", cores()[0], TUTTI, "calibrate", "--cluster", "cpu", "--profile", "--save", device)
+    clusters = {}
+    for mbit_per_s in sorted(links):
+        output(*shaping("lo", mbit_per_s))
+        results = [folder / f"{name}-{mbit_per_s}.json" for name in BENCHMARKS]
+        for result, flags in zip(results, BENCHMARKS.values(), strict=True):
+            result.write_text(output_of_ranks(TUTTI, "bench", *flags.split(), "--warmups", 1, "--checks", 0, *GLOO))
+        clusters[mbit_per_s] = folder / f"cluster-{mbit_per_s}.yaml"
+        switches = ["--shared-bus", "--reduce-scatter-as-all-reduce"]
+        output(TUTTI, "calibrate", "--cluster", device, *switches, *results, "--save", clusters[mbit_per_s])
+    return clusters
+
+
+def compared(setting: Setting, model: Path, cluster: Path, trainers: Trainers, steps: int) -> Row:
+    output(*shaping("lo", setting.mbit_per_s))
+    job = ["--model", str(model), "--cluster", str(cluster), *setting.job_flags()]
+    prediction = json.loads(output(TUTTI, "predict", *job, "--format", "json"))
+    real_steps_s = trainers.step_times(setting, TRAINING_WARMUPS, steps)
+    replay = json.loads(
+        output_of_ranks(TUTTI, "replay", *job, "--compute", "run", "--no-setup", "--steps", steps, *GLOO)
+    )
+    estimates_s = {"Predicted": prediction["step_time_s"], "Replayed": replay["step_time_s"]}
+    exposed_share = sum(prediction["time_s"]["exposed"].values()) / prediction["step_time_s"]
+    return Row(setting, real_steps_s, estimates_s, exposed_share)
+
+
+def compare_all(settings: list[Setting], steps: int, folder: Path) -> list[Row]:
+    model = folder / "config.json"
+    model.write_text(json.dumps(LLAMA))
+    clusters = calibrated_clusters({setting.mbit_per_s for setting in settings}, folder)
+    rows = []
+    with started(29500, sys.executable, Path(__file__).with_name("train.py")) as processes:
+        for setting in settings:
+            print(f"running {name_of(setting)}", file=sys.stderr)
+            rows.append(compared(setting, model, clusters[setting.mbit_per_s], Trainers(processes), steps))
+    return rows
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    numbers = range(1, len(SETTINGS) + 1)
+    parser.add_argument("--only", type=int, nargs="+", choices=numbers, default=numbers, help="settings, by number")
+    parser.add_argument("--steps", type=int, default=5, help="timed steps of each training and replay (default 5)")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the benchmarks and cluster files here")
+    arguments = parser.parse_args()
+    if arguments.steps < 1:
+        parser.error("--steps must be at least 1")
+    if not TUTTI.is_file():
+        parser.error(f"{TUTTI} is missing: run scripts/build, or set TUTTI")
+    enter_own_network()
+    os.environ.update(environment())
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = arguments.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        rows = compare_all([SETTINGS[number - 1] for number in sorted(set(arguments.only))], arguments.steps, folder)
+    print_table(rows)
+    verdicts = [print_verdict(rows, method) for method in rows[0].estimates_s]
+    return 0 if all(verdicts) else 1

@@ -1,0 +1,48 @@
+"""What is trained, said once for PyTorch and for tutti."""
+
+from dataclasses import dataclass
+
+RANKS = 2
+VOCABULARY = 2048
+
+# A config.json of Transformers, which tutti reads too.
+LLAMA = {
+    "model_type": "llama",
+    "num_hidden_layers": 4,
+    "hidden_size": 384,
+    "intermediate_size": 1024,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "vocab_size": VOCABULARY,
+    "tie_word_embeddings": False,
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    framework: str
+    mbit_per_s: int
+    micro_batch: int
+    seq_len: int
+    bucket_cap_mb: int = 0  # DDP's; 0 leaves its default.
+
+    def job_flags(self) -> list[str]:
+        flags = f"--framework {self.framework} --gpus {RANKS} --dtype fp32 --kernels basic --seq-len {self.seq_len}"
+        flags += f" --micro-batch {self.micro_batch} --global-batch {RANKS * self.micro_batch}"
+        if self.bucket_cap_mb:
+            flags += f" --set bucket_cap_mb={self.bucket_cap_mb}"
+        # FSDP2 overlaps by means of streams, which a CPU does not have.
+        if self.framework == "fsdp2":
+            flags += " --no-overlap"
+        return flags.split()
+
+
+SETTINGS = [
+    Setting("ddp", 4000, 1, 128),
+    Setting("fsdp2", 4000, 1, 128),
+    Setting("ddp", 4000, 2, 256),
+    Setting("ddp", 1000, 1, 256, bucket_cap_mb=4),
+    Setting("fsdp2", 4000, 2, 256),
+    Setting("ddp", 4000, 4, 256, bucket_cap_mb=4),
+    Setting("fsdp2", 1000, 1, 128),
+]

@@ -1,0 +1,60 @@
+"""The comparison, and its verdict."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import median
+
+from settings import Setting
+
+LIMIT = 0.10
+
+
+@dataclass(frozen=True)
+class Row:
+    setting: Setting
+    real_steps_s: list[float]
+    estimates_s: dict[str, float]  # By method.
+    exposed_share: float  # Of the predicted step, spent waiting for the link.
+
+    @property
+    def real_s(self) -> float:
+        return median(self.real_steps_s)
+
+    def error(self, method: str) -> float:
+        return self.estimates_s[method] / self.real_s - 1
+
+
+def name_of(setting: Setting) -> str:
+    buckets = f", {setting.bucket_cap_mb} MiB buckets" if setting.bucket_cap_mb else ""
+    link = f"{setting.mbit_per_s / 1000:g} Gbit/s"
+    return f"{setting.framework}, {link}, {setting.micro_batch} x {setting.seq_len}{buckets}"
+
+
+def print_table(rows: list[Row]) -> None:
+    methods = list(rows[0].estimates_s)
+    print(f"| {'Setting':37} | Waits | Real, ms | Range | " + " | ".join(f"{name:12}" for name in methods) + " |")
+    print(f"|{'-' * 39}|------:|---------:|------:|" + "-------------:|" * len(methods))
+    for row in sorted(rows, key=lambda row: row.real_s):
+        spread = (max(row.real_steps_s) - min(row.real_steps_s)) / row.real_s
+        cells = [
+            f"{name_of(row.setting):37}",
+            f"{row.exposed_share:5.0%}",
+            f"{row.real_s * 1e3:8.0f}",
+            f"{spread:5.0%}",
+        ]
+        cells += [f"{row.estimates_s[name] * 1e3:5.0f} {row.error(name):+6.1%}" for name in methods]
+        print("| " + " | ".join(cells) + " |")
+
+
+def print_verdict(rows: list[Row], method: str) -> bool:
+    errors = [abs(row.error(method)) for row in rows]
+    pairs = list(combinations(sorted(rows, key=lambda row: row.real_s), 2))
+    swapped = [(fast, slow) for fast, slow in pairs if fast.estimates_s[method] >= slow.estimates_s[method]]
+    print(
+        f"{method}: median error {median(errors):.1%} (limit {LIMIT:.0%}), largest {max(errors):.1%}; "
+        f"{len(pairs) - len(swapped)} of {len(pairs)} pairs in the right order"
+    )
+    for fast, slow in swapped:
+        print(f"  {name_of(slow.setting)} really takes {slow.real_s / fast.real_s - 1:.1%} longer")
+        print(f"  than {name_of(fast.setting)}")
+    return median(errors) <= LIMIT and not swapped
