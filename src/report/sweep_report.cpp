@@ -104,9 +104,10 @@ void print_timed_runs(const Value::Array& runs, std::ostream& out) {
 
 // The largest size of each operation.
 void print_network_runs(const Value::Array& runs, std::ostream& out) {
+  const auto gigabytes_per_s = [](double gbs) { return human_bandwidth(gbs * 1e9); };
   const auto microseconds = [](double us) { return human_seconds(us / 1e6); };
   const IdColumn ids(runs);
-  Table table({ids.title(), "status", "operation", "ranks", "size", "time", "predicted", "bus GB/s"});
+  Table table({ids.title(), "status", "operation", "ranks", "size", "time", "predicted", "bus bw"});
   for (const Value& run : runs) {
     if (run.find("bench") == nullptr) {
       table.add_row({ids.of(run), text(run, "status")});
@@ -120,7 +121,7 @@ void print_network_runs(const Value::Array& runs, std::ostream& out) {
     for (const auto& [op, point] : largest) {
       table.add_row({ids.of(run), text(run, "status"), op, text(*point, "ranks"), figure(*point, "bytes", human_bytes),
                      figure(*point, "time_us", microseconds), figure(*point, "expected_us", microseconds),
-                     figure(*point, "busbw_gbs", tenths)});
+                     figure(*point, "busbw_gbs", gigabytes_per_s)});
     }
   }
   table.print(out);

@@ -85,13 +85,12 @@ std::vector<std::pair<std::string, Runs>> by_header(const Runs& runs) {
 Count array_limit(bool dry_run) {
   constexpr Count slurm_default = 1001;
   try {
-    const Count limit = largest_array();
-    if (limit == 0) fail<Error>("this cluster has turned job arrays off, with MaxArraySize=0");
-    return limit;
-  } catch (const UnavailableError& error) {
+    if (const Count limit = largest_array(); limit > 0) return limit;
+  } catch (const Error& error) {
     if (dry_run) return slurm_default;
     fail<UnavailableError>("{}. Without Slurm, add --local to run on this machine", error.what());
   }
+  fail<UnavailableError>("this cluster has turned job arrays off, with MaxArraySize=0");
 }
 
 std::vector<std::string> sbatch_command(const std::string& sweep, const std::string& batch, std::size_t tasks,

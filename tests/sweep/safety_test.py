@@ -152,6 +152,9 @@ class Safety(SweepTest):
         slurm = self.mock_slurm()
         self.create(COUNTING)
         self.assertIn("sbatch --parsable", self.run_tutti("sweep submit s --dry-run").stdout)
+        (slurm.folder / "scontrol").write_text("#!/bin/sh\nexit 1\n")
+        self.run_tutti("sweep submit s --dry-run")
+        self.assertIn("--local", self.run_tutti("sweep submit s", 2).stderr)
         self.assertEqual((slurm.calls("sbatch"), list(self.folder.glob("s/*/attempt-*"))), ([], []))
 
 
