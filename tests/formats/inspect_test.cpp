@@ -217,10 +217,11 @@ TEST(Inspect, KnowsModelsJobsAndNothingElse) {
   scratch.file("config.json", R"({"model_type": "gpt2"})");
   EXPECT_EQ(fact(scratch.path(), "parameters"), "124439808");
   EXPECT_EQ(fact(scratch.file("a", "model: llama-3-8b\ngpus: 8\nseq_len: 128\n"), "ranks"), "8");
-  EXPECT_EQ(
-      fact(scratch.file("e", "--num-layers 2 --hidden-size 64 --num-attention-heads 4 --seq-length 8 --vocab-size 128"),
-           "kind"),
-      "\"job\"");
+  EXPECT_EQ(fact(scratch.file("e",
+                              "--num-layers 2 --hidden-size 64 --num-attention-heads 4 --seq-length 8 --vocab-size 128 "
+                              "--max-position-embeddings 8"),
+                 "kind"),
+            "\"job\"");
   EXPECT_REFUSED(inspected(scratch.file("b", "Dear all,\n")), "holds nothing that tutti knows");
   EXPECT_REFUSED(inspected(scratch.file("c", "\n")), "is empty");
   EXPECT_REFUSED(inspected(scratch.file("d", R"({"traceEvents": []})")), "no communication was found");

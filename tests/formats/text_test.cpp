@@ -132,6 +132,7 @@ std::vector<std::string> commands_of(std::string_view script) {
   std::vector<std::string> lines;
   for (const std::vector<ShellWord>& command : parse_shell_script(script, "f")) {
     std::vector<std::string> words;
+    words.reserve(command.size());
     for (const ShellWord& word : command) words.push_back(word.text + (word.known ? "" : "?"));
     lines.push_back(join(words, " "));
   }

@@ -209,7 +209,7 @@ void write_chakra(const Workload& workload, const std::string& folder, const Opt
                      out << to_json(numbered, -1) << '\n';
                    }});
   write_folder(folder, files, ".et");
-  warnings.add("Chakra holds one step, without set-up or memory");
+  warnings.add("Chakra holds one step, without set-up, memory or the host's time");
 }
 
 }  // namespace tutti
