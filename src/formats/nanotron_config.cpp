@@ -28,7 +28,7 @@ constexpr std::string_view idle_keys = R"(
   bos_token_id eos_token_id pad_token_id hidden_act initializer_range is_llama_config is_qwen2_config
   max_position_embeddings pretraining_tp rms_norm_eps rope_scaling rope_theta rope_interleaved use_cache
   rope_seq_len_interpolation_factor z_loss_coefficient no_rope_layer log_attn_probs ring_attn_heads_k_stride
-  _fused_rotary_emb _fused_rms_norm _use_qkv_packed)";
+  _fused_rotary_emb _fused_rms_norm _use_qkv_packed interleaved_rotary)";
 
 constexpr std::string_view sections =
     "general logging model model_config optimizer optimizer_factory parallelism tokens";

@@ -37,6 +37,7 @@ TEST(MegatronScript, WhatIsLeftOutTakesMegatronsDefaults) {
   EXPECT_EQ(settings.loss, LayerRules::Loss::parallel);
   EXPECT_EQ(settings.dropout, 0.1);
   EXPECT_EQ(job_with_flags("--swiglu").model.ffn, 256);
+  EXPECT_TRUE(job_with_flags("--quick-geglu").model.gated_mlp);
   EXPECT_EQ(job_with_flags("--num-query-groups 2").model.kv_heads, 4);
   EXPECT_FALSE(megatron::read_settings(job_with_flags("--overlap-grad-reduce --use-distributed-optimizer"))
                    .overlap_param_gather);

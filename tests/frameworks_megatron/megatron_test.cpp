@@ -201,6 +201,14 @@ TEST(MegatronTraffic, ContextRanksShareTheGradientReduction) {
   EXPECT_THAT(members_of(workload.groups[calls[0].group], 0), ElementsAre(0, 2, 4, 6));
 }
 
+TEST(MegatronTraffic, ARingWithASlidingWindowIsWarnedOf) {
+  Warnings warnings;
+  make_workload(small_job("--cp 2 --sliding-window 8 --set cp_comm_type=a2a"), warnings);
+  EXPECT_THAT(warnings.messages(), testing::IsEmpty());
+  make_workload(small_job("--cp 2 --sliding-window 8"), warnings);
+  EXPECT_THAT(warnings.messages(), mentions("refuses a sliding window"));
+}
+
 TEST(MegatronTraffic, Fp8MatricesAreGatheredAsBytes) {
   const Workload workload = workload_of(small_job("--hidden 128 --dp 2 --dtype fp8 --zero-stage 1"));
   const std::vector<Comm> calls = calls_for(workload, 0, "parameters");

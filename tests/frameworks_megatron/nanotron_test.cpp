@@ -94,6 +94,16 @@ TEST(NanotronConfig, AWrittenJobReadsBackTheSame) {
   }
 }
 
+TEST(NanotronConfig, AsynchronousLinearsNeedReduceScatter) {
+  Warnings warnings;
+  for (const std::string_view flags : {"--dp 2", "--tp 2"}) {
+    EXPECT_THAT(to_nanotron_config(nanotron_job(flags), warnings),
+                testing::HasSubstr("tp_linear_async_communication: false"));
+  }
+  EXPECT_TRUE(nanotron::read_settings(nanotron_job("--tp 2 --sequence-parallel")).async_tp);
+  EXPECT_TRUE(nanotron::read_settings(nanotron_job("--tp 2 --sequence-parallel --set version=0.5")).regather_inputs);
+}
+
 TEST(NanotronConfig, TakesNanotronsDefaultsAndNamesTheRest) {
   const std::string start = "tokens: {sequence_length: 64}\nmodel: {model_config: {num_hidden_layers: 2}}\n";
   Warnings warnings;

@@ -19,7 +19,7 @@ bool is_switch(std::string_view name, FlagKind kind) {
       "group_query_attention swiglu use_rotary_position_embeddings position_embedding add_bias_linear add_qkv_bias "
       "untie_embeddings_and_output_weights qk_layernorm moe_shared_expert_gate moe_router_enable_expert_bias "
       "multi_latent_attention sequence_parallel use_distributed_optimizer recompute_activations bf16 fp16 "
-      "checkpoint_activations use_legacy_models use_flash_attn moe_enable";
+      "checkpoint_activations use_legacy_models use_flash_attn moe_enable quick_geglu";
   if (kind == FlagKind::setting) {
     return std::ranges::find(setting_specs(), name, &OptionSpec::name)->kind == OptionSpec::Kind::toggle;
   }

@@ -48,6 +48,8 @@ struct LayerRules {
   bool accumulates_in_fp32 = false;   ///< Weight gradients are added to an fp32 buffer.
   bool fused_accumulation = false;    ///< The weight-gradient product adds to that buffer itself.
   bool autocast = false;              ///< Weights and hidden states are fp32, and are cast for each product.
+  /// A row-parallel linear finds its input's gradient for its own tokens only, and gathers that too.
+  bool gathers_input_gradient = false;
   double dropout = 0;
   Loss loss = Loss::parallel;
   ContextExchange context_exchange = ContextExchange::ring;

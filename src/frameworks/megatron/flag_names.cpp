@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view translated_flags = R"(
   num_layers hidden_size ffn_hidden_size num_attention_heads kv_channels group_query_attention num_query_groups
-  vocab_size padded_vocab_size swiglu normalization position_embedding_type max_position_embeddings
+  vocab_size padded_vocab_size swiglu quick_geglu normalization position_embedding_type max_position_embeddings
   use_rotary_position_embeddings position_embedding untie_embeddings_and_output_weights add_bias_linear add_qkv_bias
   qk_layernorm window_size window_attn_skip_freq
   num_experts moe_router_topk moe_ffn_hidden_size moe_shared_expert_intermediate_size moe_shared_expert_gate
@@ -58,7 +58,7 @@ constexpr std::string_view idle_values = R"(
   mid_level_dataset_surplus phase_transition_iterations tokenizer_* tiktoken_* null_tokenizer_* chat_template
   log_interval log_memory_interval logging_level timing_log_option tensorboard_* wandb_* one_logger_* app_tag_*
   throughput_window_size straggler_* profile_* pytorch_profiler_* flight_recorder_* inprocess_* ft_* inference_*
-  manual_gc_interval empty_unused_memory_level adlr_autoresume_interval error_injection_* result_rejected_*
+  manual_gc_interval adlr_autoresume_interval error_injection_* result_rejected_*
   distributed_backend distributed_timeout_* local_rank ddp_impl tp_comm_overlap_cfg tp_comm_bootstrap_backend
   high_priority_stream_groups rotary_base rotary_percent rotary_scaling_factor rotary_seq_len_interpolation_factor
   rope_type rope_scaling_factor yarn_* mscale mscale_all_dim flash_attention_version
@@ -80,8 +80,9 @@ constexpr std::string_view approximated_flags = R"(
   moe_router_group_topk moe_router_padding_* moe_router_force_biased moe_use_legacy_grouped_gemm
   fp8_wgrad fp8_output_proj first_last_layers_bf16 num_layers_at_* reuse_grad_buf_for_mxfp8_param_ag
   te_precision_config_file *cuda_graph cuda_graph_* disable_jit_fuser use_transformer_engine_op_fuser qk_l2_norm qk_clip*
-  softmax_type attention_output_gate quick_geglu no_rope_freq spec use_checkpoint_args use_mp_args_from_checkpoint_args
-  data_parallel_sharding_strategy deepspeed deepspeed_* no_pipeline_parallel embed_layernorm)";
+  softmax_type attention_output_gate no_rope_freq spec use_checkpoint_args use_mp_args_from_checkpoint_args
+  data_parallel_sharding_strategy deepspeed deepspeed_* no_pipeline_parallel embed_layernorm
+  logits_load_dir logits_save_dir empty_unused_memory_level)";
 
 constexpr std::string_view refused_flags = R"(
   use_megatron_fsdp use_custom_fsdp use_torch_fsdp2 optimizer_cpu_offload cpu_optimizer cpu_offloading*

@@ -147,6 +147,7 @@ void Translation::architecture() {
   if (flags_.toggle("group_query_attention") == false) out_.erase("kv_heads");
   if (flags_.toggle("multi_latent_attention") == false) put("kv_lora_rank", 0, "multi_latent_attention");
   if (on("multi_latent_attention")) out_.erase("kv_heads");
+  if (on("quick_geglu")) put("gated_mlp", "true", "quick_geglu");
   if (const auto padded = flags_.text("padded_vocab_size")) {
     put("vocab", *padded, "padded_vocab_size");
     out_.add("set", "make_vocab_size_divisible_by=1", origin_of("padded_vocab_size"));

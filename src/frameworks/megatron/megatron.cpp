@@ -37,7 +37,13 @@ Groups add_groups(Workload& workload, const Job& job, const RankGrid& grid) {
   return groups;
 }
 
-void warn_of_guesses(const Job& job, const std::vector<Count>& layers, Warnings& warnings) {
+void warn_of_guesses(const Job& job, const Settings& settings, const std::vector<Count>& layers, Warnings& warnings) {
+  if (job.layout.cp > 1 && job.model.sliding_window > 0 &&
+      settings.context_exchange == LayerRules::ContextExchange::ring) {
+    warnings.add(
+        "Transformer Engine refuses a sliding window with cp_comm_type p2p; for a job that runs, add --set "
+        "cp_comm_type=a2a or all_gather");
+  }
   if (job.model.layers % job.layout.chunks() != 0 && !states_split(job)) {
     warnings.add(fmt::format(
         "{} layers do not divide into {} chunks, so the embedding and the loss fill a slot each: the first chunk has "
@@ -73,7 +79,7 @@ Workload generate(const Job& job, Warnings& warnings) {
   workload.program_stride = grid.pp.stride;
 
   const std::vector<Count> layers = chunk_layers(job);
-  warn_of_guesses(job, layers, warnings);
+  warn_of_guesses(job, settings, layers, warnings);
   ChunkWriter writer(context);
   const std::vector<Stage> stages = make_stages(layout, layers, writer);
   Neighbours neighbours(context, writer.transformer().hidden_state_elems());

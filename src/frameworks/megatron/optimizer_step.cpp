@@ -40,9 +40,9 @@ class StepEnd {
   }
 
   /// Optimizers whose holders are the same share the call.
-  void sum_statistic(std::string_view label) {
-    read_sum(label, holders(false), DType::fp32);
-    if (optimizers_ == 2 && !context_.distributed_optimizer()) read_sum(label, holders(true), DType::fp32);
+  void sum_statistic(std::string_view label, DType dtype) {
+    read_sum(label, holders(false), dtype);
+    if (optimizers_ == 2 && !context_.distributed_optimizer()) read_sum(label, holders(true), dtype);
   }
 
   AdamShare share_of(Count elems) const {
@@ -87,7 +87,8 @@ void StepEnd::finish_gradients() {
                       context_.embedding_elems());
   }
   if (model.router_bias && parameters_.expert_layers > 0) {
-    block_.all_reduce("router bias", groups_.stage, DType::fp32, parameters_.expert_layers * model.experts);
+    // The counts of tokens are a buffer of the model, and are cast with it.
+    block_.all_reduce("router bias", groups_.stage, context_.job.dtype(), parameters_.expert_layers * model.experts);
   }
   if (settings_.per_token_loss) {
     block_.comm("token count", {.op = Collective::broadcast,
@@ -121,8 +122,8 @@ void StepEnd::update() {
     }
   }
   emit_gradient_norm(block_, share_of(optimized));
-  sum_statistic("gradient norm");
-  if (settings_.counts_zeros) sum_statistic("log: zero gradients");
+  sum_statistic("gradient norm", DType::fp32);
+  if (settings_.counts_zeros) sum_statistic("log: zero gradients", DType::int64);
   for (int optimizer = 0; optimizer < optimizers_; ++optimizer) {
     const Count elems = (optimizer == 1 ? parameters_.expert : parameters_.dense).optimized_elems;
     if (elems > 0) emit_adam_step(block_, share_of(elems));
@@ -153,6 +154,10 @@ void StepEnd::log() {
     if (recorded && parameters_.expert_layers > 0) block_.all_reduce(label, recorded_over, DType::fp32, model.layers);
     block_.all_reduce(label, groups_.dp, DType::fp32, model.layers);
   };
+  // Megatron looks for "aux_loss" within the name, and so logs a plain loss that no router has recorded.
+  if (model.experts > 0 && context_.job.settings.text("moe_router_load_balancing_type") == "seq_aux_loss") {
+    log_router_loss(groups_.tp_cp, false);
+  }
   if (model.experts > 0 && settings_.logs_balancing_loss) log_router_loss(groups_.tp_cp, settings_.router_aux_loss);
   if (model.experts > 0 && settings_.router_z_loss) log_router_loss(groups_.stage, true);
 }

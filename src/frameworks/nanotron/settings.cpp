@@ -83,9 +83,11 @@ Settings read_settings(const Job& job) {
   Settings out;
   out.version_0_5 = set.choice("version", versions).value_or(0) > 0;
   out.all_forward_all_backward = set.choice("pp_engine", engines) == 1;
-  out.async_tp = job.overlap;
+  // nanotron's linears refuse to be asynchronous in ALL_REDUCE mode.
+  out.async_tp = job.overlap && job.layout.sequence_parallel;
   // A config.yaml that is silent means true. The default here is what the memory of published runs shows.
-  out.regather_inputs = set.toggle("tp_recompute_allgather").value_or(false) && (out.async_tp || !out.version_0_5);
+  const bool regathers = set.toggle("tp_recompute_allgather").value_or(false);
+  out.regather_inputs = out.version_0_5 ? out.async_tp : regathers;  // 0.5 has no such key.
   out.accumulates_in_fp32 = set.toggle("accumulate_grad_in_fp32").value_or(true) && job.dtype() != DType::fp32;
   out.fused_adam = set.toggle("torch_adam_is_fused").value_or(job.fused_kernels);
   out.clips_gradients = set.text("clip_grad") != "null" && set.number("clip_grad").value_or(1) >= 0;
@@ -102,6 +104,7 @@ LayerRules layer_rules(const Settings& settings) {
   layer.vocab = settings.padded_vocab;
   layer.regather_inputs = settings.regather_inputs;
   layer.async_backward = settings.async_tp;
+  layer.gathers_input_gradient = settings.async_tp && settings.version_0_5;
   return layer;
 }
 

@@ -150,7 +150,9 @@ void write_experts(SectionWriter& out) {
   write_router(out);
   write_dispatch(out, routing, tokens);
   write_expert_products(out, routing);
-  write_combine(out, routing, tokens);
+  // The experts' shards sum their outputs in the probabilities' type.
+  const TokenCalls sums = token_calls(routing, probability_dtype(setting), setting.model->hidden);
+  write_combine(out, routing, {tokens.to_experts, sums.gather, sums.scatter, tokens.from_experts});
 }
 
 }  // namespace tutti::decoder

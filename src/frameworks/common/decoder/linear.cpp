@@ -194,8 +194,17 @@ class LinearWriter {
 
   void row_backward(BlockBuilder& block) const {
     const std::string_view traffic = linear_->labels.gradient_traffic;
-    gather_and_multiply(block, traffic, linear_->labels.backward, linear_->out, linear_->in);
+    if (!rules_->gathers_input_gradient) {
+      gather_and_multiply(block, traffic, linear_->labels.backward, linear_->out, linear_->in);
+      weight_gradient(block);
+      return;
+    }
+    gather(block, traffic, linear_->out, gather_slot);
+    multiply(block, linear_->labels.backward, setting_->own_tokens, linear_->in, linear_->out);
+    block.wait(gather_slot);
+    gather(block, traffic, linear_->in, gather_slot);
     weight_gradient(block);
+    block.wait(gather_slot);
   }
 
   SectionWriter* out_;
