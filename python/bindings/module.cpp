@@ -18,7 +18,7 @@ namespace {
 
 // Text from a user's file need not be UTF-8.
 nb::object text_object(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
 
 nb::object object_of(const Value& value) {
