@@ -21,9 +21,13 @@ struct Watcher {
     try {
       return step();
     } catch (const TransportError& error) {
-      faults.raise(fmt::format("{} failed: {}", ledger.place(), error.what()));
+      raise(error);
       throw;
     }
+  }
+
+  [[gnu::cold, gnu::noinline]] void raise(const TransportError& error) const {
+    faults.raise(fmt::format("{} failed: {}", ledger.place(), error.what()));
   }
 };
 
@@ -83,7 +87,9 @@ class WatchedCommunicator final : public Communicator {
     inner_.reset();
   }
 
-  void run(const Call& call) override {
+  // A small call over shared memory slows down once the stores between two sends overflow the core's store queue, and
+  // saved registers are most of those. So this path is one frame here, and few or none below.
+  [[gnu::flatten]] void run(const Call& call) override {
     admit(call);
     watcher_.wait(&log_, nullptr, [&] { inner_->run(call); });
   }

@@ -1,6 +1,7 @@
 #include "measure/diagnose/diagnose.hpp"
 
 #include <fmt/core.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <chrono>
@@ -25,10 +26,25 @@ Count turns_for(Transport& transport) {
   return crowd > 1 ? 2 * crowd : 1;
 }
 
+// A rank that is not bound tends to stay on its core, and would be blamed for whatever else runs there. This moves it
+// to the first that it may use after `core`, and leaves it as free as it was.
+void move_to_next_core(int core) {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  do {
+    core = (core + 1) % CPU_SETSIZE;
+  } while (!CPU_ISSET(core, &allowed));
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(core, &one);
+  ::sched_setaffinity(0, sizeof one, &one);
+  ::sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+// The memory pass is far beyond the caches: one near their size runs at a rate that depends on the pages it was given.
 std::array<Kernel, 2> probe_kernels(Device& device) {
   const Count side = device.is_host() ? 256 : 8192;
-  return {Matmul{side, side, side, 1, device.matmul_dtype(DType::bf16)},
-          MemoryPass{(device.is_host() ? 64 : 512) * mib}};
+  return {Matmul{side, side, side, 1, device.matmul_dtype(DType::bf16)}, MemoryPass{512 * mib}};
 }
 
 // One rank's side of the tests.
@@ -57,9 +73,9 @@ class Prober {
     for (Count turn = 0; turn < turns_; ++turn) {
       const bool tested = hosts_.local_rank[transport_.rank()] % turns_ == turn;
       transport_.control().barrier();
-      if (tested) own.matmul_gflops = rate_of(product, 2 * product.m * product.n * product.k);
+      if (tested) own.matmul_gflops = rate_of(product, 2 * product.m * product.n * product.k, last_cores_[0]);
       transport_.control().barrier();
-      if (tested) own.memory_gbs = rate_of(kernels_[1], std::get<MemoryPass>(kernels_[1]).bytes);
+      if (tested) own.memory_gbs = rate_of(kernels_[1], std::get<MemoryPass>(kernels_[1]).bytes, last_cores_[1]);
     }
     return gathered(std::vector{own});
   }
@@ -99,7 +115,9 @@ class Prober {
   }
 
   // Work over wall time, so that time for which the rank is stopped or displaced counts against it.
-  Rate rate_of(const Kernel& kernel, Count work) {
+  Rate rate_of(const Kernel& kernel, Count work, int& last_core) {
+    if (last_core >= 0 && device_.is_host()) move_to_next_core(last_core);
+    last_core = ::sched_getcpu();
     const int queued = device_.is_host() ? 1 : 8;
     runner_.run(kernel);
     device_.synchronize();
@@ -163,6 +181,7 @@ class Prober {
   Buffer in_;
   Buffer out_;
   std::optional<CostModel> costs_;
+  std::array<int, 2> last_cores_{-1, -1};  ///< Where each kernel was last tested.
   std::uint64_t serial_ = 0;
 };
 

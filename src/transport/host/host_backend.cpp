@@ -30,6 +30,12 @@ class HostCommunicator final : public Communicator {
         lane_(background) {}
 
   void run(const Call& call) override {
+    const bool plain = !is_point_to_point(call.op) && call.reduction != ReduceOp::avg && !observed_ && lane_.is_empty();
+    if (!plain) return run_any(call);
+    if (!channel_->run_natively(call)) run_from_transfers(call, *channel_, rank(), size(), scratch_);
+  }
+
+  [[gnu::noinline]] void run_any(const Call& call) {
     if (is_point_to_point(call.op)) return run_transfers({&call, 1}, peer_of(call).lane);
     lane_.drain();
     if (observed_) return run_observed(call);

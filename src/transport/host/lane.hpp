@@ -38,9 +38,11 @@ class Lane {
 
   Request post(std::function<void()> work, std::span<const Request> after);
 
+  bool is_empty() const { return queued_.load(std::memory_order_acquire) == 0; }
+
   /// Waits until the lane is empty, which costs one load if it is.
   void drain() {
-    if (queued_.load(std::memory_order_acquire) != 0) background_.wait_until([this] { return queued_ == 0; });
+    if (!is_empty()) background_.wait_until([this] { return queued_ == 0; });
   }
 
  private:

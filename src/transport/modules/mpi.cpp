@@ -124,6 +124,14 @@ class MpiChannel final : public Channel {
   }
 
   bool run_natively(const Call& call) override {
+    if (call.op != Collective::all_reduce || call.elems == 0 || call.elems > most_elems_) return run_other(call);
+    check_mpi(MPI_Allreduce(call.in == call.out ? MPI_IN_PLACE : call.in, call.out, static_cast<int>(call.elems),
+                            types_.type(call), types_.op(call), comm_));
+    return true;
+  }
+
+  // Apart, so that the commonest call saves no registers.
+  [[gnu::noinline]] bool run_other(const Call& call) {
     if (call.op == Collective::all_reduce || call.op == Collective::reduce || call.op == Collective::broadcast) {
       for (Count at = 0; at < call.elems; at += most_elems_) check_mpi(run_piece(call, at));
       return true;
