@@ -16,7 +16,7 @@ std::vector<Command> all_commands() {
 
       diagnose_command(),
 
-      // calibrate_command(),
+      calibrate_command(),
 
       sweep_command(),
 

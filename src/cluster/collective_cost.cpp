@@ -41,11 +41,11 @@ class CollectiveTimer {
     if (cluster.network_gbps == 0) fail("a group spans NVLink domains, but cluster {} has no network", cluster.name);
     local_rate_ *= local_.mixed_efficiency;
     port_rate_ = network_rate_of_rank(placement);
-    rank_rate_ = port_rate_ * framework.network_share;
+
     const double rails = placement.domains < placement.nodes
                              ? per_domain_
                              : std::min(per_domain_, static_cast<double>(placement.least_per_node));
-    domain_rate_ = rank_rate_ * rails;
+    domain_rate_ = port_rate_ * rails * framework.network_share;
   }
 
   Cost time(Collective op) const {
@@ -158,7 +158,7 @@ class CollectiveTimer {
     route.wire_s[nvlink] = (route.bytes[nvlink] + local_.own_step * piece) / (local_rate_ * local_.direct_efficiency);
 
     if (crosses()) {
-      route.wire_s[network] = senders * route.bytes[network] / (rank_rate_ * net_.all_to_all_efficiency);
+      route.wire_s[network] = senders * route.bytes[network] / (port_rate_ * net_.all_to_all_efficiency);
       route.network_us = net_.latency_us + net_.message_us * (ranks_ - per_domain_);
     }
     return best_protocol(route);
@@ -210,9 +210,9 @@ class CollectiveTimer {
   // In bytes a second.
   double local_rate_;
   double switch_rate_;
-  double port_rate_ = 0;    ///< Of one rank's share of the network.
-  double rank_rate_ = 0;    ///< Of that share in a collective, which goes at the pace of its slowest flow.
-  double domain_rate_ = 0;  ///< Of the shares of all members in a domain.
+  double port_rate_ = 0;  ///< Of one rank's share of the network.
+
+  double domain_rate_ = 0;  ///< Of rings and trees on all rails of a domain, at the pace of their slowest hop.
 };
 
 }  // namespace

@@ -144,7 +144,7 @@ constexpr auto framework_rows = std::to_array<ConstantRow<FrameworkConstants>>({
     {"nvlink_share", &FrameworkConstants::nvlink_share, 0.9, 0.1, 1,
      "share of a benchmark's NVLink bandwidth that training reaches", from_runs},
     {"network_share", &FrameworkConstants::network_share, 0.85, 0.1, 1,
-     "share of a benchmark's network bandwidth that training's collectives reach", from_runs},
+     "share of a benchmark's network bandwidth that training's rings and trees reach", from_runs},
     {"overlap_share", &FrameworkConstants::overlap_share, 1, 0, 10,
      "factor on overlap_slowdown, for the multiprocessors that its communicators take", from_runs},
     {"pass_efficiency", &FrameworkConstants::pass_efficiency, 0.9, 0.1, 1,

@@ -12,7 +12,6 @@ namespace {
 constexpr auto device_table = std::to_array<DevicePreset>({
   //                                              TFLOP/s          memory           NVLink  node        network
   // name                  alias        family    16    FP8   FP32 GiB    GB/s  SMs GB/s    GPUs domain              Gbit/s
-  {"v100-sxm-32gb",        "v100",      "volta",     125,    0, 15.7,  31.7,  900,  80, 150, 8,  8, "infiniband",  800},
   {"a100-sxm-40gb",        "a100-40gb", "ampere",    312,    0, 19.5,  39.4, 1555, 108, 300, 8,  8, "infiniband", 1600},
   {"a100-sxm-80gb",        "a100",      "ampere",    312,    0, 19.5,  79.2, 2039, 108, 300, 8,  8, "infiniband", 1600},
   {"a800-sxm-80gb",        "a800",      "ampere",    312,    0, 19.5,  79.2, 2039, 108, 200, 8,  8, "infiniband",  800},

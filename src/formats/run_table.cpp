@@ -16,10 +16,36 @@ namespace {
 
 using ColumnNames = std::vector<std::string_view>;
 
-constexpr auto label_columns = std::to_array<std::string_view>(
-    {"id",      "name",     "source",       "stack",           "status",     "assumed",   "note",         "notes",
-     "comment", "date",     "step_time_s",  "peak_memory_gib", "fits",       "mfu",       "tokens_per_s", "calibrated",
-     "error",   "warnings", "nccl_version", "time_us",         "algbw_gbps", "busbw_gbps"});
+constexpr auto label_columns = std::to_array<std::string_view>({"id",
+                                                                "name",
+                                                                "source",
+                                                                "stack",
+                                                                "status",
+                                                                "assumed",
+                                                                "note",
+                                                                "notes",
+                                                                "comment",
+                                                                "date",
+                                                                "step_time_s",
+                                                                "peak_memory_gib",
+                                                                "fits",
+                                                                "mfu",
+                                                                "tokens_per_s",
+                                                                "calibrated",
+                                                                "error",
+                                                                "warnings",
+                                                                "nccl_version",
+                                                                "time_us",
+                                                                "algbw_gbps",
+                                                                "busbw_gbps",
+                                                                "median_error",
+                                                                "p90_error",
+                                                                "predicted_step_time_s",
+                                                                "predicted_peak_memory_gib",
+                                                                "tokens_per_s_per_gpu",
+                                                                "uncalibrated_step_time_s",
+                                                                "measured",
+                                                                "steps"});
 
 void add_column_names(std::span<const OptionSpec> specs, ColumnNames& names) {
   for (const OptionSpec& spec : specs) names.push_back(spec.name);

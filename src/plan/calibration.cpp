@@ -47,23 +47,29 @@ std::vector<Unknown> link_unknowns() {
           {"network.send_gb_per_s", 0.4}};
 }
 
-// A step time mixes all causes. The overall scale is free, and the others move only if the runs tell them apart.
+// A step time mixes all causes. The overall scale takes any large difference, and the others move only if the runs tell
+// them apart. The spreads gave the least error on other runs, over random draws of six published runs of a cluster.
 std::vector<Unknown> run_unknowns() {
-  return {{"device.time_scale", 0.3},
-          {"device.host_slowdown", 0.3},
-          {"kernels.matmul_efficiency", 0.05},
+  return {{.key = "device.time_scale", .spread = 0.03, .may_jump = true},
+          {"device.host_slowdown", 0.15},
+          {"device.clock", 0.04},
           {"kernels.fp8_efficiency", 0.1},
           {"kernels.matmul_ramp", 0.4},
-          {"kernels.attention_efficiency", 0.15},
-          {"kernels.portable_attention_efficiency", 0.15},
+          {"kernels.matmul_tail", 0.4},
+          {"kernels.attention_efficiency", 0.08},
+          {"kernels.portable_attention_efficiency", 0.08},
           {"kernels.optimizer_efficiency", 0.3},
           {"kernels.overlap_slowdown", 0.4},
-          {"nvlink.efficiency", 0.1},
+          {"nvlink.efficiency", 0.05},
           {"*.pass_efficiency", 0.2},
           {"*.network_share", 0.3},
           {"*.skew_us", 0.5},
           {"*.step_ms", 0.5},
           {"*.straggler_share", 0.5}};
+}
+
+Adjustment fit_runs(std::span<const Observation> runs) {
+  return fit_unknowns(runs, Adjustment(run_unknowns()), {.noise = 0.02});
 }
 
 std::vector<double> errors_under(std::span<const Observation> observations, const Adjustment& adjustment) {
@@ -209,8 +215,7 @@ CalibrationErrors calibrate_overlap(Cluster& cluster, std::span<const MeasuredOv
   return errors;
 }
 
-RunCalibration::RunCalibration(std::vector<Observation> runs)
-    : runs_(std::move(runs)), adjustment_(fit_unknowns(runs_, Adjustment(run_unknowns()))) {
+RunCalibration::RunCalibration(std::vector<Observation> runs) : runs_(std::move(runs)), adjustment_(fit_runs(runs_)) {
   if (runs_.empty()) fail("there is no measured run to calibrate on");
 }
 
@@ -231,7 +236,7 @@ CalibrationErrors RunCalibration::errors() const {
     for (std::size_t i = 0; i < runs_.size(); ++i) {
       if (i % folds != fold) seen.push_back(runs_[i]);
     }
-    const Adjustment adjustment = fit_unknowns(seen, Adjustment(run_unknowns()));
+    const Adjustment adjustment = fit_runs(seen);
     for (std::size_t i = fold; i < runs_.size(); i += folds) errors.left_out[i] = error_of(runs_[i], adjustment);
   }
   return errors;

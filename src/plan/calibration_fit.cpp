@@ -97,39 +97,53 @@ class Fitter {
   }
 
   Adjustment run() && {
-    Vector& moves = result_.moves_;
-    Vector errors = errors_at(moves);
-    double loss = loss_of(errors, moves);
-    if (!std::isfinite(loss)) fail<Error>("a prediction is zero or not finite, so nothing can be fitted");
-    double damping = 0.3;
-    constexpr int most_rounds = 50;
+    errors_ = errors_at(result_.moves_);
+    loss_ = loss_of(errors_, result_.moves_);
+    if (!std::isfinite(loss_)) fail<Error>("a prediction is zero or not finite, so nothing can be fitted");
     std::vector<Slopes> own_slopes;
     std::vector<Slopes>& slopes = options_.shared_slopes != nullptr ? *options_.shared_slopes : own_slopes;
     const bool given = !slopes.empty();
-    for (int round = 0; round < most_rounds; ++round) {
-      if (!given) slopes = slopes_at(moves);
-      const double before = loss;
-      // Slopes cost a prediction for each constant, so they serve for as long as steps along them gain.
-      for (int attempt = 0; attempt < 6; ++attempt) {
-        Vector tried = step_from(moves, errors, slopes, damping);
-        Vector tried_errors = errors_at(tried);
-        const double tried_loss = loss_of(tried_errors, tried);
-        const double gain = loss - tried_loss;
-        if (gain > 0) {
-          loss = tried_loss;
-          moves = std::move(tried);
-          errors = std::move(tried_errors);
-        }
-        if (loss < before && gain < options_.tolerance * loss / 2) break;
-        damping *= gain > 0 ? 0.3 : 6;
-      }
-      if (before - loss < options_.tolerance * loss + 1e-4) break;
+    constexpr int most_rounds = 50;
+    for (int round = 0, idle_rounds = 0; round < most_rounds && idle_rounds < 2; ++round) {
+      if (!given) slopes = slopes_at(result_.moves_);
+      const double before = loss_;
+      descend_along(slopes);
+      idle_rounds = before - loss_ < options_.tolerance * loss_ + 1e-4 ? idle_rounds + 1 : 0;
     }
     return std::move(result_);
   }
 
  private:
   using Vector = std::vector<double>;
+
+  // Slopes cost a prediction for each constant, so they serve for as long as steps gain what they promise.
+  void descend_along(const std::vector<Slopes>& slopes) {
+    Vector& moves = result_.moves_;
+    bool moved = false;
+    for (int attempt = 0; attempt < 6; ++attempt) {
+      Vector tried = step_from(moves, errors_, slopes, damping_);
+      Vector expected = errors_;
+      for (std::size_t row = 0; row < expected.size(); ++row) {
+        for (const auto& [i, slope] : slopes[row]) expected[row] += slope * (tried[i] - moves[i]);
+      }
+      const double promised = loss_ - loss_of(expected, tried);
+      if (promised < options_.tolerance * loss_ / 10) {
+        damping_ /= 4;
+        return;
+      }
+      Vector tried_errors = errors_at(tried);
+      const double gain = loss_ - loss_of(tried_errors, tried);
+      const bool kept_promise = gain > promised / 2;
+      if (kept_promise || !moved) damping_ *= kept_promise ? 0.4 : 4;
+      if (gain > 0) {
+        loss_ -= gain;
+        moves = std::move(tried);
+        errors_ = std::move(tried_errors);
+        moved = true;
+      }
+      if (moved && !kept_promise) return;
+    }
+  }
 
   static double move_of(const Adjustment::Lever& lever, const Vector& moves) {
     double move = 0;
@@ -201,8 +215,9 @@ class Fitter {
       Vector descent(n);
       for (std::size_t i = 0; i < n; ++i) {
         const Unknown& unknown = result_.unknowns_[i];
-        const double stiffness =
-            1 / (std::pow(unknown.spread, 2) + (unknown.may_jump ? std::pow(moves[i] + step[i], 2) / 2 : 0));
+        // The first pass lets it go far, so that a jump is found if there is one.
+        const double slack = unknown.may_jump ? std::pow(moves[i] + step[i], 2) / 2 + (pass == 0 ? 0.1 : 0) : 0;
+        const double stiffness = 1 / (std::pow(unknown.spread, 2) + slack);
         curvature[i][i] = stiffness * (1 + damping);
         descent[i] = -stiffness * moves[i];
       }
@@ -224,6 +239,9 @@ class Fitter {
   std::span<const Observation> observations_;
   Adjustment result_;
   FitOptions options_;
+  Vector errors_;  ///< Of the logarithms, at the moves so far.
+  double loss_ = 0;
+  double damping_ = 3;
   std::vector<std::vector<Adjustment::Lever>> levers_;  ///< By observation.
 };
 

@@ -70,6 +70,17 @@ TEST(Presets, EveryConstantHasItsOwnPlace) {
   for (const Constant& constant : all_constants()) EXPECT_EQ(constant.of(constants), 1) << constant.key();
 }
 
+TEST(Presets, OnlySixRunsNarrowTheErrorRange) {
+  Cluster cluster = cluster_of({{"cluster", "h100"}});
+  const ErrorRange preset = CostModel(cluster, "").error_range();
+  EXPECT_GT(preset.p90, preset.median);
+  cluster.calibrated_on = {"training runs"};
+  cluster.calibration_runs = 5;
+  EXPECT_EQ(CostModel(cluster, "").error_range().median, preset.median);
+  cluster.calibration_runs = 6;
+  EXPECT_THAT(CostModel(cluster, "").error_range().median, testing::AllOf(testing::Gt(0), testing::Lt(preset.median)));
+}
+
 TEST(Presets, RecogniseDriversNames) {
   EXPECT_EQ(recognise_device("NVIDIA H100 80GB HBM3")->name, "h100-sxm-80gb");
   EXPECT_EQ(recognise_device("NVIDIA A100-SXM4-40GB")->name, "a100-sxm-40gb");

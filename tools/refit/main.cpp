@@ -64,7 +64,8 @@ Samples read_collectives(const std::string& path, Warnings& warnings) {
 void add_sketch(TableRow row, Observation& run) {
   const auto count = [&](std::string_view name) { return row.options.count(name).value_or(1); };
   const Count few = round_up(std::max<Count>(2 * count("pp"), 16), count("pp")) * count("dp") * count("micro_batch");
-  if (!row.options.has("dp") || few >= count("global_batch")) return;
+  const Count passes = count("pp") * count("vpp") * count("global_batch") / count("dp") / count("micro_batch");
+  if (!row.options.has("dp") || passes < 2000 || few >= count("global_batch")) return;
   row.options.set("global_batch", std::to_string(few));
   Warnings of_job;
   try {
@@ -124,7 +125,7 @@ class Problem {
   Problem(Samples all, std::vector<Unknown> unknowns, std::size_t most_jobs_of_source, double noise)
       : samples(std::move(all)),
         start_(std::move(unknowns)),
-        options_{.noise = noise, .tolerance = 0.02, .shared_slopes = &slopes_} {
+        options_{.noise = noise, .tolerance = 0.01, .shared_slopes = &slopes_} {
     for (const auto& [source, rows] : grouped(samples, &Sample::source)) {
       std::vector<Observation> jobs = distinct_jobs(samples, rows, most_jobs_of_source);
       double total = 0;

@@ -99,11 +99,11 @@ std::vector<Unknown> step_unknowns() {
                       {"overlap_share", 0, 0.3},
                       {"nvlink_share", 0.1, 0.05},
                       {"skew_us", 0.7},
-                      {"network_share", 0.2, 0.1},
+                      {"network_share", 0.05, 0.03},
                       {"pass_efficiency", 0.2, 0.1}},
                      unknowns);
   for (const DevicePreset& device : device_presets())
-    unknowns.push_back({"device.clock", 0.03, std::string(device.name)});
+    unknowns.push_back({"device.clock", 0.025, std::string(device.name)});
   return unknowns;
 }
 

@@ -36,7 +36,7 @@ void emit_adam_step(BlockBuilder& block, const AdamShare& share) {
     bytes += moved;
     ++passes;
   };
-  add_pass(2 * fp32);  // Clipping.
+  if (share.always_clips) add_pass(2 * fp32);
   add_pass(gradient);  // Zeroing.
   if (gradient < fp32) add_pass(gradient + fp32);
   if (weight < fp32) add_pass(fp32 + weight);

@@ -52,7 +52,8 @@ class StepEnd {
     return {.elems = elems,
             .tensors = std::max<Count>(tensors, 1),
             .weight_dtype = context_.job.dtype(),
-            .gradient_dtype = settings_.gradient_dtype};
+            .gradient_dtype = settings_.gradient_dtype,
+            .always_clips = false};
   }
 
   void finish_gradients();

@@ -1,0 +1,1 @@
+tutti_tests(calibration LINKS tutti_cli)
