@@ -142,6 +142,8 @@ int dispatch(const Command& command, const std::string& path, std::span<const st
   } catch (const CLI::Success&) {
     std::cout << app.help();
     return 0;
+  } catch (const CLI::ArgumentMismatch& error) {
+    fail("{}: a value must follow", split(error.what(), ':').front());
   } catch (const CLI::ParseError& error) {
     throw InputError(error.what());
   }
@@ -153,6 +155,10 @@ int run_program(std::vector<std::string> arguments) {
   if (arguments.size() == 2 && arguments[1] == "--version") {
     std::cout << "tutti " TUTTI_VERSION "\n";
     return 0;
+  }
+  if (arguments.size() > 2 && arguments[1] == "help") {
+    arguments.erase(arguments.begin() + 1);
+    arguments.emplace_back("--help");
   }
   const Command program{
       .summary = "tutti rehearses a distributed training job before anyone pays for it.",

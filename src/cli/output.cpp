@@ -58,6 +58,8 @@ int run_and_print(const Command& command, const Options& options, Invocation& in
                   std::ostream& errors) {
   const std::vector<std::string_view> formats = printed_formats(command);
   const std::string_view format = formats.at(options.choice("format", formats).value_or(0));
+  if (options.has("html") && options.text("html") == options.text("output"))
+    options.reject("html", "is also the file of --output");
   const auto finish = [&] {
     invocation.progress({});
     print_warnings(invocation.warnings, errors);

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
+#include "formats/cluster_file.hpp"
 #include "formats/job_export.hpp"
 #include "formats/job_source.hpp"
 #include "formats/workload_formats.hpp"
@@ -15,7 +16,7 @@
 namespace tutti {
 
 Subject load_subject(const Options& given, Warnings& warnings) {
-  Subject subject{.options = with_job_source(given, warnings)};
+  Subject subject{.options = given.has("workload") ? given : with_job_source(given, warnings)};
   if (const auto path = given.text("workload")) {
     subject.workload = load_workload(subject.options, warnings);
     if (const auto fault = find_fault(subject.workload)) fail("{}: {}", *path, *fault);
@@ -30,7 +31,8 @@ std::string subject_title(const Subject& subject) {
   const std::string ranks = with_commas(subject.workload.ranks);
   const auto& job = subject.job;
   if (!job) return fmt::format("{}: a workload of {} ranks", *subject.options.text("workload"), ranks);
-  return fmt::format("{} under {} on {} GPUs, {}", model_text(job->model), job->framework, ranks, batch_text(*job));
+  return fmt::format("{} under {} on {} GPU{}, {}", model_text(job->model), job->framework, ranks,
+                     ranks == "1" ? "" : "s", batch_text(*job));
 }
 
 std::string subject_text(const Subject& subject) {
@@ -50,8 +52,9 @@ Report workload_export_report(const Workload& workload, std::string_view format,
           .exported = true};
 }
 
-Report job_export_report(const Job& job, std::string_view format, Warnings& warnings) {
-  const std::string text = export_job(job, format, warnings);
+Report job_export_report(const Job& job, std::string_view format, const Options& options, Warnings& warnings) {
+  const Count node_gpus = names_cluster(options) ? load_cluster(options, warnings).gpus_per_node : usual_node_gpus;
+  const std::string text = export_job(job, format, warnings, node_gpus);
   return {.data = Value::object({{"text", text}}), .views = {{"table", [text](std::ostream& out) { out << text; }}}};
 }
 

@@ -29,6 +29,6 @@ Report workload_export_report(const Workload& workload, std::string_view format,
                               Warnings& warnings);
 
 /// A report that is the job in one of `job_export_formats()`.
-Report job_export_report(const Job& job, std::string_view format, Warnings& warnings);
+Report job_export_report(const Job& job, std::string_view format, const Options& options, Warnings& warnings);
 
 }  // namespace tutti

@@ -12,17 +12,18 @@ std::span<const std::string_view> job_export_formats() {
   return formats;
 }
 
-std::string export_job(const Job& job, std::string_view format, Warnings& warnings) {
+std::string export_job(const Job& job, std::string_view format, Warnings& warnings, Count node_gpus) {
   struct Writer {
     std::string_view format;
     std::string_view framework;
     std::string (*write)(const Job&, Warnings&);
   };
-  static constexpr Writer writers[] = {{"megatron", "megatron", to_megatron_flags},
-                                       {"deepspeed", "deepspeed", to_deepspeed_config},
+  static constexpr Writer writers[] = {{"deepspeed", "deepspeed", to_deepspeed_config},
                                        {"nanotron", "nanotron", to_nanotron_config},
                                        {"torchtitan", "fsdp2", to_torchtitan_config}};
   if (format == "job") return to_yaml(to_job_file(job));
+  if (format == "megatron" || (format == "config" && job.framework == "megatron"))
+    return to_megatron_flags(job, warnings, node_gpus);
   for (const Writer& writer : writers) {
     if (writer.framework == job.framework && (format == writer.format || format == "config"))
       return writer.write(job, warnings);

@@ -11,7 +11,10 @@ namespace tutti {
 /// The names that --to takes for a job. "config" stands for the format of the job's own framework.
 std::span<const std::string_view> job_export_formats();
 
-/// The whole file. Throws InputError if the format belongs to another framework than the job's.
-std::string export_job(const Job& job, std::string_view format, Warnings& warnings);
+inline constexpr Count usual_node_gpus = 8;
+
+/// The whole file; a launch script fills nodes of `node_gpus`. Throws InputError if the format belongs to another
+/// framework than the job's.
+std::string export_job(const Job& job, std::string_view format, Warnings& warnings, Count node_gpus = usual_node_gpus);
 
 }  // namespace tutti

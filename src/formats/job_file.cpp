@@ -96,7 +96,7 @@ Options read_job_file(const Value& document, const std::string& path) {
       fail("{}: not an option of a job{}", origin, nearest.empty() ? "" : fmt::format("; did you mean {}?", nearest));
     }
     if (options.has(key)) fail("{}: given twice", origin);
-    if (value.is_null()) continue;
+    if (value.is_null()) fail("{}: has no value; give one, or remove the key", origin);
     if (key == "set") {
       read_job_settings(value, path, options);
     } else {

@@ -23,7 +23,10 @@ bool opens_as_document(std::string_view text) {
   for (const std::string_view raw : split(text, '\n')) {
     const std::string_view line = trim(raw);
     if (line.empty() || line.starts_with('#') || line.starts_with("//")) continue;
-    const std::string_view first = split_words(line).front();
+    const std::string spaced = replace_all(line, "\u00A0", " ");
+    const std::vector<std::string_view> words = split_words(spaced);
+    if (words.empty()) continue;
+    const std::string_view first = words.front();
     return line.starts_with('{') || line.starts_with("%YAML") || first == "---" ||
            (first.size() > 1 && first.ends_with(':') && first.find('=') == std::string_view::npos);
   }
@@ -58,7 +61,17 @@ void drop_outdated(Options& source, const Options& given) {
     return std::any_of(names.begin(), names.end(),
                        [&](std::string_view name) { return given.has(name) && given.text(name) != source.text(name); });
   };
-  if (changes({"pp", "vpp", "layers", "model"})) source.erase("stage_layers");
+  if (changes({"pp", "vpp", "layers", "model"}) || given.has("stage_layers"))
+    erase_with_refinements(source, "stage_layers");
+  if (changes({"pp", "vpp"})) {
+    const Options before = source;
+    erase_with_refinements(source, "vpp");
+    if (before.has("vpp")) source.set("vpp", std::string(*before.text("vpp")));
+  }
+  if (changes({"recompute"})) erase_with_refinements(source, "recompute");
+  if (given.has("cluster")) {
+    for (const OptionSpec& spec : cluster_option_specs()) source.erase(spec.name);
+  }
   if (given.text("pp") == "1") source.erase("vpp");
   if (source.text("etp") == source.text("tp")) source.erase("etp");
   if (source.text("storage_dtype") == source.text("dtype") && changes({"dtype"}) && source.text("dtype") != "fp32")
@@ -66,7 +79,7 @@ void drop_outdated(Options& source, const Options& given) {
   if (given.has("gpus") || (source.has("gpus") && !given.has("dp"))) {
     if (changes({"gpus", "tp", "pp", "cp"})) source.erase("dp");
   }
-  if (given.has("dp")) source.erase("gpus");
+  if (changes({"dp"}) && !given.has("gpus")) source.erase("gpus");
   if (given.has("global_batch")) source.erase("micro_batches");
   if (given.has("micro_batches")) source.erase("global_batch");
   if (given.has("model")) {
@@ -115,8 +128,18 @@ Job load_job(const Options& given, Warnings& warnings) {
 }
 
 Workload load_workload(const Options& given, Warnings& warnings) {
-  if (const auto path = given.text("workload")) return import_workload(std::string(*path), given, warnings);
-  return make_workload(load_job(given, warnings), warnings);
+  const auto path = given.text("workload");
+  if (!path) return make_workload(load_job(given, warnings), warnings);
+  // Other tools' files may lack their layout, and then take it from these.
+  constexpr std::string_view for_import[] = {"gpus", "dp", "tp", "pp", "ep"};
+  for (const auto specs : {job_option_specs(), model_option_specs()}) {
+    for (const OptionSpec& spec : specs) {
+      if (given.has(spec.name) && std::count(std::begin(for_import), std::end(for_import), spec.name) == 0) {
+        given.reject(spec.name, fmt::format("describes a job, and cannot change the workload in {}", *path));
+      }
+    }
+  }
+  return import_workload(std::string(*path), given, warnings);
 }
 
 }  // namespace tutti

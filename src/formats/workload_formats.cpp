@@ -37,6 +37,21 @@ std::span<const OptionSpec> import_option_specs() {
   return specs;
 }
 
+namespace {
+
+Workload read_own_workload(const Value& document, const std::string& path, const Options& options) {
+  Workload workload = read_workload_file(document, path);
+  if (options.count("gpus").value_or(workload.ranks) != workload.ranks)
+    options.reject("gpus", fmt::format("{} has {} ranks", path, workload.ranks));
+  for (const std::string_view name : {"dp", "tp", "pp", "ep", "step", "group", "input_format", "compute_times"}) {
+    if (options.has(name))
+      options.reject(name, fmt::format("cannot change the workload in {}, which lacks nothing", path));
+  }
+  return workload;
+}
+
+}  // namespace
+
 Workload import_workload(const std::string& path, const Options& options, Warnings& warnings) {
   if (is_folder(path)) return assemble(read_listing(files_in(path), path, options, warnings), options, warnings);
   RecognisedFile file(path);
@@ -44,7 +59,7 @@ Workload import_workload(const std::string& path, const Options& options, Warnin
     return assemble(read_listing(file.input(), file.kind(), options, warnings), options, warnings);
   if (file.kind() == FileKind::document) {
     const Value document = parse_document(file.input().text(), path);
-    if (is_versioned(document, "workload")) return read_workload_file(document, path);
+    if (is_versioned(document, "workload")) return read_own_workload(document, path, options);
   }
   fail(
       "{}: is no workload or trace; give a job's file to --from and a model's to --model, or see what `tutti "

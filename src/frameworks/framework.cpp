@@ -77,6 +77,28 @@ const Framework& framework_named(std::string_view name) {
   return *all_frameworks()[*Options{{"framework", name}}.choice("framework", names)];
 }
 
+bool refines(const Job& job, std::string_view option) {
+  if (job.settings.entries().empty()) return false;
+  const std::vector<Refinement>& all = framework_named(job.framework).refinements;
+  return std::any_of(all.begin(), all.end(),
+                     [&](const Refinement& each) { return each.option == option && job.settings.has(each.setting); });
+}
+
+void erase_with_refinements(Options& options, std::string_view option) {
+  Options kept;
+  for (const Options::Entry& entry : options.entries()) {
+    bool goes = entry.name == option;
+    for (const Framework* framework : all_frameworks()) {
+      for (const Refinement& each : framework->refinements) {
+        goes =
+            goes || (entry.name == "set" && each.option == option && split(entry.value, '=').front() == each.setting);
+      }
+    }
+    if (!goes) kept.add(entry.name, entry.value, entry.origin);
+  }
+  options = std::move(kept);
+}
+
 std::optional<Rejection> check_job(const Job& job) {
   const Framework& framework = framework_named(job.framework);
   const Abilities& abilities = framework.abilities;
@@ -100,6 +122,12 @@ Job draft_job(Options options, Model model, Warnings& warnings) {
   if (framework.normalize != nullptr) framework.normalize(options, warnings);
   Job job = read_job_options(options, std::move(model), framework.name, framework.defaults);
   check_setting_names(job, framework);
+  constexpr double most_usual_tokens = 1e9;
+  if (static_cast<double>(job.global_batch) * static_cast<double>(job.seq_len) > most_usual_tokens) {
+    warnings.add(fmt::format(
+        "--global-batch counts sequences, not tokens: {} of {} tokens each are over a billion tokens a step",
+        job.global_batch, job.seq_len));
+  }
   if (job.model.positions > 0 && job.seq_len > job.model.positions) {
     warnings.add(
         fmt::format("--seq-len {} is longer than the model's table of {} positions, so real training would fail; "

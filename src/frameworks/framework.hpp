@@ -26,6 +26,12 @@ struct Abilities {
   std::vector<Recompute> recomputes{Recompute::none, Recompute::full};
 };
 
+/// A setting that only details one of tutti's options, and so goes when that option is replaced or searched.
+struct Refinement {
+  std::string_view setting;
+  std::string_view option;
+};
+
 /// The rules of one training framework.
 struct Framework {
   std::string_view name;
@@ -43,6 +49,7 @@ struct Framework {
   /// The rules that `generate` gives its Transformer, from which `plan` takes bounds and balances stages. They must not
   /// depend on dp, pp, vpp or the ZeRO stage. May be null without pipelines.
   LayerRules (*layer_rules)(const Job& job) = nullptr;
+  std::vector<Refinement> refinements;
 };
 
 // Each is defined in the folder of its name.
@@ -55,6 +62,11 @@ const Framework& nanotron_framework();
 std::span<const Framework* const> all_frameworks();
 /// Throws InputError for an unknown name.
 const Framework& framework_named(std::string_view name);
+
+/// Whether one of the job's settings refines the option.
+bool refines(const Job& job, std::string_view option);
+/// Erases the option, and the "set" entries that refine it under any framework.
+void erase_with_refinements(Options& options, std::string_view option);
 
 /// Every rule that the job must meet under its framework.
 std::optional<Rejection> check_job(const Job& job);

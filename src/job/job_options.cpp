@@ -37,7 +37,7 @@ constexpr OptionSpec job_specs[] = {
     {"ep", "N", "Expert-parallel degree"},
     {"etp", "N", "Tensor-parallel degree of the experts (default: tp)"},
     {"stage_layers", "N,N,...",
-     "Layers of each of the pp x vpp chunks in the model's order, or 'best' for the fastest split that fits"},
+     "Layers of each of the pp x vpp chunks in the model's order, 'even', or 'best' for the fastest split that fits"},
     {"sequence_parallel", "", "Shard norms and residuals over the tensor-parallel ranks", Kind::toggle},
     {"zero_stage", "N",
      "0 to 3. Under Megatron, 1 is the distributed optimizer; under FSDP2, 2 keeps weights gathered until backward"},
@@ -94,7 +94,9 @@ Layout read_layout(const Options& options, const Model& model, const JobDefaults
                 .cp = degree("cp").value_or(1),
                 .ep = degree("ep").value_or(1),
                 .zero_stage = static_cast<int>(options.count("zero_stage", 0, 3).value_or(defaults.zero_stage)),
-                .stage_layers = options.counts("stage_layers", 0, model.layers)};
+                .stage_layers = options.text("stage_layers") == "even"
+                                    ? std::vector<Count>()
+                                    : options.counts("stage_layers", 0, model.layers)};
   layout.dp = read_replicas(options, layout);
   const Count etp = degree("etp").value_or(layout.tp);
   // Neither has any bearing where there is nothing to divide.

@@ -23,9 +23,7 @@ Bounds lower_bounds(const Job& job, const SectionCosts& sections) {
   const Layout& layout = job.layout;
   const Count microbatches = job.microbatches();
   // Where the framework or its settings may choose the split, only the mean of the stages is known.
-  const bool has_settings = !job.settings.entries().empty();
-  const bool split_known =
-      framework_named(job.framework).abilities.own_split && (!has_settings || !layout.stage_layers.empty());
+  const bool split_known = framework_named(job.framework).abilities.own_split && !refines(job, "stage_layers");
   const Count stages = split_known ? layout.pp : 1;
   const std::vector<SectionCost> chunks =
       sections.of_chunks(layout.stage_layers.empty() ? even_split(job.model.layers, split_known ? layout.chunks() : 1)
@@ -42,14 +40,18 @@ Bounds lower_bounds(const Job& job, const SectionCosts& sections) {
                         least_state_bytes(held.dense_parameters, layout.zero_stage, layout.dp * layout.cp) +
                         least_state_bytes(held.expert_parameters, layout.zero_stage, layout.expert_dp());
     bounds.memory_bytes = std::max(bounds.memory_bytes, bytes);
+    bounds.mean_memory_bytes += bytes - (std::min(microbatches, stages - stage) - 1) * held.saved_bytes;
   }
   const Count sharing = layout.pp / stages;
-  bounds = {bounds.step_time_s / static_cast<double>(sharing), bounds.memory_bytes / sharing};
-  if (!has_settings) return bounds;
-  // Settings may keep state in fewer bytes, and recompute fewer layers, which at most halves their time, or keep the
-  // input of only some.
-  if (job.recompute == Recompute::none) return {bounds.step_time_s, bounds.memory_bytes / 2};
-  return {bounds.step_time_s / 2, 0};
+  bounds.step_time_s /= static_cast<double>(sharing);
+  bounds.memory_bytes /= sharing;
+  bounds.mean_memory_bytes /= layout.pp;
+  // Settings may keep state in fewer bytes. Those that refine recomputation may skip it for some layers, which at most
+  // halves their time, or keep the input of only some.
+  if (job.recompute != Recompute::none && refines(job, "recompute")) return {bounds.step_time_s / 2, 0, 0};
+  if (!job.settings.entries().empty())
+    return {bounds.step_time_s, bounds.memory_bytes / 2, bounds.mean_memory_bytes / 2};
+  return bounds;
 }
 
 }  // namespace tutti

@@ -8,6 +8,7 @@ namespace tutti {
 struct Bounds {
   double step_time_s = 0;
   Count memory_bytes = 0;
+  Count mean_memory_bytes = 0;  ///< Holds for every split of the layers.
 };
 
 Bounds lower_bounds(const Job& job, const SectionCosts& sections);

@@ -23,9 +23,11 @@ struct Candidate {
   Count global_batch;
   Recompute recompute;
   Bounds bounds;
+  bool may_shift = false;  // If it overflows, layers are moved off the full stages.
   double step_time_s = 0;  // These two once evaluated; the time only if it fits.
   Count peak_bytes = 0;
 
+  Count least_bytes() const { return may_shift ? bounds.mean_memory_bytes : bounds.memory_bytes; }
   double least_pace() const { return bounds.step_time_s / static_cast<double>(global_batch); }
   double pace() const { return step_time_s / static_cast<double>(global_batch); }
 };
@@ -39,7 +41,7 @@ class Search {
     space_.for_each([this](Job& job, bool new_sections) { consider(job, new_sections); });
     std::vector<Candidate*> hopeful;
     for (Candidate& candidate : candidates_) {
-      if (settings_.exhaustive || fits_in_memory(costs_[candidate.draft], candidate.bounds.memory_bytes))
+      if (settings_.exhaustive || fits_in_memory(costs_[candidate.draft], candidate.least_bytes()))
         hopeful.push_back(&candidate);
     }
     std::stable_sort(hopeful.begin(), hopeful.end(),
@@ -69,11 +71,13 @@ class Search {
     }
     if (new_sections) sections_.reset();
     if (!admit(job)) return;
-    const bool may_split =
-        job.layout.pp > 1 && !space_.holds_split() && framework_named(job.framework).abilities.own_split;
+    const bool may_split = job.layout.pp > 1 && !space_.holds_split() &&
+                           framework_named(job.framework).abilities.own_split && !refines(job, "stage_layers");
     if (!may_split) return;
     job.layout.stage_layers = *balanced_split(*sections_, job.model.layers, job.layout);
     if (job.layout.stage_layers != even_split(job.model.layers, job.layout.chunks())) admit(job);
+    // Interleaving loads the stages almost alike, so there is little to gain from it there.
+    candidates_.back().may_shift = job.layout.vpp == 1 || space_.wants_best_split();
   }
 
   bool admit(const Job& job) {
@@ -104,11 +108,26 @@ class Search {
 
   void evaluate(Candidate& candidate) const {
     Warnings of_loser;
-    const Workload workload = make_workload(job_of(candidate), of_loser);
-    for (const MemoryPeak& peak : memory_peaks(workload))
+    const Job job = job_of(candidate);
+    const Workload workload = make_workload(job, of_loser);
+    Count mean_bytes = 0;
+    for (const MemoryPeak& peak : memory_peaks(workload)) {
       candidate.peak_bytes = std::max(candidate.peak_bytes, peak.bytes);
+      mean_bytes += peak.bytes / job.layout.pp;
+    }
     const CostModel& costs = costs_[candidate.draft];
-    if (fits_in_memory(costs, candidate.peak_bytes)) candidate.step_time_s = predict_step_time_s(workload, costs);
+    if (fits_in_memory(costs, candidate.peak_bytes)) {
+      candidate.step_time_s = predict_step_time_s(workload, costs);
+    } else if (candidate.may_shift && fits_in_memory(costs, mean_bytes)) {
+      Candidate shifted = candidate;
+      shifted.layout.stage_layers = best_split(job, cluster_);
+      shifted.may_shift = false;
+      shifted.peak_bytes = 0;
+      evaluate(shifted);
+      // It stands in for the balanced split under that one's bounds, so that pruning cannot change the result.
+      if (shifted.step_time_s >= candidate.bounds.step_time_s && fits_in_memory(costs, candidate.least_bytes()))
+        candidate = shifted;
+    }
   }
 
   // Works in rounds of a fixed size, so that what is pruned does not depend on the threads' timing.
@@ -170,6 +189,10 @@ Plan make_plan(const Options& options, const Model& model, const Cluster& cluste
                Warnings& warnings) {
   const SearchSpace space(options, model, cluster, warnings);
   Plan plan = search_layouts(space, cluster, settings);
+  if (plan.considered == 0 && options.has("dp") && space.gpus() % *options.count("dp") != 0) {
+    options.reject("dp", fmt::format("does not divide the {} GPUs; nearest valid: --dp {}", space.gpus(),
+                                     nearest_divisors(space.gpus(), *options.count("dp"))));
+  }
   if (plan.considered == 0) fail("no layout of {} GPUs meets the degrees and limits given", with_commas(space.gpus()));
   if (plan.layouts.empty() && !plan.nearest) {
     fail("none of the {} layouts is valid. Most often, as here: {}", with_commas(plan.considered),

@@ -123,15 +123,14 @@ class SearchSpace::Walk {
     return powers;
   }
 
-  // Those that give every chunk the same layers, counting the embedding and the loss as one each or not; and two.
+  // Those that leave no chunk empty.
   std::vector<Count> virtual_stages(Count pp) const {
     if (holds("vpp")) return {draft_.job.layout.vpp};
-    if (space_.holds_split_) return {std::max<Count>(1, std::ssize(draft_.job.layout.stage_layers) / pp)};
+    if (!draft_.job.layout.stage_layers.empty())
+      return {std::max<Count>(1, std::ssize(draft_.job.layout.stage_layers) / pp)};
     const Count layers = job_.model.layers;
     std::vector<Count> found{1};
-    for (Count vpp = 2; can_.vpp && pp > 1 && vpp <= most_vpp_ && pp * vpp <= layers + 2; ++vpp) {
-      if (vpp == 2 || layers % (pp * vpp) == 0 || (layers + 2) % (pp * vpp) == 0) found.push_back(vpp);
-    }
+    for (Count vpp = 2; can_.vpp && pp > 1 && vpp <= most_vpp_ && pp * vpp <= layers + 2; ++vpp) found.push_back(vpp);
     return found;
   }
 
@@ -191,6 +190,12 @@ SearchSpace::SearchSpace(const Options& options, const Model& model, const Clust
   if (!options.has("gpus")) fail("--gpus is missing: give the GPUs to plan for, such as --gpus 512");
   gpus_ = *options.count("gpus", 1, max_gpus);
   require_room_for(cluster, gpus_);
+  for (const OptionSpec& limit : std::span(search_specs).subspan(1)) {
+    const std::string_view limited = limit.name.substr(std::string_view("max_").size());
+    const auto most = options.count(limit.name);
+    if (most && options.count(limited) > most)
+      options.reject(limited, fmt::format("is above {} {}", flag_of(limit.name), *most));
+  }
   const bool all = options.text("framework") == "all";
   if (all && options.has("set")) options.reject("set", "belongs to one framework, and cannot go with --framework all");
   for (const Framework* framework : all_frameworks()) {
@@ -204,7 +209,7 @@ SearchSpace::SearchSpace(const Options& options, const Model& model, const Clust
     stated.erase("dp");
     stated.erase("micro_batches");
     drafts_.push_back({draft_job(std::move(stated), model, warnings), std::move(held)});
-    holds_split_ = !drafts_.back().job.layout.stage_layers.empty();
+    holds_split_ = drafts_.back().held.has("stage_layers");
   }
   read_batches(drafts_.front().held);
 }

@@ -27,6 +27,7 @@ class SearchSpace {
 
   Count gpus() const { return gpus_; }
   bool holds_split() const { return holds_split_; }
+  bool wants_best_split() const { return limits_.text("stage_layers") == "best"; }
 
  private:
   struct Draft {

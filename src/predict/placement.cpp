@@ -15,12 +15,21 @@ struct Spread {
   Count least_per_unit = 1;
 };
 
-Count segment_gpus(const Cluster& cluster, Count ranks) {
-  if (ranks <= cluster.nvlink_domain) return cluster.nvlink_domain;
-  for (Count size = cluster.nvlink_domain; 2 * size > cluster.nvlink_domain; size -= cluster.gpus_per_node) {
-    if (ranks % size == 0) return size;
+// The largest that cuts no group which a domain could hold; failing that, the largest.
+Count segment_gpus(const Cluster& cluster, const Workload& workload) {
+  const Count domain = cluster.nvlink_domain;
+  if (workload.ranks <= domain) return domain;
+  std::optional<Count> largest;
+  for (Count size = domain; 2 * size > domain; size -= cluster.gpus_per_node) {
+    if (workload.ranks % size != 0) continue;
+    const auto stays_whole = [&](const Group& group) {
+      const Count span = group.axes.empty() ? 1 : group.axes.back().stride * group.axes.back().size;
+      return span > domain || size % span == 0;
+    };
+    if (std::all_of(workload.groups.begin(), workload.groups.end(), stays_whole)) return size;
+    largest = largest.value_or(size);
   }
-  return cluster.nvlink_domain;
+  return largest.value_or(domain);
 }
 
 // Nothing if the instances of the role do not all lie alike.
@@ -69,7 +78,7 @@ Spread worst_spread(const Group& group, Count ranks, Count unit) {
 }  // namespace
 
 Placer::Placer(const Workload& workload, const Cluster& cluster)
-    : workload_(&workload), node_gpus_(cluster.gpus_per_node), domain_gpus_(segment_gpus(cluster, workload.ranks)) {}
+    : workload_(&workload), node_gpus_(cluster.gpus_per_node), domain_gpus_(segment_gpus(cluster, workload)) {}
 
 Placement Placer::of_group(const Group& group) const {
   const Count ranks = workload_->ranks;

@@ -8,8 +8,8 @@ namespace tutti {
 
 std::string model_text(const Model& model) {
   const std::string size = human_count(static_cast<double>(parameter_count(model)));
-  return model.name.empty() ? fmt::format("A model of {} parameters", size)
-                            : fmt::format("{} ({} parameters)", model.name, size);
+  return model.name.empty() || model.name == "custom" ? fmt::format("A model of {} parameters", size)
+                                                      : fmt::format("{} ({} parameters)", model.name, size);
 }
 
 std::string layout_text(const Job& job) {
@@ -19,6 +19,7 @@ std::string layout_text(const Job& job) {
   if (layout.pp > 1) text += fmt::format(" x pp {}", layout.pp);
   if (layout.cp > 1) text += fmt::format(" x cp {}", layout.cp);
   if (layout.vpp > 1) text += fmt::format(", vpp {}", layout.vpp);
+  if (!layout.stage_layers.empty()) text += ", a split of its own";
   if (layout.ep > 1) text += fmt::format(", ep {}", layout.ep);
   if (layout.etp != layout.tp) text += fmt::format(", etp {}", layout.etp);
   if (layout.sequence_parallel) text += ", sequence parallel";
@@ -29,7 +30,8 @@ std::string layout_text(const Job& job) {
 }
 
 std::string batch_text(const Job& job) {
-  return fmt::format("{} sequences of {} tokens", with_commas(job.global_batch), with_commas(job.seq_len));
+  return fmt::format("{} sequence{} of {} tokens", with_commas(job.global_batch), job.global_batch == 1 ? "" : "s",
+                     with_commas(job.seq_len));
 }
 
 }  // namespace tutti

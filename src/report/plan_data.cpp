@@ -48,7 +48,10 @@ std::string where_time_is_lost(const Value& loser, const Value& winner) {
 
 Value layout_value(const Job& job, const PlanContext& context) {
   const Layout& layout = job.layout;
-  const std::string flags = shell_line(command_words(layout_options(job, context.batch_searched), job_option_specs()));
+  Options chosen = layout_options(job, context.batch_searched);
+  if (context.beside_file && !chosen.has("stage_layers") && !refines(job, "stage_layers"))
+    chosen.set("stage_layers", "even");
+  const std::string flags = shell_line(command_words(chosen, job_option_specs()));
   Value value = Value::object({{"framework", job.framework},
                                {"gpus", layout.gpus()},
                                {"dp", layout.dp},
@@ -129,7 +132,8 @@ Value verdict_value(const Plan& rival, const Value& winner, const PlanContext& c
   }
   const double slower = winner.at("tokens_per_s").as_number() / layout.at("tokens_per_s").as_number() - 1;
   if (slower < 0)
-    return verdict("faster", fmt::format("it is {} faster, but lies outside the search.", percent(-slower)));
+    return verdict("faster",
+                   fmt::format("it takes {} less time for each token, but lies outside the search.", percent(-slower)));
   if (slower == 0) return verdict("best", "it did not lose: nothing is faster.");
   return verdict("slower", fmt::format("it takes {} a step, {} more for each token than the best: {}.",
                                        human_seconds(layout.at("step_time_s").as_number()), percent(slower),

@@ -12,6 +12,7 @@ struct PlanContext {
   const Cluster& cluster;
   bool batch_searched = false;
   double budget_tokens = 0;  ///< Above 0, each layout gets the days and GPU-hours to train on so many.
+  bool beside_file = false;  ///< The flags must also replace the split of a --from file.
 };
 
 /// The layout's degrees, its flags and the headline of its prediction.

@@ -38,6 +38,34 @@ class MainJob(ProgramTest):
         job = self.data("predict --from job.yaml --cluster h100 --gpus 32 --pp 4 --tp 2")["job"]
         self.assertEqual((job["dp"], job["tp"], job["pp"], job.get("stage_layers")), (4, 2, 4, None))
 
+    def test_plan_searches_a_files_layout_anew(self):
+        script = "--num-layers 32 --hidden-size 1024 --num-attention-heads 16 --seq-length 512 --vocab-size 8000 --bf16"
+        script += " --max-position-embeddings 512 --micro-batch-size 1 --global-batch-size 32"
+        script += " --pipeline-model-parallel-size 2 --decoder-first-pipeline-num-layers 28"
+        (self.folder / "run.sh").write_text(f"torchrun --nnodes 1 --nproc-per-node 8 pretrain_gpt.py {script}")
+        for layout in self.data("plan --from run.sh --cluster h100 --dp 4")["layouts"]:
+            self.assertEqual(layout["gpus"], 8)
+            again = self.data(f"predict --from run.sh --cluster h100 {layout['flags']}")
+            self.assertEqual(again["step_time_s"], layout["step_time_s"])
+
+    def test_a_cluster_flag_replaces_the_files_hardware(self):
+        (self.folder / "job.yaml").write_text("model: gpt2\nseq_len: 512\ndevice: a100-sxm-40gb\n")
+        self.assertIn("h100", self.data("predict --from job.yaml --cluster h100")["cluster"])
+
+    def test_options_that_would_be_ignored_are_refused(self):
+        self.run_tutti(f"workload {SMALL} --to tutti --output w.json")
+        for line, flag in (
+            ("predict w.json --cluster h100 --dtype fp8", "--dtype"),
+            ("predict w.json --cluster h100 --gpus 512", "--gpus"),
+            ("predict w.json --cluster h100 --tp 2", "--tp"),
+            (f"plan {SMALL} --tp 8 --max-tp 2", "--max-tp"),
+            (f"plan {SMALL} --max-ep banana", "--max-ep"),
+            (f"plan {SMALL} --gpus 1,024", "--gpus"),
+            (f"plan {SMALL} --why tp=2 --to job", "--why"),
+            (f"workload {SMALL} --cluster nonsense", "nonsense"),
+        ):
+            self.assertIn(flag, self.run_tutti(line, status=2).stderr)
+
     def test_the_exact_listing(self):
         shape = "--framework ddp --gpus 2 --layers 1 --hidden 8 --ffn 8 --heads 1 --vocab 16 --seq-len 4 --dtype fp32"
         rows = self.run_tutti(f"workload {shape} --show-ranks 1 --format csv").stdout.splitlines()
@@ -62,7 +90,7 @@ class MainJob(ProgramTest):
             self.assertAlmostEqual(layout["gpu_hours"] / (hours * layout["gpus"]), 1)
 
     def test_why_a_layout_lost(self):
-        for named, verdict in (("tp=8,pp=16", "slower"), ("tp=1,pp=1,cp=1", "does not fit"), ("tp=16", "invalid")):
+        for named, verdict in (("tp=8,pp=16", "slower"), ("tp=1,pp=1,cp=1", "does not fit"), ("tp=3", "invalid")):
             self.assertEqual(self.data(f"plan {BIG} --top 1 --why {named}")["why"]["verdict"], verdict)
 
     def test_bad_input_is_named_and_loses_nothing(self):

@@ -85,6 +85,13 @@ TEST(Search, WhenNothingFitsSaysWhatCameNearestAndWhatHelps) {
               ::testing::IsSupersetOf({"leaving --tp to the search", "leaving --zero-stage to the search"}));
 }
 
+TEST(Search, MovesLayersOffStagesThatOverflow) {
+  const Plan plan =
+      plan_of("model=llama-3-8b gpus=4 pp=4 vpp=1 seq_len=8192 global_batch=16 micro_batch=1 recompute=none");
+  ASSERT_FALSE(plan.layouts.empty());
+  EXPECT_LT(plan.layouts.front().job.layout.stage_layers.at(0), 8);
+}
+
 TEST(Search, AnImpossibleHeldDegreeIsBadInput) {
   EXPECT_REFUSED(plan_of("model=llama-3-8b gpus=24 seq_len=4096 global_batch=24 tp=3"), "nearest valid: --tp 2 or 4");
 }

@@ -184,6 +184,10 @@ TEST(Placer, CutsAJobIntoEqualSegmentsOfARack) {
   Workload workload;
   workload.ranks = 256;
   EXPECT_EQ(Placer(workload, cluster_from("cluster=gb200")).domain_gpus(), 64);
+  workload.ranks = 1152;
+  EXPECT_EQ(Placer(workload, cluster_from("cluster=gb200")).domain_gpus(), 72);
+  workload.add_role("ep", {{1, 64}});
+  EXPECT_EQ(Placer(workload, cluster_from("cluster=gb200")).domain_gpus(), 64);
 }
 
 TEST(Predict, RefusesMoreGpusThanTheClusterHas) {

@@ -53,7 +53,7 @@ Report converted(const InspectedFile& file, const Options& options, Warnings& wa
     if (file.kind != "job")
       options.reject("to", fmt::format("needs a job, but {} is: {}", file.source, file.description));
     if (!file.job) fail("{}", file.lack);
-    return job_export_report(*file.job, format, warnings);
+    return job_export_report(*file.job, format, options, warnings);
   }
   options.choice("to", workload_export_formats());
   return workload_export_report(workload_of(file, "--to", warnings), format, options, warnings);

@@ -69,16 +69,26 @@ Options read_named_layout(const Options& options) {
   return held;
 }
 
+// A search in which options that no layout can meet are a rejection and not an error.
+Plan try_search(const Options& options, const PlanInput& input, const SearchSettings& settings, Warnings& warnings) {
+  try {
+    return search_layouts(SearchSpace(options, input.model, input.cluster, warnings), input.cluster, settings);
+  } catch (const InputError& error) {
+    return {.considered = 1, .rejections = {{"the options do not suit the GPUs", 1, error.what()}}};
+  }
+}
+
+// The named degrees are held, and all others are free, so that the rival is seen at its best.
 Value explain_loser(const PlanInput& input, const Value& winner, const PlanContext& context) {
+  Options rest = input.options;
+  for (const std::string_view name : {"dp", "tp", "pp", "vpp", "cp", "ep", "etp", "stage_layers"}) rest.erase(name);
+  for (const OptionSpec& limit : search_option_specs().subspan(1)) rest.erase(limit.name);
   Options options = read_named_layout(input.options);
-  options.fill_from(input.options);
+  options.fill_from(rest);
   if (options.has("global_batch")) options.erase("batch_tokens");
   Warnings of_rival;
-  Value verdict = verdict_value(
-      search_layouts(SearchSpace(options, input.model, input.cluster, of_rival), input.cluster, {.top = 1}), winner,
-      context);
-  verdict.set("flags", *input.options.text("why"));
-  return verdict;
+  return verdict_value(try_search(options, input, {.top = 1}, of_rival), winner, context)
+      .set("flags", *input.options.text("why"));
 }
 
 // One plan that holds the best layouts of each GPU count, in the order given.
@@ -88,8 +98,7 @@ Plan plan_each_count(const PlanInput& input, std::span<const Count> counts, Valu
   for (const Count gpus : counts) {
     Options options = input.options;
     options.set("gpus", std::to_string(gpus));
-    Plan plan = search_layouts(SearchSpace(options, input.model, input.cluster, invocation.warnings), input.cluster,
-                               search_settings(options, 1, invocation));
+    Plan plan = try_search(options, input, search_settings(options, 1, invocation), invocation.warnings);
     if (plan.layouts.empty()) {
       const std::string reason = plan.nearest              ? "no layout fits."
                                  : plan.rejections.empty() ? "no layout meets the limits."
@@ -109,7 +118,7 @@ std::string plan_heading(const PlanInput& input, const Job& job, std::span<const
                                 : batch_text(job);
   return fmt::format("{} under {} on {} GPUs, {}", model_text(input.model),
                      input.options.text("framework") == "all" ? "any framework" : job.framework,
-                     join_counts(counts, ", "), batch);
+                     counts.size() == 1 ? with_commas(counts.front()) : join_counts(counts, ", "), batch);
 }
 
 // The command that a layout's GPU count and flags complete.
@@ -145,14 +154,39 @@ Report::View plan_page(const Options& given, const PlanInput& input, Value page,
   return {"html", [page = std::move(page)](std::ostream& out) { write_page(page, out); }};
 }
 
+Options with_framework_of_export(Options options) {
+  const std::string format = lower(options.text("to").value_or("job"));
+  if (!options.has("framework") && !options.has("from_file") && format != "job" && format != "config") {
+    options.set("framework", format == "torchtitan" ? "fsdp2" : format);
+  }
+  return options;
+}
+
+// 1,024 is a list of 1 and 24, which nobody means.
+std::vector<Count> read_gpu_counts(const Options& options) {
+  const std::vector<std::string_view> items = split(options.text("gpus").value_or(""), ',');
+  const bool leading_zero = std::any_of(items.begin(), items.end(),
+                                        [](std::string_view item) { return item.size() > 1 && item.starts_with('0'); });
+  const bool thousands = items.size() == 2 && items[0].size() < 3 && items[1].size() == 3 && items[1] != "128" &&
+                         items[1] != "256" && items[1] != "512";
+  if (leading_zero || thousands)
+    options.reject("gpus", "may be one number or two; write one without the comma, or two with a space after it");
+  return options.counts("gpus", 1, max_gpus);
+}
+
 Report run_plan(const Options& given, Invocation& invocation) {
-  PlanInput input = load_plan_input(given, invocation.warnings);
   const auto export_format = given.choice("to", job_export_formats());
-  const std::vector<Count> counts = input.options.counts("gpus", 1, max_gpus);
+  PlanInput input = load_plan_input(with_framework_of_export(given), invocation.warnings);
+  const std::vector<Count> counts = read_gpu_counts(input.options);
   if (counts.size() > 1 && (given.has("why") || export_format))
     given.reject(export_format ? "to" : "why", "needs a single number for --gpus");
-  if (export_format && given.has("html")) given.reject("html", "cannot go with --to");
-  const PlanContext context{input.cluster, given.has("batch_tokens"), given.number("tokens", 1).value_or(0)};
+  for (const std::string_view report_only : {"html", "why", "tokens"}) {
+    if (export_format && given.has(report_only)) given.reject(report_only, "cannot go with --to");
+  }
+  if (given.has("why") && given.text("format") == "csv")
+    given.reject("why", "has no place in CSV; use the table or JSON");
+  const PlanContext context{input.cluster, given.has("batch_tokens"), given.number("tokens", 1).value_or(0),
+                            given.has("from_file")};
 
   Value::Array without_layout;
   const Plan plan = counts.size() > 1 ? plan_each_count(input, counts, without_layout, invocation)
@@ -162,7 +196,8 @@ Report run_plan(const Options& given, Invocation& invocation) {
   make_workload(first, invocation.warnings);  // For what the framework has to say of this layout.
   if (export_format && plan.layouts.empty())
     fail<Error>("no layout fits, so there is none to write; leave out --to to see what would help");
-  if (export_format) return job_export_report(first, job_export_formats()[*export_format], invocation.warnings);
+  if (export_format)
+    return job_export_report(first, job_export_formats()[*export_format], input.options, invocation.warnings);
 
   Report report{.data = versioned("plan", plan_version, plan_value(plan, context)),
                 .status = plan.layouts.empty() ? 1 : 0};
@@ -170,6 +205,8 @@ Report run_plan(const Options& given, Invocation& invocation) {
   report.data.set("cluster", describe(input.cluster));
   if (!without_layout.empty()) report.data.set("gpus_without_layout", std::move(without_layout));
   if (plan.layouts.empty()) {
+    if (given.text("format") == "csv" || given.has("why"))
+      invocation.warnings.add("no layout fits, so there is none to list or to compare with");
     input.options.set("gpus", std::to_string(first.layout.gpus()));
     report.data.set("advice", Value::array_of(what_would_help(input.options, input.model, input.cluster)));
   } else if (given.has("why")) {

@@ -45,8 +45,8 @@ Value listed_devices() {
     const Cluster cluster = make_cluster({{"device", device.name}}, std::nullopt, none);
     const CostModel costs(cluster, {});
     list.push_back(
-        preset_entry(device.name, fmt::format("{}, {:.4g} TFLOP/s in bf16", human_bytes(costs.memory_bytes()),
-                                              costs.peak_flops(DType::bf16) / 1e12)));
+        preset_entry(device.name, fmt::format("{}, {:.4g} TFLOP/s in 16 bits", human_bytes(costs.memory_bytes()),
+                                              costs.peak_flops(DType::fp16) / 1e12)));
   }
   return list;
 }

@@ -7,6 +7,7 @@
 #include "cli/commands.hpp"
 #include "cli/option_groups.hpp"
 #include "cli/subject.hpp"
+#include "formats/cluster_file.hpp"
 #include "formats/job_export.hpp"
 #include "formats/workload_formats.hpp"
 #include "report/workload_report.hpp"
@@ -46,18 +47,23 @@ std::optional<Report> export_subject(const Subject& subject, Warnings& warnings)
   const Options& options = subject.options;
   if (!options.has("to")) return std::nullopt;
   std::vector<std::string_view> formats(workload_export_formats().begin(), workload_export_formats().end());
+  for (const std::string_view listing_only : {"show_ranks", "list"}) {
+    if (options.has(listing_only)) options.reject(listing_only, "cannot go with --to, which writes every rank");
+  }
   const std::size_t first_of_job = formats.size();
   formats.insert(formats.end(), job_export_formats().begin(), job_export_formats().end());
   const std::size_t chosen = *options.choice("to", formats);
   if (chosen >= first_of_job) {
     if (!subject.job) options.reject("to", "needs a job, and a workload file holds none");
-    return job_export_report(*subject.job, formats[chosen], warnings);
+    return job_export_report(*subject.job, formats[chosen], options, warnings);
   }
   return workload_export_report(subject.workload, formats[chosen], options, warnings);
 }
 
 Report run_workload(const Options& given, Invocation& invocation) {
   const auto subject = std::make_shared<const Subject>(load_subject(given, invocation.warnings));
+  if (names_cluster(subject->options))
+    require_room_for(load_cluster(subject->options, invocation.warnings), subject->workload.ranks);
   const bool checked = given.toggle("check").value_or(false);
   if (checked) {
     if (const auto fault = find_fault(subject->workload)) fail<Error>("the check failed: {}", *fault);
@@ -70,6 +76,7 @@ Report run_workload(const Options& given, Invocation& invocation) {
   const std::string format = lower(given.text("format").value_or(invocation.arguments.empty() ? "json" : "table"));
   Report report;
   if (format == "json" || (format == "table" && !listed)) report.data = workload_summary(subject->workload, ranks);
+  if (format == "json") report.data.set("checked", checked || given.has("workload"));
   if (format == "json" && listed) report.data.set("calls", calls_value(subject->workload, ranks));
   report.views = {{"csv", [=](std::ostream& out) { print_calls_csv(subject->workload, ranks, out); }},
                   {"table", [=, summary = report.data](std::ostream& out) {

@@ -16,7 +16,7 @@ class ScriptWriter {
   ScriptWriter(const Job& job, Warnings& warnings)
       : job_(job), model_(job.model), settings_(read_settings(job)), warnings_(warnings) {}
 
-  std::string write() {
+  std::string write(Count node_gpus) {
     shape();
     architecture();
     experts();
@@ -26,7 +26,13 @@ class ScriptWriter {
     defaulted_settings();
     given_settings();
     const Count gpus = job_.layout.gpus();
-    const Count per_node = std::gcd(gpus, Count{8});
+    const Count per_node = gpus <= node_gpus ? gpus : std::gcd(gpus, node_gpus);
+    if (per_node < std::min(gpus, node_gpus)) {
+      warnings_.add(
+          fmt::format("{} GPUs do not fill nodes of {}: the script starts {} on each node, but tutti predicts full "
+                      "nodes and a last one partly used",
+                      gpus, node_gpus, per_node));
+    }
     // Megatron insists on this before Blackwell, so that calls start in the order in which they were posted.
     const std::string_view environment =
         job_.layout.tp * job_.layout.cp > 1 ? "export CUDA_DEVICE_MAX_CONNECTIONS=1\n" : "";
@@ -223,9 +229,9 @@ void ScriptWriter::given_settings() {
 
 namespace tutti {
 
-std::string to_megatron_flags(const Job& job, Warnings& warnings) {
+std::string to_megatron_flags(const Job& job, Warnings& warnings, Count node_gpus) {
   if (job.framework != "megatron") fail("a job of {} cannot be written as Megatron's flags", job.framework);
-  return megatron::ScriptWriter(job, warnings).write();
+  return megatron::ScriptWriter(job, warnings).write(node_gpus);
 }
 
 }  // namespace tutti

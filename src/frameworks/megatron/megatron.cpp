@@ -138,7 +138,14 @@ const Framework& megatron_framework() {
       .normalize = megatron::normalize,
       .check = megatron::check,
       .generate = megatron::generate,
-      .layer_rules = [](const Job& job) { return megatron::layer_rules(megatron::read_settings(job)); }};
+      .layer_rules = [](const Job& job) { return megatron::layer_rules(megatron::read_settings(job)); },
+      .refinements = {{"decoder_first_pipeline_num_layers", "stage_layers"},
+                      {"decoder_last_pipeline_num_layers", "stage_layers"},
+                      {"account_for_embedding_in_pipeline_split", "stage_layers"},
+                      {"account_for_loss_in_pipeline_split", "stage_layers"},
+                      {"microbatch_group_size_per_vp_stage", "vpp"},
+                      {"recompute_method", "recompute"},
+                      {"recompute_num_layers", "recompute"}}};
   return framework;
 }
 
