@@ -19,6 +19,5 @@ dependencies:
   - openblas
   - gtest
   - gmock
-  - rapidcheck
   - benchmark
   - python>=3.10

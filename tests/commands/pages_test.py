@@ -2,11 +2,12 @@
 
 import os
 import shlex
+import subprocess
 import sys
 import unittest
 
 from browser import CHROMIUM, Browser
-from program import ProgramTest
+from program import BINARY, ProgramTest
 
 SMALL = "--model llama-3-8b --cluster h100 --gpus 16 --seq-len 4096 --global-batch 32"
 TINY = "--layers 2 --hidden 64 --ffn 128 --heads 4 --vocab 256 --seq-len 32 --global-batch 4"
@@ -87,6 +88,26 @@ class Pages(ProgramTest):
         self.assertEqual(
             page.evaluate("[...document.querySelectorAll('polyline')].map((e) => e.points.length)"), [4] * 4
         )
+
+    def test_diagnose_draws_its_heat_map(self):
+        # A busy machine may be found unhealthy, and must be drawn either way.
+        subprocess.run(
+            [BINARY, "diagnose", "--ranks", "3", "--html", "page.html"],
+            cwd=self.folder,
+            capture_output=True,
+            timeout=300,
+        )
+        self.browser.open(self.folder / "page.html")
+        self.assertIn("Bandwidth, rank by rank", self.browser.texts("h2"))
+        self.assertLessEqual({"rank 0", "rank 1", "rank 2"}, set(self.browser.texts("svg text")))
+        self.assertEqual(self.browser.complaints, [])
+
+    def test_a_sweeps_report(self):
+        self.run_tutti(f"sweep create runs {TINY} --cluster cpu --gpus 2 --top 2 --template replay")
+        self.run_tutti("sweep submit runs --local")
+        page = self.show("sweep report runs")
+        self.assertEqual(page.texts("td").count("completed"), 2)
+        self.assertEqual(len(page.texts("circle")), 2)
 
 
 if __name__ == "__main__":

@@ -179,7 +179,8 @@ Command sweep_command() {
       .name = "sweep",
       .summary = "Run the best layouts on Slurm, and learn from them",
       .example =
-          "tutti sweep create runs --model llama-3-8b --cluster h100 --gpus 64 --seq-len 8192 --global-batch 128",
+          "tutti sweep create runs --model llama-3-8b --cluster h100 --gpus 64 --seq-len 8192 \\\n"
+          "      --global-batch 128",
       .subcommands = {
           sweep_create_command(),
           {.name = "submit",
