@@ -130,7 +130,13 @@ Cluster make_cluster(const Options& options, std::optional<Cluster> base, Warnin
   if (device != nullptr && device->name != cluster.device) change_device(cluster, *device, warnings);
   const NetworkPreset* network = given_network(options);
   if (network != nullptr && network->name != cluster.network_kind) change_network(cluster, *network, warnings);
+  const double stated_gbps = cluster.network_gbps;
   apply_shape(options, cluster);
+  if (!cluster.calibrated_on.empty() && cluster.network_gbps != stated_gbps) {
+    warnings.add(fmt::format(
+        "cluster {} was calibrated at {:g} Gbit/s; the share of the line rate found there now applies to {:g}",
+        cluster.name, stated_gbps, cluster.network_gbps));
+  }
   return cluster;
 }
 

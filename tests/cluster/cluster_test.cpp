@@ -43,6 +43,14 @@ TEST(Cluster, AnotherDeviceEndsTheCalibration) {
   EXPECT_THAT(warnings.messages(), ElementsAre(HasSubstr("calibrated with another device")));
 }
 
+TEST(Cluster, AnotherLineRateAfterCalibrationIsWarnedOf) {
+  Cluster calibrated = cluster_of({{"cluster", "h100"}});
+  calibrated.calibrated_on = {"30 timed collectives"};
+  Warnings warnings;
+  make_cluster({{"network_gbps", "400"}}, calibrated, warnings);
+  EXPECT_THAT(warnings.messages(), ElementsAre(HasSubstr("calibrated at 3200")));
+}
+
 TEST(Cluster, RefusesWhatCannotBe) {
   EXPECT_REFUSED(cluster_of({{"device", "h101"}}), "h100-sxm-80gb");
   EXPECT_REFUSED(cluster_of({{"cluster", "h100"}, {"network", "pigeon"}}), "infiniband");

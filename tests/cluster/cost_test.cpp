@@ -119,6 +119,7 @@ TEST(KernelCost, APassIsItsBytesAndItsLaunches) {
   cluster.constants.device.memory_gb_per_s = 2000;
   cluster.constants.kernels.memory_efficiency = 0.5;
   cluster.constants.kernels.gap_us = 2;
+  cluster.constants.device.host_slowdown = 1;
   const Cost apart = CostModel(cluster, "").kernel(MemoryPass{gigabyte, 3});
   EXPECT_DOUBLE_EQ(apart.device_s, 1006e-6);
   EXPECT_DOUBLE_EQ(apart.host_s, 15e-6);
