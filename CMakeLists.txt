@@ -20,9 +20,7 @@ set(TUTTI_ROOMS
     base model cluster job workload frameworks predict plan
     numeric device transport reduce measure formats report sweep cli)
 foreach(room IN LISTS TUTTI_ROOMS)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${room}/CMakeLists.txt)
-    add_subdirectory(src/${room})
-  endif()
+  add_subdirectory(src/${room})
 endforeach()
 
 if(NOT SKBUILD)
