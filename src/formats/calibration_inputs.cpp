@@ -108,6 +108,12 @@ std::vector<MeasuredCollective> place_calls(std::span<const TimedCall> calls, co
   bool crosses = false;
   bool shows_bandwidth = false;
   for (const TimedCall& call : calls) {
+    if (call.op == Collective::reduce_scatter && cluster.reduce_scatter_as_all_reduce) {
+      warnings.add(
+          fmt::format("{}: its reduce-scatters are taken for all-reduces, as the cluster says. Those of `tutti bench` "
+                      "are not: leave them out, or add --no-reduce-scatter-as-all-reduce",
+                      call.source));
+    }
     Count per_node = cluster.gpus_per_node;
     if (call.nodes == 0 && call.ranks > 1 && per_node > 1) {
       warnings.add(fmt::format("{} names no hosts: assuming that its ranks fill nodes of {}", call.source, per_node));

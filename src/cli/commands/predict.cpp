@@ -44,6 +44,9 @@ Report run_predict(const Options& given, Invocation& invocation) {
   }
   const Subject subject = load_subject(given, invocation.warnings);
   const Cluster cluster = load_cluster(subject.options, invocation.warnings);
+  if (cluster.host_is_device && subject.job && subject.job->framework == "fsdp2" && subject.job->overlap) {
+    invocation.warnings.add("FSDP2 overlaps by means of streams, which a CPU does not have: add --no-overlap");
+  }
   const Prediction prediction = predict(subject.workload, cluster);
   write_predicted_timeline(subject, cluster);
 
