@@ -7,6 +7,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "cli/option_groups.hpp"
+#include "transport/launch/launcher.hpp"
 #include "transport/ranks.hpp"
 
 namespace tutti {
@@ -255,6 +256,8 @@ void check_combination(const Options& options, const BenchPlan& plan) {
   const bool own_loop = quantises || plan.beside != nullptr;
   refuse_unless(any_is(Form::uneven), options, {"weights"}, "is for all_gather_v, reduce_scatter_v and all_to_all_v");
   refuse_unless(any_is(Form::matmul), options, {"matmul", "matmul_dtype"}, "needs matmul as the operation or --beside");
+  refuse_unless(!std::ranges::all_of(plan.ops, &BenchOp::is_compute), options, {"dtype"},
+                "is for messages; a product's type is --matmul-dtype, and a look-up's is fp32");
   refuse_unless(any_is(Form::embedding), options, {"embedding_rows", "embedding_width", "bags", "bag_size"},
                 "needs embedding as the operation or --beside");
   refuse_unless(any_is(Form::matmul) || any_is(Form::embedding), options, {"compute_repeats"},
@@ -273,6 +276,23 @@ void check_combination(const Options& options, const BenchPlan& plan) {
                     plan.reductions != std::vector{ReduceOp::sum})) {
     options.reject("bits", "is for all_reduce with sum, and all_to_all, of fp32");
   }
+}
+
+// nccl-tests multiplies the launcher's processes by -g and -t. Here a process has one device.
+void adopt_devices_as_ranks(Options& options, Warnings& warnings) {
+  if (!options.has("ngpus") && !options.has("nthreads")) return;
+  const Count local = options.count("ngpus", 1, 1024).value_or(1) * options.count("nthreads", 1, 1024).value_or(1);
+  const std::optional<Launch> launch = find_launch(process_environment);
+  const bool started_by_others = launch && launch->size > 1 && process_environment("TUTTI_SUPERVISED").empty();
+  if (local > 1 && started_by_others) {
+    fail("-g or -t above 1: each rank has one device, so have {} start {} ranks and not {}, with -g 1",
+         launch->launcher, local * launch->size, launch->size);
+  }
+  if (local > 1 && options.has("ranks"))
+    options.reject("ranks", "cannot go with -g or -t above 1: each rank has one device");
+  if (local > 1 || (!launch && !options.has("ranks"))) options.set("ranks", std::to_string(local), "-g");
+  if (options.has("ngpus") && !options.has("transport"))
+    warnings.add("-g does not choose GPUs: these times are for host memory; add --transport nccl");
 }
 
 }  // namespace
@@ -303,10 +323,7 @@ Options with_nccl_tests_habits(Options options, Warnings& warnings) {
     adopt("NCCL_TESTS_SPLIT", "split", "");
   }
   adopt("NCCL_TESTS_MIN_BW", "min_busbw", "");
-  const Count local = options.count("ngpus", 1, 1024).value_or(1) * options.count("nthreads", 1, 1024).value_or(1);
-  if (local == 1) return options;
-  if (options.has("ranks")) options.reject("ranks", "cannot go with -g or -t above 1: each rank has one device");
-  options.set("ranks", std::to_string(local), "-g");
+  bench_flags::adopt_devices_as_ranks(options, warnings);
   return options;
 }
 
@@ -336,6 +353,26 @@ BenchPlan read_bench_plan(const Options& options) {
   check_ends(options, plan);
   check_combination(options, plan);
   return plan;
+}
+
+void warn_of_idle_options(const Options& options, const BenchPlan& plan, Warnings& warnings) {
+  const auto warn_unless = [&](const auto& uses, std::initializer_list<std::string_view> names) {
+    if (std::ranges::any_of(plan.ops, uses)) return;
+    for (const std::string_view name : names) {
+      if (options.has(name)) warnings.add(fmt::format("{} has no effect on {}", flag_of(name), plan.ops.front()->name));
+    }
+  };
+  warn_unless([](const BenchOp* op) { return reduces(op->collective); }, {"reduction"});
+  warn_unless(&BenchOp::has_root, {"root"});
+  warn_unless([](const BenchOp* op) { return !op->is_compute() && op->collective != Collective::barrier; },
+              {"dtype", "sizes", "min_bytes", "max_bytes", "step_factor", "step_bytes"});
+  const BenchOp* beside = plan.beside;
+  if (beside != nullptr && reduces(beside->collective) && plan.reductions != std::vector{ReduceOp::sum})
+    warnings.add(fmt::format("the {} beside always sums, whatever --reduction says", beside->name));
+  if (beside != nullptr && beside->has_root() && plan.roots != std::vector<Count>{0})
+    warnings.add(fmt::format("the {} beside always has root 0, whatever --root says", beside->name));
+  if ((beside != nullptr || std::ranges::min(plan.bits) < 32) && options.has("blocking") && !plan.timing.blocking)
+    warnings.add("--blocking 0 has no effect with --beside or --bits: the ranks are lined up before each iteration");
 }
 
 }  // namespace tutti

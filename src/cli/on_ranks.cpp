@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "formats/cluster_file.hpp"
+#include "formats/destination.hpp"
 #include "measure/calls.hpp"
 #include "tutti/base/error.hpp"
 
@@ -23,6 +24,9 @@ Report report_from_ranks(const Options& options, Invocation& invocation, const R
   Report report;
   const RankOutcome outcome = run_ranks(options, invocation.arguments, needs, [&](Transport& transport) {
     if (transport.rank() != 0) invocation.progress = [](std::string_view) {};
+    for (const std::string_view name : {"output", "html", "timeline"}) {
+      if (const auto path = options.text(name); path && transport.rank() == 0) require_destination(std::string(*path));
+    }
     KeptResults kept(invocation);
     const KeepOnFault on_fault(transport, [&](std::string_view error) { kept.print(error); });
     try {

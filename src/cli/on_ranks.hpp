@@ -30,7 +30,7 @@ class KeptResults {
 };
 
 /// Runs `measure` on every rank, and gives rank 0's report there and a silent one elsewhere. If the run fails, what
-/// `measure` has kept is printed first.
+/// `measure` has kept is printed first. A result file that rank 0 could not write is refused before it starts.
 Report report_from_ranks(const Options& options, Invocation& invocation, const RankNeeds& needs,
                          const std::function<Report(Transport&, KeptResults&)>& measure);
 

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "base/fail.hpp"
+#include "formats/destination.hpp"
 #include "formats/files.hpp"
 
 namespace tutti {
@@ -29,6 +30,16 @@ void flush_to_disk(const std::string& path, const std::string& shown) {
 }
 
 }  // namespace
+
+void require_destination(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::file_status old = fs::status(path, error);
+  if (fs::is_directory(old)) fail("{}: is a folder, but a file is to be written", path);
+  const fs::path target = fs::is_regular_file(old) ? fs::canonical(path) : fs::path(path);
+  const fs::path changed = fs::exists(old) && !fs::is_regular_file(old) ? target : target.parent_path() / ".";
+  if (::access(changed.c_str(), W_OK) != 0) fail("{}: cannot be written: {}", path, std::strerror(errno));
+}
 
 void write_atomically(const std::string& path, const std::function<void(std::ostream&)>& write) {
   namespace fs = std::filesystem;

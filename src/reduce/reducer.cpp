@@ -57,6 +57,7 @@ struct Reduction::State {
   std::condition_variable changed;
   std::vector<TensorData> tensors;  // An entry does not change once it is ready.
   std::vector<bool> is_ready;
+  ClaimedMemory memory;
   bool is_closed = false;
   bool has_ended = false;
   ReduceOutcome outcome;
@@ -208,9 +209,9 @@ Reduction::~Reduction() {
 void Reduction::ready(std::size_t tensor, TensorData data) {
   const PlanLayout& layout = state_->plan.layout();
   if (tensor >= layout.tensors.size()) fail("tensor {}: the plan has only {}", tensor, layout.tensors.size());
-  check_tensor_data(layout, tensor, data);
   const std::lock_guard lock(state_->mutex);
   if (state_->is_ready[tensor]) fail("{} was handed to the reducer twice", layout.tensors[tensor].name);
+  state_->memory.claim(layout, tensor, data);
   state_->tensors[tensor] = std::move(data);
   state_->is_ready[tensor] = true;
   state_->changed.notify_all();

@@ -45,6 +45,25 @@ void for_each_row(const TensorSpec& spec, const TensorData& data, Count first, C
   }
 }
 
+// How many elements lie end to end from a strided tensor's first. Beyond those it may interleave with another tensor,
+// as the columns of a matrix do. Taken by rising stride, each dimension must step past all that the earlier ones reach.
+Count unbroken_elements(const TensorSpec& spec, std::span<const Count> strides) {
+  std::vector<std::pair<Count, Count>> axes;
+  for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) {
+    if (spec.shape[axis] > 1) axes.emplace_back(strides[axis], spec.shape[axis]);
+  }
+  std::ranges::sort(axes, {}, [](const auto& axis) { return std::abs(axis.first); });
+  Count reach = 0;
+  Count unbroken = 1;
+  for (const auto& [stride, extent] : axes) {
+    if (std::abs(stride) <= reach)
+      fail("{} may have elements that share memory, so it cannot be reduced in place", spec.name);
+    reach += std::abs(stride) * (extent - 1);
+    if (stride == unbroken) unbroken *= extent;
+  }
+  return unbroken;
+}
+
 }  // namespace
 
 bool read_tensor(const TensorSpec& spec, const TensorData& data, Count first, Count elements, DType wire,
@@ -86,47 +105,31 @@ bool write_tensor(const TensorSpec& spec, const TensorData& data, Count first, C
   return overflow;
 }
 
-void check_tensor_data(const PlanLayout& layout, std::size_t tensor, const TensorData& data) {
+void ClaimedMemory::claim(const PlanLayout& layout, std::size_t tensor, const TensorData& data) {
   const TensorSpec& spec = layout.tensors[tensor];
   if (layout.elements[tensor] == 0) return;
   if (layout.root && data.data == nullptr) fail("{} has no memory, which a broadcast needs on every rank", spec.name);
-  if (data.strides.empty()) return;
-  if (data.strides.size() != spec.shape.size())
+  if (!data.strides.empty() && data.strides.size() != spec.shape.size())
     fail("{} has {} strides for {} dimensions", spec.name, data.strides.size(), spec.shape.size());
   if (layout.root) return;
-  // Taken by rising stride, each dimension must step past all that the earlier ones reach.
-  std::vector<std::pair<Count, Count>> axes;
-  for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) {
-    if (spec.shape[axis] > 1) axes.emplace_back(std::abs(data.strides[axis]), spec.shape[axis]);
-  }
-  std::ranges::sort(axes);
-  Count reach = 0;
-  for (const auto& [stride, extent] : axes) {
-    if (stride <= reach) fail("{} may have elements that share memory, so it cannot be reduced in place", spec.name);
-    reach += stride * (extent - 1);
-  }
+  const Count elements = data.strides.empty() ? layout.elements[tensor] : unbroken_elements(spec, data.strides);
+  if (data.data == nullptr) return;
+  const auto start = reinterpret_cast<std::uintptr_t>(data.data);
+  const Claim own{start + elements * bytes_of(spec.dtype), tensor};
+  const auto refuse = [&](const Claim& other) {
+    fail("{} and {} share memory, which would be reduced twice", layout.tensors[other.tensor].name, spec.name);
+  };
+  const auto next = by_start_.lower_bound(start);
+  if (next != by_start_.end() && next->first < own.end) refuse(next->second);
+  if (next != by_start_.begin() && std::prev(next)->second.end > start) refuse(std::prev(next)->second);
+  by_start_.emplace_hint(next, start, own);
 }
 
 void check_all_tensor_data(const PlanLayout& layout, std::span<const TensorData> tensors) {
   if (tensors.size() != layout.tensors.size())
     fail("{} tensors were given to a plan of {}", tensors.size(), layout.tensors.size());
-  std::vector<std::pair<std::uintptr_t, std::size_t>> addresses;
-  addresses.reserve(tensors.size());
-  for (std::size_t index = 0; index < tensors.size(); ++index) {
-    check_tensor_data(layout, index, tensors[index]);
-    if (!layout.root && tensors[index].data != nullptr && layout.elements[index] > 0)
-      addresses.emplace_back(reinterpret_cast<std::uintptr_t>(tensors[index].data), index);
-  }
-  std::ranges::sort(addresses);
-  for (std::size_t next = 1; next < addresses.size(); ++next) {
-    const auto [address, index] = addresses[next - 1];
-    // Strided tensors may interleave, as the columns of a matrix do, so only their first elements are compared.
-    const Count elements = tensors[index].strides.empty() ? layout.elements[index] : 1;
-    if (address + elements * bytes_of(layout.tensors[index].dtype) > addresses[next].first) {
-      fail("{} and {} share memory, which would be reduced twice", layout.tensors[index].name,
-           layout.tensors[addresses[next].second].name);
-    }
-  }
+  ClaimedMemory memory;
+  for (std::size_t index = 0; index < tensors.size(); ++index) memory.claim(layout, index, tensors[index]);
 }
 
 }  // namespace tutti

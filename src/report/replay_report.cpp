@@ -116,6 +116,10 @@ void print_replay(const ReplayResult& result, std::ostream& out) {
   out << '\n';
   print_replay_summary(result, out);
   if (!result.rows.empty()) print_replay_rows(result, out);
+  // A run that ends early never gets to give these as warnings.
+  if (!result.error.empty()) {
+    for (const std::string& change : result.changes) print_wrapped(out, "Note: " + change, "  ");
+  }
   print_early_end(out, result.error);
 }
 

@@ -10,6 +10,8 @@ namespace tutti {
 namespace {
 
 using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
 
 std::vector<Count> sizes_for(const Options& options) { return read_bench_plan(options).sizes_bytes; }
 
@@ -32,6 +34,7 @@ TEST(BenchOptions, RefusesWhatIsWrongOrWouldDoNothing) {
       {{{"weights", "1,2"}}, "is for all_gather_v"},
       {{{"window", "4"}}, "is for pt2pt"},
       {{{"matmul", "64"}}, "needs matmul"},
+      {{{"op", "matmul"}, {"dtype", "bf16"}}, "--matmul-dtype"},
       {{{"op", "pairwise"}, {"src_ranks", "0,1"}, {"dst_ranks", "2"}}, "each source needs a destination"},
       {{{"op", "pt2pt"}, {"format", "nccl-tests"}}, "are for plain collectives"},
   };
@@ -46,6 +49,37 @@ TEST(BenchOptions, TakesTheHabitsOfNcclTests) {
   EXPECT_EQ(options.text("ranks"), "8");
   EXPECT_EQ(read_bench_plan(options).split.rule, GroupSplit::Rule::quotient);
   EXPECT_EQ(read_bench_plan(options).split.operand, 8);
+}
+
+TEST(BenchOptions, NeverRunsOnFewerDevicesThanNcclTestsWould) {
+  Warnings warnings;
+  EXPECT_EQ(with_nccl_tests_habits({{"ngpus", "1"}, {"transport", "nccl"}}, warnings).text("ranks"), "1");
+  ::setenv("OMPI_COMM_WORLD_RANK", "0", 1);
+  ::setenv("OMPI_COMM_WORLD_SIZE", "8", 1);
+  EXPECT_REFUSED(with_nccl_tests_habits({{"ngpus", "8"}}, warnings), "have mpirun start 64 ranks and not 8");
+  EXPECT_THAT(warnings.messages(), IsEmpty());
+  EXPECT_FALSE(with_nccl_tests_habits({{"ngpus", "1"}}, warnings).has("ranks"));
+  ::unsetenv("OMPI_COMM_WORLD_RANK");
+  ::unsetenv("OMPI_COMM_WORLD_SIZE");
+  EXPECT_THAT(warnings.messages(), ElementsAre(HasSubstr("add --transport nccl")));
+}
+
+TEST(BenchOptions, WarnsOfFlagsThatTheOperationDoesNotUse) {
+  const auto warnings_for = [](const Options& options) {
+    Warnings warnings;
+    warn_of_idle_options(options, read_bench_plan(options), warnings);
+    return warnings.messages();
+  };
+  const std::pair<Options, std::string> cases[] = {
+      {{{"op", "all_gather"}, {"reduction", "max"}}, "--reduction has no effect on all_gather"},
+      {{{"root", "1"}}, "--root has no effect on all_reduce"},
+      {{{"op", "barrier"}, {"sizes", "1K"}}, "--sizes has no effect on barrier"},
+      {{{"beside", "all_reduce"}, {"reduction", "max"}}, "beside always sums"},
+      {{{"op", "reduce"}, {"beside", "broadcast"}, {"root", "1"}}, "beside always has root 0"},
+      {{{"bits", "8"}, {"blocking", "0"}}, "--blocking 0 has no effect"},
+  };
+  for (const auto& [options, words] : cases) EXPECT_THAT(warnings_for(options), ElementsAre(HasSubstr(words)));
+  EXPECT_THAT(warnings_for({{"op", "barrier,reduce"}, {"reduction", "max"}, {"root", "1"}, {"sizes", "8"}}), IsEmpty());
 }
 
 }  // namespace

@@ -44,12 +44,27 @@ TEST(Bench, EveryOperationDeliversItsData) {
   }
 }
 
+TEST(Bench, NamesTheRootThatWasAskedFor) {
+  BenchPlan plan = quick_plan("incast");
+  plan.sources = {0, 1};
+  plan.roots = {2};
+  EXPECT_EQ(benched({.ranks = 3}, plan).points.at(0).root, 2);
+}
+
 TEST(Bench, CountsCorruptElements) {
   EXPECT_EQ(total_wrong(benched(corrupting_world(3, Collective::all_to_all), quick_plan("alltoallv"))), 1);
   EXPECT_EQ(total_wrong(benched(corrupting_world(2, Collective::recv), quick_plan("pt2pt"))), 1);
   BenchPlan plan = quick_plan("all_reduce");
   plan.beside = find_bench_op("all_gather");
   EXPECT_EQ(total_wrong(benched(corrupting_world(2, Collective::all_gather), plan)), 1);
+}
+
+TEST(Bench, CountsCorruptionThatCoarseStepsWouldHide) {
+  BenchPlan plan = quick_plan("all_reduce", {4096});
+  plan.bits = {2};
+  EXPECT_EQ(total_wrong(benched({.ranks = 8}, plan)), 0);
+  for (const Collective op : {Collective::all_to_all, Collective::all_gather})
+    EXPECT_GT(total_wrong(benched(corrupting_world(8, op), plan)), 0);
 }
 
 TEST(Bench, SizesAndBandwidthsAreThoseOfNcclTests) {

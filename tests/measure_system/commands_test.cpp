@@ -79,6 +79,21 @@ TEST_F(OnTwoRanks, BenchKeepsItsResultsWhenItIsInterrupted) {
   EXPECT_FALSE(result.error.empty());
 }
 
+TEST_F(OnTwoRanks, AResultFileThatCannotBeWrittenIsRefusedBeforeTheRun) {
+  for (const std::string flag : {"--output", "--html"}) {
+    const Printed printed = run_script("timeout 60 tutti bench -N 1000000000 --ranks 2 " + flag + " /dev/null/b 2>&1");
+    EXPECT_EQ(printed.status, 2);
+    EXPECT_THAT(printed.text, HasSubstr("/dev/null/b: cannot be written"));
+  }
+}
+
+TEST_F(OnTwoRanks, BenchSaysWhatHasNoExpectedTime) {
+  const Printed printed = run_script("tutti bench incast,broadcast --sizes 8 -n 1 --ranks 2 --cluster h100 2>&1");
+  EXPECT_EQ(printed.status, 0);
+  EXPECT_THAT(printed.text, HasSubstr("no expected time for incast"));
+  EXPECT_THAT(printed.text, testing::Not(HasSubstr("no expected time for broadcast")));
+}
+
 TEST_F(OnTwoRanks, DiagnoseNoticesThatACpuIsNoH100) {
   const Printed printed =
       run_script("tutti diagnose --ranks 2 --cluster h100 --passes 1 --tolerance 0.99 --format json");

@@ -115,7 +115,17 @@ TEST(Reducer, NamesTheTensorOnWhichRanksDifferAndGoesOn) {
     EXPECT_THAT(message_of<Error>([&] { reducer.run(plan, twice); }), HasSubstr("t0 and t1 share memory"));
     const std::array expanded{own.data[0], TensorData{own.data[1].data, {rank == 2 ? 0 : 1}}};
     EXPECT_THAT(message_of<Error>([&] { reducer.run(plan, expanded); }), HasSubstr("t1 may have elements that share"));
-    reducer.run(plan, own.data);
+    Gradients whole(rank, {6});
+    const ReducePlan views({{"turned", DType::fp32, {2, 3}}, {"tail", DType::fp32, {2}}}, {});
+    const std::array overlapping{TensorData{whole.data[0].data, {1, 2}},
+                                 TensorData{static_cast<float*>(whole.data[0].data) + 4}};
+    EXPECT_THAT(message_of<Error>([&] { reducer.run(views, overlapping); }), HasSubstr("turned and tail share memory"));
+
+    Reduction reduction = reducer.start(plan);
+    reduction.ready(0, own.data[0]);
+    EXPECT_THAT(message_of<Error>([&] { reduction.ready(1, own.data[0]); }), HasSubstr("t0 and t1 share memory"));
+    reduction.ready(1, own.data[1]);
+    reduction.wait();
     own.expect_reduced(3);
   });
 }

@@ -24,6 +24,7 @@ Report run_bench(const Options& given, Invocation& invocation) {
   constexpr double least_share = 0.9;  // As in nccl-tests.
   const Options options = with_nccl_tests_habits(given, invocation.warnings);
   BenchPlan plan = read_bench_plan(options);
+  warn_of_idle_options(options, plan, invocation.warnings);
   const std::optional<double> wanted_gbs = options.number("min_busbw");
   const std::optional<Cluster> cluster = optional_cluster(options, invocation.warnings);
   plan.cluster = cluster ? &*cluster : nullptr;

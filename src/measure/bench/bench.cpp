@@ -176,8 +176,13 @@ BenchResult bench(Transport& transport, const BenchPlan& plan, Warnings& warning
     for (const BenchCase& what : cases) {
       if (so_far) so_far(result, fmt::format("{} of {}", what.op->name, human_bytes(static_cast<double>(what.bytes))));
       for (BenchPoint& point : measurements.of(what).run(what)) {
+        if (names_fan_ends(plan)) point.root = plan.roots.front();
         if (plan.cluster != nullptr && point.collective)
           point.expected_us = expected_seconds(session, point) * us_per_s;
+        if (plan.cluster != nullptr && !point.expected_us) {
+          warnings.add(fmt::format("--cluster gives no expected time for {}{}", point.op,
+                                   point.quantised ? " with --bits" : (point.overlap ? " with --beside" : "")));
+        }
         result.points.push_back(std::move(point));
       }
     }

@@ -145,6 +145,10 @@ class QuantisedMeasurement : public Measurement {
 
   std::vector<BenchPoint> run(const BenchCase& what) override {
     const BenchTiming& timing = session_.plan.timing;
+    const auto moved_wrong = check_moves(what, "all_to_all");
+    const auto gathered_wrong = what.op->collective == Collective::all_reduce
+                                    ? check_moves(what, "all_gather")
+                                    : std::vector<std::optional<Count>>(moved_wrong.size());
     QuantisedCall call(session_, what);
     for (Count i = 0; i < timing.warmups; ++i) call.run();
     Laps whole;
@@ -167,6 +171,9 @@ class QuantisedMeasurement : public Measurement {
                          .restore_us = restoring[point.group].time_us};
     }
     add_errors(what, call.errors(), points);
+    for (BenchPoint& point : points) {
+      if (point.wrong) *point.wrong += moved_wrong[point.group].value_or(0) + gathered_wrong[point.group].value_or(0);
+    }
     return points;
   }
 
@@ -174,6 +181,15 @@ class QuantisedMeasurement : public Measurement {
   Count wire_bytes(const BenchCase& what, Count members) const {
     return members * QuantisedCall::packed_share_bytes(QuantisedCall::share_elems_of(what, members),
                                                        {what.bits, session_.plan.quantisation_block});
+  }
+
+  // With few bits and many ranks the steps allow almost any result, so the calls that carry it are checked exactly.
+  std::vector<std::optional<Count>> check_moves(const BenchCase& what, std::string_view op) {
+    Communicator& group = *session_.groups.own();
+    Pattern moves({.op = find_bench_op(op), .dtype = DType::uint8, .bytes = wire_bytes(what, group.size())}, {}, group);
+    moves.bind(session_.memory.in.data(), session_.memory.out.data());
+    const Pattern* const patterns[] = {&moves};
+    return session_.check(patterns, [&] { moves.run(); });
   }
 
   void add_errors(const BenchCase& what, const QuantisedCall::Errors& own, std::vector<BenchPoint>& points) {

@@ -240,7 +240,10 @@ void describe_shrinking(const Workload& original, const Workload& result, std::s
       changes.push_back(fmt::format("group {} is left without peers: none of its calls is made", name));
     } else if (now.size != was.size || now.calls != was.calls) {
       const Count dropped = was.calls - now.calls;
-      changes.push_back(fmt::format("group {} has {} members instead of {}{}", name, now.size, was.size,
+      const std::string members = now.size == was.size
+                                      ? fmt::format("keeps its size of {}", now.size)
+                                      : fmt::format("has {} members instead of {}", now.size, was.size);
+      changes.push_back(fmt::format("group {} {}{}", name, members,
                                     dropped > 0
                                         ? fmt::format(", and {} of its {} calls lose their peers and are dropped",
                                                       with_commas(dropped), with_commas(was.calls))
