@@ -1,6 +1,9 @@
+#include <algorithm>
 #include <array>
+#include <map>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/framework_configs.hpp"
 #include "formats/json.hpp"
 #include "frameworks/deepspeed/settings.hpp"
@@ -44,6 +47,7 @@ class DeepSpeedConfigReader {
     move_key("zero_optimization.overlap_comm", "overlap");
     for (const std::string_view name : ds_script_options) move_key(fmt::format("tutti.{}", name), name);
     for (const Options::Entry& key : keys_.entries()) read_setting(key);
+    warn_of_unknown_keys();
     return std::move(options_);
   }
 
@@ -138,7 +142,8 @@ class DeepSpeedConfigReader {
     if (name == "tutti.zero_init") {
       options_.add("set", "zero_init=" + key.value, key.origin);
     } else if (!deepspeed::knows_setting(name) || name == "zero_init" || name.find('=') != std::string_view::npos) {
-      warnings_.add(key.origin + ": tutti does not know this key; the figures are for the job without it");
+      const std::size_t dot = key.name.find('.', key.name.size() - name.size());
+      unknown_[key.name.substr(0, dot)].push_back(key.name);
     } else if (deepspeed::belongs_to_zero_section(name).value_or(in_zero_section) != in_zero_section) {
       warnings_.add(fmt::format("{}: DeepSpeed reads this key only {} \"zero_optimization\"; it is passed over",
                                 key.origin, in_zero_section ? "outside" : "inside"));
@@ -147,11 +152,25 @@ class DeepSpeedConfigReader {
     }
   }
 
+  void warn_of_unknown_keys() {
+    for (const auto& [section, keys] : unknown_) {
+      const bool whole = std::ranges::none_of(options_.all("set"), [&](const std::string& setting) {
+        return setting.starts_with(section.substr(section.rfind('.') + 1) + ".");
+      });
+      const std::string what = keys.size() == 1 ? keys.front() + ": tutti does not know this key"
+                               : whole          ? section + ": tutti does not know this section"
+                                                : join(keys, ", ") + ": tutti does not know these keys";
+      warnings_.add(fmt::format("{}; the figures are for the job without {}", origin(what),
+                                keys.size() == 1 || whole ? "it" : "them"));
+    }
+  }
+
   std::string_view source_;
   const Options& given_;
   Warnings& warnings_;
   Options keys_;  ///< Those of the file that have not been read yet.
   Options options_;
+  std::map<std::string, std::vector<std::string>> unknown_;  ///< The keys' paths, by section.
 };
 
 /// Sizes and switches as JSON has them, since DeepSpeed takes no "5e8" or "yes".

@@ -124,7 +124,8 @@ FileKind recognise(std::string_view start) {
 RecognisedFile::RecognisedFile(const std::string& path)
     : input_(std::make_unique<Input>(path)), kind_(recognise(input_->head())) {
   // A log may open with any amount of other output, some of which looks like YAML or like flags.
-  if (kind_ < FileKind::document || opens_as_json(input_->head())) return;
+  const bool fenced = trim(input_->head()).starts_with("```");
+  if (!fenced && (kind_ < FileKind::document || opens_as_json(input_->head()))) return;
   text_ = input_->text();
   if (trim(text_).empty()) fail("{}: the file is empty", path);
   kind_ = recognise(text_);

@@ -21,6 +21,14 @@ Report inspected(const std::string& path, const std::string& flags = {}) {
   return inspect_command().run(options, invocation);
 }
 
+std::string warnings_of(const std::string& path, const std::string& flags = {}) {
+  Options options = options_of_flags(flags);
+  options.add("files", path);
+  Invocation invocation;
+  inspect_command().run(options, invocation);
+  return join(invocation.warnings.messages(), "\n");
+}
+
 std::string fact(const std::string& path, std::string_view key, const std::string& flags = {}) {
   return to_json(inspected(path, flags).data.at(key), -1);
 }
@@ -86,6 +94,13 @@ TEST(Aicb, NamesTheFlagThatSuppliesTheLayout) {
   EXPECT_REFUSED(imported(changed(scratch, "aicb.csv", "8192", "many")), "line 5: msg_size is \"many\"");
 }
 
+TEST(Aicb, WarnsOfAFileCutBetweenRows) {
+  const std::string whole = read_text(sample("aicb.csv"));
+  EXPECT_EQ(warnings_of(sample("aicb.csv")), "");
+  EXPECT_THAT(warnings_of(Scratch().file("w", whole.substr(0, whole.find("CommType.barrier")))),
+              HasSubstr("line 9: no epoch_end closes step 1"));
+}
+
 TEST(Simai, RunsForwardDownAndBackwardUp) {
   EXPECT_THAT(step_of(sample("simai.txt"), 0),
               ElementsAre("step,all_reduce,0 1,,bf16,2500,2500", "step,all_to_all,0 2,,bf16,3500,3500",
@@ -112,6 +127,21 @@ TEST(Kineto, CountsAnNcclCallOnceAndKeepsItsOverlap) {
   EXPECT_THAT(step_of(path, 0), ElementsAre("step,all_gather,0 1,,bf16,32,64", "step,all_reduce,0 1,,bf16,100,100"));
   EXPECT_EQ(rhythm_of(imported(path)), "cbcpcwc");
   EXPECT_THAT(compute_us_of(imported(path)), ElementsAre(100, 300, 200, 200));
+}
+
+TEST(Kineto, ReadsAnOldTraceByItsAnnotationsAndTimesOnlyKernels) {
+  const Scratch scratch;
+  const std::string trace = R"({"distributedInfo": {"rank": 0, "world_size": 2}, "traceEvents": [
+    {"ph": "X", "cat": "cpu_op", "name": "nccl:all_reduce", "ts": 10, "dur": 5,
+     "args": {"External id": 7, "Input Dims": [[100]], "Input type": ["float"]}},
+    {"ph": "X", "cat": "Kernel", "name": "ncclKernel_AllReduce", "ts": 20, "dur": 500, "args": {"external id": 7}}]})";
+  const std::string path = scratch.file("old", trace);
+  EXPECT_EQ(fact(path, "bytes"), R"({"all_reduce":400})");
+  const auto seconds = [](const std::string& file) {
+    return inspected(file).data.at("by_group").as_array().at(0).at("time_s");
+  };
+  EXPECT_NEAR(seconds(path).as_number(), 500e-6, 1e-9);
+  EXPECT_TRUE(seconds(scratch.file("host", replace_all(trace, "ncclKernel", "other"))).is_null());
 }
 
 TEST(Kineto, ReadsARealGlooStepOfTwoRanks) {
@@ -165,7 +195,7 @@ TEST(DeepSpeedLog, TakesOneRanksCallsOrElseTheSummary) {
 /// "op ranks: bytes time, ..." for each run.
 std::vector<std::string> runs_in(const std::string& name, const std::string& flags = {}) {
   std::vector<std::string> runs;
-  const Value data = inspected(sample(name), flags).data;
+  const Value data = inspected(name.starts_with('/') ? name : sample(name), flags).data;
   for (const Value& run : data.at("runs").as_array()) {
     runs.push_back(run.at("op").to_text() + " " + run.at("ranks").to_text());
     for (const Value& point : run.at("results").as_array())
@@ -182,6 +212,38 @@ TEST(BenchmarkLogs, SurviveNoiseAndInferWhatIsNotSaid) {
               ElementsAre("all_gather 4: 64 3.25", "broadcast 6: 32 2", "all_to_all 8: 256 41.5"));
   EXPECT_REFUSED(inspected(changed(Scratch(), "benchmark-log-nccl.txt", "175.00  1e-07", "")),
                  "line 11: this result row is cut short");
+}
+
+TEST(BenchmarkLogs, AreNotMisledByAShortenedListOfRanks) {
+  const Scratch scratch;
+  const auto log = [&](std::string_view last_rank, std::string_view bandwidths) {
+    return scratch.file("log", "# Rank 0 Pid 1 on a device 0\n...\n# Rank " + std::string(last_rank) +
+                                   " Pid 2 on b device 0\n400 100 float sum -1 4 " + std::string(bandwidths) +
+                                   " 0 4 1 1 0\n");
+  };
+  EXPECT_THAT(runs_in(log("15", "0.10 0.19")), ElementsAre("all_reduce 16: 400 4"));
+  EXPECT_THAT(runs_in(log("1", "100.00 175.00")), ElementsAre("all_reduce 8: 400 4"));
+  EXPECT_THAT(warnings_of(scratch.path("log")), HasSubstr("lists only 2 of its 8 ranks"));
+}
+
+TEST(BenchmarkLogs, TakeOtherLabelsAndOldSendrecv) {
+  const Scratch scratch;
+  for (const std::string label : {"node1: ", "2024-05-01T12:00:01.5Z ", "[1,0]<stdout>:"}) {
+    EXPECT_THAT(runs_in(scratch.file("log", label + "400 100 float 4 1.5 1.5 [1,0]<stdout>: 0e+00 4 1.5 1.5 0e+00\n"),
+                        "--gpus 2"),
+                ElementsAre("send 2: 400 4"));
+  }
+  EXPECT_THAT(
+      runs_in(scratch.file("osu", "# OSU MPI Latency Test\n# Size Latency (us)\n[a:1] 15 more processes\n8 2\n")),
+      ElementsAre("send 2: 8 2"));
+}
+
+TEST(BenchmarkLogs, WarnOfAStoppedRunAndOfLaunchTimes) {
+  const Scratch scratch;
+  EXPECT_EQ(warnings_of(sample("benchmark-log-nccl.txt")), "");
+  EXPECT_THAT(warnings_of(changed(scratch, "benchmark-log-nccl.txt", "maxBytes 1073741824", "maxBytes 2147483648")),
+              HasSubstr("line 9: the run has no footer"));
+  EXPECT_THAT(warnings_of(changed(scratch, "benchmark-log-nccl.txt", " time ", " cputime ")), HasSubstr("-C 1"));
 }
 
 TEST(BenchmarkLogs, StandBesideTheCluster) {
@@ -225,6 +287,39 @@ TEST(Inspect, KnowsModelsJobsAndNothingElse) {
   EXPECT_REFUSED(inspected(scratch.file("b", "Dear all,\n")), "holds nothing that tutti knows");
   EXPECT_REFUSED(inspected(scratch.file("c", "\n")), "is empty");
   EXPECT_REFUSED(inspected(scratch.file("d", R"({"traceEvents": []})")), "no communication was found");
+}
+
+TEST(Inspect, NamesOptionsWithoutBearing) {
+  for (const std::string flag : {"--op all_reduce", "--cluster h100", "--seq-len 8", "--input-format chakra"})
+    EXPECT_THAT(warnings_of(sample("aicb.csv"), flag), HasSubstr(flag.substr(0, flag.find(' ')) + " has no bearing"));
+  EXPECT_THAT(warnings_of(sample("kineto-nccl.json"), "--tp 2"), HasSubstr("--tp has no bearing"));
+  EXPECT_EQ(warnings_of(sample("aicb.csv"), "--gpus 2 --dp 2 --step 1"), "");
+}
+
+TEST(Inspect, LooksInsideAMarkdownFence) {
+  const Scratch scratch;
+  for (const char* name : {"aicb.csv", "simai.txt", "kineto-nccl.json"}) {
+    const std::string fenced = scratch.file("fenced", "```text\n" + read_text(sample(name)) + "\n```\n");
+    EXPECT_EQ(fact(fenced, "bytes"), fact(sample(name), "bytes")) << name;
+  }
+}
+
+TEST(Inspect, FindsALaunchInAString) {
+  const Scratch scratch;
+  const std::string launch =
+      "RUN='torchrun --nproc-per-node 4 pretrain_gpt.py --num-layers 2 --hidden-size 64 --num-attention-heads 2 "
+      "--seq-length 8 --vocab-size 128 --max-position-embeddings 8'\n";
+  for (const char* use : {"", "echo $RUN | bash", "ssh a \"cd b; $RUN\"", "srun bash -l -c \"$RUN\"",
+                          "srun $SHELL -euo pipefail -c \"$RUN\"", "sbatch --wrap=\"$RUN\""}) {
+    EXPECT_EQ(fact(scratch.file("launch", launch + use), "ranks"), "4") << use;
+  }
+}
+
+TEST(Inspect, WarnsOnceOfAnUnknownSectionOfDeepSpeeds) {
+  const std::string warnings =
+      warnings_of(Scratch().file("ds", R"({"train_micro_batch_size_per_gpu": 1, "novelty": {"a": 1, "b": {"c": 2}}})"));
+  EXPECT_THAT(warnings, HasSubstr("novelty: tutti does not know this section"));
+  EXPECT_EQ(warnings.find("novelty"), warnings.rfind("novelty"));
 }
 
 TEST(Inspect, RefusesACutFileAndKeepsTheOldOutput) {

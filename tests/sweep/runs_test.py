@@ -146,6 +146,7 @@ class Results(SweepTest):
         [run] = self.data("sweep report s")["runs"]
         self.assertEqual((run["measured"], run["mfu"]), ("other", None))
         self.assertIn("over gloo", run["note"])
+        self.assertIn("--warmups does not apply", self.run_tutti("sweep report s --warmups 2").stderr)
         self.run_tutti("sweep refine s", 2)
 
     def test_own_result_outlasts_a_failed_repeat(self):

@@ -13,6 +13,7 @@
 #include "formats/job_export.hpp"
 #include "formats/versioned.hpp"
 #include "formats/workload_formats.hpp"
+#include "job/job_options.hpp"
 
 namespace tutti {
 namespace {
@@ -59,11 +60,39 @@ Report converted(const InspectedFile& file, const Options& options, Warnings& wa
   return workload_export_report(workload_of(file, "--to", warnings), format, options, warnings);
 }
 
+bool is_among(std::span<const OptionSpec> specs, std::string_view name) {
+  return std::ranges::count(specs, name, &OptionSpec::name) > 0;
+}
+
+bool bears_on(const InspectedFile& file, std::string_view name, const Options& options) {
+  const bool is_job = file.kind == "job";
+  const bool is_log = !file.runs.empty() && file.format != "tutti-bench";
+  if (name == "op") return is_log;
+  if (name == "gpus") return is_job || is_log || file.listing;
+  if (name == "input_format") return file.listing && lower(*options.text(name)) == file.format;
+  if (name == "dp" || name == "tp" || name == "pp" || name == "ep")
+    return is_job || file.format == "aicb" || file.format == "simai";
+  if (is_among(import_option_specs(), name)) return file.listing.has_value();
+  if (is_among(model_option_specs(), name)) return is_job || file.model;
+  if (is_among(job_option_specs(), name)) return is_job;
+  if (!is_among(cluster_option_specs(), name)) return true;
+  return is_job || options.has("to") || (!file.runs.empty() && !options.has("against"));
+}
+
+void warn_of_idle_options(const InspectedFile& file, const InspectedFile* other, const Options& options,
+                          Warnings& warnings) {
+  for (const Options::Entry& entry : options.entries()) {
+    if (bears_on(file, entry.name, options) || (other != nullptr && bears_on(*other, entry.name, options))) continue;
+    warnings.add(fmt::format("{} has no bearing here on {} ({})", flag_of(entry.name), file.source, file.description));
+  }
+}
+
 Inspection compared(const InspectedFile& file, const std::string& other_path, const Options& options,
                     Warnings& warnings) {
   constexpr double default_threshold = 0.1;
   const std::optional<double> threshold = threshold_of(options);
   const InspectedFile other = read_inspected({&other_path, 1}, options, warnings);
+  warn_of_idle_options(file, &other, options, warnings);
   if (file.runs.empty() != other.runs.empty()) {
     options.reject("against", fmt::format("cannot compare {} with {}", file.description, other.description));
   }
@@ -105,7 +134,9 @@ Report run_inspect(const Options& options, Invocation& invocation) {
   if (paths.empty()) fail("inspect needs a file or a folder");
   const auto against = options.text("against");
   if (against && options.has("to")) options.reject("to", "cannot be combined with --against");
+  if (options.has("threshold") && options.has("to")) options.reject("threshold", "cannot be combined with --to");
   const InspectedFile file = read_inspected(paths, options, invocation.warnings);
+  if (!against) warn_of_idle_options(file, nullptr, options, invocation.warnings);
   if (options.has("to")) return converted(file, options, invocation.warnings);
 
   Inspection result = against ? compared(file, std::string(*against), options, invocation.warnings)

@@ -159,8 +159,11 @@ Report run_sweep_report(const Options& options, Invocation& invocation) {
   }
   Value::Array runs;
   for (const sweep::RunResult& result : own ? sweep::read_results(folder, warmups, warnings)
-                                            : sweep::read_bench_cluster(folder, cluster, warmups, warnings))
+                                            : sweep::read_bench_cluster(folder, cluster, warmups, warnings)) {
     runs.push_back(sweep::result_value(result));
+    if (options.has("warmups") && (result.replayed || result.bench))
+      warnings.add("--warmups does not apply to tutti's own results, which dropped their warm-up as they ran");
+  }
   const auto data = std::make_shared<const Value>(versioned("sweep-report", 1,
                                                             Value::object({{"title", settings.title},
                                                                            {"cluster", describe(cluster)},

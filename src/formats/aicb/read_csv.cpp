@@ -87,14 +87,19 @@ class SectionReader {
     part_.rank = section.first_rank;
   }
 
-  RankListing read() {
+  RankListing read(Warnings& warnings) {
     for (const CsvRow& row : table_.rows) {
       row_ = &row;
       place_.number = row.line;
       take_row();
     }
     // The last mark closes a step and opens none.
-    if (!part_.step_starts.empty() && part_.step_starts.back() == part_.entries.size()) part_.step_starts.pop_back();
+    if (!part_.step_starts.empty() && part_.step_starts.back() == part_.entries.size()) {
+      part_.step_starts.pop_back();
+    } else if (!part_.step_starts.empty()) {
+      warnings.add(fmt::format("{}: line {}: no epoch_end closes step {}, so the file may be cut short", place_.source,
+                               place_.number, part_.step_starts.size()));
+    }
     return std::move(part_);
   }
 
@@ -185,13 +190,13 @@ Degrees stated_degrees(const std::vector<Section>& sections, const std::array<Co
 
 namespace tutti {
 
-Parts read_aicb(Input& input, const Options& options, Warnings& /*warnings*/) {
+Parts read_aicb(Input& input, const Options& options, Warnings& warnings) {
   const std::string text = input.text();
   const std::vector<aicb::Section> sections = aicb::sections_of(text, input.source());
   std::array<Count, aicb::role_names.size()> sizes{};
   Parts parts;
   for (const aicb::Section& section : sections) {
-    parts.push_back(aicb::SectionReader(section, input.source(), sizes).read());
+    parts.push_back(aicb::SectionReader(section, input.source(), sizes).read(warnings));
     if (sections.size() > 1) parts.back().span = section.ranks;
   }
   for (RankListing& part : parts) aicb::place_groups(part, aicb::stated_degrees(sections, sizes), options);

@@ -68,20 +68,39 @@ void complete(LoggedRun& logged, std::string_view source, const Options& options
   }
 }
 
+/// "node1:" as pdsh writes it, or "2024-05-01T12:00:01.5Z" as container logs do.
+bool is_host_or_time(std::string_view word) {
+  const bool is_time = word.size() > 15 && word[4] == '-' && word[10] == 'T' && is_whole(word.substr(0, 4));
+  return is_time || (word.ends_with(':') && !word.starts_with('#') && word.find_first_of("0123456789") < word.size());
+}
+
+/// mpirun tags each piece that a program flushes, so its tags turn up inside a line too.
+Words untagged_words(std::string_view line) {
+  Words words = split_words(line);
+  if (!contains(line, "<stdout>:")) return words;
+  for (std::string_view& word : words) {
+    if (!contains(word, "<stdout>:")) continue;
+    word = word.starts_with('[') ? text_after(word, "<stdout>:") : text_before(word, "[");
+  }
+  std::erase(words, std::string_view());
+  return words;
+}
+
 }  // namespace
 
 Words words_of(std::string_view line) {
   for (;;) {
     line = trim(line);
     const std::string_view label = line.substr(0, line.find_first_of(": "));
-    if (const std::string_view first = text_before(line, " "); contains(first, "<stdout>:")) {
+    if (const std::string_view first = text_before(line, " ");
+        contains(first, "<stdout>:") && !is_whole(text_before(first, "["))) {
       line = text_after(line, "<stdout>:");
     } else if (label.size() < line.size() && line[label.size()] == ':' && (is_whole(label) || label.ends_with(']'))) {
       line.remove_prefix(label.size() + 1);
-    } else if (first.starts_with('[') && first.ends_with(']')) {
+    } else if ((first.starts_with('[') && first.ends_with(']')) || is_host_or_time(first)) {
       line.remove_prefix(first.size());
     } else {
-      return split_words(line);
+      return untagged_words(line);
     }
   }
 }

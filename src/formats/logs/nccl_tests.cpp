@@ -18,8 +18,10 @@ struct Evidence {
   bool no_in_place_check = false;  ///< All-to-all and sendrecv have no in-place form.
   bool blank_redop = false;        ///< Old all-to-all logs.
   bool checked = false;
-  Count shares = 0;        ///< Size over count, which is the ranks where the count is one rank's share.
-  double least_ratio = 0;  ///< The range of bus over algorithm bandwidth that the rounded figures allow.
+  bool grouped = false;      ///< The ranks were split into groups, and keep their numbers in the whole job.
+  Count numbered_ranks = 0;  ///< From the highest rank listed: people shorten the list before they share a log.
+  Count shares = 0;          ///< Size over count, which is the ranks where the count is one rank's share.
+  double least_ratio = 0;    ///< The range of bus over algorithm bandwidth that the rounded figures allow.
   double most_ratio = 2;
 
   void take_size(Count bytes, Count count, std::string_view type) {
@@ -38,6 +40,9 @@ struct Evidence {
     if (shares == 0) return {};
     if (rooted) return shares > 1 ? std::optional<Collective>() : reduces ? Collective::reduce : Collective::broadcast;
     if (shares == 1 && no_in_place_check) return Collective::send;
+    // Old versions print neither redop nor root for sendrecv.
+    if (shares == 1 && !reduces)
+      return least_ratio <= 1 && most_ratio >= 1 ? Collective::send : std::optional<Collective>();
     if (shares == 1) return least_ratio > 1 || checked ? Collective::all_reduce : std::optional<Collective>();
     if (no_in_place_check || blank_redop) return Collective::all_to_all;
     if (reduces) return Collective::reduce_scatter;
@@ -67,12 +72,22 @@ std::optional<Collective> op_in_file_name(std::string_view path) {
   return {};
 }
 
-void conclude(BenchmarkRun& run, const Evidence& evidence, std::string_view source) {
+void conclude(BenchmarkRun& run, const Evidence& evidence, std::string_view source, Warnings& warnings) {
   run.op = run.test.empty() ? evidence.op() : op_of_test(run.test);
   if (!run.op && run.test.empty()) run.op = op_in_file_name(source);
-  run.ranks = std::ssize(run.hosts);
-  if (run.ranks == 0 && evidence.shares > 1) run.ranks = evidence.shares;
-  if (run.ranks == 0 && run.op == Collective::all_reduce) run.ranks = evidence.all_reduce_ranks();
+  const Count of_rows = evidence.shares > 1                ? evidence.shares
+                        : run.op == Collective::all_reduce ? evidence.all_reduce_ranks()
+                                                           : 0;
+  run.ranks = std::max({std::ssize(run.hosts), evidence.numbered_ranks, of_rows});
+  if (run.hosts.empty() || run.ranks == std::ssize(run.hosts)) return;
+  warnings.add(fmt::format("{}: lists only {} of its {} ranks, so their hosts are not known", source, run.hosts.size(),
+                           run.ranks));
+  run.hosts.clear();
+}
+
+void warn_of_cpu_times(std::string_view source, Warnings& warnings) {
+  warnings.add(fmt::format(
+      "{}: with -C 1 the times are those that the CPU took to launch the calls, and say nothing of the links", source));
 }
 
 bool is_reduction(std::string_view word) {
@@ -136,8 +151,15 @@ class NcclText {
 
   void end_run() {
     refuse_open_row();
+    if (!run_.points.empty() && run_.points.back().bytes <= stated_largest_ / 2) {
+      warnings_.add(
+          fmt::format("{}: line {}: the run has no footer and ends before its maxBytes {}; it may have been stopped",
+                      row_place_.source, row_place_.number, stated_largest_));
+    }
+    stated_largest_ = 0;
     if (!run_.points.empty() || !run_.hosts.empty()) {
-      conclude(run_, evidence_, row_place_.source);
+      if (evidence_.grouped) evidence_.numbered_ranks = 0;
+      conclude(run_, evidence_, row_place_.source, warnings_);
       runs_.push_back({std::move(run_)});
     }
     run_ = {.tool = "nccl-tests"};
@@ -150,6 +172,9 @@ class NcclText {
     if ((starts || is_header) && !run_.points.empty()) end_run();
     if (contains(line, "test starting:")) run_.test = word_after(words, "starting:");
     if (is_header) header(words);
+    if (is_header && contains(line, "cputime")) warn_of_cpu_times(row_place_.source, warnings_);
+    if (contains(line, "nThread")) stated_largest_ = parse_count(word_after(words, "maxBytes")).value_or(0);
+    if (contains(line, "Out of bounds") || contains(line, "Avg bus bandwidth")) stated_largest_ = 0;
     if (is_whole(word_after(words, "Rank")) && contains(line, " Pid ")) rank_line(words, line);
   }
 
@@ -170,6 +195,7 @@ class NcclText {
   void rank_line(const Words& words, std::string_view line) {
     const std::string_view group = word_after(words, "Group");
     if (!group.empty() && group != "0") {
+      evidence_.grouped = true;
       return warnings_.add(fmt::format("{}: the ranks were split into groups; the times are taken as those of group 0",
                                        row_place_.source));
     }
@@ -180,6 +206,7 @@ class NcclText {
                       row_place_.source));
       run_.hosts.clear();
     }
+    evidence_.numbered_ranks = std::min(parse_count(word_after(words, "Rank")).value_or(0), limits::ranks - 1) + 1;
     run_.hosts.emplace_back(word_after(words, "on"));
     run_.device = trim(text_after(text_after(line, " device "), "] "));
   }
@@ -219,6 +246,7 @@ class NcclText {
   Evidence evidence_;
   Columns columns_;
   Words row_;
+  Count stated_largest_ = 0;  ///< The header's maxBytes, until the footer comes.
 };
 
 std::string text_of_key(const Value& object, std::string_view key) {
@@ -251,7 +279,7 @@ std::vector<LoggedRun> read_nccl_tests(std::string_view text, std::string_view s
   return reader.finish();
 }
 
-std::vector<LoggedRun> read_nccl_tests_json(const Value& document, std::string_view source, Warnings& /*warnings*/) {
+std::vector<LoggedRun> read_nccl_tests_json(const Value& document, std::string_view source, Warnings& warnings) {
   BenchmarkRun run{.tool = "nccl-tests"};
   if (const Value* args = document.find("args"); args != nullptr && args->is_array() && !args->as_array().empty()) {
     if (const std::string program = args->as_array()[0].to_text(); contains(program, "_perf")) run.test = program;
@@ -270,8 +298,9 @@ std::vector<LoggedRun> read_nccl_tests_json(const Value& document, std::string_v
   for (const Value& result : results->as_array(fmt::format("{}: results", source))) {
     ++place.number;
     take_json_result(result, place, run, evidence);
+    if (result.at("out_of_place").find("time") == nullptr) warn_of_cpu_times(source, warnings);
   }
-  conclude(run, evidence, source);
+  conclude(run, evidence, source, warnings);
   return {{std::move(run)}};
 }
 

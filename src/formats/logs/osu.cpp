@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <cctype>
+
 #include "base/text.hpp"
 #include "formats/logs/tools.hpp"
 #include "formats/op_names.hpp"
@@ -24,6 +26,12 @@ LoggedRun osu_run(std::string_view title) {
   return {std::move(run), per_member};
 }
 
+/// Such as Open MPI's "15 more processes have sent help message", which begins as a row does.
+bool is_prose(const Words& words) {
+  const auto is_word = [](std::string_view word) { return std::isalpha(static_cast<unsigned char>(word[0])) != 0; };
+  return words.size() > 2 && is_word(words[1]) && is_word(words[2]);
+}
+
 }  // namespace
 
 std::vector<LoggedRun> read_osu(std::string_view text, std::string_view source, Warnings& /*warnings*/) {
@@ -38,6 +46,8 @@ std::vector<LoggedRun> read_osu(std::string_view text, std::string_view source, 
     if (words[0].starts_with('#')) {
       is_bandwidth = contains(line, "MB/s");
       in_table = is_bandwidth || contains(line, "(us)");
+    } else if (is_prose(words)) {
+      return;
     } else if (in_table && run.op == Collective::barrier && parse_number(words[0])) {
       run.points.push_back({0, place.amount(words[0], "the latency")});
     } else if (in_table && is_whole(words[0])) {

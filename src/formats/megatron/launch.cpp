@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "formats/recognise.hpp"
 #include "frameworks/megatron/flag_names.hpp"
 #include "job/job_options.hpp"
 
@@ -116,6 +117,9 @@ Launch find_launch(std::string_view text, std::string_view source, Warnings& war
     commands.resize(1);
   }
   std::erase_if(commands, [](const std::vector<ShellWord>& command) { return count_job_flags(command) == 0; });
+  if (const FileKind kind = commands.empty() ? recognise(text) : FileKind::script; lists_calls(kind)) {
+    fail("{}: is no job, but a file of calls ({}); give it without --from", source, description_of(kind));
+  }
   if (commands.empty()) fail("{}: no command has Megatron's flags, such as --num-layers or --hidden-size", source);
 
   const auto chosen = std::ranges::max_element(commands, {}, [](const auto& words) { return count_job_flags(words); });

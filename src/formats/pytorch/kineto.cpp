@@ -37,7 +37,8 @@ EventKind kind_of_event(std::string_view name, std::string_view category) {
 constexpr bool needs_arguments(EventKind kind) { return kind >= EventKind::record && kind <= EventKind::nccl_kernel; }
 
 bool is_wanted_argument(std::string_view key) {
-  return !key.empty() && ((key[0] >= 'A' && key[0] <= 'Z' && key != "Input Strides") || key == "dtype");
+  return !key.empty() &&
+         ((key[0] >= 'A' && key[0] <= 'Z' && key != "Input Strides") || key == "dtype" || key == "external id");
 }
 
 struct Event {
@@ -65,6 +66,7 @@ struct Run {
   Collective op = Collective::barrier;
   std::optional<DType> dtype;
   bool taken = false;
+  bool only_launches = false;  ///< NCCL's annotation ends when the kernel is queued.
 };
 
 template <typename Events>
@@ -200,7 +202,8 @@ class KinetoReader {
   }
 
   static Count id_of(const Fields& arguments) {
-    return arguments.count_or("External id", std::numeric_limits<Count>::max(), unlisted);
+    constexpr Count largest = std::numeric_limits<Count>::max();
+    return arguments.count_or("External id", largest, arguments.count_or("external id", largest, unlisted));
   }
 
   void take_host_op(Interval time) {
@@ -263,7 +266,7 @@ class KinetoReader {
   void take_annotation(std::string_view name, const Fields& event, Interval time) {
     const std::optional<Collective> op = find_foreign_collective(text_before(text_after(name, ":"), " "));
     if (!op) return;
-    Run run{.time = time, .id = id_of(event), .op = *op};
+    Run run{.time = time, .id = id_of(event), .op = *op, .only_launches = name.starts_with("nccl:")};
     if (const std::vector<Argument> arguments = kineto_arguments(event); !arguments.empty()) {
       run.elems = arguments[0].elems;
       run.dtype = arguments[0].dtype;
@@ -313,12 +316,22 @@ class KinetoReader {
     }
     launch.call.group = groups.group_of(launch.call);
     const Run* kernel = kernel_of(annotation != nullptr ? annotation->id : launch.id);
-    return timed(launch, kernel != nullptr ? kernel : annotation);
+    const bool lasts = annotation != nullptr && !annotation->only_launches;
+    return timed(launch, kernel == nullptr && lasts ? annotation : kernel);
+  }
+
+  /// Old traces have no c10d:: operators, so the back end's annotations are the only sign of a call.
+  void launch_annotations() {
+    for (const Run& run : annotations_) {
+      const ListedEntry call{.op = run.op, .label = part_.keep(name_of(run.op))};
+      operators_.push_back({call, run.time, run.id, run.op == Collective::barrier});
+    }
   }
 
   std::deque<TimedCall> joined_calls() {
     if (records_.empty()) records_ = std::move(kernel_records_);
     kernel_records_ = {};
+    if (records_.empty() && operators_.empty()) launch_annotations();
     const bool operators_count = has_gloo_ || records_.empty();
     if (!operators_count) annotations_ = {};
     sort_by_start(records_);

@@ -36,6 +36,36 @@ void blur(const Items& before, Items& now) {
   if (now.size() < before.size()) now.emplace_back(1, unknown_mark);
 }
 
+/// Whether the text reads like "train.py --flag".
+bool holds_launch(std::string_view text) {
+  const std::size_t program = text.find(".py");
+  return program != std::string_view::npos && text.find("--", program) != std::string_view::npos;
+}
+
+/// Removes and gives the text that a command hands to another shell, as sh -c, ssh and sbatch --wrap do.
+std::optional<ShellWord> take_inner_script(Command& words) {
+  std::size_t shell = words.size();
+  bool remote = false;
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const std::string& text = words[i].text;
+    const bool after_c = i > shell + 1 && words[i - 1].text.starts_with('-') && !words[i - 1].text.starts_with("--") &&
+                         words[i - 1].text.ends_with('c');
+    const bool wraps = text.starts_with("--wrap=");
+    if (after_c || ((remote || wraps) && holds_launch(text))) {
+      ShellWord inner = words[i];
+      if (wraps) inner.text.erase(0, text.find('=') + 1);
+      words.resize(after_c ? shell + 1 : i);
+      return inner;
+    }
+    const std::string_view program = std::string_view(text).substr(text.rfind('/') + 1);
+    if (!text.starts_with('-') && i > shell && !is_one_of(words[i - 1].text, {"-o", "-eo", "-euo"}))
+      shell = words.size();
+    if (is_one_of(program, {"sh", "bash", "zsh"}) || program.ends_with("$SHELL")) shell = i;
+    remote = remote || is_one_of(program, {"ssh", "pdsh", "--wrap"});
+  }
+  return {};
+}
+
 /// Follows a script's assignments and branches, and lists its commands.
 class Walker {
  public:
@@ -302,13 +332,9 @@ class Walker {
       return {};
     }
     if (name == "eval") return walk_inner(join(arguments, " "), words[0].line);
-    for (std::size_t i = 0; i + 2 < words.size(); ++i) {
-      const std::string_view program = std::string_view(words[i].text).substr(words[i].text.rfind('/') + 1);
-      if (!is_one_of(program, {"sh", "bash"}) || !is_one_of(words[i + 1].text, {"-c", "-lc", "-ec", "-xc"})) continue;
-      const ShellWord inner = words[i + 2];
-      words.resize(i + 1);
+    if (const std::optional<ShellWord> inner = take_inner_script(words)) {
       commands_.push_back(std::move(words));
-      return walk_inner(inner.text, inner.line);
+      return walk_inner(inner->text, inner->line);
     }
     commands_.push_back(std::move(words));
     return {};
@@ -325,6 +351,20 @@ class Walker {
   std::vector<Command>& commands_;
   Items here_documents_;  ///< The delimiters of those that begin after this line.
 };
+
+/// The longest variable that holds a launch, if no command starts one: the script then prints it, or pipes it on.
+std::string launch_left_in_variable(const Script& script, const std::vector<Command>& commands) {
+  for (const Command& command : commands) {
+    if (command.empty() || is_one_of(command.front().text, {"echo", "printf"})) continue;
+    const auto is_program = [](const ShellWord& word) { return word.text.ends_with(".py"); };
+    if (std::ranges::any_of(command, is_program)) return {};
+  }
+  std::string longest;
+  for (const auto& [name, items] : script.variables) {
+    if (items.size() == 1 && holds_launch(items[0]) && items[0].size() > longest.size()) longest = items[0];
+  }
+  return longest;
+}
 
 /// Slurm sets these variables from the script's own #SBATCH lines.
 void take_sbatch_lines(std::string_view text, Script& script) {
@@ -357,6 +397,8 @@ std::vector<std::vector<ShellWord>> parse_shell_script(std::string_view text, st
   shell::take_sbatch_lines(text, script);
   std::vector<shell::Command> commands;
   shell::Walker(text, 1, script, commands).walk_all();
+  const std::string left = shell::launch_left_in_variable(script, commands);
+  shell::Walker(left, 1, script, commands).walk_all();
   for (shell::Command& command : commands) {
     for (ShellWord& word : command) {
       word.known = shell::is_known(word.text);

@@ -57,6 +57,17 @@ void unify_line_ends(std::string& text) {
   text.resize(kept);
 }
 
+/// Empties the two lines of a Markdown fence around the whole text, which keeps the numbers of the others.
+void drop_markdown_fence(std::string& text) {
+  constexpr std::string_view fence = "```";
+  const std::string_view content = trim(text);
+  if (!content.starts_with(fence) || !content.ends_with(fence) || std::ranges::count(content, '\n') == 0) return;
+  const std::size_t last_line = text.rfind('\n', text.rfind(fence));
+  text.resize(last_line + 1);
+  const std::size_t opening = text.find(fence);
+  text.erase(opening, text.find('\n', opening) - opening);
+}
+
 }  // namespace
 
 /// Stored bytes, then those with gzip undone, then those as UTF-8.
@@ -237,6 +248,7 @@ std::string Input::text() {
   }
   std::string all = bytes();
   unify_line_ends(all);
+  drop_markdown_fence(all);
   constexpr std::string_view no_break_space = "\xC2\xA0";  // As in text copied from a web page.
   if (all.find(no_break_space) != std::string::npos) return replace_all(all, no_break_space, " ");
   return all;
