@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cmath>
 #include <limits>
+#include <map>
 
 #include "base/numbers.hpp"
 #include "measure/calls.hpp"
@@ -124,10 +125,21 @@ class GradReduceRun {
     });
   }
 
+  // Caps that give the same buckets share one timing, or noise would choose between them.
   GradReduceTiming time_reducer(Count bucket_bytes) {
     const ReducePlan plan(
         bench_.tensors, {.wire = bench_.wire, .bucket_bytes = bucket_bytes, .average = true, .presum = bench_.presum});
-    const GradReduceTiming named{bucket_bytes, std::ssize(plan.layout().buckets)};
+    std::vector<Count> bucket_elements;
+    for (const ReduceBucket& bucket : plan.layout().buckets) bucket_elements.push_back(bucket.elements());
+    const auto [entry, is_new] = timed_.try_emplace(std::move(bucket_elements));
+    if (is_new) entry->second = time_plan(plan);
+    entry->second.bucket_bytes = bucket_bytes;
+    return entry->second;
+  }
+
+ private:
+  GradReduceTiming time_plan(const ReducePlan& plan) {
+    const GradReduceTiming named{.buckets = std::ssize(plan.layout().buckets)};
     if (transport_.device().is_host()) {
       Reducer reducer(network_over(transport_.world()),
                       {transport_.timeout_seconds(), bench_.shared_memory ? "" : std::to_string(transport_.rank())});
@@ -141,7 +153,6 @@ class GradReduceRun {
     return timing_of(named, 0, [&] { queue_device_reduction(plan.layout(), gradients_.data(), how); });
   }
 
- private:
   DeviceReduction on_device() const {
     return {.kernels = &cuda_packing_kernels(),
             .stream = transport_.device().compute_stream().handle,
@@ -187,6 +198,7 @@ class GradReduceRun {
   ReducePlan whole_;
   BenchGradients gradients_;
   Buffer mark_;
+  std::map<std::vector<Count>, GradReduceTiming> timed_;  // By the elements of each bucket.
 };
 
 }  // namespace

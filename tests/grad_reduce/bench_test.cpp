@@ -13,7 +13,7 @@ Model tiny_llama() {
 GradReduceResult bench_on_threads(const ThreadWorld& world, DType wire, bool shared_memory) {
   const GradReduceBench bench{.tensors = gradient_specs(tiny_llama(), DType::fp32),
                               .wire = wire,
-                              .bucket_bytes = {1, 0},
+                              .bucket_bytes = {1, 0, 1 << 30},
                               .shared_memory = shared_memory,
                               .warmups = 0,
                               .iterations = 1};
@@ -27,7 +27,9 @@ GradReduceResult bench_on_threads(const ThreadWorld& world, DType wire, bool sha
 
 TEST(GradReduceBench, ReducesEachOfAModelsTensors) {
   const GradReduceResult result = bench_on_threads({.ranks = 3}, DType::bf16, true);
-  ASSERT_EQ(result.reducer.size(), 2);
+  ASSERT_EQ(result.reducer.size(), 3);
+  EXPECT_EQ(result.reducer[2].bucket_bytes, 1 << 30);
+  EXPECT_EQ(result.reducer[2].seconds.median, result.reducer[1].seconds.median) << "the same buckets are timed once";
   EXPECT_EQ(result.reducer[0].buckets, 3 + 2 * 9);
   EXPECT_EQ(result.reducer[1].buckets, 1);
   EXPECT_EQ(result.baseline.wrong + result.reducer[0].wrong + result.reducer[1].wrong, 0);

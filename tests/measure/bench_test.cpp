@@ -67,6 +67,14 @@ TEST(Bench, CountsCorruptionThatCoarseStepsWouldHide) {
     EXPECT_GT(total_wrong(benched(corrupting_world(8, op), plan)), 0);
 }
 
+TEST(Bench, CountsOnlyTheBytesThatAQuantisedCallCarries) {
+  BenchPlan plan = quick_plan("all_reduce", {20});
+  plan.bits = {8};
+  const BenchPoint point = benched({.ranks = 3}, plan).points.at(0);
+  EXPECT_EQ(std::pair(point.bytes, point.elems), (std::pair<Count, Count>(12, 3)));
+  EXPECT_DOUBLE_EQ(point.busbw_gbs, 12 / point.time_us / 1000 * 4 / 3);
+}
+
 TEST(Bench, SizesAndBandwidthsAreThoseOfNcclTests) {
   const BenchPoint gather = benched({.ranks = 3}, quick_plan("all_gather_perf")).points.at(0);
   EXPECT_EQ(std::pair(gather.bytes, gather.elems), (std::pair<Count, Count>(996, 83)));

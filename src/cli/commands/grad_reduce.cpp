@@ -49,6 +49,9 @@ Report run_grad_reduce(const Options& options, Invocation& invocation) {
   const Model model = load_model(options, invocation.warnings);
   const GradReduceBench bench = read_grad_reduce(options, model);
   return report_from_ranks(options, invocation, {}, [&](Transport& transport, KeptResults&) {
+    warn_if_crowded(transport, invocation.warnings);
+    if (!transport.device().is_host() && (options.has("shared_memory") || bench.presum))
+      options.reject(bench.presum ? "presum" : "shared_memory", "is for gradients in host memory, not on a GPU");
     const GradReduceResult result = bench_grad_reduce(transport, bench, invocation.progress);
     const Value data = grad_reduce_value(model, bench, result);
     Count wrong = result.baseline.wrong;

@@ -164,6 +164,7 @@ class QuantisedMeasurement : public Measurement {
     const auto sending = session_.timings(parts[QuantisedCall::sending]);
     const auto restoring = session_.timings(parts[QuantisedCall::restoring]);
     for (BenchPoint& point : points) {
+      if (what.op->collective == Collective::all_reduce) keep_whole_shares(point);
       point.quantised = {.bits = what.bits,
                          .wire_bytes = wire_bytes(what, point.ranks),
                          .quantise_us = quantising[point.group].time_us,
@@ -181,6 +182,14 @@ class QuantisedMeasurement : public Measurement {
   Count wire_bytes(const BenchCase& what, Count members) const {
     return members * QuantisedCall::packed_share_bytes(QuantisedCall::share_elems_of(what, members),
                                                        {what.bits, session_.plan.quantisation_block});
+  }
+
+  // A plain all-reduce carries every element, and this one only a whole share for each member.
+  static void keep_whole_shares(BenchPoint& point) {
+    point.elems -= point.elems % point.ranks;
+    point.bytes = point.elems * bytes_of(DType::fp32);
+    point.algbw_gbs = gbs_of(static_cast<double>(point.bytes), point.time_us);
+    point.busbw_gbs = point.algbw_gbs * bus_factor(Collective::all_reduce, point.ranks);
   }
 
   // With few bits and many ranks the steps allow almost any result, so the calls that carry it are checked exactly.
