@@ -192,6 +192,14 @@ TEST(DeepSpeedLog, TakesOneRanksCallsOrElseTheSummary) {
   EXPECT_EQ(fact(changed(Scratch(), "deepspeed-log.log", "comm op", ""), "calls"), R"({"all_reduce":3})");
 }
 
+TEST(DeepSpeedLog, SaysWhenAGatherIsOnlyAShare) {
+  const Scratch scratch;
+  const std::string path = scratch.file("log", "comm op: all_gather | time (ms): 1 | msg size: 4 KB |\n");
+  EXPECT_THAT(warnings_of(path), HasSubstr("one rank's share"));
+  EXPECT_THAT(warnings_of(path, "--gpus 4"), ::testing::Not(HasSubstr("one rank's share")));
+  EXPECT_EQ(fact(path, "bytes", "--gpus 4"), R"({"all_gather":16384})");
+}
+
 /// "op ranks: bytes time, ..." for each run.
 std::vector<std::string> runs_in(const std::string& name, const std::string& flags = {}) {
   std::vector<std::string> runs;
@@ -236,6 +244,17 @@ TEST(BenchmarkLogs, TakeOtherLabelsAndOldSendrecv) {
   EXPECT_THAT(
       runs_in(scratch.file("osu", "# OSU MPI Latency Test\n# Size Latency (us)\n[a:1] 15 more processes\n8 2\n")),
       ElementsAre("send 2: 8 2"));
+}
+
+TEST(BenchmarkLogs, KeepRowsAfterACommentAndRefuseHalfANumber) {
+  const Scratch scratch;
+  const std::string osu = "# OSU MPI Latency Test\n# Size Latency (us)\n8 2.50\n# odd\n16 31.25";
+  EXPECT_THAT(runs_in(scratch.file("osu", osu)), ElementsAre("send 2: 8 2.5: 16 31.25"));
+  EXPECT_REFUSED(inspected(scratch.file("cut", osu.substr(0, osu.size() - 4))), "line 5: this result row is cut short");
+  EXPECT_THAT(
+      runs_in(scratch.file(
+          "imb", "# Benchmarking Bcast\n# #processes = 2\n#bytes #repetitions t_avg[usec]\n8 9 2\n# odd\n16 9 3\n")),
+      ElementsAre("broadcast 2: 8 2: 16 3"));
 }
 
 TEST(BenchmarkLogs, WarnOfAStoppedRunAndOfLaunchTimes) {

@@ -42,7 +42,19 @@ void add_parts(Listing& listing, Input& input, FileKind kind, const Options& opt
   }
 }
 
-Listing settled(Listing listing, FileKind kind, const Options& options) {
+void warn_of_shares(const Listing& listing, Warnings& warnings) {
+  const RankListing& part = listing.parts.front();
+  const auto is_share = [&](const ListedEntry& call) {
+    const bool gathers = call.op == Collective::all_gather || call.op == Collective::gather;
+    return gathers && call.in_elems > 0 && call.out_elems == unlisted && part.groups[call.group].size == 0;
+  };
+  if (std::ranges::none_of(part.entries, is_share)) return;
+  warnings.add(fmt::format(
+      "{}: the size of a group is not known, so what it gathers counts as one rank's share; see --gpus and --group",
+      listing.source));
+}
+
+Listing settled(Listing listing, FileKind kind, const Options& options, Warnings& warnings) {
   const auto has_calls = [](const RankListing& part) {
     return std::ranges::any_of(part.entries, &ListedEntry::is_call);
   };
@@ -51,6 +63,7 @@ Listing settled(Listing listing, FileKind kind, const Options& options) {
   }
   listing.kind = kind;
   settle(listing, options);
+  warn_of_shares(listing, warnings);
   return listing;
 }
 
@@ -75,7 +88,7 @@ FileKind chosen_kind(const std::map<FileKind, std::vector<std::string>>& by_kind
 Listing read_listing(Input& input, FileKind kind, const Options& options, Warnings& warnings) {
   Listing listing{.source = input.source()};
   add_parts(listing, input, kind, options, warnings);
-  return settled(std::move(listing), kind, options);
+  return settled(std::move(listing), kind, options, warnings);
 }
 
 Listing read_listing(std::span<const std::string> paths, std::string_view source, const Options& options,
@@ -93,7 +106,7 @@ Listing read_listing(std::span<const std::string> paths, std::string_view source
     Input input(path);
     add_parts(listing, input, kind, options, warnings);
   }
-  return settled(std::move(listing), kind, options);
+  return settled(std::move(listing), kind, options, warnings);
 }
 
 bool is_folder(const std::string& path) {

@@ -1,6 +1,7 @@
 #include "formats/benchmark_log.hpp"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/fail.hpp"
@@ -107,6 +108,11 @@ Words words_of(std::string_view line) {
 
 bool is_whole(std::string_view word) {
   return !word.empty() && word.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+bool opens_run(std::string_view line) {
+  return std::ranges::any_of(std::array{"# OSU ", "# Benchmarking ", "#repetitions", "nThread", " busbw ", "COMMS-RES"},
+                             [&](std::string_view sign) { return contains(line, sign); });
 }
 
 std::string_view word_after(std::span<const std::string_view> words, std::string_view key) {

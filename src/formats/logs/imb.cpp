@@ -43,7 +43,8 @@ std::vector<LoggedRun> read_imb(std::string_view text, std::string_view source, 
     if (words.empty() || runs.empty()) return;
     BenchmarkRun& run = runs.back().run;
     if (words[0].starts_with('#')) {
-      header = contains(line, "#repetitions") ? words : Words();
+      if (opens_run(line) || contains(line, "MPI_Finalize")) header.clear();
+      if (contains(line, "#repetitions")) header = words;
       if (contains(line, "#processes =")) run.ranks = place.count(word_after(words, "="), "#processes", limits::ranks);
     } else if (!header.empty() && is_whole(words[0])) {
       if (words.size() > 1 && !is_whole(words[1])) {

@@ -36,22 +36,33 @@ bool is_prose(const Words& words) {
 
 std::vector<LoggedRun> read_osu(std::string_view text, std::string_view source, Warnings& /*warnings*/) {
   std::vector<LoggedRun> runs;
+  bool in_run = false;
   bool in_table = false;
   bool is_bandwidth = false;
+  std::size_t last_decimals = 0;
   for_each_line(text, source, [&](std::string_view line, const Place& place) {
     const Words words = words_of(line);
     if (contains(line, "# OSU ")) runs.push_back(osu_run(line));
-    if (words.empty() || runs.empty()) return;
+    if (opens_run(line)) {
+      in_run = contains(line, "# OSU ");
+      in_table = false;
+    }
+    if (words.empty() || !in_run) return;
     BenchmarkRun& run = runs.back().run;
     if (words[0].starts_with('#')) {
+      if (!contains(line, "MB/s") && !contains(line, "(us)")) return;
       is_bandwidth = contains(line, "MB/s");
-      in_table = is_bandwidth || contains(line, "(us)");
+      in_table = true;
     } else if (is_prose(words)) {
       return;
     } else if (in_table && run.op == Collective::barrier && parse_number(words[0])) {
       run.points.push_back({0, place.amount(words[0], "the latency")});
     } else if (in_table && is_whole(words[0])) {
-      if (words.size() < 2) place.reject("this result row is cut short");
+      // A number that is cut still reads as one, but has lost decimals.
+      const bool ends_file = words.back().end() == text.end();
+      const std::size_t decimals = words.size() == 2 ? text_after(words[1], ".").size() : last_decimals;
+      if (words.size() < 2 || (ends_file && decimals < last_decimals)) place.reject("this result row is cut short");
+      last_decimals = decimals;
       const Count bytes = place.count(words[0], "the size", limits::call_bytes);
       const double figure = place.amount(words[1], is_bandwidth ? "the bandwidth" : "the latency");
       if (is_bandwidth && figure == 0) return;  // Too slow for two decimals, so no time follows from it.

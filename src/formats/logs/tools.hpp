@@ -21,6 +21,9 @@ Words words_of(std::string_view line);
 
 bool is_whole(std::string_view word);
 
+/// Whether a line opens a run or a table of any of the tools, and so ends the table before it.
+bool opens_run(std::string_view line);
+
 /// The word after the first `key`; empty if there is none.
 std::string_view word_after(std::span<const std::string_view> words, std::string_view key);
 
