@@ -119,12 +119,20 @@ TEST(Mpi, EveryHostTransportJoinsMpiexecsWorld) {
   EXPECT_THAT(mismatched.output(), HasSubstr("--ranks 3: mpirun has started 2"));
 }
 
+// Loading needs no GPU, and a symbol that a module lacks shows only then.
+TEST(Modules, AllThatWereBuiltCanBeLoaded) {
+  for (const std::string name : {"mpi", "gloo", "nccl", "cuda", "cublas", "openblas", "packing"}) {
+    const std::string entry = name == "packing" ? "tutti_packing_kernels" : "tutti_open_" + name;
+    if (!find_module(name).empty()) EXPECT_NE(module_symbol(name, entry.c_str(), "its library"), nullptr);
+  }
+}
+
 TEST(Nccl, ConformsOnRealGpus) {
   NEEDS_MODULE("nccl");
   try {
     open_cuda();
   } catch (const UnavailableError& error) {
-    expect_run("\"$P\" conform --ranks 2 --transport nccl", 2, "tutti: ");
+    expect_run("\"$P\" conform --ranks 2 --transport nccl", 2, error.what());
     GTEST_SKIP() << error.what();
   }
   expect_run("\"$P\" conform --ranks 1 --transport nccl", 0, "nccl on 1 ranks");
