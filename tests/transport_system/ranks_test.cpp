@@ -123,7 +123,8 @@ TEST(Mpi, EveryHostTransportJoinsMpiexecsWorld) {
 TEST(Modules, AllThatWereBuiltCanBeLoaded) {
   for (const std::string name : {"mpi", "gloo", "nccl", "cuda", "cublas", "openblas", "packing"}) {
     const std::string entry = name == "packing" ? "tutti_packing_kernels" : "tutti_open_" + name;
-    if (!find_module(name).empty()) EXPECT_NE(module_symbol(name, entry.c_str(), "its library"), nullptr);
+    if (find_module(name).empty()) continue;
+    EXPECT_NE(module_symbol(name, entry.c_str(), "its library"), nullptr);
   }
 }
 

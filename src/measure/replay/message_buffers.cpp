@@ -62,10 +62,11 @@ CheckedBuffers::Loan& CheckedBuffers::reserve(const Exchange& exchange) {
 }
 
 // The k-th send to a peer meets that peer's k-th receive, and the k-th collective of a kind is the same on all members.
-std::uint64_t CheckedBuffers::next_serial(GroupId group, const Call& call) {
+std::uint64_t CheckedBuffers::next_serial(const Exchange& exchange, const Call& call) {
   const bool paired = is_point_to_point(call.op);
   const std::uint64_t kind = paired ? 0 : 1 + static_cast<std::uint64_t>(call.op);
-  return (std::uint64_t{group} << 40) + (kind << 36) + issued_[{group, call.op, paired ? call.peer : -1}]++;
+  return (std::uint64_t{exchange.comm->group} << 40) + (kind << 36) +
+         issued_[{exchange.group, call.op, paired ? call.peer : -1}]++;
 }
 
 std::span<const Call> CheckedBuffers::lend(const Exchange& exchange) {
@@ -75,7 +76,7 @@ std::span<const Call> CheckedBuffers::lend(const Exchange& exchange) {
   loan.calls = exchange.calls;
   bind_buffers(loan.calls, group.rank(), group.size(), start, start + exchange.footprint.in_bytes);
   for (const Call& call : loan.calls) {
-    loan.serials.push_back(next_serial(exchange.comm->group, call));
+    loan.serials.push_back(next_serial(exchange, call));
     prepare_data(device_, call, {group.members(), group.rank(), loan.serials.back()});
   }
   return loan.calls;

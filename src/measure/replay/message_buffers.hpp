@@ -51,14 +51,14 @@ class CheckedBuffers {
   };
 
   Loan& reserve(const Exchange& exchange);
-  std::uint64_t next_serial(GroupId group, const Call& call);
+  std::uint64_t next_serial(const Exchange& exchange, const Call& call);
 
   Device& device_;
   Buffer memory_;
   std::map<Count, Count> taken_;  ///< Ends by start.
   Count peak_bytes_ = 0;
   std::array<std::vector<Loan>, slot_count + 1> loans_;
-  std::map<std::tuple<GroupId, Collective, int>, std::uint64_t> issued_;
+  std::map<std::tuple<const Communicator*, Collective, int>, std::uint64_t> issued_;
   Count wrong_ = 0;
   std::optional<Fault> first_fault_;
 };

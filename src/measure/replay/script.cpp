@@ -1,6 +1,7 @@
 #include "measure/replay/script.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "cluster/cost.hpp"
 #include "measure/replay/host_work.hpp"
@@ -36,6 +37,21 @@ double kernel_seconds(const Kernel& kernel, const CostModel* costs) {
   return costs != nullptr ? costs->kernel(kernel).device_s : 0;
 }
 
+// By GroupId: whether it has buffered sends, and no batch, which could not be spread over several communicators.
+std::vector<bool> groups_with_links(const Workload& workload) {
+  std::vector<bool> buffers(workload.groups.size());
+  std::vector<bool> batches(workload.groups.size());
+  for (const Block& block : workload.blocks) {
+    for (const Op& op : block.ops) {
+      const auto* comm = std::get_if<Comm>(&op.action);
+      if (comm != nullptr && comm->buffered) buffers[comm->group] = true;
+      if (comm != nullptr && comm->batch_continues) batches[comm->group] = true;
+    }
+  }
+  for (GroupId id = 0; id < workload.groups.size(); ++id) buffers[id] = buffers[id] && !batches[id];
+  return buffers;
+}
+
 }  // namespace
 
 Script::Script(Transport& transport, const Workload& workload, bool with_setup, const CostModel* costs)
@@ -45,6 +61,8 @@ Script::Script(Transport& transport, const Workload& workload, bool with_setup, 
   if (!with_setup) program_.init = no_block;
   make_groups(transport, workload);
   for (const BlockId id : blocks_run_by(workload, program_)) translate(workload, id, transport.rank(), costs);
+  if (!transport.device().is_host()) make_links(transport, workload);
+  for (Exchange* exchange : exchanges_) exchange->stream = stream_of(*exchange);
 }
 
 void Script::add(const HostWork& work) {
@@ -74,6 +92,39 @@ void Script::make_groups(Transport& transport, const Workload& workload) {
   }
 }
 
+// NCCL runs a communicator's calls in turn, so two ranks that each send before they receive would wait for each other.
+// Each sender and receiver therefore get a communicator of their own. Its first message holds both hosts, so that one
+// is sent here, where all ranks go in the same order.
+void Script::make_links(Transport& transport, const Workload& workload) {
+  const std::vector<bool> has_links = groups_with_links(workload);
+  std::map<std::tuple<GroupId, int, int>, std::vector<Exchange*>> by_ends;
+  for (Exchange* exchange : exchanges_) {
+    const Call& call = exchange->calls.front();
+    if (!has_links[exchange->comm->group] || !is_point_to_point(call.op)) continue;
+    const int own = transport.rank();
+    const int peer = exchange->group->members()[call.peer];
+    const bool sends = call.op == Collective::send;
+    if (peer != own) by_ends[{exchange->comm->group, sends ? own : peer, sends ? peer : own}].push_back(exchange);
+  }
+  if (by_ends.empty()) return;
+  const Buffer greeting = transport.device().allocate(1, "a link's first message");
+  for (const auto& [ends, exchanges] : by_ends) {
+    const auto& [id, sender, receiver] = ends;
+    Communicator& link = *groups_.emplace_back(transport.make_group({sender, receiver}, workload.groups[id].name));
+    const int peer = 1 - link.rank();
+    link.run({.op = exchanges.front()->calls.front().op,
+              .peer = peer,
+              .in = greeting.data(),
+              .out = greeting.data(),
+              .elems = 1});
+    transport.synchronize();
+    for (Exchange* exchange : exchanges) {
+      exchange->group = &link;
+      exchange->calls.front().peer = peer;
+    }
+  }
+}
+
 void Script::translate(const Workload& workload, BlockId id, Count rank, const CostModel* costs) {
   const std::vector<Op>& ops = workload.blocks[id].ops;
   std::vector<Instruction>& instructions = blocks_[id];
@@ -96,7 +147,6 @@ void Script::translate(const Workload& workload, BlockId id, Count rank, const C
   for (Instruction& instruction : instructions) {
     auto* exchange = std::get_if<Exchange>(&instruction);
     if (exchange == nullptr) continue;
-    exchange->stream = stream_of(*exchange);
     exchange->number = exchanges_.size();
     exchange->footprint = footprint_of(exchange->calls, exchange->group->rank(), exchange->group->size());
     exchanges_.push_back(exchange);
@@ -105,8 +155,8 @@ void Script::translate(const Workload& workload, BlockId id, Count rank, const C
 
 std::size_t Script::stream_of(const Exchange& exchange) {
   const Call& first = exchange.calls.front();
-  const std::pair key(exchange.comm->group,
-                      exchange.calls.size() == 1 && is_point_to_point(first.op) ? first.peer : -1);
+  const std::pair<const Communicator*, int> key(
+      exchange.group, exchange.calls.size() == 1 && is_point_to_point(first.op) ? first.peer : -1);
   const auto number = static_cast<std::size_t>(std::ranges::find(streams_, key) - streams_.begin());
   if (number == streams_.size()) streams_.push_back(key);
   return number;

@@ -68,15 +68,16 @@ class Script {
  private:
   void make_groups(Transport& transport, const Workload& workload);
   void translate(const Workload& workload, BlockId id, Count rank, const CostModel* costs);
+  void make_links(Transport& transport, const Workload& workload);
   std::size_t stream_of(const Exchange& exchange);
 
   Program program_;
   double step_host_s_ = 0;
-  std::vector<std::unique_ptr<Communicator>> groups_;  ///< By GroupId.
+  std::vector<std::unique_ptr<Communicator>> groups_;  ///< By GroupId, and then those of `make_links`.
   std::vector<std::vector<Instruction>> blocks_;
   std::vector<Exchange*> exchanges_;
   std::vector<Kernel> kernels_;
-  std::vector<std::pair<GroupId, int>> streams_;
+  std::vector<std::pair<const Communicator*, int>> streams_;
 };
 
 }  // namespace tutti

@@ -1,6 +1,11 @@
 #include <gmock/gmock.h>
 
+#include "cli/bench_options.hpp"
 #include "device/entry_points.hpp"
+#include "formats/job_source.hpp"
+#include "measure/bench/bench.hpp"
+#include "measure/replay/replay.hpp"
+#include "report/bench_report.hpp"
 #include "transport/conformance.hpp"
 #include "transport/gpu_double/gpu_double.hpp"
 #include "transport/thread_backends.hpp"
@@ -31,6 +36,64 @@ std::string run_on_the_double(int ranks, int gpus, const std::function<void(Tran
 TEST(NcclDouble, Conforms) {
   for (const int ranks : {1, 2, 3}) {
     EXPECT_EQ(run_on_the_double(ranks, 4, check_conformance), "") << ranks << " ranks";
+    EXPECT_THAT(gpu_double::complaints(), IsEmpty());
+  }
+}
+
+TEST(NcclDouble, CarriesEveryKindOfBench) {
+  const Options kinds[] = {
+      {{"op",
+        "all_reduce,all_gather,all_gather_v,reduce_scatter,reduce_scatter_v,all_to_all,all_to_all_v,broadcast,reduce,"
+        "gather,scatter,barrier,sendrecv,incast,multicast"},
+       {"in_place", "true"},
+       {"root", "1"}},
+      {{"op", "all_reduce,sendrecv"}, {"graph_launches", "2"}},
+      {{"split", "MOD 2"}, {"blocking", "1"}, {"dtype", "bf16"}, {"reduction", "avg"}},
+      {{"op", "pairwise"}, {"window", "3"}},
+      {{"beside", "all_gather"}},
+      {{"beside", "embedding"}, {"embedding_rows", "10"}, {"bags", "2"}},
+      {{"op", "all_reduce,all_to_all"}, {"bits", "16,4"}},
+  };
+  for (Options options : kinds) {
+    SCOPED_TRACE(options.entries().front().value);
+    options.fill_from({{"sizes", "0,1001"}, {"iterations", "2"}, {"warmups", "1"}});
+    const BenchPlan plan = read_bench_plan(options);
+    const auto body = [&](Transport& transport) {
+      Warnings warnings;
+      EXPECT_EQ(total_wrong(bench(transport, plan, warnings)), 0);
+    };
+    EXPECT_EQ(run_on_the_double(3, 3, body, 10), "");
+    EXPECT_THAT(gpu_double::complaints(), IsEmpty());
+  }
+}
+
+// A group's sends and receives share one stream here, which a pipeline's order of calls has to survive.
+TEST(NcclDouble, CarriesReplaysOfPipelines) {
+  const Options jobs[] = {
+      {{"framework", "megatron"}, {"gpus", "4"}, {"tp", "2"}, {"pp", "2"}},
+      {{"framework", "megatron"}, {"gpus", "2"}, {"pp", "2"}, {"vpp", "3"}},
+      {{"framework", "megatron"}, {"gpus", "3"}, {"pp", "3"}, {"vpp", "2"}},
+      {{"framework", "megatron"}, {"gpus", "4"}, {"pp", "4"}, {"vpp", "3"}},
+      {{"framework", "nanotron"}, {"gpus", "3"}, {"pp", "3"}},
+      {{"framework", "nanotron"}, {"gpus", "4"}, {"tp", "2"}, {"pp", "2"}},
+      {{"framework", "fsdp2"}, {"gpus", "2"}},
+  };
+  for (Options options : jobs) {
+    SCOPED_TRACE(std::string(*options.text("framework")) + " on " + std::string(*options.text("gpus")));
+    options.fill_from({{"layers", "12"},
+                       {"hidden", "16"},
+                       {"ffn", "32"},
+                       {"heads", "2"},
+                       {"vocab", "128"},
+                       {"seq_len", "4"},
+                       {"global_batch", "12"}});
+    Warnings warnings;
+    const Workload workload = load_workload(options, warnings);
+    const auto body = [&](Transport& transport) {
+      for (const bool check : {false, true})
+        EXPECT_EQ(replay(transport, workload, {.steps = 1, .warmups = 0, .check = check}).wrong.value_or(0), 0);
+    };
+    EXPECT_EQ(run_on_the_double(static_cast<int>(workload.ranks), 4, body, 10), "");
     EXPECT_THAT(gpu_double::complaints(), IsEmpty());
   }
 }
