@@ -51,6 +51,14 @@ TEST_F(OnTwoRanks, ReplayChecksAPipelineAndRunsItsCompute) {
   EXPECT_GT(result.at("predicted_step_time_s").as_number(), 0);
 }
 
+TEST_F(OnTwoRanks, ReplaySaysThatWaitingLeavesOutTheHostsTime) {
+  const Printed printed = run_script(
+      "tutti replay --layers 1 --hidden 64 --ffn 128 --heads 4 --vocab 256 --seq-len 16 --global-batch 2 --gpus 2 "
+      "--compute wait --cluster h100 --steps 1 2>&1");
+  EXPECT_EQ(printed.status, 0);
+  EXPECT_THAT(printed.text, HasSubstr("the prediction includes the framework's own host time"));
+}
+
 TEST_F(OnTwoRanks, BenchWritesAFileThatIsReadBack) {
   const Printed printed = run_script("tutti bench all_reduce,alltoall -b 8 -e 1K -f 8 -n 2 -g 2 -d half --format json");
   ASSERT_EQ(printed.status, 0);

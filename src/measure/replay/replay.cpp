@@ -256,6 +256,10 @@ ReplayResult replay(Transport& transport, const Workload& original, const Replay
       result.changes.emplace_back("the framework's own host time is left out; --cluster adds it");
     }
   }
+  if (options.compute == ComputeMode::wait && costs != nullptr && !workload.framework.empty()) {
+    result.changes.emplace_back(
+        "the prediction includes the framework's own host time, which only --compute run spends");
+  }
   std::optional<CheckedBuffers> checked;
   std::optional<SharedBuffers> shared;
   const Count bytes = options.check ? checked.emplace(device, script).bytes() : shared.emplace(device, script).bytes();
