@@ -4,15 +4,13 @@
 include(CMakePackageConfigHelpers)
 
 # One shared library holds every room, so that its users need none of tutti's own dependencies to compile.
-file(CONFIGURE OUTPUT library/empty.cpp CONTENT "")
-add_library(tutti_library SHARED ${PROJECT_BINARY_DIR}/library/empty.cpp)
-target_link_libraries(tutti_library PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,tutti_base,tutti_reduce,tutti_cli>")
+add_library(tutti_library SHARED $<TARGET_OBJECTS:tutti_base> $<TARGET_OBJECTS:tutti_reduce> $<TARGET_OBJECTS:tutti_cli>)
+target_link_libraries(tutti_library PRIVATE tutti_cli)
 target_include_directories(tutti_library INTERFACE $<INSTALL_INTERFACE:include>)
 target_compile_features(tutti_library INTERFACE cxx_std_20)
 set_target_properties(tutti_library PROPERTIES
   OUTPUT_NAME tutti EXPORT_NAME tutti LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-  LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,tutti_base,tutti_reduce,tutti_cli")
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 get_property(modules GLOBAL PROPERTY TUTTI_MODULES)
 set_target_properties(tutti tutti_library ${modules} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

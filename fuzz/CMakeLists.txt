@@ -14,12 +14,14 @@ file(GLOB listing_sources ${src}/formats/listing/*.cpp ${src}/formats/logs/*.cpp
   ${src}/formats/aicb/*.cpp ${src}/formats/param/*.cpp ${src}/formats/chakra/*.cpp ${src}/formats/op_names.cpp
   ${src}/formats/recognise.cpp)
 list(FILTER listing_sources EXCLUDE REGEX "/write[a-z_]*\\.cpp$")
+file(GLOB training_sources ${src}/formats/training/*.cpp ${src}/measure/statistics.cpp)
 protobuf_generate_cpp(chakra_code chakra_header ${src}/formats/chakra/chakra.proto)
 
-add_executable(fuzz_parsers parsers.cpp ${text_sources} ${listing_sources} ${chakra_code})
+add_executable(fuzz_parsers parsers.cpp ${text_sources} ${listing_sources} ${training_sources} ${chakra_code})
 set_target_properties(fuzz_parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${text_sources} PROPERTIES UNITY_GROUP text)
 set_source_files_properties(${listing_sources} PROPERTIES UNITY_GROUP listing)
+set_source_files_properties(${training_sources} PROPERTIES UNITY_GROUP training)
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(fuzz_parsers PRIVATE -O0 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers})
 target_link_options(fuzz_parsers PRIVATE ${sanitizers})

@@ -13,6 +13,7 @@
 #include "formats/listing/assemble.hpp"
 #include "formats/listing/read_listing.hpp"
 #include "formats/shell_script.hpp"
+#include "formats/training_log.hpp"
 #include "formats/yaml.hpp"
 #include "tutti/base/error.hpp"
 
@@ -49,6 +50,7 @@ Target chosen_target() {
       {"shell", [](std::string_view bytes) { parse_shell_script(bytes, ""); }},
       {"aiob", [](std::string_view bytes) { parse_aiob_times(bytes, ""); }},
       {"benchmark-log", fuzz_benchmark_log},
+      {"training-log", [](std::string_view bytes) { steady_steps(parse_training_log(bytes), 1); }},
       {"pickle", listing_target(FileKind::flight_recorder)},
   };
   for (auto kind = FileKind{}; lists_calls(kind); kind = static_cast<FileKind>(static_cast<int>(kind) + 1)) {

@@ -62,10 +62,10 @@ std::optional<bool> Options::toggle(std::string_view name) const {
   reject(name, "must be true or false");
 }
 
-Count Options::checked_count(std::string_view name, std::string_view value, Count least, Count most) const {
-  const auto parsed = parse_count(value);
+Count Options::checked_count(std::string_view name, std::string_view text, Count least, Count most) const {
+  const auto parsed = parse_count(text);
   if (!parsed) {
-    const std::string word = lower(trim(value));
+    const std::string word = lower(trim(text));
     if (word.ends_with('k') && parse_count(word + "i")) {
       reject(name, fmt::format("k may mean 1000 or 1024; write the number out, such as {}", *parse_count(word + "i")));
     }

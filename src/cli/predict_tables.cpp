@@ -45,7 +45,7 @@ class DeviceCalibrations {
 
 /// Calls `predict_row(row, result, warnings)` for each row. A bad row keeps its reason and does not stop the others.
 template <typename PredictRow>
-Report predict_rows(const std::vector<TableRow>& rows, std::vector<std::string_view> columns, Warnings& warnings,
+Report predict_rows(const std::vector<TableRow>& rows, const std::vector<std::string_view>& columns, Warnings& warnings,
                     PredictRow predict_row) {
   constexpr std::size_t most_shown = 5;
   Value::Array results;

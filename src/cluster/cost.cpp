@@ -27,7 +27,7 @@ double CostModel::overlap_slowdown() const {
   return cluster_->constants.kernels.overlap_slowdown * framework_->overlap_share;
 }
 
-double CostModel::step_overhead_s(Count /*gpus*/) const {
+double CostModel::step_overhead_s() const {
   const DeviceConstants& device = cluster_->constants.device;
   return framework_->step_ms * 1e-3 * device.host_slowdown * device.time_scale;
 }

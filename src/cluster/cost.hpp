@@ -52,8 +52,8 @@ class CostModel {
 
   /// The share by which kernels take longer while a collective runs beside them.
   double overlap_slowdown() const;
-  /// Host time once a step: loading data, logging, and agreeing among `gpus` ranks.
-  double step_overhead_s(Count gpus) const;
+  /// Host time once a step: loading data and logging.
+  double step_overhead_s() const;
 
   /// Dense, as the maker states it.
   double peak_flops(DType dtype) const;

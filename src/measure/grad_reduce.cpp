@@ -63,7 +63,8 @@ class BenchGradients {
   static std::vector<float> pattern(int first_rank, int ranks) {
     std::vector<float> values(block + period);
     for (Count i = 0; i < period; ++i) {
-      for (int rank = first_rank; rank < first_rank + ranks; ++rank) values[i] += static_cast<float>(i + rank % 8 * 8);
+      for (int rank = first_rank; rank < first_rank + ranks; ++rank)
+        values[i] += static_cast<float>(i + Count{rank} % 8 * 8);
       values[i] /= static_cast<float>(ranks);
     }
     for (Count i = period; i < block + period; ++i) values[i] = values[i - period];

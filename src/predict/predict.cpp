@@ -25,7 +25,7 @@ bool fits_in_memory(const CostModel& costs, Count bytes) {
 }
 
 double predict_step_time_s(const Workload& workload, const CostModel& costs) {
-  return last_end_s(Simulator(workload, costs, {}).run_step()) + costs.step_overhead_s(workload.ranks);
+  return last_end_s(Simulator(workload, costs, {}).run_step()) + costs.step_overhead_s();
 }
 
 Prediction predict(const Workload& workload, const Cluster& cluster) {
@@ -33,7 +33,7 @@ Prediction predict(const Workload& workload, const Cluster& cluster) {
   const std::vector<MemoryPeak> peaks = memory_peaks(workload);
   std::vector<RankState> states = Simulator(workload, costs, {.split_by_group = true}).run_step();
   const double end_s = last_end_s(states);
-  const double overhead_s = costs.step_overhead_s(workload.ranks);
+  const double overhead_s = costs.step_overhead_s();
 
   Prediction prediction{.step_time_s = end_s + overhead_s};
   prediction.stages.reserve(states.size());

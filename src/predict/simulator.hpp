@@ -28,7 +28,7 @@ class Simulator {
   std::vector<RankState> run_step();
 
   /// A time that no run of the block can beat: its closed blocks and kernels, with the host far ahead.
-  double least_time_s(BlockId block);
+  double least_time_s(BlockId id);
 
  private:
   struct BlockInfo {
@@ -81,7 +81,7 @@ class Simulator {
   };
 
   // Timing closed blocks: closed_blocks.cpp.
-  BlockInfo& info(BlockId block, Count program);
+  BlockInfo& info(BlockId id, Count program);
   bool survey(BlockInfo& block, const std::vector<Op>& ops, Count program);
   void time_in_series(BlockInfo& block, const std::vector<Op>& ops);
   bool time_alone(BlockInfo& block, BlockId id, Count program);
@@ -91,8 +91,8 @@ class Simulator {
   // Walking: simulator.cpp.
   Runner make_runner(Count program, Meetings& meetings, bool recorded) const;
   bool resume(Runner& runner);
-  void enter(Runner& runner, BlockId block, Count times);
-  void walk(Runner& runner, BlockId block, Count times);
+  void enter(Runner& runner, BlockId id, Count times);
+  void walk(Runner& runner, BlockId id, Count times);
   void end_run(Runner& runner);
   void run_kernel(Runner& runner, const Op& op, const Cost& cost);
   void post(Runner& runner, const Op& op, const Cost& cost);

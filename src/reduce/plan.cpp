@@ -87,6 +87,7 @@ void fill_buckets(PlanLayout& layout, const ReduceOptions& options) {
 std::string tensor_phrase(const TensorSpec& tensor, Count elements) {
   if (elements == 0) return tensor.name + " missing or empty";
   std::vector<std::string> extents;
+  extents.reserve(tensor.shape.size());
   for (const Count extent : tensor.shape) extents.push_back(std::to_string(extent));
   return fmt::format("{} as {}[{}]", tensor.name, name_of(tensor.dtype), join(extents, ", "));
 }

@@ -181,11 +181,11 @@ TEST(Replay, RunningComputeSpendsTheFrameworksHostTime) {
   set("ddp.launch_us", 1005);
   set("ddp.call_us", 20'005);
   set("ddp.step_ms", 20);
-  const HostWork work(cluster, "ddp", 2);
+  const HostWork work(cluster, "ddp");
   EXPECT_NEAR(work.kernel_s(MemoryPass{1000, 20}), 0.02, 1e-9);
   EXPECT_NEAR(work.call_s(), 0.02, 1e-9);
   EXPECT_EQ(work.kernel_s(MeasuredTime{1}), 0);
-  EXPECT_EQ(HostWork(cluster, "", 2).kernel_s(MemoryPass{1000, 20}), 0);
+  EXPECT_EQ(HostWork(cluster, "").kernel_s(MemoryPass{1000, 20}), 0);
 
   Workload workload = posting_workload(1, true);
   workload.framework = "ddp";

@@ -16,7 +16,7 @@ constexpr Count gigabyte_elems = 250'000'000;  // Of fp32.
 
 double simulated_s(const Workload& workload, const Cluster& cluster) {
   const CostModel costs = costs_for(workload, cluster);
-  return predict_step_time_s(workload, costs) - costs.step_overhead_s(workload.ranks);
+  return predict_step_time_s(workload, costs) - costs.step_overhead_s();
 }
 
 // Four ranks with one program, and two communicators over all of them.

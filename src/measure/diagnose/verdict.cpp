@@ -28,6 +28,7 @@ class Judge {
 
   void judge_ranks(HealthTest test, Rate RankHealth::* figure) {
     std::vector<Rate> rates;
+    rates.reserve(result_.ranks.size());
     for (const RankHealth& rank : result_.ranks) rates.push_back(rank.*figure);
     const double norm = norm_of(test, rates, 0.5);
     std::map<Count, Finding> slow;

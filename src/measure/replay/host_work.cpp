@@ -13,8 +13,8 @@ Cluster with_host_apart(Cluster cluster) {
 
 }  // namespace
 
-HostWork::HostWork(const Cluster& cluster, std::string_view framework, Count ranks)
-    : cluster_(with_host_apart(cluster)), framework_(cluster_, framework), bare_(cluster_, ""), ranks_(ranks) {}
+HostWork::HostWork(const Cluster& cluster, std::string_view framework)
+    : cluster_(with_host_apart(cluster)), framework_(cluster_, framework), bare_(cluster_, "") {}
 
 double HostWork::kernel_s(const Kernel& kernel) const {
   return std::max(0.0, framework_.kernel(kernel).host_s - bare_.kernel(kernel).host_s);
@@ -27,7 +27,7 @@ double HostWork::call_s() const {
   return std::max(0.0, host_s(framework_) - host_s(bare_));
 }
 
-double HostWork::step_s() const { return framework_.step_overhead_s(ranks_); }
+double HostWork::step_s() const { return framework_.step_overhead_s(); }
 
 void work_on_host(double seconds) {
   if (seconds <= 0) return;

@@ -8,7 +8,7 @@ namespace tutti {
 /// launches and calls. A replay is such a bare program, so it has to spend them on purpose.
 class HostWork {
  public:
-  HostWork(const Cluster& cluster, std::string_view framework, Count ranks);
+  HostWork(const Cluster& cluster, std::string_view framework);
   HostWork(const HostWork&) = delete;
   HostWork& operator=(const HostWork&) = delete;
 
@@ -20,7 +20,6 @@ class HostWork {
   Cluster cluster_;
   CostModel framework_;
   CostModel bare_;
-  Count ranks_;
 };
 
 /// Keeps this thread's core busy for so long.

@@ -251,7 +251,7 @@ ReplayResult replay(Transport& transport, const Workload& original, const Replay
         runner.emplace(device, script.kernels(), tensor_bytes).substitutions();
     result.changes.insert(result.changes.end(), differences.begin(), differences.end());
     if (options.cluster != nullptr) {
-      script.add(HostWork(*options.cluster, workload.framework, workload.ranks));
+      script.add(HostWork(*options.cluster, workload.framework));
     } else if (!workload.framework.empty()) {
       result.changes.emplace_back("the framework's own host time is left out; --cluster adds it");
     }

@@ -30,7 +30,7 @@ bool posts_calls(const Workload& workload, const ReplayOptions& options);
 
 /// Every rank calls this with the same replayable workload. The result is complete on rank 0. `so_far` is called after
 /// each step, outside its time, with that rank's own figures.
-ReplayResult replay(Transport& transport, const Workload& workload, const ReplayOptions& options,
+ReplayResult replay(Transport& transport, const Workload& original, const ReplayOptions& options,
                     const std::function<void(const ReplayResult&)>& so_far = nullptr);
 
 }  // namespace tutti
