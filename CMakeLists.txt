@@ -13,6 +13,9 @@ include(cmake/rooms.cmake)
 include(cmake/cuda.cmake)
 
 find_package(fmt 9 REQUIRED)
+if(fmt_VERSION VERSION_GREATER_EQUAL 11)
+  add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)  # Keeps fmt::format in <fmt/core.h>.
+endif()
 find_package(Threads REQUIRED)
 
 # A room includes only from those listed before it.

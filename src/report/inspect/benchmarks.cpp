@@ -43,6 +43,7 @@ std::vector<double> expected_times_us(const BenchmarkRun& run, const Cluster* cl
 /// The median of measured over expected time at the three largest sizes, where bandwidth shows.
 double large_size_ratio(const BenchmarkRun& run, const std::vector<double>& expected_us) {
   std::vector<std::pair<Count, double>> ratios;
+  ratios.reserve(expected_us.size());
   for (std::size_t i = 0; i < expected_us.size(); ++i)
     ratios.emplace_back(run.points[i].bytes, run.points[i].time_us / expected_us[i]);
   std::ranges::sort(ratios, std::greater<>());

@@ -163,7 +163,8 @@ class Hub::Server {
     if (!entry.value) return false;
     for (const int rank : std::exchange(entry.waiting, {})) {
       if (joined_[rank] != nullptr) joined_[rank]->send(HubMessage::value, *entry.value);
-      if (entry.readers > 0 && --entry.readers == 0) return true;
+      if (entry.readers <= 0) continue;
+      if (--entry.readers == 0) return true;
     }
     return false;
   }

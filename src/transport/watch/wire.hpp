@@ -68,7 +68,8 @@ class WireReader {
   template <typename Item>
   void get(Item& item) {
     if constexpr (std::is_scalar_v<Item>) {
-      std::memcpy(&item, take(sizeof item).data(), sizeof item);
+      const std::string_view bytes = take(sizeof item);
+      std::memcpy(&item, bytes.data(), bytes.size());
     } else if constexpr (std::is_same_v<Item, std::string>) {
       item = take(read<std::uint64_t>());
     } else if constexpr (requires { item.size(); }) {
