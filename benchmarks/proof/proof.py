@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ranks import Trainers, cores, environment, output_of_ranks, started
+from ranks import Trainers, environment, output_of_ranks, started
 from runs import TUTTI, enter_own_network, output, shaping
 from settings import LLAMA, SETTINGS, Setting
 from table import Row, name_of, print_table, print_verdict
@@ -24,7 +24,8 @@ TRAINING_WARMUPS = 2
 def calibrated_clusters(links: set[int], folder: Path) -> dict[int, Path]:
     """A cluster file for each rate of the link. tutti is not told the rate."""
     device = folder / "device.yaml"
-    output("taskset", "-c", cores()[0], TUTTI, "calibrate", "--cluster", "cpu", "--profile", "--save", device)
+    # Both cores at once, since they share a cache and the memory in training too. The later to end leaves its file.
+    output_of_ranks(TUTTI, "calibrate", "--cluster", "cpu", "--profile", "--save", device)
     clusters = {}
     for mbit_per_s in sorted(links):
         output(*shaping("lo", mbit_per_s))
