@@ -77,7 +77,9 @@ Value to_value(const Options& options) {
 }
 
 Value to_job_file(const Job& job) {
-  Options options = options_of(job.model);
+  Options options;
+  if (find_model_preset(job.model.name) == job.model) options.set("model", job.model.name);
+  options.fill_from(options_of(job.model));
   options.fill_from(options_of(job));
   return versioned("job", job_file_version, to_value(options));
 }

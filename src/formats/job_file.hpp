@@ -11,7 +11,7 @@ namespace tutti {
 /// Options as an object, with numbers and switches typed and "set" as an object of its own.
 Value to_value(const Options& options);
 
-/// Self-contained: the model is given by its shape.
+/// Self-contained: the model is given by its shape, and also by name if it is a preset.
 Value to_job_file(const Job& job);
 
 /// Paths in the file are taken relative to it. Throws InputError for a key that is no option.

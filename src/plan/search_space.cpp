@@ -123,14 +123,17 @@ class SearchSpace::Walk {
     return powers;
   }
 
-  // Those that leave no chunk empty.
+  // Those that give every chunk the same layers, counting the embedding and the loss as one each or not; and two.
+  // The others would fill the list with near copies of these.
   std::vector<Count> virtual_stages(Count pp) const {
     if (holds("vpp")) return {draft_.job.layout.vpp};
     if (!draft_.job.layout.stage_layers.empty())
       return {std::max<Count>(1, std::ssize(draft_.job.layout.stage_layers) / pp)};
     const Count layers = job_.model.layers;
     std::vector<Count> found{1};
-    for (Count vpp = 2; can_.vpp && pp > 1 && vpp <= most_vpp_ && pp * vpp <= layers + 2; ++vpp) found.push_back(vpp);
+    for (Count vpp = 2; can_.vpp && pp > 1 && vpp <= most_vpp_ && pp * vpp <= layers + 2; ++vpp) {
+      if (vpp == 2 || layers % (pp * vpp) == 0 || (layers + 2) % (pp * vpp) == 0) found.push_back(vpp);
+    }
     return found;
   }
 
