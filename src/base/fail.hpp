@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "tutti/base/error.hpp"
 
 namespace tutti {
@@ -9,7 +11,7 @@ namespace tutti {
 /// Throws `Kind` with a formatted message.
 template <typename Kind = InputError, typename... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw Kind(fmt::vformat(format, fmt::make_format_args(args...)));
+  throw Kind(fmt::format(format, std::forward<Args>(args)...));
 }
 
 }  // namespace tutti

@@ -83,6 +83,7 @@ std::vector<TableRow> read_option_rows(const std::string& path, ColumnNames know
   if (table.rows.empty()) fail("{}: the table has no rows", path);
   warn_of_unknown_columns(table, path, known, warnings);
   std::vector<bool> used;
+  used.reserve(table.columns.size());
   for (const std::string& column : table.columns) used.push_back(std::ranges::count(known, column) > 0);
 
   std::vector<TableRow> rows;

@@ -118,7 +118,7 @@ TEST(Bench, SplitsAsNcclTestsDoes) {
 
 TEST(Bench, FewerBitsSendLessAndErrMore) {
   for (const char* op : {"all_reduce", "all_to_all"}) {
-    BenchPlan plan = quick_plan(op, {3 * 4096});
+    BenchPlan plan = quick_plan(op, {Count{3} * 4096});
     plan.bits = {16, 8, 4, 2};
     const BenchResult result = benched({.ranks = 3}, plan);
     EXPECT_EQ(total_wrong(result), 0);

@@ -36,6 +36,7 @@ std::vector<sg::Host*> add_platform(sg::NetZone& zone, const Scenario& scenario)
   const Cluster& cluster = scenario.cluster;
   const auto links = [&](const std::string& kind, double rate) {
     std::vector<sg::Link*> made;
+    made.reserve(scenario.gpus);
     for (Count i = 0; i < scenario.gpus; ++i)
       made.push_back(zone.create_link(scenario.name + kind + std::to_string(i), rate)->seal());
     return made;
@@ -49,6 +50,7 @@ std::vector<sg::Host*> add_platform(sg::NetZone& zone, const Scenario& scenario)
   sg::Link* bus = links("bus", node_rate).front();
 
   std::vector<sg::Host*> hosts;
+  hosts.reserve(scenario.gpus);
   for (Count i = 0; i < scenario.gpus; ++i)
     hosts.push_back(zone.create_host(scenario.name + std::to_string(i), 1e9)->seal());
   const Count per_leaf = cluster.gpus_per_node * cluster.nodes_per_switch;

@@ -45,7 +45,7 @@ std::vector<Section> sections_of(std::string_view text, std::string_view source)
     if (!section) return;
     if (!sections.empty()) {
       Section& last = sections.back();
-      last.text = {last.text.data(), line.data()};
+      last.text = {last.text.begin(), line.begin()};
       if (section->ranks != last.ranks || section->first_rank != last.first_rank + last.ranks) {
         place.reject("the sections must cover the ranks in order, with equally many each");
       }

@@ -196,6 +196,7 @@ void write_chakra(const Workload& workload, const std::string& folder, const Opt
   const GroupNumbers groups(workload);
   KernelTimes times(workload, options, warnings);
   std::vector<FolderFile> files;
+  files.reserve(workload.ranks);
   for (Count rank = 0; rank < workload.ranks; ++rank) {
     files.push_back({fmt::format("workload.{}.et", rank), [&, rank](std::ostream& out) {
                        chakra::GraphWriter(workload, rank, groups, out, warnings).write(times);

@@ -146,6 +146,7 @@ void write_param_traces(const Workload& workload, const std::string& folder, con
   for (const std::vector<Count>& members : groups.members())
     declarations += ",\n" + param_declaration(++number, members);
   std::vector<FolderFile> files;
+  files.reserve(workload.ranks);
   for (Count rank = 0; rank < workload.ranks; ++rank) {
     files.push_back({fmt::format("{}.json", rank), [&, rank](std::ostream& out) {
                        ParamWriter(workload, rank, groups, out, warnings).write(declarations);

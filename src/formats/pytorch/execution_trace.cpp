@@ -109,6 +109,7 @@ class ExecutionTraceReader {
     if (name_ == groups_name) return declare_groups(values.empty() ? "" : values[0].to_text(), fields.place());
 
     std::vector<Argument> arguments;
+    arguments.reserve(values.size());
     for (std::size_t i = 0; i < values.size(); ++i)
       arguments.push_back(traced_argument(values[i], types[i].to_text(), fields.place()));
     if (name_ == record_name) return take_record(node, fields, values, arguments);
