@@ -105,11 +105,11 @@ struct Fp8 {
   }
 };
 
-/// Whether `value` is finite, but would not be in `Format`.
+/// Whether `value` is finite, but would not be in `Format`. Always false for fp32 itself.
 template <typename Format>
 TUTTI_ELEMENT bool overflows(float value) {
   const std::uint32_t magnitude = bits_of(value) & fp32_magnitude_mask;
-  return magnitude >= Format::overflow_bits && magnitude < fp32_infinity_bits;
+  return magnitude >= Format::overflow_bits && magnitude < fp32_infinity_bits;  // NOLINT(misc-redundant-expression)
 }
 
 /// The types that gradients and wires have.

@@ -140,12 +140,12 @@ class Results(SweepTest):
         self.assertIn("no run has completed with a time", self.run_tutti("sweep refine s", 2).stderr)
 
     def test_replay_on_cpus_does_not_calibrate_a_cluster_of_gpus(self):
-        flags = "--cluster h100 --gpus 2 --top 1 --template replay --steps 1 --args '--transport gloo'"
+        flags = "--cluster h100 --gpus 2 --top 1 --template replay --steps 1 --args '--transport mpi'"
         self.run_tutti(f"sweep create s {TINY} {flags}")
         self.run_tutti("sweep submit s --local")
         [run] = self.data("sweep report s")["runs"]
         self.assertEqual((run["measured"], run["mfu"]), ("other", None))
-        self.assertIn("over gloo", run["note"])
+        self.assertIn("over mpi", run["note"])
         self.assertIn("--warmups does not apply", self.run_tutti("sweep report s --warmups 2").stderr)
         self.run_tutti("sweep refine s", 2)
 

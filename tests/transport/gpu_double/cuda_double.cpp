@@ -123,8 +123,10 @@ bool rule(bool holds, const std::string& text) {
 std::byte* memory_at(const void* address, std::size_t bytes, int gpu) {
   const auto number = reinterpret_cast<std::uintptr_t>(address);
   auto found = machine().allocations.upper_bound(number);
-  const bool inside = found != machine().allocations.begin() && (--found)->second.gpu == gpu &&
-                      number - found->first + bytes <= found->second.bytes.size();
+  const bool any_below = found != machine().allocations.begin();
+  if (any_below) --found;
+  const bool inside =
+      any_below && found->second.gpu == gpu && number - found->first + bytes <= found->second.bytes.size();
   if (!rule(inside, "a buffer must lie within live memory of its GPU")) return nullptr;
   return found->second.bytes.data() + (number - found->first);
 }

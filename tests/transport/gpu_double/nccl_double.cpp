@@ -219,7 +219,8 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int r
   Locked locked;
   std::size_t number = 0;
   std::memcpy(&number, id.internal, sizeof number);
-  const std::shared_ptr<Clique> clique = cliques_by_id.at(number);
+  // A copy, since the list may grow while this waits.
+  const std::shared_ptr<Clique> clique = cliques_by_id.at(number);  // NOLINT(performance-unnecessary-copy-*)
   if (clique->gpus.empty()) *clique = {std::vector<int>(size, -1), std::vector<std::deque<Part>>(size)};
   if (!rule(std::ssize(clique->gpus) == size && clique->gpus.at(rank) == -1,
             "an id serves one communicator, with each rank once")) {
