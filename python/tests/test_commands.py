@@ -36,6 +36,12 @@ def test_plan_ranks_layouts() -> None:
 
 
 @pytest.mark.filterwarnings("ignore::tutti.TuttiWarning")
+def test_a_list_is_not_taken_for_one_number_with_a_comma() -> None:
+    layouts = tutti.plan(**JOB | {"gpus": [16, 192], "global_batch": 192})["layouts"]
+    assert [layout["gpus"] for layout in layouts] == [16, 192]
+
+
+@pytest.mark.filterwarnings("ignore::tutti.TuttiWarning")
 def test_paths_and_mappings_are_options(tmp_path: Path) -> None:
     job = tmp_path / "job.yaml"
     assert command("workload", *FLAGS, "--framework", "ddp", "--to", "job", "--output", str(job)).returncode == 0

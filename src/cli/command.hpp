@@ -18,6 +18,7 @@ struct Report;
 /// What a command may use besides its options.
 struct Invocation {
   std::vector<std::string> arguments;  ///< The whole command line, for starting more ranks. Empty in a library call.
+  std::string_view format = "json";    ///< The one that will be printed, as `Command::formats` spells it.
   Warnings warnings;                   ///< Shown when the command ends, however it ends.
   std::function<void(std::string_view)> progress = [](std::string_view) {};  ///< One line, replacing the last.
   /// Prints a report as the output options say, for a command that is about to fail and has results so far.
@@ -55,6 +56,9 @@ struct Command {
 
 /// In the order of the help.
 std::vector<Command> all_commands();
+
+/// The choices of --format.
+std::vector<std::string_view> printed_formats(const Command& command);
 
 /// --format, --output and, where the command draws a page, --html.
 std::span<const OptionSpec> output_options(const Command& command);

@@ -36,7 +36,8 @@ void add_keyword(Options& options, const OptionSpec& spec, const std::string& ke
   } else {
     words.push_back(word_of_keyword(keyword, value));
   }
-  if (!repeats) return options.set(keyword, join(words, ","), keyword);
+  // With a space, since "16,384" could be one number.
+  if (!repeats) return options.set(keyword, join(words, ", "), keyword);
   for (std::string& word : words) options.add(keyword, std::move(word), keyword);
 }
 

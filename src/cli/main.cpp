@@ -28,14 +28,13 @@ class HelpFormatter : public CLI::Formatter {
 
   std::string make_option(const CLI::Option* option, bool positional) const override {
     constexpr std::size_t margin = 32;
-    constexpr std::size_t columns = 100;
     std::string line = "  ";
     for (const std::string& letter : option->get_snames()) line += "-" + letter + ", ";
     line += positional ? option->get_type_name() : "--" + option->get_lnames().front() + " " + option->get_type_name();
     std::string text;
     bool first = true;
     for (const std::string_view word : split_words(option->get_description())) {
-      if (line.size() + 1 + word.size() > columns || (first && line.size() > margin))
+      if (line.size() + 1 + word.size() > terminal_columns || (first && line.size() > margin))
         text += std::exchange(line, {}) + "\n";
       line.resize(std::max(line.size(), margin), ' ');
       line.append(" ").append(word);
@@ -75,10 +74,8 @@ void declare_options(CLI::App& app, const Command& command, Options& options) {
     for (const OptionSpec& spec : group.options)
       declare_option(app, spec, group.title, std::string(spec.help), options);
   }
-  std::vector<std::string_view> formats = command.formats;
-  std::erase(formats, "html");
   for (const OptionSpec& spec : output_options(command)) {
-    const std::string choices = spec.name == "format" ? ": " + join(formats, ", ") : "";
+    const std::string choices = spec.name == "format" ? ": " + join(printed_formats(command), ", ") : "";
     declare_option(app, spec, "Output", std::string(spec.help) + choices, options);
   }
 }
@@ -169,7 +166,9 @@ int run_program(std::vector<std::string> arguments) {
 }
 
 int complain(std::string_view message, int status) {
-  std::cerr << fmt::format("{} {}\n", for_standard_error("tutti:", Tone::error), message);
+  std::vector<std::string> lines;
+  for (const std::string_view line : split(message, '\n')) lines.push_back(printable(std::string(line)));
+  std::cerr << fmt::format("{} {}\n", for_standard_error("tutti:", Tone::error), join(lines, "\n"));
   return status;
 }
 

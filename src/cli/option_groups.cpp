@@ -6,8 +6,6 @@
 
 namespace tutti {
 
-std::vector<OptionGroup> job_option_groups() { return {{"Job", job_option_specs()}, {"Model", model_option_specs()}}; }
-
 OptionGroup cluster_option_group() { return {"Cluster", cluster_option_specs()}; }
 
 OptionGroup workload_source_group() {
@@ -22,8 +20,7 @@ OptionGroup workload_source_group() {
 }
 
 std::vector<OptionGroup> with_job_and_cluster(std::vector<OptionGroup> own) {
-  for (const OptionGroup& group : job_option_groups()) own.push_back(group);
-  own.push_back(cluster_option_group());
+  own.insert(own.end(), {{"Job", job_option_specs()}, {"Model", model_option_specs()}, cluster_option_group()});
   return own;
 }
 

@@ -6,8 +6,6 @@
 
 namespace tutti {
 
-/// The job's and the model's options.
-std::vector<OptionGroup> job_option_groups();
 OptionGroup cluster_option_group();
 /// The argument "workload": a file or folder that stands in place of a job.
 OptionGroup workload_source_group();

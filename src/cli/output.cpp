@@ -11,12 +11,6 @@
 namespace tutti {
 namespace {
 
-std::vector<std::string_view> printed_formats(const Command& command) {
-  std::vector<std::string_view> formats = command.formats;
-  std::erase(formats, "html");
-  return formats;
-}
-
 std::function<void(std::ostream&)> writer_of(const Report& report, std::string_view format) {
   for (const Report::View& view : report.views) {
     if (view.format == format) return view.write;
@@ -33,6 +27,13 @@ void print_warnings(const Warnings& warnings, std::ostream& errors) {
   }
 }
 
+void require_distinct_files(const Options& options) {
+  for (const auto& [name, other] : {std::pair{"html", "output"}, {"timeline", "output"}, {"timeline", "html"}}) {
+    if (options.has(name) && options.text(name) == options.text(other))
+      options.reject(name, "is also the file of " + flag_of(other));
+  }
+}
+
 void print_report(const Report& report, std::string_view format, const Options& options, std::ostream& out) {
   const auto write = writer_of(report, format);
   if (const auto page = options.text("html")) write_atomically(std::string(*page), writer_of(report, "html"));
@@ -43,6 +44,12 @@ void print_report(const Report& report, std::string_view format, const Options& 
 }
 
 }  // namespace
+
+std::vector<std::string_view> printed_formats(const Command& command) {
+  std::vector<std::string_view> formats = command.formats;
+  std::erase(formats, "html");
+  return formats;
+}
 
 std::span<const OptionSpec> output_options(const Command& command) {
   static constexpr OptionSpec specs[] = {
@@ -58,8 +65,8 @@ int run_and_print(const Command& command, const Options& options, Invocation& in
                   std::ostream& errors) {
   const std::vector<std::string_view> formats = printed_formats(command);
   const std::string_view format = formats.at(options.choice("format", formats).value_or(0));
-  if (options.has("html") && options.text("html") == options.text("output"))
-    options.reject("html", "is also the file of --output");
+  invocation.format = format;
+  require_distinct_files(options);
   const auto finish = [&] {
     invocation.progress({});
     print_warnings(invocation.warnings, errors);

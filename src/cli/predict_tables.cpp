@@ -5,7 +5,9 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "cli/option_groups.hpp"
 #include "formats/run_table.hpp"
+#include "job/job_options.hpp"
 #include "predict/predict.hpp"
 #include "report/row_results.hpp"
 
@@ -102,6 +104,11 @@ Report predict_run_table(const std::string& path, const Options& options, Warnin
 }
 
 Report predict_collective_table(const std::string& path, const Options& options, Warnings& warnings) {
+  for (const auto specs : {job_option_specs(), model_option_specs()}) {
+    for (const OptionSpec& spec : specs) {
+      if (spec.name != "gpus" && options.has(spec.name)) options.reject(spec.name, "has no bearing on --collectives");
+    }
+  }
   RowClusters clusters;
   return predict_rows(read_collective_table(path, options, warnings), {"time_us", "busbw_gbps", "calibrated"}, warnings,
                       [&](const TableRow& row, Value& result, Warnings& own) {
@@ -129,7 +136,11 @@ std::optional<Report> predict_tables(const Options& options, Invocation& invocat
     options.reject("calibrate_on", "needs --runs; for one job, write a cluster file with `tutti calibrate --runs`");
   }
   if (!runs && !collectives) return std::nullopt;
-  if (options.has("workload")) options.reject("workload", "cannot be combined with a table");
+  std::vector<std::string_view> of_one_job{"html", "timeline", "timeline_detail"};
+  for (const OptionSpec& spec : workload_source_group().options) of_one_job.push_back(spec.name);
+  for (const std::string_view name : of_one_job) {
+    if (options.has(name)) options.reject(name, "is for one job, and cannot go with a table");
+  }
   return runs ? predict_run_table(std::string(*runs), options, invocation.warnings)
               : predict_collective_table(std::string(*collectives), options, invocation.warnings);
 }

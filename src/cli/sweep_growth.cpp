@@ -6,16 +6,14 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "base/units.hpp"
 #include "cli/option_groups.hpp"
 #include "cli/plan_input.hpp"
 #include "formats/cluster_file.hpp"
 #include "formats/versioned.hpp"
 #include "job/job_options.hpp"
 #include "measure/bench/plan.hpp"
-#include "report/job_text.hpp"
-#include "report/run_setting.hpp"
 #include "report/sweep_report.hpp"
+#include "report/table.hpp"
 #include "sweep/create.hpp"
 #include "sweep/disk.hpp"
 #include "sweep/refine.hpp"
@@ -39,14 +37,6 @@ constexpr OptionSpec sweep_refine_specs[] = {
     {"top", "N", "Add those of the N fastest layouts that the sweep lacks (default: as at its creation), or all"},
     sweep_dry_spec,
 };
-
-SearchSettings sweep_search(const Options& options, Count default_top, Invocation& invocation) {
-  return {.top = options.text("top") == "all" ? std::numeric_limits<Count>::max()
-                                              : options.count("top").value_or(default_top),
-          .progress = [&invocation](Count done, Count all) {
-            invocation.progress(fmt::format("simulated {} of at most {} layouts", done, all));
-          }};
-}
 
 Value new_runs_data(const Options& options, const sweep::Settings& settings, const Cluster& cluster,
                     const Value::Array& records) {
@@ -133,17 +123,13 @@ Report run_sweep_create(const Options& given, Invocation& invocation) {
   } else {
     if (given.has("nodes")) given.reject("nodes", "is for a network sweep, with --bench; layouts take --gpus");
     const PlanInput input = load_plan_input(given, warnings);
-    const SearchSettings search = sweep_search(given, default_top, invocation);
+    const SearchSettings search = search_settings(given, default_top, invocation);
     cluster = input.cluster;
     settings.search = self_contained_search(input);
     settings.top = search.top;
-    const std::vector<Job> jobs = sweep::best_layouts(settings.search, cluster, search, warnings);
-    settings.title = fmt::format("{} under {} on {} GPUs, {}", model_text(input.model),
-                                 settings.search.text("framework") == "all" ? "any framework" : jobs.front().framework,
-                                 join_counts(settings.search.counts("gpus"), ", "),
-                                 given.has("batch_tokens") ? with_commas(jobs.front().seq_len) + " tokens a sequence"
-                                                           : batch_text(jobs.front()));
-    runs = sweep::layout_runs(settings, cluster, jobs, warnings);
+    const std::vector<PlannedLayout> best = sweep::best_layouts(settings.search, cluster, search, warnings);
+    settings.title = search_title(input, best.front().job);
+    runs = sweep::layout_runs(settings, cluster, best, warnings);
   }
   if (!dry_run) sweep::open_sweep(folder, settings, cluster, warnings);
   const Value::Array added = sweep::add_runs(folder, settings, cluster, std::move(runs), dry_run);
@@ -155,7 +141,8 @@ Report run_sweep_refine(const Options& options, Invocation& invocation) {
   const std::string folder = sweep_folder(options);
   const bool dry_run = options.toggle("dry_run").value_or(false);
   const sweep::Settings settings = sweep::load_settings(folder);
-  const SearchSettings search = sweep_search(options, settings.top, invocation);
+  if (settings.of_network() && options.has("top")) options.reject("top", "has no use in a network sweep");
+  const SearchSettings search = search_settings(options, settings.top, invocation);
   const auto results =
       sweep::read_results(folder, settings.launch.count("warmups", 0).value_or(sweep::default_warmups), warnings);
 
@@ -168,8 +155,8 @@ Report run_sweep_refine(const Options& options, Invocation& invocation) {
 
   Value::Array added;
   if (!settings.of_network()) {
-    const std::vector<Job> jobs = sweep::best_after_results(settings, cluster, results, search, warnings);
-    added = sweep::add_runs(folder, settings, cluster, sweep::layout_runs(settings, cluster, jobs, warnings), dry_run);
+    const std::vector<PlannedLayout> best = sweep::best_after_results(settings, cluster, results, search, warnings);
+    added = sweep::add_runs(folder, settings, cluster, sweep::layout_runs(settings, cluster, best, warnings), dry_run);
   }
   Value data = new_runs_data(options, settings, cluster, added);
   return new_runs_report("sweep-refine", data.set("calibration", calibration_data(before, cluster, stages, saved)),

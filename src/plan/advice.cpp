@@ -1,21 +1,8 @@
 #include "plan/advice.hpp"
 
-#include "base/fail.hpp"
+#include <fmt/core.h>
 
 namespace tutti {
-namespace {
-
-bool some_layout_fits(const Options& options, const Model& model, const Cluster& cluster) {
-  Warnings of_trial;
-  try {
-    return !search_layouts(SearchSpace(options, model, cluster, of_trial), cluster, {.top = 1, .find_nearest = false})
-                .layouts.empty();
-  } catch (const InputError&) {
-    return false;  // The change makes the job impossible, so it is no help.
-  }
-}
-
-}  // namespace
 
 std::vector<std::string> what_would_help(const Options& options, const Model& model, const Cluster& cluster) {
   constexpr Count most_factor = 256;
@@ -24,7 +11,8 @@ std::vector<std::string> what_would_help(const Options& options, const Model& mo
     Options changed = options;
     changed.erase(name);
     if (!value.empty()) changed.add(name, value);
-    return some_layout_fits(changed, model, cluster);
+    Warnings of_trial;
+    return !try_plan(changed, model, cluster, {.top = 1, .find_nearest = false}, of_trial).layouts.empty();
   };
 
   std::vector<std::string_view> held(searched_option_names().begin(), searched_option_names().end());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 
 #include "base/fail.hpp"
 #include "base/parallel.hpp"
@@ -26,11 +27,17 @@ struct Candidate {
   bool may_shift = false;  // If it overflows, layers are moved off the full stages.
   double step_time_s = 0;  // These two once evaluated; the time only if it fits.
   Count peak_bytes = 0;
+  std::shared_ptr<const Prediction> prediction;  // If it was evaluated in full.
 
   Count least_bytes() const { return may_shift ? bounds.mean_memory_bytes : bounds.memory_bytes; }
   double least_pace() const { return bounds.step_time_s / static_cast<double>(global_batch); }
   double pace() const { return step_time_s / static_cast<double>(global_batch); }
 };
+
+void sort_by_frequency(std::vector<RejectionCount>& rejections) {
+  std::stable_sort(rejections.begin(), rejections.end(),
+                   [](const auto& a, const auto& b) { return a.layouts > b.layouts; });
+}
 
 class Search {
  public:
@@ -48,7 +55,8 @@ class Search {
                      [](const Candidate* a, const Candidate* b) { return a->least_pace() < b->least_pace(); });
     const std::vector<Candidate*> best = rank(hopeful);
 
-    for (const Candidate* candidate : best) plan_.layouts.push_back(planned(*candidate));
+    plan_.layouts.resize(best.size());
+    parallel_for(best.size(), [&](std::size_t i) { plan_.layouts[i] = planned(*best[i]); });
     const auto overflows = [](const Candidate* candidate) {
       return candidate->peak_bytes > 0 && candidate->step_time_s == 0;
     };
@@ -57,9 +65,8 @@ class Search {
     if (too_large > 0) rejections_[too_big] = {too_big, too_large, ""};
     plan_.outranked = std::ssize(candidates_) - too_large - std::ssize(best);
     if (best.empty() && !candidates_.empty() && settings_.find_nearest) plan_.nearest = planned(smallest());
-    Plan rejected;
-    for (auto& [reason, count] : rejections_) rejected.rejections.push_back(std::move(count));
-    merge_into(plan_, std::move(rejected));
+    for (auto& [reason, count] : rejections_) plan_.rejections.push_back(std::move(count));
+    sort_by_frequency(plan_.rejections);
     return std::move(plan_);
   }
 
@@ -103,27 +110,32 @@ class Search {
   }
 
   PlannedLayout planned(const Candidate& candidate) const {
-    return {job_of(candidate), candidate.step_time_s, candidate.peak_bytes};
+    const Job job = job_of(candidate);
+    Warnings of_layout;
+    return {job, candidate.prediction ? *candidate.prediction : predict(make_workload(job, of_layout), cluster_)};
   }
 
-  void evaluate(Candidate& candidate) const {
+  // `in_full` keeps the whole prediction, which costs more than the step time alone and less than a second simulation.
+  void evaluate(Candidate& candidate, bool in_full) const {
     Warnings of_loser;
     const Job job = job_of(candidate);
     const Workload workload = make_workload(job, of_loser);
+    const std::vector<MemoryPeak> peaks = memory_peaks(workload);
     Count mean_bytes = 0;
-    for (const MemoryPeak& peak : memory_peaks(workload)) {
+    for (const MemoryPeak& peak : peaks) {
       candidate.peak_bytes = std::max(candidate.peak_bytes, peak.bytes);
       mean_bytes += peak.bytes / job.layout.pp;
     }
     const CostModel& costs = costs_[candidate.draft];
     if (fits_in_memory(costs, candidate.peak_bytes)) {
-      candidate.step_time_s = predict_step_time_s(workload, costs);
+      if (in_full) candidate.prediction = std::make_shared<const Prediction>(predict(workload, costs, peaks));
+      candidate.step_time_s = in_full ? candidate.prediction->step_time_s : predict_step_time_s(workload, costs);
     } else if (candidate.may_shift && fits_in_memory(costs, mean_bytes)) {
       Candidate shifted = candidate;
       shifted.layout.stage_layers = best_split(job, cluster_);
       shifted.may_shift = false;
       shifted.peak_bytes = 0;
-      evaluate(shifted);
+      evaluate(shifted, in_full);
       // It stands in for the balanced split under that one's bounds, so that pruning cannot change the result.
       if (shifted.step_time_s >= candidate.bounds.step_time_s && fits_in_memory(costs, candidate.least_bytes()))
         candidate = shifted;
@@ -144,7 +156,8 @@ class Search {
         round = round.first(round.size() - 1);
       }
       if (round.empty()) break;
-      parallel_for(round.size(), [&](std::size_t i) { evaluate(*round[i]); });
+      const auto free_places = static_cast<std::size_t>(settings_.top) - best.size();
+      parallel_for(round.size(), [&](std::size_t i) { evaluate(*round[i], i < free_places); });
       for (Candidate* candidate : round) {
         if (candidate->step_time_s > 0)
           best.insert(std::upper_bound(best.begin(), best.end(), candidate, faster), candidate);
@@ -162,7 +175,7 @@ class Search {
     const Candidate* least = nullptr;
     for (Candidate& candidate : candidates_) {
       if (least != nullptr && candidate.bounds.memory_bytes >= least->peak_bytes) break;
-      if (candidate.peak_bytes == 0) evaluate(candidate);
+      if (candidate.peak_bytes == 0) evaluate(candidate, false);
       if (least == nullptr || candidate.peak_bytes < least->peak_bytes) least = &candidate;
     }
     return *least;
@@ -181,14 +194,20 @@ class Search {
 
 }  // namespace
 
-Plan search_layouts(const SearchSpace& space, const Cluster& cluster, const SearchSettings& settings) {
-  return Search(space, cluster, settings).run();
+Plan try_plan(const Options& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,
+              Warnings& warnings) {
+  try {
+    const SearchSpace space(options, model, cluster, warnings);
+    return Search(space, cluster, settings).run();
+  } catch (const InputError& error) {
+    return {.considered = 1, .rejections = {{"the options do not suit the GPUs", 1, error.what()}}};
+  }
 }
 
 Plan make_plan(const Options& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,
                Warnings& warnings) {
   const SearchSpace space(options, model, cluster, warnings);
-  Plan plan = search_layouts(space, cluster, settings);
+  Plan plan = Search(space, cluster, settings).run();
   if (plan.considered == 0 && options.has("dp") && space.gpus() % *options.count("dp") != 0) {
     options.reject("dp", fmt::format("does not divide the {} GPUs; nearest valid: --dp {}", space.gpus(),
                                      nearest_divisors(space.gpus(), *options.count("dp"))));
@@ -202,7 +221,7 @@ Plan make_plan(const Options& options, const Model& model, const Cluster& cluste
 }
 
 void merge_into(Plan& plan, Plan more) {
-  plan.layouts.insert(plan.layouts.end(), more.layouts.begin(), more.layouts.end());
+  for (PlannedLayout& layout : more.layouts) plan.layouts.push_back(std::move(layout));
   plan.considered += more.considered;
   plan.outranked += more.outranked;
   for (RejectionCount& count : more.rejections) {
@@ -214,21 +233,21 @@ void merge_into(Plan& plan, Plan more) {
       known->layouts += count.layouts;
     }
   }
-  std::stable_sort(plan.rejections.begin(), plan.rejections.end(),
-                   [](const auto& a, const auto& b) { return a.layouts > b.layouts; });
-  if (more.nearest && (!plan.nearest || more.nearest->peak_bytes < plan.nearest->peak_bytes))
+  sort_by_frequency(plan.rejections);
+  if (more.nearest &&
+      (!plan.nearest || more.nearest->prediction.peak_memory_gib < plan.nearest->prediction.peak_memory_gib)) {
     plan.nearest = std::move(more.nearest);
+  }
   if (!plan.layouts.empty()) plan.nearest.reset();
 }
 
 Options layout_options(const Job& job, bool with_batch) {
   Options chosen;
   const Options all = options_of(job);
-  const std::span<const std::string_view> searched = searched_option_names();
   for (const Options::Entry& entry : all.entries()) {
     const bool no_bearing = (entry.name == "ep" || entry.name == "etp") && job.model.experts == 0;
-    const bool varied = std::find(searched.begin(), searched.end(), entry.name) != searched.end();
-    if (entry.name == "framework" || (varied && !no_bearing) || (with_batch && entry.name == "global_batch"))
+    const bool varied = is_searched_option(entry.name) && !no_bearing;
+    if (entry.name == "framework" || varied || (with_batch && entry.name == "global_batch"))
       chosen.add(entry.name, entry.value);
   }
   return chosen;

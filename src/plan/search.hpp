@@ -11,8 +11,7 @@ namespace tutti {
 
 struct PlannedLayout {
   Job job;
-  double step_time_s = 0;  ///< 0 for one that does not fit.
-  Count peak_bytes = 0;
+  Prediction prediction;
 };
 
 struct RejectionCount {
@@ -37,8 +36,10 @@ struct SearchSettings {
   std::function<void(Count done, Count all)> progress;
 };
 
-/// Uses all cores, and gives the same plan on any number of them.
-Plan search_layouts(const SearchSpace& space, const Cluster& cluster, const SearchSettings& settings);
+/// Options that are bad or that no layout can meet count as a rejection. Uses all cores, and gives the same plan on any
+/// number of them.
+Plan try_plan(const Options& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,
+              Warnings& warnings);
 
 /// The same, but throws InputError if the options leave no valid layout.
 Plan make_plan(const Options& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,

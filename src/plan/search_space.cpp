@@ -44,6 +44,7 @@ std::vector<Count> divisors_up_to(Count whole, Count most) {
 
 std::span<const OptionSpec> search_option_specs() { return search_specs; }
 std::span<const std::string_view> searched_option_names() { return searched_names; }
+bool is_searched_option(std::string_view name) { return std::ranges::count(searched_names, name) > 0; }
 
 // The nested loops over one framework's choices, outermost those that change a layer's cost.
 class SearchSpace::Walk {

@@ -14,6 +14,7 @@ std::span<const OptionSpec> search_option_specs();
 
 /// The job options that a search varies unless they are given.
 std::span<const std::string_view> searched_option_names();
+bool is_searched_option(std::string_view name);
 
 /// The layouts of a model on so many GPUs. Every option that is given is held fixed.
 class SearchSpace {

@@ -30,12 +30,17 @@ double predict_step_time_s(const Workload& workload, const CostModel& costs) {
 
 Prediction predict(const Workload& workload, const Cluster& cluster) {
   const CostModel costs = costs_for(workload, cluster);
-  const std::vector<MemoryPeak> peaks = memory_peaks(workload);
+  return predict(workload, costs, memory_peaks(workload));
+}
+
+Prediction predict(const Workload& workload, const CostModel& costs, std::span<const MemoryPeak> peaks) {
   std::vector<RankState> states = Simulator(workload, costs, {.split_by_group = true}).run_step();
   const double end_s = last_end_s(states);
   const double overhead_s = costs.step_overhead_s();
 
-  Prediction prediction{.step_time_s = end_s + overhead_s};
+  Prediction prediction{.step_time_s = end_s + overhead_s, .gpus = workload.ranks, .facts = workload.facts};
+  prediction.group_names.reserve(workload.groups.size());
+  for (const Group& group : workload.groups) prediction.group_names.emplace_back(group.name);
   prediction.stages.reserve(states.size());
   for (std::size_t program = 0; program < states.size(); ++program) {
     RankState& state = states[program];

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -26,15 +28,21 @@ struct StagePrediction {
   PerLink bytes_sent{};  ///< By each rank in a step.
 };
 
+/// Needs nothing of its workload to be reported.
 struct Prediction {
   double step_time_s = 0;
   double peak_memory_gib = 0;  ///< Tensors on the fullest rank.
   bool fits = true;            ///< With the runtime's reserve.
   std::vector<StagePrediction> stages;
+  Count gpus = 0;
+  JobFacts facts;
+  std::vector<std::string> group_names;  ///< By GroupId.
 };
 
 /// The workload must have no fault. Throws InputError if it does not suit the cluster.
 Prediction predict(const Workload& workload, const Cluster& cluster);
+/// The same, for a caller that has the workload's costs and `memory_peaks` already.
+Prediction predict(const Workload& workload, const CostModel& costs, std::span<const MemoryPeak> peaks);
 
 /// The cluster as this workload drives it. Throws InputError if it has no room for the ranks.
 CostModel costs_for(const Workload& workload, const Cluster& cluster);

@@ -132,11 +132,6 @@ const Flight& RankState::meet(Count serial, double start_s, double least_end_s) 
   return flight;
 }
 
-bool RankState::has_unmet(Slot slot) const {
-  return std::any_of(flights_.begin(), flights_.end(),
-                     [&](const Flight& flight) { return flight.unmet && flight.slot == slot; });
-}
-
 void RankState::wait_for(const Flight& flight) {
   if (flight.end_s <= clocks.device_s) return;
   const double idle_s = flight.crosses ? std::max(0.0, flight.start_s - clocks.device_s) : 0;

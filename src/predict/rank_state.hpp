@@ -56,7 +56,6 @@ class RankState {
   /// False, with nothing changed, if a call in the slot has not met its counterparts.
   bool wait(Slot slot, bool host);
   bool wait_for_all();
-  bool has_unmet(Slot slot) const;
 
   /// Whether a call in flight is in one of these slots, or on the stream of one of these groups: see `bit_of`.
   bool uses(std::uint64_t slots, std::uint64_t groups);

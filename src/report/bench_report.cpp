@@ -66,10 +66,6 @@ BenchCells figures_of(const BenchPoint& point) {
   return cells;
 }
 
-Count wrong_in(const BenchPoint& point) {
-  return point.wrong.value_or(0) + (point.in_place ? point.in_place->wrong.value_or(0) : 0);
-}
-
 BenchCells cells_of(const BenchResult& result, const BenchPoint& point) {
   BenchCells cells{{"size", human_bytes(static_cast<double>(point.bytes))}};
   if (result.groups.size() > 1) cells.emplace_back("group", std::to_string(point.group));
@@ -209,6 +205,10 @@ double mean_busbw_gbs(std::span<const BenchPoint> rows) {
 }
 
 }  // namespace
+
+Count wrong_in(const BenchPoint& point) {
+  return point.wrong.value_or(0) + (point.in_place ? point.in_place->wrong.value_or(0) : 0);
+}
 
 Count total_wrong(const BenchResult& result) {
   Count wrong = 0;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <ostream>
 
+#include "base/text.hpp"
 #include "base/units.hpp"
 #include "report/table.hpp"
 
@@ -86,7 +87,7 @@ void print_calibration(std::ostream& out, const Value& data) {
   out << '\n';
   const Value& file = data.at("file");
   print_wrapped(out, file.is_null() ? "Nothing was saved: add --save FILE, then give that file to --cluster."
-                                    : fmt::format("Saved. Use it with --cluster {}", file.as_string()));
+                                    : fmt::format("Saved. Use it with --cluster {}", shell_quote(file.as_string())));
 }
 
 void print_calibration_csv(std::ostream& out, const Value& data) {

@@ -8,7 +8,7 @@
 namespace tutti {
 
 struct CalibrationStage {
-  std::string_view measured;  ///< "kernels", "collectives" or "runs".
+  std::string_view measured;  ///< "kernels", "collectives", "overlaps", "replays" or "runs".
   CalibrationErrors errors;
 };
 

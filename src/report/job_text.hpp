@@ -9,7 +9,7 @@ namespace tutti {
 /// "llama-3-70b (70.6 B parameters)"
 std::string model_text(const Model& model);
 
-/// "dp 16 x tp 8 x pp 4, vpp 5, sequence parallel, ZeRO 1, micro-batch 1"
+/// "dp 16 x tp 8 x pp 4, vpp 5, sequence parallel, ZeRO 1, 64 x micro-batch 1, bf16, overlap"
 std::string layout_text(const Job& job);
 
 /// "1,024 sequences of 8,192 tokens"

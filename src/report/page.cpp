@@ -15,7 +15,7 @@ namespace {
 // Six digits are more than a page can show, and halve its size.
 Value with_short_numbers(const Value& value) {
   if (value.is_number() && !value.is_integer())
-    return parse_number(fmt::format("{:.6g}", value.as_number())).value_or(0);
+    return parse_number(fmt::format("{:.6g}", value.as_number())).value_or(value.as_number());
   if (value.is_array()) {
     Value::Array items = value.as_array();
     for (Value& item : items) item = with_short_numbers(item);

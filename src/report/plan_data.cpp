@@ -46,7 +46,8 @@ std::string where_time_is_lost(const Value& loser, const Value& winner) {
 
 }  // namespace
 
-Value layout_value(const Job& job, const PlanContext& context) {
+Value layout_value(const PlannedLayout& planned, const PlanContext& context) {
+  const Job& job = planned.job;
   const Layout& layout = job.layout;
   Options chosen = layout_options(job, context.batch_searched);
   if (context.beside_file && !chosen.has("stage_layers") && !refines(job, "stage_layers"))
@@ -69,9 +70,7 @@ Value layout_value(const Job& job, const PlanContext& context) {
                                {"stage_layers", Value::array_of(layout.stage_layers)},
                                {"layout", layout_text(job)},
                                {"flags", flags}});
-  Warnings told_for_the_best;
-  const Workload workload = make_workload(job, told_for_the_best);
-  const Value headline = headline_value(workload, context.cluster, predict(workload, context.cluster));
+  const Value headline = headline_value(CostModel(context.cluster, job.framework, layout.gpus()), planned.prediction);
   for (const auto& [key, figure] : headline.as_object()) value.set(key, figure);
   if (context.budget_tokens > 0) {
     const double hours = context.budget_tokens / headline.at("tokens_per_s").as_number() / 3600;
@@ -81,9 +80,10 @@ Value layout_value(const Job& job, const PlanContext& context) {
   return value;
 }
 
-Value plan_value(const Plan& plan, const PlanContext& context) {
-  Value::Array layouts(plan.layouts.size());
-  parallel_for(layouts.size(), [&](std::size_t i) { layouts[i] = layout_value(plan.layouts[i].job, context); });
+Value plan_value(const Plan& plan, Count most, const PlanContext& context) {
+  const Count listed = std::min<Count>(most, std::ssize(plan.layouts));
+  Value::Array layouts(listed);
+  parallel_for(layouts.size(), [&](std::size_t i) { layouts[i] = layout_value(plan.layouts[i], context); });
   Value::Array rejected;
   for (const RejectionCount& count : plan.rejections) {
     rejected.push_back(
@@ -91,9 +91,9 @@ Value plan_value(const Plan& plan, const PlanContext& context) {
   }
   Value value = Value::object({{"layouts", std::move(layouts)},
                                {"considered", plan.considered},
-                               {"outranked", plan.outranked},
+                               {"outranked", plan.outranked + std::ssize(plan.layouts) - listed},
                                {"rejected", std::move(rejected)}});
-  if (plan.nearest) value.set("nearest", layout_value(plan.nearest->job, context));
+  if (plan.nearest) value.set("nearest", layout_value(*plan.nearest, context));
   return value;
 }
 
@@ -118,7 +118,7 @@ Value verdict_value(const Plan& rival, const Value& winner, const PlanContext& c
                                        ? "It is not valid: its degrees do not multiply to the GPUs within the limits."
                                        : "It is not valid: " + rival.rejections.front().example + "."}});
   }
-  const Value layout = layout_value(rival.layouts.empty() ? rival.nearest->job : rival.layouts.front().job, context);
+  const Value layout = layout_value(rival.layouts.empty() ? *rival.nearest : rival.layouts.front(), context);
   const auto verdict = [&](std::string_view word, const std::string& text) {
     return Value::object({{"verdict", word},
                           {"text", fmt::format("At its best ({}) {}", layout.at("layout").as_string(), text)},

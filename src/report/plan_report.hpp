@@ -16,10 +16,11 @@ struct PlanContext {
 };
 
 /// The layout's degrees, its flags and the headline of its prediction.
-Value layout_value(const Job& job, const PlanContext& context);
+Value layout_value(const PlannedLayout& planned, const PlanContext& context);
 
-/// `layouts`, `considered`, `outranked`, `rejected` and, if none fits, `nearest`.
-Value plan_value(const Plan& plan, const PlanContext& context);
+/// `layouts`, `considered`, `outranked`, `rejected` and, if none fits, `nearest`. Layouts after the first `most` count
+/// as outranked.
+Value plan_value(const Plan& plan, Count most, const PlanContext& context);
 
 /// The layouts with only what a page draws of those after the first.
 Value brief_layouts(Value::Array layouts);

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <functional>
 #include <ostream>
+#include <utility>
 
+#include "base/text.hpp"
 #include "base/units.hpp"
 #include "report/plan_report.hpp"
 #include "report/prediction_report.hpp"
@@ -77,6 +79,18 @@ void print_layouts(const Value::Array& layouts, std::ostream& out) {
   table.print(out);
 }
 
+// Broken between flags and with backslashes, so that a shell into which it is pasted takes all of it.
+void print_flags(const std::string& flags, std::ostream& out) {
+  const std::string one_a_line = replace_all(flags, " --", "\n--");
+  std::string line;
+  for (const std::string_view flag : split(one_a_line, '\n')) {
+    if (!line.empty() && line.size() + flag.size() + 4 > terminal_columns)
+      out << ' ' << std::exchange(line, {}) << " \\\n";
+    line.append(" ").append(flag);
+  }
+  out << ' ' << line << '\n';
+}
+
 void print_counts(const Value& plan, std::ostream& out) {
   out << fmt::format("\nOf {} layouts:\n", with_commas(plan.at("considered").as_count()));
   Table table({"", "", ""});
@@ -112,7 +126,7 @@ void print_plan(const Value& plan, std::ostream& out) {
     print_near_miss(plan, out);
   } else {
     print_layouts(layouts, out);
-    print_wrapped(out << "\nFlags of the first:\n  ", layouts.front().at("flags").as_string(), "  ", 2);
+    print_flags(layouts.front().at("flags").as_string(), out << "\nFlags of the first:\n");
   }
   if (const Value* unfit = plan.find("gpus_without_layout")) {
     for (const Value& count : unfit->as_array())

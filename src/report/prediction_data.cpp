@@ -11,7 +11,37 @@ namespace {
 
 double in_gib(Count bytes) { return static_cast<double>(bytes) / gib; }
 
-Value stage_value(const Workload& workload, const CostModel& costs, const StagePrediction& stage, Count index) {
+// Null for a workload that does not say what it allocates.
+Value fits_if_known(const Prediction& prediction, bool fits) {
+  return prediction.peak_memory_gib > 0 ? Value(fits) : Value();
+}
+
+// Seconds in each part of a step, as the mean over the stages, with exposed communication by the group's name.
+Value time_split_value(const Prediction& prediction, std::span<const StagePrediction> stages) {
+  const double share = 1 / static_cast<double>(stages.size());
+  TimeSplit mean;
+  std::map<std::string_view, double> by_name;
+  for (const StagePrediction& stage : stages) {
+    mean.compute_s += share * stage.time.compute_s;
+    mean.optimizer_s += share * stage.time.optimizer_s;
+    mean.host_s += share * stage.time.host_s;
+    mean.bubble_s += share * stage.time.bubble_s;
+    for (std::size_t group = 0; group < stage.time.exposed_s.size(); ++group) {
+      if (stage.time.exposed_s[group] > 0)
+        by_name[prediction.group_names[group]] += share * stage.time.exposed_s[group];
+    }
+  }
+  Value exposed = Value::object();
+  for (const auto& [name, seconds] : by_name) exposed.set(name, seconds);
+  return Value::object({{"compute", mean.compute_s},
+                        {"exposed", std::move(exposed)},
+                        {"bubble", mean.bubble_s},
+                        {"optimizer", mean.optimizer_s},
+                        {"host", mean.host_s}});
+}
+
+Value stage_value(const Workload& workload, const CostModel& costs, const Prediction& prediction, Count index) {
+  const StagePrediction& stage = prediction.stages[index];
   Value memory;
   for (std::size_t kind = 0; kind < memory_kinds; ++kind)
     memory.set(name_of(static_cast<MemoryKind>(kind)), in_gib(stage.memory.by_kind[kind]));
@@ -20,9 +50,9 @@ Value stage_value(const Workload& workload, const CostModel& costs, const StageP
                         {"layers", stage.layers},
                         {"peak_memory_gib", in_gib(stage.memory.bytes)},
                         {"reserved_gib", costs.reserved_bytes(static_cast<double>(stage.memory.bytes)) / gib},
-                        {"fits", fits_in_memory(costs, stage.memory.bytes)},
+                        {"fits", fits_if_known(prediction, fits_in_memory(costs, stage.memory.bytes))},
                         {"memory_gib", std::move(memory)},
-                        {"time_s", time_split_value(workload, std::span(&stage, 1))},
+                        {"time_s", time_split_value(prediction, std::span(&stage, 1))},
                         {"nvlink_bytes", stage.bytes_sent[nvlink]},
                         {"network_bytes", stage.bytes_sent[network]}});
 }
@@ -66,34 +96,11 @@ Value traffic_value(const Workload& workload, const CostModel& costs) {
 
 }  // namespace
 
-Value time_split_value(const Workload& workload, std::span<const StagePrediction> stages) {
-  const double share = 1 / static_cast<double>(stages.size());
-  TimeSplit mean;
-  std::map<std::string_view, double> by_name;
-  for (const StagePrediction& stage : stages) {
-    mean.compute_s += share * stage.time.compute_s;
-    mean.optimizer_s += share * stage.time.optimizer_s;
-    mean.host_s += share * stage.time.host_s;
-    mean.bubble_s += share * stage.time.bubble_s;
-    for (std::size_t group = 0; group < stage.time.exposed_s.size(); ++group) {
-      if (stage.time.exposed_s[group] > 0) by_name[workload.groups[group].name] += share * stage.time.exposed_s[group];
-    }
-  }
-  Value exposed = Value::object();
-  for (const auto& [name, seconds] : by_name) exposed.set(name, seconds);
-  return Value::object({{"compute", mean.compute_s},
-                        {"exposed", std::move(exposed)},
-                        {"bubble", mean.bubble_s},
-                        {"optimizer", mean.optimizer_s},
-                        {"host", mean.host_s}});
-}
-
-Value headline_value(const Workload& workload, const Cluster& cluster, const Prediction& prediction) {
-  const CostModel costs = costs_for(workload, cluster);
+Value headline_value(const CostModel& costs, const Prediction& prediction) {
   const ErrorRange error = costs.error_range();
-  const JobFacts& facts = workload.facts;
+  const JobFacts& facts = prediction.facts;
   const double step_s = prediction.step_time_s;
-  const auto gpus = static_cast<double>(workload.ranks);
+  const auto gpus = static_cast<double>(prediction.gpus);
   const double tokens_per_s = static_cast<double>(facts.tokens_per_step) / step_s;
   const double peak_flops = costs.peak_flops(facts.matmul_dtype);
   const auto if_known = [](double value) { return value > 0 ? Value(value) : Value(); };
@@ -108,19 +115,20 @@ Value headline_value(const Workload& workload, const Cluster& cluster, const Pre
                         {"peak_memory_gib", prediction.peak_memory_gib},
                         {"reserved_gib", costs.reserved_bytes(prediction.peak_memory_gib * gib) / gib},
                         {"device_memory_gib", costs.memory_bytes() / gib},
-                        {"fits", prediction.fits},
-                        {"time_s", time_split_value(workload, prediction.stages)}});
+                        {"fits", fits_if_known(prediction, prediction.fits)},
+                        {"time_s", time_split_value(prediction, prediction.stages)}});
 }
 
 Value prediction_value(const Workload& workload, const Cluster& cluster, const Prediction& prediction) {
   const CostModel costs = costs_for(workload, cluster);
   Value value = Value::object(
       {{"parameters", workload.facts.parameters}, {"gpus", workload.ranks}, {"cluster", describe(cluster)}});
-  const Value headline = headline_value(workload, cluster, prediction);
+  const Value headline = headline_value(costs, prediction);
   for (const auto& [key, figure] : headline.as_object()) value.set(key, figure);
   Value::Array stages;
-  for (const StagePrediction& stage : prediction.stages)
-    stages.push_back(stage_value(workload, costs, stage, std::ssize(stages)));
+  stages.reserve(prediction.stages.size());
+  for (Count index = 0; index < std::ssize(prediction.stages); ++index)
+    stages.push_back(stage_value(workload, costs, prediction, index));
   value.set("stages", std::move(stages));
   value.set("traffic", traffic_value(workload, costs));
   return value;

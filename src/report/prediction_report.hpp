@@ -7,11 +7,8 @@
 
 namespace tutti {
 
-/// Seconds in each part of a step, as the mean over the stages, with exposed communication by the group's name.
-Value time_split_value(const Workload& workload, std::span<const StagePrediction> stages);
-
 /// Step time with its error range, throughput, MFU, memory and the time split.
-Value headline_value(const Workload& workload, const Cluster& cluster, const Prediction& prediction);
+Value headline_value(const CostModel& costs, const Prediction& prediction);
 
 /// The headline figures, each stage, and the traffic of each group over each kind of link.
 Value prediction_value(const Workload& workload, const Cluster& cluster, const Prediction& prediction);

@@ -123,7 +123,7 @@ void print_prediction_csv(const Value& prediction, std::ostream& out) {
   for (const Value& stage : prediction.at("stages").as_array()) {
     std::vector<std::string> cells{stage.at("stage").to_text(), stage.at("layers").to_text(),
                                    prediction.at("step_time_s").to_text(), stage.at("peak_memory_gib").to_text(),
-                                   stage.at("fits").to_text()};
+                                   csv_cell(stage.at("fits"))};
     for (const auto& [kind, size] : stage.at("memory_gib").as_object()) cells.push_back(size.to_text());
     for (const char* key : {"nvlink_bytes", "network_bytes"})
       cells.push_back(fmt::format("{:.0f}", figure_at(stage, key)));

@@ -17,9 +17,6 @@ std::string describe(const RunSetting& setting);
 /// Says that the run ended early, if `error` is not empty.
 void print_early_end(std::ostream& out, std::string_view error);
 
-/// A column for each key that any of the objects has, with nested keys joined by an underscore.
-void print_objects_csv(std::ostream& out, const Value::Array& objects);
-
 template <typename Number>
 Value value_or_null(const std::optional<Number>& number) {
   return number ? Value(*number) : Value();

@@ -9,7 +9,6 @@
 
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "report/run_setting.hpp"
 #include "report/table.hpp"
 
 namespace tutti {
@@ -18,7 +17,7 @@ namespace {
 
 std::string text(const Value& object, std::string_view key) {
   const Value* value = object.find(key);
-  return value == nullptr || value->is_null() ? "" : value->to_text();
+  return value != nullptr ? csv_cell(*value) : "";
 }
 
 std::string figure(const Value& object, std::string_view key, std::string (*spell)(double)) {

@@ -9,8 +9,6 @@
 namespace tutti {
 namespace {
 
-constexpr std::size_t terminal_columns = 100;
-
 std::size_t shown_width(std::string_view text) {
   const auto starts_character = [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U; };
   return static_cast<std::size_t>(std::count_if(text.begin(), text.end(), starts_character));
@@ -29,10 +27,20 @@ bool could_run_as_formula(std::string_view cell) {
   return cell != "-" && !parse_number(cell);
 }
 
+void flatten_keys(const Value& object, const std::string& prefix, Value& flat) {
+  for (const auto& [key, value] : object.as_object()) {
+    if (value.is_object()) {
+      flatten_keys(value, prefix + key + "_", flat);
+    } else {
+      flat.set(prefix + key, value);
+    }
+  }
+}
+
 }  // namespace
 
 std::string printable(std::string text) {
-  std::replace_if(text.begin(), text.end(), [](char byte) { return (byte >= 0 && byte < ' ') || byte == 0x7F; }, ' ');
+  std::replace_if(text.begin(), text.end(), [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, ' ');
   return text;
 }
 
@@ -73,6 +81,34 @@ void print_csv_row(std::ostream& out, std::span<const std::string> cells) {
     line += quoted ? replace_all(cell, "\"", "\"\"") + '"' : cell;
   }
   out << line << '\n';
+}
+
+std::string csv_cell(const Value& value) {
+  if (!value.is_array()) return value.is_null() ? "" : value.to_text();
+  std::vector<std::string> items;
+  for (const Value& item : value.as_array()) items.push_back(csv_cell(item));
+  return join(items, " ");
+}
+
+void print_objects_csv(std::ostream& out, const Value::Array& objects) {
+  std::vector<std::string> columns;
+  std::vector<Value> rows(objects.size());
+  for (std::size_t i = 0; i < objects.size(); ++i) {
+    flatten_keys(objects[i], "", rows[i]);
+    for (const auto& [key, value] : rows[i].as_object()) {
+      if (std::ranges::count(columns, key) == 0) columns.push_back(key);
+    }
+  }
+  Table table(columns);
+  for (const Value& row : rows) {
+    std::vector<std::string> cells;
+    for (const std::string& column : columns) {
+      const Value* cell = row.find(column);
+      cells.push_back(cell != nullptr ? csv_cell(*cell) : "");
+    }
+    table.add_row(std::move(cells));
+  }
+  table.print_csv(out);
 }
 
 void print_wrapped(std::ostream& out, std::string_view text, std::string_view indent, std::size_t used) {

@@ -6,7 +6,11 @@
 #include <string_view>
 #include <vector>
 
+#include "tutti/base/value.hpp"
+
 namespace tutti {
+
+inline constexpr std::size_t terminal_columns = 100;
 
 /// Rows of text under a header, for a terminal or as CSV.
 class Table {
@@ -28,6 +32,12 @@ std::string printable(std::string text);
 
 /// Quotes cells as needed, and keeps text that a spreadsheet would run as a formula from being one.
 void print_csv_row(std::ostream& out, std::span<const std::string> cells);
+
+/// Empty for null, and a list's items with spaces between them.
+std::string csv_cell(const Value& value);
+
+/// A column for each key that any of the objects has, with nested keys joined by an underscore.
+void print_objects_csv(std::ostream& out, const Value::Array& objects);
 
 /// Breaks the text at spaces so that it fits the terminal, with `indent` before each line but the first, of
 /// which `used` columns are taken already.

@@ -14,6 +14,9 @@ struct RankRange {
   Count last = 0;
 };
 
+/// A total of bytes, as a whole number unless it is too large for one.
+Value exact_bytes(double bytes);
+
 /// The first rank of the first program and of the last.
 std::vector<RankRange> telling_ranks(const Workload& workload);
 

@@ -21,8 +21,6 @@ struct PurposeTotal {
   Count most_bytes = 0;
 };
 
-Value whole_or_real(double value) { return value < 0x1p62 ? Value(static_cast<Count>(value)) : Value(value); }
-
 Value phase_summary(const Workload& workload, Count rank, Phase phase) {
   using Key = std::tuple<Collective, GroupId, std::string_view>;
   std::map<Key, PurposeTotal> totals;
@@ -45,7 +43,7 @@ Value phase_summary(const Workload& workload, Count rank, Phase phase) {
                                   {"group_size", group.size},
                                   {"purpose", std::get<std::string_view>(key)},
                                   {"calls", total.calls},
-                                  {"bytes", whole_or_real(total.bytes)},
+                                  {"bytes", exact_bytes(total.bytes)},
                                   {"least_bytes", total.least_bytes},
                                   {"most_bytes", total.most_bytes}}));
   }
@@ -80,6 +78,8 @@ void print_summary_rows(const Value& rows, std::ostream& out) {
 }
 
 }  // namespace
+
+Value exact_bytes(double bytes) { return bytes < 0x1p62 ? Value(static_cast<Count>(bytes)) : Value(bytes); }
 
 std::vector<RankRange> telling_ranks(const Workload& workload) {
   const Count last = first_rank_of(workload, std::ssize(workload.programs) - 1);

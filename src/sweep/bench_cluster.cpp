@@ -9,6 +9,7 @@
 #include "formats/job_source.hpp"
 #include "formats/text/place.hpp"
 #include "formats/yaml.hpp"
+#include "frameworks/framework.hpp"
 #include "report/plan_report.hpp"
 #include "sweep/disk.hpp"
 
@@ -47,7 +48,7 @@ void read_foreign_run(const std::string& folder, const Cluster& cluster, Count w
   try {
     Warnings of_run;
     const Job job = load_job({{"from_file", config}}, of_run);
-    result.prediction = layout_value(job, {cluster});
+    result.prediction = layout_value({job, predict(make_workload(job, of_run), cluster)}, {cluster});
     result.job = job;
     for (const std::string& message : of_run.messages()) warnings.add(replace_all(message, folder, ""));
   } catch (const InputError& error) {

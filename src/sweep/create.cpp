@@ -12,6 +12,7 @@
 #include "formats/job_file.hpp"
 #include "formats/json.hpp"
 #include "formats/text/place.hpp"
+#include "frameworks/framework.hpp"
 #include "job/job_options.hpp"
 #include "report/plan_report.hpp"
 #include "sweep/disk.hpp"
@@ -105,29 +106,33 @@ void open_sweep(const std::string& sweep, const Settings& settings, const Cluste
     fail("{}: is a sweep that was made with another {}, and stays as it is; give a new folder", sweep, difference);
 }
 
-std::vector<Job> best_layouts(const Options& search, const Cluster& cluster, const SearchSettings& settings,
-                              Warnings& warnings) {
+std::vector<PlannedLayout> best_layouts(const Options& search, const Cluster& cluster, const SearchSettings& settings,
+                                        Warnings& warnings) {
   if (!search.has("gpus")) fail("--gpus is missing: give the GPUs of each run, such as --gpus 512");
   const Model model = make_model(search);
-  std::vector<Job> jobs;
+  std::vector<PlannedLayout> best;
   for (const Count gpus : search.counts("gpus", 1, max_gpus)) {
     Options options = search;
     options.set("gpus", std::to_string(gpus));
     Plan plan = make_plan(options, model, cluster, settings, warnings);
-    if (plan.layouts.empty()) warnings.add(fmt::format("no layout of {} GPUs fits", gpus));
-    for (PlannedLayout& layout : plan.layouts) jobs.push_back(std::move(layout.job));
+    if (plan.layouts.empty()) {
+      warnings.add(fmt::format("no layout of {} GPUs fits", gpus));
+    } else {
+      make_workload(plan.layouts.front().job, warnings);
+    }
+    for (PlannedLayout& layout : plan.layouts) best.push_back(std::move(layout));
   }
-  if (jobs.empty()) fail<Error>("there is nothing to run; tutti plan with the same flags says what would help");
-  return jobs;
+  if (best.empty()) fail<Error>("there is nothing to run; tutti plan with the same flags says what would help");
+  return best;
 }
 
-std::vector<NewRun> layout_runs(const Settings& settings, const Cluster& cluster, std::span<const Job> jobs,
-                                Warnings& warnings) {
-  std::vector<NewRun> runs(jobs.size());
-  parallel_for(jobs.size(), [&](std::size_t i) {
-    const Job& job = jobs[i];
-    Value prediction = layout_value(job, {cluster, settings.search.has("batch_tokens")});
-    const double steps_s = static_cast<double>(all_steps(settings)) * prediction.at("step_time_s").as_number();
+std::vector<NewRun> layout_runs(const Settings& settings, const Cluster& cluster,
+                                std::span<const PlannedLayout> layouts, Warnings& warnings) {
+  std::vector<NewRun> runs(layouts.size());
+  parallel_for(layouts.size(), [&](std::size_t i) {
+    const Job& job = layouts[i].job;
+    Value prediction = layout_value(layouts[i], {cluster, settings.search.has("batch_tokens")});
+    const double steps_s = static_cast<double>(all_steps(settings)) * layouts[i].prediction.step_time_s;
     Value record = allocation_record(allocation_for(settings, cluster, job.layout.gpus(), steps_s));
     record.set("steps_s", steps_s).set("job", to_job_file(job)).set("prediction", std::move(prediction));
     runs[i] = {layout_name(job, settings.search.text("framework") == "all"), job, std::move(record)};

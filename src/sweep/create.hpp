@@ -13,9 +13,10 @@ namespace tutti::sweep {
 /// holds anything else.
 void open_sweep(const std::string& sweep, const Settings& settings, const Cluster& cluster, Warnings& warnings);
 
-/// The `top` best layouts that fit, for each count of GPUs in `search`. Throws Error if there is none.
-std::vector<Job> best_layouts(const Options& search, const Cluster& cluster, const SearchSettings& settings,
-                              Warnings& warnings);
+/// The `top` best layouts that fit, for each count of GPUs in `search`, with the framework's warnings for each
+/// count's first. Throws Error if there is none.
+std::vector<PlannedLayout> best_layouts(const Options& search, const Cluster& cluster, const SearchSettings& settings,
+                                        Warnings& warnings);
 
 /// A run that is yet to be written.
 struct NewRun {
@@ -25,8 +26,8 @@ struct NewRun {
 };
 
 /// Both throw InputError if no script can be made from the settings.
-std::vector<NewRun> layout_runs(const Settings& settings, const Cluster& cluster, std::span<const Job> jobs,
-                                Warnings& warnings);
+std::vector<NewRun> layout_runs(const Settings& settings, const Cluster& cluster,
+                                std::span<const PlannedLayout> layouts, Warnings& warnings);
 std::vector<NewRun> network_runs(const Settings& settings, const Cluster& cluster, std::span<const Count> nodes,
                                  Warnings& warnings);
 

@@ -12,7 +12,8 @@ std::vector<CalibrationStage> calibrate_on_results(Cluster& cluster, std::span<c
                                                    Warnings& warnings);
 
 /// The best layouts on the cluster, among which those that ran out of memory take no place.
-std::vector<Job> best_after_results(const Settings& settings, const Cluster& cluster,
-                                    std::span<const RunResult> results, SearchSettings search, Warnings& warnings);
+std::vector<PlannedLayout> best_after_results(const Settings& settings, const Cluster& cluster,
+                                              std::span<const RunResult> results, SearchSettings search,
+                                              Warnings& warnings);
 
 }  // namespace tutti::sweep

@@ -78,6 +78,9 @@ void check_sbatch_flag(const std::string& flag) {
                    "--test-only --open-mode --quiet")) {
     if (own.starts_with(name)) fail("--sbatch {}: a sweep could not keep track of its jobs with {}", flag, own);
   }
+  // The cost that a sweep states rests on these two.
+  if (name == "--time") fail("--sbatch {}: give --time-limit instead", flag);
+  if (name == "--nodes") fail("--sbatch {}: the nodes follow from the run's GPUs and --gpus-per-node", flag);
 }
 
 Value options_record(const Options& options) {

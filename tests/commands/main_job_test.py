@@ -1,5 +1,6 @@
 """workload, predict and plan, from the command line."""
 
+import json
 import re
 import subprocess
 import unittest
@@ -19,6 +20,18 @@ class MainJob(ProgramTest):
             self.assertTrue(again["fits"])
             self.assertEqual(again["step_time_s"], layout["step_time_s"])
             self.assertEqual(again["peak_memory_gib"], layout["peak_memory_gib"])
+
+    def test_the_printed_flags_can_be_pasted(self):
+        printed = self.run_tutti(f"plan {BIG}").stdout.split("Flags of the first:\n")[1].split("\n\n")[0]
+        self.assertIn("\n", printed)
+        pasted = subprocess.check_output(["bash", "-c", f"echo {printed}"], text=True)
+        self.assertEqual(pasted.strip(), self.data(f"plan {BIG}")["layouts"][0]["flags"])
+
+    def test_a_page_leaves_the_listed_layouts_as_they_are(self):
+        line = f"plan {SMALL} --cp 1 --vpp 1 --top 3"
+        plan = self.data(f"{line} --html plan.html")
+        self.assertEqual(plan["layouts"], self.data(line)["layouts"])
+        self.assertEqual(3 + plan["outranked"] + sum(each["layouts"] for each in plan["rejected"]), plan["considered"])
 
     def test_an_exported_layout_reads_back_as_the_same_job(self):
         for framework in ("megatron", "deepspeed", "nanotron"):
@@ -62,7 +75,11 @@ class MainJob(ProgramTest):
             (f"plan {SMALL} --max-ep banana", "--max-ep"),
             (f"plan {SMALL} --gpus 1,024", "--gpus"),
             (f"plan {SMALL} --why tp=2 --to job", "--why"),
+            (f"plan {SMALL} --why tp=2 --format CSV", "--why"),
             (f"workload {SMALL} --cluster nonsense", "nonsense"),
+            (f"predict {SMALL} --timeline t.json --output t.json", "--timeline"),
+            (f"predict {SMALL} --runs runs.csv --timeline-detail operations", "--timeline-detail"),
+            ("predict --collectives calls.csv --cluster h100 --dtype fp8", "--dtype"),
         ):
             self.assertIn(flag, self.run_tutti(line, status=2).stderr)
 
@@ -75,6 +92,19 @@ class MainJob(ProgramTest):
 
     def test_a_job_that_does_not_fit_still_gets_its_figures(self):
         self.assertFalse(self.data("predict --model llama-3-70b --cluster h100 --gpus 8 --seq-len 4096")["fits"])
+
+    def test_a_workload_without_memory_is_not_said_to_fit(self):
+        ops = [{"op": "memory_pass", "bytes": 1024, "launches": 1}]
+        stored = {"format": "tutti-workload", "version": 1, "ranks": 1, "programs": [{"step": 0}], "groups": []}
+        (self.folder / "w.json").write_text(json.dumps({**stored, "blocks": [{"ops": ops}]}))
+        prediction = self.data("predict w.json --cluster h100")
+        self.assertEqual((prediction["fits"], prediction["stages"][0]["fits"]), (None, None))
+
+    def test_an_error_cannot_steer_the_terminal(self):
+        (self.folder / "job.json").write_text(json.dumps({"model": "gpt2", "seq_len": "\033[2J"}))
+        error = self.run_tutti("predict --from job.json --cluster h100", status=2).stderr
+        self.assertIn("[2J", error)
+        self.assertNotIn("\033", error)
 
     def test_no_layout_fits(self):
         plan = self.data("plan --model llama-3-70b --cluster h100 --gpus 8 --seq-len 4096 --global-batch 64", status=1)
@@ -90,7 +120,7 @@ class MainJob(ProgramTest):
             self.assertAlmostEqual(layout["gpu_hours"] / (hours * layout["gpus"]), 1)
 
     def test_why_a_layout_lost(self):
-        for named, verdict in (("tp=8,pp=16", "slower"), ("tp=1,pp=1,cp=1", "does not fit"), ("tp=3", "invalid")):
+        for named, verdict in (("'tp=8, pp=16'", "slower"), ("tp=1,pp=1,cp=1", "does not fit"), ("tp=3", "invalid")):
             self.assertEqual(self.data(f"plan {BIG} --top 1 --why {named}")["why"]["verdict"], verdict)
 
     def test_bad_input_is_named_and_loses_nothing(self):

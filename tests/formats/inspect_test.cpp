@@ -4,6 +4,7 @@
 #include "cli/commands.hpp"
 #include "formats/json.hpp"
 #include "formats/workload_formats.hpp"
+#include "report/inspect/inspection.hpp"
 #include "scratch.hpp"
 #include "support/errors.hpp"
 #include "support/recordings.hpp"
@@ -271,6 +272,11 @@ TEST(BenchmarkLogs, StandBesideTheCluster) {
   EXPECT_TRUE(inspected(slow, "--cluster h100").data.at("runs").as_array().at(1).at("slow").as_bool());
   EXPECT_EQ(inspected(slow, "--cluster h100").status, 0);
   EXPECT_EQ(inspected(slow, "--cluster h100 --threshold 50").status, 1);
+}
+
+TEST(BenchResults, KeepTheWrongElementsOfCallsInPlace) {
+  const BenchResult result{.points = {{.op = "all_reduce", .wrong = 0, .in_place = InPlaceFigures{.wrong = 3}}}};
+  EXPECT_EQ(runs_of(result).at(0).points.at(0).wrong, 3);
 }
 
 TEST(Against, FailsABenchmarkPastTheThreshold) {

@@ -20,7 +20,7 @@ Plan plan_of(const std::string& text, const SearchSettings& settings = {}) {
 std::vector<double> step_times(const Plan& plan) {
   std::vector<double> times;
   times.reserve(plan.layouts.size());
-  for (const PlannedLayout& layout : plan.layouts) times.push_back(layout.step_time_s);
+  for (const PlannedLayout& layout : plan.layouts) times.push_back(layout.prediction.step_time_s);
   return times;
 }
 
@@ -58,6 +58,9 @@ TEST(Search, AccountsForEveryLayoutAndHoldsWhatIsGiven) {
   const std::vector<double> times = step_times(plan);
   EXPECT_TRUE(std::is_sorted(times.begin(), times.end()));
   for (const PlannedLayout& layout : plan.layouts) {
+    const Prediction again = predict(workload_of(layout.job), cluster_from("cluster=h100"));
+    EXPECT_EQ(layout.prediction.step_time_s, again.step_time_s);
+    EXPECT_EQ(layout.prediction.stages.back().time.exposed_s, again.stages.back().time.exposed_s);
     EXPECT_EQ(layout.job.layout.tp, 2);
     EXPECT_EQ(layout.job.layout.gpus(), 16);
     EXPECT_EQ(layout.job.recompute, Recompute::full);

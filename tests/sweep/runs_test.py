@@ -90,6 +90,9 @@ class Create(SweepTest):
             ("--time-limit 1h", "--time-limit 1h"),
             ("--partition 'a\ntouch hit'", "line end"),
             ("--sbatch=--arr=1-9", "--array"),
+            ("--sbatch=--time=600", "--time-limit"),
+            ("--sbatch=--nodes=9", "--nodes=9"),
+            ("--gpus 1,024", "one number or two"),
             ("--command 'echo $SWEEP_CONFG'", "SWEEP_CONFG"),
             ("--template nanotron", "--framework nanotron"),
             ("--template nowhere", "or a file"),
@@ -129,6 +132,25 @@ class Results(SweepTest):
         unfitted = self.data(f"predict {LLAMA} {added['flags']}")["step_time_s"]
         self.assertAlmostEqual(added["step_time_s"] / unfitted, 1.25, delta=0.05)
         self.assertEqual(self.data("sweep refine s --top 4")["runs"], [])
+
+    def test_a_split_of_its_own_survives_the_csv(self):
+        line = f"sweep create s {LLAMA} --pp 2 --stage-layers 17,15 --top 1 --command 'cat run.log'"
+        [run] = self.rows(line)
+        self.assertEqual(run["stage_layers"], "17 15")
+        (self.folder / "run.log").write_text(megatron_log(float(run["step_time_s"])))
+        self.run_tutti("sweep submit s --local")
+        self.run_tutti("sweep report s --format csv --output runs.csv")
+        self.assertAlmostEqual(self.data("calibrate runs.csv")["errors"][0]["before"]["worst"], 0, 5)
+
+    def test_refine_gives_the_error_of_runs_that_it_did_not_see(self):
+        self.run_tutti(f"sweep create replays {ON_CPU} --top 3 --template replay --steps 1 --warmups 0")
+        self.run_tutti("sweep create net --cluster cpu --gpus-per-node 2 --bench all_gather --nodes 1,2 --args '-e 1K'")
+        for folder in ("replays", "net"):
+            self.run_tutti(f"sweep submit {folder} --local")
+            [errors] = self.data(f"sweep refine {folder}")["calibration"]["errors"]
+            self.assertEqual(len(errors["left_out"]["each"]), errors["count"])
+            self.assertNotEqual(errors["left_out"]["each"], errors["after"]["each"])
+        self.assertIn("no use", self.run_tutti("sweep refine net --top 3", 2).stderr)
 
     def test_what_is_not_the_planned_step_calibrates_nothing(self):
         logs = [megatron_log(1, batch=32), megatron_log(1).splitlines()[0], "nothing"]

@@ -7,7 +7,7 @@
 #include "formats/hugging_face.hpp"
 #include "numeric/element.hpp"
 #include "report/grad_reduce_report.hpp"
-#include "report/run_setting.hpp"
+#include "report/table.hpp"
 
 namespace tutti {
 namespace {

@@ -3,7 +3,6 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "base/units.hpp"
 #include "cli/commands.hpp"
 #include "cli/option_groups.hpp"
 #include "cli/plan_input.hpp"
@@ -12,7 +11,6 @@
 #include "formats/versioned.hpp"
 #include "frameworks/framework.hpp"
 #include "plan/advice.hpp"
-#include "report/job_text.hpp"
 #include "report/page.hpp"
 #include "report/plan_report.hpp"
 #include "report/shell_line.hpp"
@@ -34,71 +32,14 @@ constexpr OptionSpec plan_specs[] = {
      "torchtitan)"},
 };
 
-SearchSettings search_settings(const Options& options, Count default_top, Invocation& invocation) {
-  return {.top = options.text("top") == "all" ? std::numeric_limits<Count>::max()
-                                              : options.count("top").value_or(default_top),
-          .exhaustive = options.toggle("exhaustive").value_or(false),
-          .progress = [&invocation](Count done, Count all) {
-            invocation.progress(fmt::format("simulated {} of at most {} layouts", done, all));
-          }};
-}
-
-// Takes "tp=4,pp=8", or flags as `plan` prints them.
-Options read_named_layout(const Options& options) {
-  const std::string text = replace_all(*options.text("why"), "=", " ");
-  std::vector<std::pair<std::string, std::string>> named;
-  for (const std::string_view word : split_words(text)) {
-    for (const std::string_view piece : split(word, ',')) {
-      std::string name = replace_all(piece.substr(std::min(piece.size(), piece.find_first_not_of('-'))), "-", "_");
-      const bool negated = name.starts_with("no_");
-      if (negated) name.erase(0, 3);
-      const auto searched = searched_option_names();
-      if (name == "framework" || name == "global_batch" ||
-          std::find(searched.begin(), searched.end(), name) != searched.end()) {
-        named.emplace_back(name, negated ? "false" : "");
-      } else if (named.empty() || (!named.back().second.empty() && named.back().first != "stage_layers")) {
-        options.reject("why", fmt::format("{} is not among framework, {}", piece, join(searched, ", ")));
-      } else {
-        named.back().second.append(named.back().second.empty() ? "" : ",").append(piece);
-      }
-    }
-  }
-  if (named.empty()) options.reject("why", "must name a layout, such as tp=4,pp=8");
-  Options held;
-  for (const auto& [name, value] : named) held.set(name, value.empty() ? "true" : value, "--why " + name);
-  return held;
-}
-
-// A search in which options that no layout can meet are a rejection and not an error.
-Plan try_search(const Options& options, const PlanInput& input, const SearchSettings& settings, Warnings& warnings) {
-  try {
-    return search_layouts(SearchSpace(options, input.model, input.cluster, warnings), input.cluster, settings);
-  } catch (const InputError& error) {
-    return {.considered = 1, .rejections = {{"the options do not suit the GPUs", 1, error.what()}}};
-  }
-}
-
-// The named degrees are held, and all others are free, so that the rival is seen at its best.
-Value explain_loser(const PlanInput& input, const Value& winner, const PlanContext& context) {
-  Options rest = input.options;
-  for (const std::string_view name : {"dp", "tp", "pp", "vpp", "cp", "ep", "etp", "stage_layers"}) rest.erase(name);
-  for (const OptionSpec& limit : search_option_specs().subspan(1)) rest.erase(limit.name);
-  Options options = read_named_layout(input.options);
-  options.fill_from(rest);
-  if (options.has("global_batch")) options.erase("batch_tokens");
-  Warnings of_rival;
-  return verdict_value(try_search(options, input, {.top = 1}, of_rival), winner, context)
-      .set("flags", *input.options.text("why"));
-}
-
 // One plan that holds the best layouts of each GPU count, in the order given.
-Plan plan_each_count(const PlanInput& input, std::span<const Count> counts, Value::Array& without_layout,
-                     Invocation& invocation) {
+Plan plan_each_count(const PlanInput& input, Value::Array& without_layout, Invocation& invocation) {
   Plan all;
-  for (const Count gpus : counts) {
+  for (const Count gpus : input.gpu_counts) {
     Options options = input.options;
     options.set("gpus", std::to_string(gpus));
-    Plan plan = try_search(options, input, search_settings(options, 1, invocation), invocation.warnings);
+    Plan plan =
+        try_plan(options, input.model, input.cluster, search_settings(options, 1, invocation), invocation.warnings);
     if (plan.layouts.empty()) {
       const std::string reason = plan.nearest              ? "no layout fits."
                                  : plan.rejections.empty() ? "no layout meets the limits."
@@ -108,17 +49,14 @@ Plan plan_each_count(const PlanInput& input, std::span<const Count> counts, Valu
     merge_into(all, std::move(plan));
   }
   if (all.layouts.empty() && !all.nearest)
-    fail("--gpus {}: {}", counts.back(), without_layout.back().at("reason").as_string());
+    fail("--gpus {}: {}", input.gpu_counts.back(), without_layout.back().at("reason").as_string());
   return all;
 }
 
-std::string plan_heading(const PlanInput& input, const Job& job, std::span<const Count> counts) {
-  const std::string batch = input.options.has("batch_tokens")
-                                ? fmt::format("sequences of {} tokens", with_commas(job.seq_len))
-                                : batch_text(job);
-  return fmt::format("{} under {} on {} GPUs, {}", model_text(input.model),
-                     input.options.text("framework") == "all" ? "any framework" : job.framework,
-                     counts.size() == 1 ? with_commas(counts.front()) : join_counts(counts, ", "), batch);
+Value explain_loser(const PlanInput& input, const Options& rival, const Value& winner, const PlanContext& context) {
+  Warnings of_rival;
+  return verdict_value(try_plan(rival, input.model, input.cluster, {.top = 1}, of_rival), winner, context)
+      .set("flags", *input.options.text("why"));
 }
 
 // The command that a layout's GPU count and flags complete.
@@ -126,29 +64,17 @@ std::string predict_command_line(const Options& given) {
   std::vector<OptionSpec> specs;
   for (const OptionGroup& group : with_job_and_cluster({}))
     specs.insert(specs.end(), group.options.begin(), group.options.end());
-  const auto searched = searched_option_names();
   Options kept;
   for (const Options::Entry& entry : given.entries()) {
-    const bool in_flags = entry.name == "gpus" || entry.name == "framework" ||
-                          std::find(searched.begin(), searched.end(), entry.name) != searched.end();
-    if (!in_flags &&
-        std::any_of(specs.begin(), specs.end(), [&](const OptionSpec& spec) { return spec.name == entry.name; }))
-      kept.add(entry.name, entry.value);
+    const bool in_flags = entry.name == "gpus" || entry.name == "framework" || is_searched_option(entry.name);
+    if (!in_flags && std::ranges::count(specs, entry.name, &OptionSpec::name) > 0) kept.add(entry.name, entry.value);
   }
   return "tutti predict " + shell_line(command_words(kept, specs));
 }
 
-// The page draws more layouts than the table lists: all that fit, as far as it stays small enough to mail.
-Report::View plan_page(const Options& given, const PlanInput& input, Value page, const PlanContext& context,
-                       Invocation& invocation) {
-  constexpr Count most_drawn = 7000;
-  if (!page.at("layouts").as_array().empty() && input.options.counts("gpus").size() == 1) {
-    SearchSettings settings = search_settings(given, most_drawn, invocation);
-    settings.top = most_drawn;
-    const Value all =
-        plan_value(make_plan(input.options, input.model, input.cluster, settings, invocation.warnings), context);
-    for (const auto& [key, value] : all.as_object()) page.set(key, value);
-  }
+// `drawn` is a `plan_value` that takes the place of the table's.
+Report::View plan_page(const Options& given, Value page, const Value& drawn) {
+  for (const auto& [key, value] : drawn.as_object()) page.set(key, value);
   page.set("layouts", brief_layouts(page.at("layouts").as_array()));
   page.set("command", predict_command_line(given));
   return {"html", [page = std::move(page)](std::ostream& out) { write_page(page, out); }};
@@ -162,36 +88,28 @@ Options with_framework_of_export(Options options) {
   return options;
 }
 
-// 1,024 is a list of 1 and 24, which nobody means.
-std::vector<Count> read_gpu_counts(const Options& options) {
-  const std::vector<std::string_view> items = split(options.text("gpus").value_or(""), ',');
-  const bool leading_zero = std::any_of(items.begin(), items.end(),
-                                        [](std::string_view item) { return item.size() > 1 && item.starts_with('0'); });
-  const bool thousands = items.size() == 2 && items[0].size() < 3 && items[1].size() == 3 && items[1] != "128" &&
-                         items[1] != "256" && items[1] != "512";
-  if (leading_zero || thousands)
-    options.reject("gpus", "may be one number or two; write one without the comma, or two with a space after it");
-  return options.counts("gpus", 1, max_gpus);
-}
-
 Report run_plan(const Options& given, Invocation& invocation) {
+  constexpr Count default_top = 10;
+  constexpr Count most_drawn = 7000;  // The page has all layouts that fit, as far as it stays small enough to mail.
   const auto export_format = given.choice("to", job_export_formats());
   PlanInput input = load_plan_input(with_framework_of_export(given), invocation.warnings);
-  const std::vector<Count> counts = read_gpu_counts(input.options);
-  if (counts.size() > 1 && (given.has("why") || export_format))
+  const bool one_count = input.gpu_counts.size() <= 1;
+  if (!one_count && (given.has("why") || export_format))
     given.reject(export_format ? "to" : "why", "needs a single number for --gpus");
   for (const std::string_view report_only : {"html", "why", "tokens"}) {
     if (export_format && given.has(report_only)) given.reject(report_only, "cannot go with --to");
   }
-  if (given.has("why") && given.text("format") == "csv")
-    given.reject("why", "has no place in CSV; use the table or JSON");
+  if (given.has("why") && invocation.format == "csv") given.reject("why", "has no place in CSV; use the table or JSON");
+  const Options rival = given.has("why") ? rival_options(input.options) : Options();
   const PlanContext context{input.cluster, given.has("batch_tokens"), given.number("tokens", 1).value_or(0),
                             given.has("from_file")};
 
+  SearchSettings settings = search_settings(given, default_top, invocation);
+  const Count listed = one_count ? settings.top : std::numeric_limits<Count>::max();
+  if (given.has("html")) settings.top = std::max(settings.top, most_drawn);
   Value::Array without_layout;
-  const Plan plan = counts.size() > 1 ? plan_each_count(input, counts, without_layout, invocation)
-                                      : make_plan(input.options, input.model, input.cluster,
-                                                  search_settings(given, 10, invocation), invocation.warnings);
+  const Plan plan = one_count ? make_plan(input.options, input.model, input.cluster, settings, invocation.warnings)
+                              : plan_each_count(input, without_layout, invocation);
   const Job& first = plan.layouts.empty() ? plan.nearest->job : plan.layouts.front().job;
   make_workload(first, invocation.warnings);  // For what the framework has to say of this layout.
   if (export_format && plan.layouts.empty())
@@ -199,18 +117,18 @@ Report run_plan(const Options& given, Invocation& invocation) {
   if (export_format)
     return job_export_report(first, job_export_formats()[*export_format], input.options, invocation.warnings);
 
-  Report report{.data = versioned("plan", plan_version, plan_value(plan, context)),
+  Report report{.data = versioned("plan", plan_version, plan_value(plan, listed, context)),
                 .status = plan.layouts.empty() ? 1 : 0};
-  report.data.set("title", plan_heading(input, first, counts));
+  report.data.set("title", search_title(input, first));
   report.data.set("cluster", describe(input.cluster));
   if (!without_layout.empty()) report.data.set("gpus_without_layout", std::move(without_layout));
   if (plan.layouts.empty()) {
-    if (given.text("format") == "csv" || given.has("why"))
+    if (invocation.format == "csv" || given.has("why"))
       invocation.warnings.add("no layout fits, so there is none to list or to compare with");
     input.options.set("gpus", std::to_string(first.layout.gpus()));
     report.data.set("advice", Value::array_of(what_would_help(input.options, input.model, input.cluster)));
   } else if (given.has("why")) {
-    report.data.set("why", explain_loser(input, report.data.at("layouts").as_array().front(), context));
+    report.data.set("why", explain_loser(input, rival, report.data.at("layouts").as_array().front(), context));
   }
   const auto data = std::make_shared<const Value>(report.data);
   report.views = {{"table",
@@ -220,7 +138,8 @@ Report run_plan(const Options& given, Invocation& invocation) {
                      print_plan(*data, out << '\n');
                    }},
                   {"csv", [data](std::ostream& out) { print_plan_csv(*data, out); }}};
-  if (given.has("html")) report.views.push_back(plan_page(given, input, report.data, context, invocation));
+  if (given.has("html"))
+    report.views.push_back(plan_page(given, report.data, plan_value(plan, one_count ? most_drawn : listed, context)));
   return report;
 }
 

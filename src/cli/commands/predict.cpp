@@ -36,12 +36,7 @@ void write_predicted_timeline(const Subject& subject, const Cluster& cluster) {
 }
 
 Report run_predict(const Options& given, Invocation& invocation) {
-  if (auto tables = predict_tables(given, invocation)) {
-    for (const std::string_view single : {"html", "timeline", "workload"}) {
-      if (given.has(single)) given.reject(single, "is for one job, and cannot go with a table");
-    }
-    return *std::move(tables);
-  }
+  if (auto tables = predict_tables(given, invocation)) return *std::move(tables);
   const Subject subject = load_subject(given, invocation.warnings);
   const Cluster cluster = load_cluster(subject.options, invocation.warnings);
   if (cluster.host_is_device && subject.job && subject.job->framework == "fsdp2" && subject.job->overlap) {

@@ -9,9 +9,9 @@
 #include "formats/cluster_file.hpp"
 #include "formats/job_file.hpp"
 #include "formats/versioned.hpp"
-#include "report/run_setting.hpp"
 #include "report/shell_line.hpp"
 #include "report/sweep_report.hpp"
+#include "report/table.hpp"
 #include "sweep/bench_cluster.hpp"
 #include "sweep/submit.hpp"
 

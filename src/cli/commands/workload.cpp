@@ -26,13 +26,13 @@ constexpr OptionSpec workload_specs[] = {
      "deepspeed, nanotron, torchtitan)"},
 };
 
-std::vector<RankRange> shown_ranks(const Options& options, const Workload& workload) {
+std::vector<RankRange> shown_ranks(const Options& options, std::string_view format, const Workload& workload) {
   const auto text = options.text("show_ranks");
-  if (text == "all" || (!text && lower(options.text("format").value_or("")) == "csv")) return {{0, workload.ranks - 1}};
+  if (text == "all" || (!text && format == "csv")) return {{0, workload.ranks - 1}};
   if (!text) return telling_ranks(workload);
   std::vector<RankRange> ranges;
   for (const std::string_view item : split(*text, ',')) {
-    const std::vector<std::string_view> ends = split(item, '-');
+    const std::vector<std::string_view> ends = split(trim(item), '-');
     const auto first = parse_count(ends.front());
     const auto last = parse_count(ends.back());
     if (ends.size() > 2 || !first || !last || *first > *last)
@@ -70,10 +70,10 @@ Report run_workload(const Options& given, Invocation& invocation) {
   }
   if (auto exported = export_subject(*subject, invocation.warnings)) return *std::move(exported);
 
-  const std::vector<RankRange> ranks = shown_ranks(given, subject->workload);
+  const std::string_view format = invocation.format;
+  const std::vector<RankRange> ranks = shown_ranks(given, format, subject->workload);
   const bool listed = given.toggle("list").value_or(false);
   // A listing is streamed, and must not first build data for every rank.
-  const std::string format = lower(given.text("format").value_or(invocation.arguments.empty() ? "json" : "table"));
   Report report;
   if (format == "json" || (format == "table" && !listed)) report.data = workload_summary(subject->workload, ranks);
   if (format == "json") report.data.set("checked", checked || given.has("workload"));

@@ -5,6 +5,7 @@
 #include "base/numbers.hpp"
 #include "base/units.hpp"
 #include "cluster/placement.hpp"
+#include "report/bench_report.hpp"
 #include "report/inspect/inspection.hpp"
 
 namespace tutti {
@@ -51,8 +52,6 @@ double large_size_ratio(const BenchmarkRun& run, const std::vector<double>& expe
   std::ranges::sort(ratios, {}, &std::pair<Count, double>::second);
   return ratios[ratios.size() / 2].second;
 }
-
-std::string csv_cell(const Value& value) { return value.is_null() ? "" : value.to_text(); }
 
 Value add_points(const BenchmarkRun& run, const std::vector<double>& expected_us, Inspection& result) {
   std::vector<std::string> header{"size", "time", "algbw", "busbw", "expected", "measured / expected"};
@@ -181,7 +180,7 @@ std::vector<BenchmarkRun> runs_of(const BenchResult& result) {
         }
       }
     }
-    runs[index->second].points.push_back({point.bytes, point.time_us, point.wrong.value_or(0)});
+    runs[index->second].points.push_back({point.bytes, point.time_us, wrong_in(point)});
   }
   return runs;
 }

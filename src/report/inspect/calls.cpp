@@ -6,6 +6,7 @@
 #include "base/units.hpp"
 #include "formats/listing/arrivals.hpp"
 #include "report/inspect/inspection.hpp"
+#include "report/workload_report.hpp"
 #include "workload/flat.hpp"
 #include "workload/totals.hpp"
 
@@ -28,8 +29,6 @@ struct CallTotal {
 
 /// By operation, and the group's name and size.
 using CallTotals = std::map<std::tuple<Collective, std::string, Count>, CallTotal>;
-
-Value exact_bytes(double bytes) { return bytes < 0x1p62 ? Value(static_cast<Count>(bytes)) : Value(bytes); }
 
 std::map<Collective, CallTotal> by_operation(const CallTotals& totals) {
   std::map<Collective, CallTotal> sums;
@@ -69,8 +68,7 @@ Inspection inspection_of(const CallTotals& totals) {
                                     {"bytes", exact_bytes(total.bytes)},
                                     {"time_s", seconds}}));
     result.rows.add_row({std::string(name_of(op)), group, size > 0 ? std::to_string(size) : "",
-                         std::to_string(total.calls), exact_bytes(total.bytes).to_text(),
-                         seconds.is_null() ? "" : seconds.to_text()});
+                         std::to_string(total.calls), exact_bytes(total.bytes).to_text(), csv_cell(seconds)});
   }
   Value calls = Value::object();
   Value bytes = Value::object();
