@@ -9,7 +9,7 @@ find_package(ZLIB REQUIRED)
 
 set(src ${PROJECT_SOURCE_DIR}/../src)
 file(GLOB text_sources ${src}/base/*.cpp ${src}/formats/text/*.cpp
-  ${src}/formats/shell/*.cpp ${src}/formats/csv.cpp ${src}/formats/yaml.cpp ${src}/workload/*.cpp)
+  ${src}/formats/shell/*.cpp ${src}/formats/files.cpp ${src}/formats/yaml.cpp ${src}/workload/*.cpp)
 file(GLOB listing_sources ${src}/formats/listing/*.cpp ${src}/formats/logs/*.cpp ${src}/formats/pytorch/*.cpp
   ${src}/formats/aicb/*.cpp ${src}/formats/param/*.cpp ${src}/formats/chakra/*.cpp ${src}/formats/op_names.cpp
   ${src}/formats/recognise.cpp)

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "formats/cluster_file.hpp"
-#include "formats/destination.hpp"
+#include "formats/files.hpp"
 #include "measure/calls.hpp"
 #include "tutti/base/error.hpp"
 

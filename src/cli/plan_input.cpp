@@ -6,7 +6,6 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "formats/cluster_file.hpp"
-#include "formats/hugging_face.hpp"
 #include "formats/job_source.hpp"
 #include "frameworks/framework.hpp"
 #include "report/job_text.hpp"

@@ -15,4 +15,8 @@ std::string read_text(const std::string& path);
 void write_atomically(const std::string& path, const std::function<void(std::ostream&)>& write);
 void write_atomically(const std::string& path, std::string_view text);
 
+/// Throws InputError if `write_atomically` is bound to fail for this path, and touches nothing. It is for commands
+/// whose result is costly to get again.
+void require_destination(const std::string& path);
+
 }  // namespace tutti

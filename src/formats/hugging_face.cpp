@@ -1,13 +1,11 @@
 #include "formats/hugging_face.hpp"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <array>
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
-#include "formats/yaml.hpp"
+#include "base/text.hpp"
 #include "model/shape_words.hpp"
 
 namespace tutti {
@@ -319,27 +317,6 @@ std::string name_from_path(std::string_view path, std::string_view fallback) {
   return std::string(name);
 }
 
-Model named_model(const Options& options, std::string_view name, Warnings& warnings) {
-  std::string path(name);
-  struct stat status{};
-  bool exists = stat(path.c_str(), &status) == 0;
-  if (exists && S_ISDIR(status.st_mode)) {
-    path += path.ends_with('/') ? "config.json" : "/config.json";
-    exists = stat(path.c_str(), &status) == 0;
-    if (!exists && !find_model_preset(name)) options.reject("model", "this folder has no config.json");
-  }
-  if (auto preset = find_model_preset(name)) {
-    if (exists) warnings.add(fmt::format("--model {0} is the preset; for {1}, write ./{0}", name, path));
-    return *preset;
-  }
-  if (exists) return read_hugging_face_config(read_document(path), path, warnings);
-  const std::vector<std::string_view> presets = model_preset_names();
-  const std::string_view nearest = nearest_word(lower(name.substr(name.rfind('/') + 1)), presets);
-  options.reject("model",
-                 fmt::format("no such preset, file or folder{} The presets are {}",
-                             nearest.empty() ? "." : fmt::format("; did you mean {}?", nearest), join(presets, ", ")));
-}
-
 }  // namespace
 }  // namespace hugging_face
 
@@ -365,18 +342,6 @@ Model read_hugging_face_config(const Value& document, std::string_view source, W
   model.name = hugging_face::name_from_path(source, architecture->type);
   hugging_face::warn_of_unmodelled_keys(document, source, warnings);
   if (nested != nullptr) hugging_face::warn_of_unmodelled_keys(config, source, warnings);
-  return model;
-}
-
-Model load_model(const Options& options, Warnings& warnings) {
-  if (const auto name = options.text("model")) {
-    return make_model(options, hugging_face::named_model(options, *name, warnings));
-  }
-  Model model = make_model(options);
-  if (!options.has("ffn") && !options.has("expert_ffn")) {
-    warnings.add(fmt::format("--ffn is not given: taking {}", model.ffn));
-  }
-  if (!options.has("vocab")) warnings.add(fmt::format("--vocab is not given: taking {}", model.vocab));
   return model;
 }
 

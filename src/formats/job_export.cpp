@@ -1,7 +1,9 @@
 #include "formats/job_export.hpp"
 
+#include <functional>
+
 #include "base/fail.hpp"
-#include "formats/framework_configs.hpp"
+#include "formats/configs/configs.hpp"
 #include "formats/job_file.hpp"
 #include "formats/yaml.hpp"
 
@@ -16,17 +18,15 @@ std::string export_job(const Job& job, std::string_view format, Warnings& warnin
   struct Writer {
     std::string_view format;
     std::string_view framework;
-    std::string (*write)(const Job&, Warnings&);
+    std::function<std::string()> write;
   };
-  static constexpr Writer writers[] = {{"deepspeed", "deepspeed", to_deepspeed_config},
-                                       {"nanotron", "nanotron", to_nanotron_config},
-                                       {"torchtitan", "fsdp2", to_torchtitan_config}};
+  const Writer writers[] = {{"megatron", "megatron", [&] { return to_megatron_flags(job, node_gpus, warnings); }},
+                            {"deepspeed", "deepspeed", [&] { return to_deepspeed_config(job, warnings); }},
+                            {"nanotron", "nanotron", [&] { return to_nanotron_config(job, warnings); }},
+                            {"torchtitan", "fsdp2", [&] { return to_torchtitan_config(job, warnings); }}};
   if (format == "job") return to_yaml(to_job_file(job));
-  if (format == "megatron" || (format == "config" && job.framework == "megatron"))
-    return to_megatron_flags(job, warnings, node_gpus);
   for (const Writer& writer : writers) {
-    if (writer.framework == job.framework && (format == writer.format || format == "config"))
-      return writer.write(job, warnings);
+    if (writer.framework == job.framework && (format == writer.format || format == "config")) return writer.write();
     if (format == writer.format)
       fail("--to {} needs --framework {}, but the job's is {}", format, writer.framework, job.framework);
   }

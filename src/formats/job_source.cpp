@@ -1,12 +1,14 @@
 #include "formats/job_source.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/cluster_file.hpp"
+#include "formats/configs/configs.hpp"
 #include "formats/files.hpp"
-#include "formats/framework_configs.hpp"
 #include "formats/hugging_face.hpp"
 #include "formats/job_file.hpp"
 #include "formats/workload_formats.hpp"
@@ -99,7 +101,40 @@ Options merge_job_source(const Options& given, Options merged) {
   return merged;
 }
 
+Model named_model(const Options& options, std::string_view name, Warnings& warnings) {
+  std::string path(name);
+  struct stat status{};
+  bool exists = stat(path.c_str(), &status) == 0;
+  if (exists && S_ISDIR(status.st_mode)) {
+    path += path.ends_with('/') ? "config.json" : "/config.json";
+    exists = stat(path.c_str(), &status) == 0;
+    if (!exists && !find_model_preset(name)) options.reject("model", "this folder has no config.json");
+  }
+  if (auto preset = find_model_preset(name)) {
+    if (exists) warnings.add(fmt::format("--model {0} is the preset; for {1}, write ./{0}", name, path));
+    return *preset;
+  }
+  if (exists) return read_hugging_face_config(read_document(path), path, warnings);
+  const std::vector<std::string_view> presets = model_preset_names();
+  const std::string_view nearest = nearest_word(lower(name.substr(name.rfind('/') + 1)), presets);
+  options.reject("model",
+                 fmt::format("no such preset, file or folder{} The presets are {}",
+                             nearest.empty() ? "." : fmt::format("; did you mean {}?", nearest), join(presets, ", ")));
+}
+
 }  // namespace
+
+Model load_model(const Options& options, Warnings& warnings) {
+  if (const auto name = options.text("model")) {
+    return make_model(options, named_model(options, *name, warnings));
+  }
+  Model model = make_model(options);
+  if (!options.has("ffn") && !options.has("expert_ffn")) {
+    warnings.add(fmt::format("--ffn is not given: taking {}", model.ffn));
+  }
+  if (!options.has("vocab")) warnings.add(fmt::format("--vocab is not given: taking {}", model.vocab));
+  return model;
+}
 
 Options with_job_source(const Options& given, Warnings& warnings) {
   const auto path = given.text("from_file");

@@ -9,6 +9,9 @@ namespace tutti {
 /// The options with those of the --from file or preset beneath them.
 Options with_job_source(const Options& given, Warnings& warnings);
 
+/// The model of --model, a preset, a config.json or its folder, with the shape options applied.
+Model load_model(const Options& options, Warnings& warnings);
+
 /// The valid job that the options, --from and --model describe.
 Job load_job(const Options& given, Warnings& warnings);
 

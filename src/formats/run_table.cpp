@@ -6,9 +6,9 @@
 #include "base/text.hpp"
 #include "cluster/placement.hpp"
 #include "formats/cluster_file.hpp"
-#include "formats/csv.hpp"
 #include "formats/files.hpp"
 #include "formats/job_source.hpp"
+#include "formats/text/csv.hpp"
 #include "frameworks/framework.hpp"
 
 namespace tutti {

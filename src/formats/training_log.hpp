@@ -26,10 +26,6 @@ struct TrainingLog {
   std::optional<double> world_size;       ///< As Megatron states it when it starts.
 };
 
-// Each takes from the line what its framework wrote there. A line that is cut or garbled gives nothing.
-void read_nanotron_line(std::string_view line, TrainingLog& log);
-void read_megatron_line(std::string_view line, TrainingLog& log);
-
 /// Reads either framework's log. One without progress lines gives no steps.
 TrainingLog parse_training_log(std::string_view text);
 TrainingLog read_training_log(const std::string& path);

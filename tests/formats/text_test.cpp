@@ -1,10 +1,10 @@
 #include <random>
 
 #include "base/text.hpp"
-#include "formats/csv.hpp"
 #include "formats/json.hpp"
 #include "formats/pytorch/pickle.hpp"
-#include "formats/shell_script.hpp"
+#include "formats/shell/script.hpp"
+#include "formats/text/csv.hpp"
 #include "formats/text/json_stream.hpp"
 #include "formats/yaml.hpp"
 #include "scratch.hpp"

@@ -1,4 +1,4 @@
-#include "formats/framework_configs.hpp"
+#include "formats/configs/configs.hpp"
 #include "frameworks/megatron/limits.hpp"
 #include "frameworks/megatron/patterns.hpp"
 #include "frameworks/megatron/settings.hpp"
@@ -137,7 +137,7 @@ TEST(MegatronScript, AWrittenJobReadsBackTheSame) {
     SCOPED_TRACE(flags);
     const Job job = small_job(flags);
     Warnings warnings;
-    const Job again = job_of_script(to_megatron_flags(job, warnings), warnings);
+    const Job again = job_of_script(to_megatron_flags(job, 8, warnings), warnings);
     EXPECT_THAT(warnings.messages(), testing::IsEmpty());
     EXPECT_TRUE(again.model == job.model);
     EXPECT_TRUE(megatron::read_settings(again) == megatron::read_settings(job));
@@ -148,7 +148,7 @@ TEST(MegatronScript, AWrittenJobReadsBackTheSame) {
 
 TEST(MegatronScript, WarnsOfWhatFlagsCannotHold) {
   Warnings warnings;
-  to_megatron_flags(small_job("--sandwich-norms --set moe_imbalance=0.2"), warnings);
+  to_megatron_flags(small_job("--sandwich-norms --set moe_imbalance=0.2"), 8, warnings);
   EXPECT_THAT(warnings.messages(), mentions("norms on the outputs"));
   EXPECT_THAT(warnings.messages(), mentions("moe_imbalance"));
 }

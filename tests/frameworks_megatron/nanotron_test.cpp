@@ -1,4 +1,4 @@
-#include "formats/framework_configs.hpp"
+#include "formats/configs/configs.hpp"
 #include "formats/yaml.hpp"
 #include "frameworks/nanotron/settings.hpp"
 #include "jobs.hpp"

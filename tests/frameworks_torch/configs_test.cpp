@@ -1,4 +1,4 @@
-#include "formats/framework_configs.hpp"
+#include "formats/configs/configs.hpp"
 #include "formats/json.hpp"
 #include "frameworks/deepspeed/settings.hpp"
 #include "jobs.hpp"

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "formats/files.hpp"
+#include "formats/job_source.hpp"
 #include "formats/json.hpp"
 #include "support/errors.hpp"
 

@@ -4,7 +4,7 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/on_ranks.hpp"
-#include "formats/hugging_face.hpp"
+#include "formats/job_source.hpp"
 #include "numeric/element.hpp"
 #include "report/grad_reduce_report.hpp"
 #include "report/table.hpp"

@@ -3,9 +3,9 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/aicb/layout.hpp"
-#include "formats/csv.hpp"
 #include "formats/listing/readers.hpp"
 #include "formats/op_names.hpp"
+#include "formats/text/csv.hpp"
 #include "formats/text/limits.hpp"
 #include "formats/text/place.hpp"
 

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "formats/logs/tools.hpp"
 #include "formats/op_names.hpp"
+#include "formats/text/fields.hpp"
 #include "formats/text/limits.hpp"
 #include "formats/text/place.hpp"
 
@@ -249,26 +250,23 @@ class NcclText {
   Count stated_largest_ = 0;  ///< The header's maxBytes, until the footer comes.
 };
 
-std::string text_of_key(const Value& object, std::string_view key) {
-  const Value* found = object.find(key);
-  return found == nullptr || found->is_null() ? std::string() : std::string(trim(found->to_text()));
-}
-
-void take_json_result(const Value& result, const Place& place, BenchmarkRun& run, Evidence& evidence) {
-  const Value* timing = result.find("out_of_place");
-  if (timing == nullptr || !timing->is_object()) place.reject("out_of_place is missing");
-  const std::string time = text_of_key(*timing, timing->find("time") != nullptr ? "time" : "cpu_time");
-  const std::string wrong = text_of_key(*timing, "nwrong");
-  run.points.push_back({place.count(text_of_key(result, "size"), "size", limits::call_bytes),
-                        place.amount(time, "time"),
-                        wrong.empty() ? 0 : place.count(wrong, "nwrong", limits::call_bytes)});
-  evidence.take_size(run.points.back().bytes, parse_count(text_of_key(result, "count")).value_or(0),
-                     text_of_key(result, "type"));
-  evidence.reduces = is_reduction(text_of_key(result, "redop"));
-  evidence.rooted = is_whole(text_of_key(result, "root"));
-  evidence.checked = !wrong.empty();
+void take_json_result(const Fields& result, BenchmarkRun& run, Evidence& evidence, Warnings& warnings) {
+  const Place& place = result.place();
+  const Value* out_of_place = result.find("out_of_place");
+  if (out_of_place == nullptr || !out_of_place->is_object()) place.reject("out_of_place is missing");
+  const Fields timing(*out_of_place, place);
+  const bool of_cpu = timing.find("time") == nullptr;
+  if (of_cpu) warn_of_cpu_times(place.source, warnings);
+  evidence.checked = timing.find("nwrong") != nullptr;
+  run.points.push_back({result.count("size", limits::call_bytes),
+                        place.amount(timing.text(of_cpu ? "cpu_time" : "time"), "time"),
+                        evidence.checked ? timing.count("nwrong", limits::call_bytes) : 0});
+  evidence.take_size(run.points.back().bytes, parse_count(result.text("count")).value_or(0), result.text("type"));
+  evidence.reduces = is_reduction(result.text("redop"));
+  evidence.rooted = is_whole(result.text("root"));
   const Value* in_place = result.find("in_place");
-  evidence.no_in_place_check = evidence.checked && in_place != nullptr && text_of_key(*in_place, "nwrong").empty();
+  evidence.no_in_place_check =
+      evidence.checked && in_place != nullptr && Fields(*in_place, place).find("nwrong") == nullptr;
 }
 
 }  // namespace
@@ -287,8 +285,9 @@ std::vector<LoggedRun> read_nccl_tests_json(const Value& document, std::string_v
   const Value* config = document.find("config");
   if (const Value* devices = config != nullptr ? config->find("devices") : nullptr) {
     for (const Value& device : devices->as_array(fmt::format("{}: config.devices", source))) {
-      run.hosts.push_back(text_of_key(device, "hostname"));
-      run.device = text_of_key(device, "device_info");
+      const Fields fields(device, {source});
+      run.hosts.push_back(fields.text("hostname"));
+      run.device = fields.text("device_info");
     }
   }
   const Value* results = document.find("results");
@@ -297,8 +296,7 @@ std::vector<LoggedRun> read_nccl_tests_json(const Value& document, std::string_v
   Place place{source, 0, "result"};
   for (const Value& result : results->as_array(fmt::format("{}: results", source))) {
     ++place.number;
-    take_json_result(result, place, run, evidence);
-    if (result.at("out_of_place").find("time") == nullptr) warn_of_cpu_times(source, warnings);
+    take_json_result({result, place}, run, evidence, warnings);
   }
   conclude(run, evidence, source, warnings);
   return {{std::move(run)}};

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/warnings.hpp"
-#include "formats/shell_script.hpp"
+#include "formats/shell/script.hpp"
 #include "tutti/base/dtype.hpp"
 
 namespace tutti::megatron {

@@ -3,7 +3,7 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
-#include "formats/framework_configs.hpp"
+#include "formats/configs/configs.hpp"
 #include "formats/megatron/launch.hpp"
 #include "frameworks/megatron/flag_names.hpp"
 #include "frameworks/megatron/flags.hpp"

@@ -1,9 +1,10 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 
-#include "base/fail.hpp"
 #include "base/text.hpp"
-#include "formats/framework_configs.hpp"
+#include "formats/configs/configs.hpp"
 #include "frameworks/megatron/limits.hpp"
 #include "frameworks/megatron/patterns.hpp"
 #include "frameworks/megatron/settings.hpp"
@@ -229,8 +230,7 @@ void ScriptWriter::given_settings() {
 
 namespace tutti {
 
-std::string to_megatron_flags(const Job& job, Warnings& warnings, Count node_gpus) {
-  if (job.framework != "megatron") fail("a job of {} cannot be written as Megatron's flags", job.framework);
+std::string to_megatron_flags(const Job& job, Count node_gpus, Warnings& warnings) {
   return megatron::ScriptWriter(job, warnings).write(node_gpus);
 }
 

@@ -138,12 +138,11 @@ Parts read_param_trace(Input& input, const Options& /*options*/, Warnings& /*war
   JsonStream json(input);
   ParamReader reader(input.source());
   json.items([&] {
-    json.peek();
-    const Place place{input.source(), json.line()};
+    const Place place = json.place();
     reader.take(Fields(json.value(), place));
   });
   json.finish();
-  return one_part(reader.finish({input.source(), json.line()}));
+  return one_part(reader.finish(json.place()));
 }
 
 }  // namespace tutti

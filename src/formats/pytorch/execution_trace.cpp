@@ -76,8 +76,7 @@ class ExecutionTraceReader {
   static constexpr Count largest_id = std::numeric_limits<Count>::max();
 
   void read_node() {
-    json_.peek();
-    const Place place{part_.source, json_.line()};
+    const Place place = json_.place();
     name_.clear();
     Value::Object members;
     json_.members([&](std::string_view key) {

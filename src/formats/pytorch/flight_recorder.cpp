@@ -122,13 +122,12 @@ void read_json_dump(Input& input, FlightReader& reader) {
   JsonStream json(input);
   json.members([&](std::string_view key) {
     if (key == "pg_config") {
-      const Place place{input.source(), json.line()};
+      const Place place = json.place();
       return reader.take_groups(json.value(), place);
     }
     if (key != "entries") return json.skip();
     json.items([&] {
-      json.peek();
-      const Place place{input.source(), json.line()};
+      const Place place = json.place();
       reader.take_entry({json.value(), place});
     });
   });

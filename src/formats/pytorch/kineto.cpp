@@ -1,7 +1,3 @@
-// One NCCL call appears as a c10d:: operator, a record_param_comms inside that, an annotation and a kernel. One Gloo
-// call appears as a c10d:: operator and an annotation on a worker thread. Each is listed once, from the event that
-// says most, with the duration of the kernel or the annotation.
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -11,6 +7,7 @@
 #include "formats/listing/readers.hpp"
 #include "formats/op_names.hpp"
 #include "formats/pytorch/c10d.hpp"
+#include "formats/pytorch/kineto_calls.hpp"
 #include "formats/pytorch/overlap.hpp"
 #include "formats/text/json_stream.hpp"
 #include "formats/text/limits.hpp"
@@ -50,33 +47,6 @@ struct Event {
   bool complete = false;
 };
 
-/// A call as the host made it.
-struct Launch {
-  ListedEntry call;
-  Interval time;
-  Count id = unlisted;
-  bool typed = true;
-};
-
-/// A call as a kernel or a back end's thread ran it.
-struct Run {
-  Interval time;
-  Count id = unlisted;
-  Count elems = unlisted;
-  Collective op = Collective::barrier;
-  std::optional<DType> dtype;
-  bool taken = false;
-  bool only_launches = false;  ///< NCCL's annotation ends when the kernel is queued.
-};
-
-template <typename Events>
-void sort_by_start(Events& events) {
-  // An enclosing event comes before what starts with it.
-  std::sort(events.begin(), events.end(), [](const auto& a, const auto& b) {
-    return a.time.start_s != b.time.start_s ? a.time.start_s < b.time.start_s : a.time.end_s > b.time.end_s;
-  });
-}
-
 std::vector<Argument> kineto_arguments(const Fields& event) {
   const Value::Array& types = event.items("Input type");
   const Value::Array& shapes = event.items("Input Dims");
@@ -109,7 +79,7 @@ class KinetoReader {
       json_.members([&](std::string_view key) { read_member(key); });
     }
     json_.finish();
-    std::deque<TimedCall> calls = joined_calls();
+    std::deque<TimedCall> calls = joined_calls(std::move(signs_), base_s_ + (origin_us_.value_or(0) / 1e6), part_);
     // Where kernels were traced, the host's operators only launch them.
     if (!kernels_.empty()) host_ops_ = std::exchange(kernels_, {});
     list_timed_calls(std::move(calls), std::move(host_ops_), std::move(steps_), part_);
@@ -125,7 +95,7 @@ class KinetoReader {
     } else if (key == "baseTimeNanoseconds") {
       base_s_ = json_.number() / 1e9;
     } else if (key == "distributedInfo") {
-      const Place place{part_.source, json_.line()};
+      const Place place = json_.place();
       const Value value = json_.value();
       const Fields info(value, place);
       part_.rank = info.count_or("rank", limits::ranks - 1, unlisted);
@@ -144,8 +114,7 @@ class KinetoReader {
       event.start_us = event.duration_us = 0;
       event.complete = false;
       if (!event.arguments.is_null()) event.arguments = {};
-      json_.peek();
-      const Place place{part_.source, json_.line()};
+      const Place place = json_.place();
       json_.members([&](std::string_view key) { read_event_member(key, event); });
       if (event.complete) take(event, place);
     });
@@ -191,13 +160,13 @@ class KinetoReader {
     if (kind == EventKind::step) steps_.push_back(time);
     if (kind == EventKind::kernel) kernels_.push_back(time);
     if (kind == EventKind::host_op) take_host_op(time);
-    if (kind == EventKind::record) take_record(arguments, time, records_);
+    if (kind == EventKind::record) take_record(arguments, time, signs_.records);
     if (kind == EventKind::c10d) take_operator(event.name, arguments, time);
     if (kind == EventKind::gloo || kind == EventKind::nccl) take_annotation(event.name, arguments, time);
-    if (kind == EventKind::gloo) has_gloo_ = true;
+    if (kind == EventKind::gloo) signs_.has_gloo = true;
     if (kind == EventKind::nccl_kernel) {
-      nccl_kernels_.push_back({time, id_of(arguments)});
-      if (records_.empty()) take_record(arguments, time, kernel_records_);
+      signs_.nccl_kernels.push_back({time, id_of(arguments)});
+      if (signs_.records.empty()) take_record(arguments, time, signs_.kernel_records);
     }
   }
 
@@ -260,7 +229,7 @@ class KinetoReader {
     launch.call.label = part_.keep(name);
     launch.typed = *op == Collective::barrier ||
                    std::ranges::any_of(arguments, [](const Argument& argument) { return argument.dtype.has_value(); });
-    operators_.push_back(launch);
+    signs_.operators.push_back(launch);
   }
 
   void take_annotation(std::string_view name, const Fields& event, Interval time) {
@@ -271,121 +240,18 @@ class KinetoReader {
       run.elems = arguments[0].elems;
       run.dtype = arguments[0].dtype;
     }
-    annotations_.push_back(run);
-  }
-
-  const Run* kernel_of(Count id) const {
-    const auto found =
-        std::partition_point(nccl_kernels_.begin(), nccl_kernels_.end(), [&](const Run& run) { return run.id < id; });
-    return id != unlisted && found != nccl_kernels_.end() && found->id == id ? &*found : nullptr;
-  }
-
-  /// The first free annotation after the launch that is of its operation, and if possible of its size.
-  Run* annotation_of(const Launch& launch) {
-    constexpr int searched = 16;  // More than a back end has threads to reorder them with.
-    while (!annotations_.empty() &&
-           (annotations_.front().taken || annotations_.front().time.start_s < launch.time.start_s)) {
-      annotations_.pop_front();
-    }
-    Run* best = nullptr;
-    for (auto run = annotations_.begin(); run != annotations_.end() && run - annotations_.begin() < searched; ++run) {
-      const bool as_gloo_does = launch.call.op == Collective::reduce_scatter && run->op == Collective::all_reduce;
-      if (run->taken || (run->op != launch.call.op && !as_gloo_does)) continue;
-      if (run->elems == launch.call.in_elems) return &*run;
-      if (best == nullptr) best = &*run;
-    }
-    return best;
-  }
-
-  TimedCall timed(const Launch& launch, const Run* run) const {
-    TimedCall result{launch.call, launch.time.start_s, run != nullptr ? run->time.start_s : launch.time.start_s};
-    if (run != nullptr) result.call.seconds = run->time.end_s - run->time.start_s;
-    result.call.start_s = base_s_ + (origin_us_.value_or(0) / 1e6) + result.start_s;
-    return result;
-  }
-
-  TimedCall timed_operator(Launch launch, GroupGuesser& groups) {
-    Run* annotation = annotation_of(launch);
-    if (annotation != nullptr) annotation->taken = true;
-    if (!launch.typed && annotation != nullptr && annotation->dtype) {
-      launch.call.dtype = *annotation->dtype;
-      if (launch.call.in_elems == unlisted && launch.call.out_elems == unlisted)
-        launch.call.in_elems = annotation->elems;
-    } else if (!launch.typed) {
-      launch.call.in_elems = launch.call.out_elems = unlisted;
-    }
-    launch.call.group = groups.group_of(launch.call);
-    const Run* kernel = kernel_of(annotation != nullptr ? annotation->id : launch.id);
-    const bool lasts = annotation != nullptr && !annotation->only_launches;
-    return timed(launch, kernel == nullptr && lasts ? annotation : kernel);
-  }
-
-  /// Old traces have no c10d:: operators, so the back end's annotations are the only sign of a call.
-  void launch_annotations() {
-    for (const Run& run : annotations_) {
-      const ListedEntry call{.op = run.op, .label = part_.keep(name_of(run.op))};
-      operators_.push_back({call, run.time, run.id, run.op == Collective::barrier});
-    }
-  }
-
-  std::deque<TimedCall> joined_calls() {
-    if (records_.empty()) records_ = std::move(kernel_records_);
-    kernel_records_ = {};
-    if (records_.empty() && operators_.empty()) launch_annotations();
-    const bool operators_count = has_gloo_ || records_.empty();
-    if (!operators_count) annotations_ = {};
-    sort_by_start(records_);
-    sort_by_start(operators_);
-    sort_by_start(annotations_);
-    std::sort(nccl_kernels_.begin(), nccl_kernels_.end(), [](const Run& a, const Run& b) { return a.id < b.id; });
-
-    std::deque<TimedCall> calls;
-    GroupGuesser groups(part_);
-    while (!records_.empty() || !operators_.empty()) {
-      if (operators_.empty() ||
-          (!records_.empty() && records_.front().time.start_s < operators_.front().time.start_s)) {
-        take_next_record(calls);
-        continue;
-      }
-      const Launch launch = operators_.front();
-      operators_.pop_front();
-      if (records_.empty() || records_.front().time.start_s > launch.time.end_s) {
-        if (operators_count) calls.push_back(timed_operator(launch, groups));
-      } else if (ListedEntry& call = records_.front().call; call.peer_is == ListedEntry::Peer::unknown) {
-        call.peer_is = launch.call.peer_is;
-        call.peer = launch.call.peer;
-      }
-    }
-    return calls;
-  }
-
-  void take_next_record(std::deque<TimedCall>& calls) {
-    const Launch record = records_.front();
-    records_.pop_front();
-    const Run* kernel = kernel_of(record.id);
-    // A barrier records the all-reduce that carries it out too.
-    if (record.call.op == Collective::barrier && !records_.empty() &&
-        records_.front().time.end_s <= record.time.end_s) {
-      kernel = kernel_of(records_.front().id);
-      records_.pop_front();
-    }
-    calls.push_back(timed(record, kernel));
+    signs_.annotations.push_back(run);
   }
 
   JsonStream json_;
   Warnings& warnings_;
   RankListing part_;
-  std::deque<Launch> records_;
-  std::deque<Launch> kernel_records_;  ///< Serve where only the device was traced.
-  std::deque<Launch> operators_;
-  std::deque<Run> annotations_;
-  std::deque<Run> nccl_kernels_;
+  CallSigns signs_;
   std::deque<Interval> kernels_;
   std::deque<Interval> host_ops_;
   std::vector<Interval> steps_;
   std::optional<double> origin_us_;
   double base_s_ = 0;
-  bool has_gloo_ = false;
 };
 
 }  // namespace

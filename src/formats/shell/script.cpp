@@ -1,3 +1,5 @@
+#include "formats/shell/script.hpp"
+
 #include <algorithm>
 #include <functional>
 #include <utility>
@@ -6,18 +8,12 @@
 #include "base/text.hpp"
 #include "formats/shell/arithmetic.hpp"
 #include "formats/shell/conditions.hpp"
+#include "formats/shell/launchers.hpp"
 #include "formats/shell/words.hpp"
-#include "formats/shell_script.hpp"
 #include "formats/text/limits.hpp"
 
 namespace tutti::shell {
 namespace {
-
-using Command = std::vector<ShellWord>;
-
-bool is_one_of(std::string_view word, std::initializer_list<std::string_view> choices) {
-  return std::ranges::find(choices, word) != choices.end();
-}
 
 /// Marks every word of `now` that was not already in `before`, for a change that may not have happened.
 void blur(const Items& before, Items& now) {
@@ -34,36 +30,6 @@ void blur(const Items& before, Items& now) {
     now[i] = is_known(marked) ? marked + unknown_mark : marked;
   }
   if (now.size() < before.size()) now.emplace_back(1, unknown_mark);
-}
-
-/// Whether the text reads like "train.py --flag".
-bool holds_launch(std::string_view text) {
-  const std::size_t program = text.find(".py");
-  return program != std::string_view::npos && text.find("--", program) != std::string_view::npos;
-}
-
-/// Removes and gives the text that a command hands to another shell, as sh -c, ssh and sbatch --wrap do.
-std::optional<ShellWord> take_inner_script(Command& words) {
-  std::size_t shell = words.size();
-  bool remote = false;
-  for (std::size_t i = 0; i < words.size(); ++i) {
-    const std::string& text = words[i].text;
-    const bool after_c = i > shell + 1 && words[i - 1].text.starts_with('-') && !words[i - 1].text.starts_with("--") &&
-                         words[i - 1].text.ends_with('c');
-    const bool wraps = text.starts_with("--wrap=");
-    if (after_c || ((remote || wraps) && holds_launch(text))) {
-      ShellWord inner = words[i];
-      if (wraps) inner.text.erase(0, text.find('=') + 1);
-      words.resize(after_c ? shell + 1 : i);
-      return inner;
-    }
-    const std::string_view program = std::string_view(text).substr(text.rfind('/') + 1);
-    if (!text.starts_with('-') && i > shell && !is_one_of(words[i - 1].text, {"-o", "-eo", "-euo"}))
-      shell = words.size();
-    if (is_one_of(program, {"sh", "bash", "zsh"}) || program.ends_with("$SHELL")) shell = i;
-    remote = remote || is_one_of(program, {"ssh", "pdsh", "--wrap"});
-  }
-  return {};
 }
 
 /// Follows a script's assignments and branches, and lists its commands.
@@ -351,38 +317,6 @@ class Walker {
   std::vector<Command>& commands_;
   Items here_documents_;  ///< The delimiters of those that begin after this line.
 };
-
-/// The longest variable that holds a launch, if no command starts one: the script then prints it, or pipes it on.
-std::string launch_left_in_variable(const Script& script, const std::vector<Command>& commands) {
-  for (const Command& command : commands) {
-    if (command.empty() || is_one_of(command.front().text, {"echo", "printf"})) continue;
-    const auto is_program = [](const ShellWord& word) { return word.text.ends_with(".py"); };
-    if (std::ranges::any_of(command, is_program)) return {};
-  }
-  std::string longest;
-  for (const auto& [name, items] : script.variables) {
-    if (items.size() == 1 && holds_launch(items[0]) && items[0].size() > longest.size()) longest = items[0];
-  }
-  return longest;
-}
-
-/// Slurm sets these variables from the script's own #SBATCH lines.
-void take_sbatch_lines(std::string_view text, Script& script) {
-  for (const std::string_view line : split(text, '\n')) {
-    if (!line.starts_with("#SBATCH")) continue;
-    const std::string spaced = replace_all(line, "=", " ");
-    const std::vector<std::string_view> words = split_words(spaced);
-    for (std::size_t i = 1; i + 1 < words.size() && !words[i].starts_with('#'); ++i) {
-      if (!parse_count(words[i + 1])) continue;
-      const Items value{std::string(words[i + 1])};
-      if (is_one_of(words[i], {"-N", "--nodes"})) {
-        script.variables["SLURM_NNODES"] = script.variables["SLURM_JOB_NUM_NODES"] = value;
-      }
-      if (is_one_of(words[i], {"-n", "--ntasks"})) script.variables["SLURM_NTASKS"] = value;
-      if (words[i] == "--gpus-per-node") script.variables["SLURM_GPUS_PER_NODE"] = value;
-    }
-  }
-}
 
 }  // namespace
 }  // namespace tutti::shell

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
@@ -15,6 +16,10 @@ inline constexpr char unknown_mark = '\x01';  ///< A command's output, or the wo
 inline constexpr char unset_mark = '\x02';    ///< A variable that the script does not set.
 
 inline bool is_known(std::string_view text) { return text.find_first_of("\x01\x02") == std::string_view::npos; }
+
+inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> choices) {
+  return std::ranges::find(choices, word) != choices.end();
+}
 
 /// A plain variable has one item.
 using Items = std::vector<std::string>;

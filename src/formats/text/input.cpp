@@ -10,7 +10,6 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "formats/files.hpp"
 #include "formats/text/limits.hpp"
 
 namespace tutti {
@@ -261,7 +260,5 @@ void append_utf8(std::string& text, char32_t code) {
   text.push_back(static_cast<char>((0xFF80U >> trailing) | (code >> (6 * trailing))));
   for (unsigned i = trailing; i-- > 0;) text.push_back(static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU)));
 }
-
-std::string read_text(const std::string& path) { return Input(path).text(); }
 
 }  // namespace tutti

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "formats/text/input.hpp"
+#include "formats/text/place.hpp"
 #include "tutti/base/value.hpp"
 
 namespace tutti {
@@ -43,7 +44,11 @@ class JsonStream {
   /// Checks that nothing follows.
   void finish();
 
-  Count line() const { return line_; }
+  /// Where the next value begins. It lasts as long as this stream.
+  Place place() {
+    peek();
+    return {source_, line_};
+  }
   [[noreturn]] void reject(std::string_view cause) const;
 
  private:

@@ -1,19 +1,17 @@
-#include "formats/training/fields.hpp"
-#include "formats/training_log.hpp"
+#include "formats/training/lines.hpp"
 
-namespace tutti {
+namespace tutti::training {
 
 void read_megatron_line(std::string_view line, TrainingLog& log) {
   // Several ranks' reports often share a line. Their "MB" are mebibytes.
   constexpr std::string_view memory = "memory (MB)";
   for (std::string_view rest = text_after(line, memory); !rest.empty(); rest = text_after(rest, memory)) {
-    training::raise_peak(log.peak_memory_gib,
-                         parse_number(training::field(text_before(rest, memory), "max allocated")));
+    raise_peak(log.peak_memory_gib, parse_number(field(text_before(rest, memory), "max allocated")));
   }
   if (const auto ranks = parse_number(text_before(text_after(line, "using world size: "), ","))) log.world_size = ranks;
-  const auto number = training::step_number(line, "iteration ");
+  const auto number = step_number(line, "iteration ");
   if (!number) return;
-  const auto figure = [&](std::string_view key) { return parse_number(training::field(line, key)); };
+  const auto figure = [&](std::string_view key) { return parse_number(field(line, key)); };
   double seconds = figure("elapsed time per iteration (ms)").value_or(0) / 1000;
   if (seconds <= 0) seconds = figure("elapsed time per iteration (s)").value_or(0);  // Some forks.
   if (seconds <= 0) return;
@@ -23,4 +21,4 @@ void read_megatron_line(std::string_view line, TrainingLog& log) {
                         .sequences = figure("global batch size")};
 }
 
-}  // namespace tutti
+}  // namespace tutti::training

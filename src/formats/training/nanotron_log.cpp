@@ -1,14 +1,13 @@
 #include <cmath>
 
-#include "formats/training/fields.hpp"
-#include "formats/training_log.hpp"
+#include "formats/training/lines.hpp"
 
-namespace tutti {
+namespace tutti::training {
 namespace {
 
 // Three digits and a decimal suffix. Some versions write a billion as B, and others as G.
 std::optional<double> nanotron_figure(std::string_view line, std::string_view key) {
-  std::string_view text = training::field(line, key);
+  std::string_view text = field(line, key);
   if (text.empty()) return std::nullopt;
   const std::size_t suffix = std::string_view("KMGT").find(text.back() == 'B' ? 'G' : text.back());
   const bool scaled = suffix != std::string_view::npos;
@@ -23,9 +22,9 @@ std::optional<double> nanotron_figure(std::string_view line, std::string_view ke
 void read_nanotron_line(std::string_view line, TrainingLog& log) {
   if (std::string_view peak = text_after(line, "Peak allocated"); contains(peak, "MiB")) {
     if (peak.starts_with(':')) peak.remove_prefix(1);
-    training::raise_peak(log.peak_memory_gib, parse_number(trim(text_before(peak, "MiB"))));
+    raise_peak(log.peak_memory_gib, parse_number(trim(text_before(peak, "MiB"))));
   }
-  const auto number = training::step_number(line, "iteration:");
+  const auto number = step_number(line, "iteration:");
   if (!number) return;
   auto milliseconds = nanotron_figure(line, "elapsed_time_per_iteration_ms");
   if (!milliseconds) milliseconds = nanotron_figure(line, "time_per_iteration_ms");
@@ -40,4 +39,4 @@ void read_nanotron_line(std::string_view line, TrainingLog& log) {
   log.steps[*number] = step;
 }
 
-}  // namespace tutti
+}  // namespace tutti::training

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/text/input.hpp"
+#include "formats/training/lines.hpp"
 #include "measure/statistics.hpp"
 
 namespace tutti {
@@ -13,8 +14,8 @@ TrainingLog parse_training_log(std::string_view text) {
   while (!text.empty()) {
     const auto end = std::ranges::find_if(text, [](char letter) { return letter == '\n' || letter == '\r'; });
     const std::string_view line(text.begin(), end);
-    read_nanotron_line(line, log);
-    read_megatron_line(line, log);
+    training::read_nanotron_line(line, log);
+    training::read_megatron_line(line, log);
     text.remove_prefix(std::min(text.size(), line.size() + 1));
   }
   return log;

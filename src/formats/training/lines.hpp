@@ -6,10 +6,15 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "formats/text/place.hpp"
+#include "formats/training_log.hpp"
 
 // Both frameworks print "iteration N / TOTAL | key: value | key: value".
 
 namespace tutti::training {
+
+// Each takes from the line what its framework wrote there. A line that is cut or garbled gives nothing.
+void read_nanotron_line(std::string_view line, TrainingLog& log);
+void read_megatron_line(std::string_view line, TrainingLog& log);
 
 /// The value of the field with exactly this key; empty if there is none. A value counts only if another bar follows
 /// it, since a job that is killed may leave half a number.

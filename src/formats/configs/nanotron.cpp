@@ -2,7 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "formats/framework_configs.hpp"
+#include "formats/configs/configs.hpp"
 #include "formats/yaml.hpp"
 #include "frameworks/nanotron/settings.hpp"
 
@@ -186,7 +186,6 @@ Options read_nanotron_config(const Value& document, std::string_view source, con
 }
 
 std::string to_nanotron_config(const Job& job, Warnings& warnings) {
-  if (job.framework != "nanotron") fail("a job of {} cannot be written as nanotron's config", job.framework);
   const nanotron::Settings settings = nanotron::read_settings(job);
   nanotron::warn_of_losses(job, settings, warnings);
   const Value tokens = Value::object({{"sequence_length", job.seq_len},

@@ -1,3 +1,5 @@
+#include "formats/files.hpp"
+
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -7,8 +9,7 @@
 #include <fstream>
 
 #include "base/fail.hpp"
-#include "formats/destination.hpp"
-#include "formats/files.hpp"
+#include "formats/text/input.hpp"
 
 namespace tutti {
 namespace {
@@ -30,6 +31,8 @@ void flush_to_disk(const std::string& path, const std::string& shown) {
 }
 
 }  // namespace
+
+std::string read_text(const std::string& path) { return Input(path).text(); }
 
 void require_destination(const std::string& path) {
   namespace fs = std::filesystem;

@@ -17,8 +17,8 @@ Options read_megatron_script(std::string_view text, std::string_view source, con
 Options read_deepspeed_config(const Value& document, std::string_view source, const Options& given, Warnings& warnings);
 Options read_nanotron_config(const Value& document, std::string_view source, const Options& given, Warnings& warnings);
 
-// Each gives a whole file, and warns of what the format cannot hold.
-std::string to_megatron_flags(const Job& job, Warnings& warnings, Count node_gpus = 8);
+// Each takes a job of its own framework, gives a whole file, and warns of what the format cannot hold.
+std::string to_megatron_flags(const Job& job, Count node_gpus, Warnings& warnings);
 std::string to_deepspeed_config(const Job& job, Warnings& warnings);
 std::string to_nanotron_config(const Job& job, Warnings& warnings);
 std::string to_torchtitan_config(const Job& job, Warnings& warnings);

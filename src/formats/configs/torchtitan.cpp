@@ -1,7 +1,7 @@
 #include <array>
 
 #include "base/fail.hpp"
-#include "formats/framework_configs.hpp"
+#include "formats/configs/configs.hpp"
 #include "frameworks/fsdp2/settings.hpp"
 
 // The TOML of torchtitan 0.2. It holds only literals of this file and numbers, so nothing needs escaping.
@@ -101,9 +101,6 @@ void warn_of_titan_differences(const Job& job, const fsdp2::Settings& settings, 
 }  // namespace
 
 std::string to_torchtitan_config(const Job& job, Warnings& warnings) {
-  if (job.framework != "fsdp2") {
-    fail("torchtitan's settings hold only jobs of --framework fsdp2, and this one is of {}", job.framework);
-  }
   const fsdp2::Settings settings = fsdp2::settings_of(job);
   warn_of_titan_differences(job, settings, warnings);
   std::string text = fmt::format(

@@ -4,7 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "formats/framework_configs.hpp"
+#include "formats/configs/configs.hpp"
 #include "formats/json.hpp"
 #include "frameworks/deepspeed/settings.hpp"
 
@@ -203,9 +203,6 @@ Options read_deepspeed_config(const Value& document, std::string_view source, co
 }
 
 std::string to_deepspeed_config(const Job& job, Warnings& warnings) {
-  if (job.framework != "deepspeed") {
-    fail("ds_config.json holds only jobs of --framework deepspeed, and this one is of {}", job.framework);
-  }
   Value config = Value::object(
       {{ds_global_batch, job.global_batch}, {ds_micro_batch, job.micro_batch}, {ds_accumulation, job.microbatches()}});
   if (job.dtype() != DType::fp32) set_ds_path(config, fmt::format("{}.enabled", name_of(job.dtype())), true);
