@@ -20,6 +20,8 @@
 namespace tutti {
 namespace {
 
+constexpr int newest_result_version = 1;  ///< Of the kinds whose values are only shown.
+
 InspectedFile inspected_listing(Listing listing, const Options& options) {
   InspectedFile file{listing.source, "workload", std::string(name_of(listing.kind)),
                      std::string(description_of(listing.kind))};
@@ -75,6 +77,7 @@ InspectedFile inspected_own_file(const Value& document, const std::string& path,
     file.kind = "cluster";
     file.settings = to_value(options_of(read_cluster_document(document, path, warnings)));
   } else {
+    version_of(document, format.substr(format.find('-') + 1), newest_result_version, path);
     file.settings = document;
   }
   return file;

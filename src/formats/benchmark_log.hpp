@@ -14,7 +14,7 @@ namespace tutti {
 struct BenchmarkPoint {
   Count bytes = 0;     ///< The larger of one rank's input and output, as nccl-tests counts it.
   double time_us = 0;  ///< Of one call, out of place.
-  Count wrong = 0;     ///< Elements that failed the benchmark's own check.
+  Count wrong = 0;     ///< Elements that failed the benchmark's own check; 1 if it does not count them.
 };
 
 struct BenchmarkRun {

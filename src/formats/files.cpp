@@ -14,8 +14,15 @@
 namespace tutti {
 namespace {
 
-void write_file(const std::string& path, const std::string& shown, const std::function<void(std::ostream&)>& write) {
-  std::ofstream out(path, std::ios::binary);
+/// A device or a pipe must not be replaced, nor the file behind a descriptor, which others go on writing to.
+bool is_written_in_place(const std::string& path, const std::filesystem::file_status& old) {
+  if (path == "/dev/stdout" || path == "/dev/stderr" || path.starts_with("/dev/fd/")) return true;
+  return std::filesystem::exists(old) && !std::filesystem::is_regular_file(old);
+}
+
+void write_file(const std::string& path, const std::string& shown, std::ios::openmode mode,
+                const std::function<void(std::ostream&)>& write) {
+  std::ofstream out(path, std::ios::binary | mode);
   if (!out) fail("{}: cannot be written: {}", shown, std::strerror(errno));
   write(out);
   out.close();
@@ -39,8 +46,8 @@ void require_destination(const std::string& path) {
   std::error_code error;
   const fs::file_status old = fs::status(path, error);
   if (fs::is_directory(old)) fail("{}: is a folder, but a file is to be written", path);
-  const fs::path target = fs::is_regular_file(old) ? fs::canonical(path) : fs::path(path);
-  const fs::path changed = fs::exists(old) && !fs::is_regular_file(old) ? target : target.parent_path() / ".";
+  fs::path changed = path;
+  if (!is_written_in_place(path, old)) changed = (fs::exists(old) ? fs::canonical(path) : changed).parent_path() / ".";
   if (::access(changed.c_str(), W_OK) != 0) fail("{}: cannot be written: {}", path, std::strerror(errno));
 }
 
@@ -49,13 +56,12 @@ void write_atomically(const std::string& path, const std::function<void(std::ost
   std::error_code error;
   const fs::file_status old = fs::status(path, error);
   if (fs::is_directory(old)) fail("{}: is a folder, but a file is to be written", path);
-  // A device or a pipe must not be replaced, and has no old content to lose.
-  if (fs::exists(old) && !fs::is_regular_file(old)) return write_file(path, path, write);
+  if (is_written_in_place(path, old)) return write_file(path, path, std::ios::app, write);
 
   const std::string target = fs::exists(old) ? fs::canonical(path).string() : path;
   const std::string draft = fmt::format("{}.{}.tmp", target, ::gettid());
   try {
-    write_file(draft, path, write);
+    write_file(draft, path, std::ios::trunc, write);
     flush_to_disk(draft, path);
     if (fs::exists(old)) fs::permissions(draft, old.permissions(), error);
     fs::rename(draft, target, error);

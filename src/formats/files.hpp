@@ -12,6 +12,7 @@ namespace tutti {
 std::string read_text(const std::string& path);
 
 /// Replaces the file only once `write` has returned and the data is on disk; if it throws, the old file stays.
+/// A pipe, a device or a descriptor such as /dev/stdout is appended to instead.
 void write_atomically(const std::string& path, const std::function<void(std::ostream&)>& write);
 void write_atomically(const std::string& path, std::string_view text);
 

@@ -45,9 +45,12 @@ void read_job_settings(const Value& value, const std::string& path, Options& opt
   }
 }
 
-std::string beside_job_file(const std::string& path, const std::string& name) {
+/// A folder of checkpoints or results often has the name of a preset, and does not stand for it.
+std::string beside_job_file(const std::string& path, std::string_view key, const std::string& name) {
   const std::string nearby = path.substr(0, path.rfind('/') + 1) + name;
-  return !name.starts_with('/') && ::access(nearby.c_str(), F_OK) == 0 ? nearby : name;
+  const auto exists = [](const std::string& file) { return ::access(file.c_str(), F_OK) == 0; };
+  const bool usable = exists(nearby + "/") ? key == "model" && exists(nearby + "/config.json") : exists(nearby);
+  return !name.starts_with('/') && usable ? nearby : name;
 }
 
 std::vector<std::string_view> job_file_keys() {
@@ -85,12 +88,16 @@ Value to_job_file(const Job& job) {
 }
 
 Options read_job_file(const Value& document, const std::string& path) {
-  if (document.find("format") != nullptr || document.find("version") != nullptr)
-    version_of(document, "job", job_file_version, path);
+  const auto key_of = [](std::string_view written) { return replace_all(lower(trim(written)), "-", "_"); };
+  Value header;
+  for (const auto& [written, value] : document.as_object(path)) {
+    if (const std::string key = key_of(written); key == "format" || key == "version") header.set(key, value);
+  }
+  if (!header.is_null()) version_of(header, "job", job_file_version, path);
   const std::vector<std::string_view> keys = job_file_keys();
   Options options;
   for (const auto& [written, value] : document.as_object(path)) {
-    const std::string key = replace_all(lower(trim(written)), "-", "_");
+    const std::string key = key_of(written);
     const std::string origin = fmt::format("{}: {}", path, written);
     if (key == "format" || key == "version") continue;
     if (std::find(keys.begin(), keys.end(), key) == keys.end()) {
@@ -103,7 +110,7 @@ Options read_job_file(const Value& document, const std::string& path) {
       read_job_settings(value, path, options);
     } else {
       const std::string text = option_text(value, origin);
-      options.add(key, key == "model" || key == "cluster" ? beside_job_file(path, text) : text, origin);
+      options.add(key, key == "model" || key == "cluster" ? beside_job_file(path, key, text) : text, origin);
     }
   }
   return options;

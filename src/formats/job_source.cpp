@@ -11,6 +11,8 @@
 #include "formats/files.hpp"
 #include "formats/hugging_face.hpp"
 #include "formats/job_file.hpp"
+#include "formats/recognise.hpp"
+#include "formats/text/place.hpp"
 #include "formats/workload_formats.hpp"
 #include "formats/yaml.hpp"
 #include "frameworks/framework.hpp"
@@ -19,21 +21,6 @@
 
 namespace tutti {
 namespace {
-
-// JSON opens with a brace and YAML with a key and a colon. A script or a list of flags does neither.
-bool opens_as_document(std::string_view text) {
-  for (const std::string_view raw : split(text, '\n')) {
-    const std::string_view line = trim(raw);
-    if (line.empty() || line.starts_with('#') || line.starts_with("//")) continue;
-    const std::string spaced = replace_all(line, "\u00A0", " ");
-    const std::vector<std::string_view> words = split_words(spaced);
-    if (words.empty()) continue;
-    const std::string_view first = words.front();
-    return line.starts_with('{') || line.starts_with("%YAML") || first == "---" ||
-           (first.size() > 1 && first.ends_with(':') && first.find('=') == std::string_view::npos);
-  }
-  return false;
-}
 
 bool has_any_key(const Value& document, std::initializer_list<std::string_view> keys) {
   return std::any_of(keys.begin(), keys.end(), [&](std::string_view key) { return document.find(key) != nullptr; });
@@ -45,8 +32,13 @@ Options read_job_source(const std::string& path, const Options& given, Warnings&
   if (trim(text).empty()) fail("--from {}: the file is empty", path);
   if (trim(text).starts_with("```"))
     fail("--from {}: line 1 opens a Markdown code block; remove it and the line that closes it", path);
-  if (!opens_as_document(text)) return read_megatron_script(text, path, given, warnings);
-  const Value document = read_document(path);
+  const bool is_document = opens_as_document(text);
+  if (const FileKind kind = recognise(text); lists_calls(kind) && (is_document || !contains(text, " --"))) {
+    fail("{}: is no job, but a file of calls ({}); give it without --from", path, description_of(kind));
+  }
+  if (!is_document) return read_megatron_script(text, path, given, warnings);
+  const Value document = parse_document(text, path);
+  if (document.find("format") != nullptr) return read_job_file(document, path);
   if (has_any_key(document, {"parallelism", "tokens"})) return read_nanotron_config(document, path, given, warnings);
   if (has_any_key(document, {"zero_optimization", "train_batch_size", "train_micro_batch_size_per_gpu",
                              "gradient_accumulation_steps", "bf16", "fp16"})) {

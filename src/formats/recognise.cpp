@@ -79,17 +79,18 @@ bool looks_like_chakra(std::string_view start) {
   return first == '\x0a' || first == '\x12' || (start[0] == '\0' && start[1] != '\0');
 }
 
-FileKind recognise_by_first_lines(std::string_view start) {
+bool has_simai_header(std::string_view start) {
   constexpr std::size_t sampled = 4096;
-  bool first = true;
-  for (const std::string_view line : split(start.substr(0, sampled), '\n')) {
+  return std::ranges::any_of(split(start.substr(0, sampled), '\n'), [](std::string_view line) {
     const std::vector<std::string_view> words = split_words(line);
-    if (words.empty() || words[0].starts_with('#') || words[0].starts_with("//")) continue;
-    if (is_simai_policy(words[0]) && words[0].find_first_of(":=") == std::string_view::npos) return FileKind::simai;
-    const bool is_key = words[0].size() > 1 && words[0].ends_with(':') && !contains(words[0], "=");
-    if (std::exchange(first, false) && (is_key || words[0] == "---" || words[0] == "%YAML")) return FileKind::document;
-  }
-  return FileKind::unknown;
+    return !words.empty() && is_simai_policy(words[0]) && words[0].find_first_of(":=") == std::string_view::npos;
+  });
+}
+
+bool has_megatron_flags(std::string_view start) {
+  const std::string dashed = replace_all(start, "_", "-");
+  return std::ranges::any_of(std::array{"--num-layers", "--tensor-model-parallel-size", "--micro-batch"},
+                             [&](std::string_view flag) { return contains(dashed, flag); });
 }
 
 bool opens_as_json(std::string_view start) {
@@ -106,6 +107,14 @@ bool opens_as_json(std::string_view start) {
 std::string_view name_of(FileKind kind) { return file_kind_names.at(static_cast<std::size_t>(kind)).first; }
 std::string_view description_of(FileKind kind) { return file_kind_names.at(static_cast<std::size_t>(kind)).second; }
 
+bool opens_as_document(std::string_view start) {
+  if (opens_as_json(start)) return true;
+  std::string_view content = trim(start);
+  while (content.starts_with('#') || content.starts_with("//")) content = trim(text_after(content, "\n"));
+  const std::string_view word = content.substr(0, content.find_first_of(" \t\r\n"));
+  return word == "---" || word == "%YAML" || (word.size() > 1 && word.ends_with(':') && !contains(word, "="));
+}
+
 FileKind recognise(std::string_view start) {
   if (is_pickle(start)) return FileKind::flight_recorder;
   if (looks_like_chakra(start)) return FileKind::chakra;
@@ -115,10 +124,9 @@ FileKind recognise(std::string_view start) {
   if (contains(start, "comm op: ") || contains(start, "Comm. Op")) return FileKind::deepspeed_log;
   if (is_benchmark_log(start)) return FileKind::benchmark_log;
   if (contains(lowered, "time_gpu_")) return FileKind::aiob;
-  if (const FileKind kind = recognise_by_first_lines(start); kind != FileKind::unknown) return kind;
-  const bool has_flags = contains(start, "--num-layers") || contains(start, "--tensor-model-parallel-size") ||
-                         contains(start, "--micro-batch-size");
-  return has_flags ? FileKind::script : FileKind::unknown;
+  if (opens_as_document(start)) return FileKind::document;
+  if (has_megatron_flags(start)) return FileKind::script;
+  return has_simai_header(start) ? FileKind::simai : FileKind::unknown;
 }
 
 RecognisedFile::RecognisedFile(const std::string& path)

@@ -34,6 +34,9 @@ std::string_view description_of(FileKind kind);
 /// By content alone. `start` may be the first part of a file.
 FileKind recognise(std::string_view start);
 
+/// Whether the text begins as JSON or YAML does, with a brace or a key and a colon. A script does neither.
+bool opens_as_document(std::string_view start);
+
 /// An open file of known kind, which can be read once, so that pipes serve too.
 class RecognisedFile {
  public:

@@ -134,10 +134,7 @@ Cluster RowClusters::of(const TableRow& row, Warnings& warnings) {
 }
 
 Workload workload_of_row(const TableRow& row, Warnings& warnings) {
-  const Options& options = row.options;
-  const bool reads_files = options.has("model") || options.has("from_file");
-  return make_workload(reads_files ? load_job(options, warnings) : make_job(options, make_model(options), warnings),
-                       warnings);
+  return make_workload(load_job(row.options, warnings), warnings);
 }
 
 MeasuredCollective collective_of_row(const TableRow& row, const Cluster& cluster) {

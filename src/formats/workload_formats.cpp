@@ -24,6 +24,28 @@ void write_own_format(const Workload& workload, const std::string& path, const O
 constexpr std::array<std::string_view, 5> export_format_names{"tutti", "aicb", "simai", "chakra", "param"};
 constexpr std::array export_format_writers{write_own_format, write_aicb, write_simai, write_chakra, write_param_traces};
 
+Workload read_own_workload(const Value& document, const std::string& path, const Options& options) {
+  Workload workload = read_workload_file(document, path);
+  if (options.count("gpus").value_or(workload.ranks) != workload.ranks)
+    options.reject("gpus", fmt::format("{} has {} ranks", path, workload.ranks));
+  for (const std::string_view name : {"dp", "tp", "pp", "ep", "step", "group", "input_format", "compute_times"}) {
+    if (options.has(name))
+      options.reject(name, fmt::format("cannot change the workload in {}, which lacks nothing", path));
+  }
+  return workload;
+}
+
+Workload workload_of_listing(const Listing& listing, const Options& options, Warnings& warnings) {
+  const std::string_view kind = description_of(listing.kind);
+  for (const std::string_view degree : {"dp", "tp", "pp", "ep"}) {
+    if (!options.has(degree) || listing.kind == FileKind::aicb || listing.kind == FileKind::simai) continue;
+    options.reject(degree, fmt::format("cannot change the layout of a {}; --group gives a group's members", kind));
+  }
+  if (const auto format = options.text("input_format"); format && lower(*format) != name_of(listing.kind))
+    options.reject("input_format", fmt::format("{} is of the format {}", listing.source, name_of(listing.kind)));
+  return assemble(listing, options, warnings);
+}
+
 }  // namespace
 
 std::span<const OptionSpec> import_option_specs() {
@@ -37,26 +59,12 @@ std::span<const OptionSpec> import_option_specs() {
   return specs;
 }
 
-namespace {
-
-Workload read_own_workload(const Value& document, const std::string& path, const Options& options) {
-  Workload workload = read_workload_file(document, path);
-  if (options.count("gpus").value_or(workload.ranks) != workload.ranks)
-    options.reject("gpus", fmt::format("{} has {} ranks", path, workload.ranks));
-  for (const std::string_view name : {"dp", "tp", "pp", "ep", "step", "group", "input_format", "compute_times"}) {
-    if (options.has(name))
-      options.reject(name, fmt::format("cannot change the workload in {}, which lacks nothing", path));
-  }
-  return workload;
-}
-
-}  // namespace
-
 Workload import_workload(const std::string& path, const Options& options, Warnings& warnings) {
-  if (is_folder(path)) return assemble(read_listing(files_in(path), path, options, warnings), options, warnings);
+  if (is_folder(path))
+    return workload_of_listing(read_listing(files_in(path), path, options, warnings), options, warnings);
   RecognisedFile file(path);
   if (lists_calls(file.kind()))
-    return assemble(read_listing(file.input(), file.kind(), options, warnings), options, warnings);
+    return workload_of_listing(read_listing(file.input(), file.kind(), options, warnings), options, warnings);
   if (file.kind() == FileKind::document) {
     const Value document = parse_document(file.input().text(), path);
     if (is_versioned(document, "workload")) return read_own_workload(document, path, options);

@@ -55,7 +55,7 @@ RunFiles files_of(const NewRun& run, const std::string& folder, const Settings& 
   RunFiles files;
   const Value* steps_s = run.record.find("steps_s");
   Warnings of_config;
-  if (run.job) files.config = framework_config(*run.job, all_steps(settings), of_config);
+  if (run.job) files.config = framework_config(*run.job, all_steps(settings), cluster.gpus_per_node, of_config);
   for (const std::string& message : of_config.messages()) {
     if (settings.launch.text("template") != "replay") warnings.add(message);
   }

@@ -26,6 +26,6 @@ struct ConfigFile {
 };
 
 /// The framework's own file for a run of so many steps. It has no name if the framework has no such file.
-ConfigFile framework_config(const Job& job, Count steps, Warnings& warnings);
+ConfigFile framework_config(const Job& job, Count steps, Count node_gpus, Warnings& warnings);
 
 }  // namespace tutti::sweep

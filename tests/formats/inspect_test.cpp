@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "formats/benchmark_log.hpp"
 #include "formats/json.hpp"
 #include "formats/workload_formats.hpp"
 #include "report/inspect/inspection.hpp"
@@ -266,6 +267,38 @@ TEST(BenchmarkLogs, WarnOfAStoppedRunAndOfLaunchTimes) {
   EXPECT_THAT(warnings_of(changed(scratch, "benchmark-log-nccl.txt", " time ", " cputime ")), HasSubstr("-C 1"));
 }
 
+TEST(BenchmarkLogs, WarnOfImbWithoutItsClosingLine) {
+  const Scratch scratch;
+  const std::string run =
+      "# List of Benchmarks to run:\n# Benchmarking Bcast\n# #processes = 2\n#bytes #repetitions t_avg[usec]\n8 9 2\n";
+  const std::string closing = "# All processes entering MPI_Finalize\n";
+  EXPECT_EQ(warnings_of(scratch.file("log", run + closing)), "");
+  EXPECT_THAT(warnings_of(scratch.file("log", run + closing + run)), HasSubstr("line 11: no closing line"));
+  EXPECT_THAT(warnings_of(scratch.file("log", run + run + closing)), HasSubstr("line 5: no closing line"));
+}
+
+TEST(BenchmarkLogs, WarnOfParamWithFewerRowsThanSizes) {
+  const Scratch scratch;
+  const std::string head = "[Rank 0] allSizes: [8, 16] element_size: 4, groupSize 2\nCOMMS-RES total-size (B)\n";
+  const std::string row = "COMMS-RES-all_reduce-float32 8 2 41.5 42 43 40 44 0.1 0.1 0.0\n";
+  EXPECT_EQ(warnings_of(scratch.file("log", head + row + row)), "");
+  for (const std::string& rest : {std::string(), head + row + row})
+    EXPECT_THAT(warnings_of(scratch.file("log", head + row + rest)),
+                HasSubstr("line 3: the table has 1 of the 2 sizes"));
+}
+
+TEST(BenchmarkLogs, KeepOsusFailedValidation) {
+  const std::string log = "# OSU MPI Latency Test\n# Size Latency (us) Validation\n8 2.50 Pass\n16 3.00 Fail\n";
+  Warnings warnings;
+  const std::vector<BenchmarkPoint> points = parse_benchmark_log(log, "log", {}, warnings).at(0).points;
+  EXPECT_EQ(points.at(0).wrong, 0);
+  EXPECT_EQ(points.at(1).wrong, 1);
+}
+
+TEST(BenchmarkLogs, AreNotKnownByAComment) {
+  EXPECT_EQ(fact(Scratch().file("job", "# Benchmarking Llama\nmodel: gpt2\nseq_len: 8\n"), "kind"), "\"job\"");
+}
+
 TEST(BenchmarkLogs, StandBesideTheCluster) {
   const Scratch scratch;
   const std::string slow = changed(scratch, "benchmark-log-nccl.txt", "4000.0", "40000.0");
@@ -319,6 +352,15 @@ TEST(Inspect, NamesOptionsWithoutBearing) {
     EXPECT_THAT(warnings_of(sample("aicb.csv"), flag), HasSubstr(flag.substr(0, flag.find(' ')) + " has no bearing"));
   EXPECT_THAT(warnings_of(sample("kineto-nccl.json"), "--tp 2"), HasSubstr("--tp has no bearing"));
   EXPECT_EQ(warnings_of(sample("aicb.csv"), "--gpus 2 --dp 2 --step 1"), "");
+}
+
+TEST(Import, RefusesOptionsWithoutBearing) {
+  EXPECT_REFUSED(imported(sample("kineto-nccl.json"), "--tp 2"), "--tp 2: cannot change the layout");
+  EXPECT_REFUSED(imported(sample("aicb.csv"), "--input-format chakra"), "is of the format aicb");
+  EXPECT_EQ(imported(sample("aicb.csv"), "--input-format aicb --dp 2").ranks, 2);
+  const Scratch scratch;
+  const std::string micro = scratch.file("w", "MICRO\n1\nmicro_test -1 1 NONE 0 1 NONE 0 1 ALLREDUCE 4096 1\n");
+  EXPECT_REFUSED(imported(micro, "--gpus 2 --compute-times " + sample("aiob.txt")), "has no attention, MLP");
 }
 
 TEST(Inspect, LooksInsideAMarkdownFence) {

@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <random>
 
 #include "base/text.hpp"
@@ -40,6 +43,15 @@ TEST(Input, RefusesAGzipBomb) {
   const std::string start = "\x1f\x8b\x08\0\0\0\0\0\0\x03\xec\xc1\x01\x01\0\0\0\x80\x90\xfe\xaf\xee\x08\x0a"s;
   const std::string bomb = start + std::string(100'000, '\0');
   EXPECT_REFUSED(Input(bomb, "f").bytes(), "expands to more than 500 times");
+}
+
+TEST(Output, IsAppendedToTheFileBehindADescriptor) {
+  const Scratch scratch;
+  const std::string log = scratch.file("log", "earlier\n");
+  const int file = ::open(log.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+  write_atomically("/dev/fd/" + std::to_string(file), "result\n");
+  ::close(file);
+  EXPECT_EQ(read_text(log), "earlier\nresult\n");
 }
 
 Value random_value(std::mt19937& random, int depth) {
@@ -120,6 +132,15 @@ TEST(Csv, ReadsASpreadsheetsTable) {
   EXPECT_THAT(table_of("gpus\tx\n# note\n\t\n1,024\t0,5").rows.at(0).cells, ElementsAre("1,024", "0.5"));
 }
 
+TEST(Csv, TellsThousandsFromDecimalsByTheOtherCells) {
+  const auto cells = [](const std::string& row) { return table_of("gpus;x\n" + row).rows.at(0).cells; };
+  EXPECT_THAT(cells("32.000;1,5"), ElementsAre("32000", "1.5"));
+  EXPECT_THAT(cells("32.000;1.5"), ElementsAre("32.000", "1.5"));
+  EXPECT_THAT(cells("4.194.304;a"), ElementsAre("4194304", "a"));
+  EXPECT_REFUSED(cells("32.000;a"), "f: line 2: the point in 32.000 may mark decimals or thousands");
+  EXPECT_THAT(table_of("gpus\tx\n8\t1.250").rows.at(0).cells, ElementsAre("8", "1.250"));
+}
+
 TEST(Csv, NamesTheLineAndTheCause) {
   EXPECT_REFUSED(table_of("model,gpus\na,1,5"), "f: line 2: the row has 3 cells");
   EXPECT_REFUSED(table_of("model,gpus\n\n\"a,1"), "f: line 3: a quote");
@@ -149,6 +170,12 @@ TEST(Shell, FollowsALaunchScript) {
 
 TEST(Shell, ReadsBareFlags) {
   EXPECT_THAT(commands_of("--a 1 \\ \n --b '2 3'\n--c=4 # d\n"), ElementsAre("--a 1 --b 2 3", "--c=4"));
+}
+
+TEST(Shell, TakesSlurmsCountsFromTheScript) {
+  EXPECT_THAT(commands_of("#SBATCH -N4\n#SBATCH --ntasks-per-node=8\nrun $SLURM_NNODES $SLURM_NTASKS $SLURM_NODEID"),
+              ElementsAre("run 4 32 $SLURM_NODEID?"));
+  EXPECT_THAT(commands_of("#SBATCH --nodes 4\nrun $SLURM_NTASKS"), ElementsAre("run 4"));
 }
 
 TEST(Shell, NeverGuessesAValue) {

@@ -87,7 +87,9 @@ SimaiFile parse_simai(std::string_view text, std::string_view source) {
 }
 
 /// As in AICB, backward takes as long as forward, and sequence parallelism halves a part between column and row.
-void apply_compute_times(const AiobTimes& times, std::vector<SimaiRow>& rows) {
+/// False if no row is of a part that has a time.
+bool apply_compute_times(const AiobTimes& times, std::vector<SimaiRow>& rows) {
+  bool applied = false;
   for (SimaiRow& row : rows) {
     const std::string_view part = text_before(row.name, "_");
     const std::string_view kind = text_after(row.name, "_");
@@ -98,7 +100,9 @@ void apply_compute_times(const AiobTimes& times, std::vector<SimaiRow>& rows) {
                                           : times.embedding_us();
     row.forward.seconds = us / (kind == "layer" ? 1e6 : 2e6);
     row.input_gradient.seconds = row.weight_gradient.seconds = row.forward.seconds / 2;
+    applied = true;
   }
+  return applied;
 }
 
 void list_pass(std::string_view name, const SimaiPass& pass, Role bare, RankListing& part, Warnings& warnings) {
@@ -133,7 +137,8 @@ Parts read_simai(Input& input, const Options& options, Warnings& warnings) {
   const std::string text = input.text();
   aicb::SimaiFile file = aicb::parse_simai(text, input.source());
   if (const auto path = options.text("compute_times")) {
-    aicb::apply_compute_times(parse_aiob_times(read_text(std::string(*path)), *path), file.rows);
+    if (!aicb::apply_compute_times(parse_aiob_times(read_text(std::string(*path)), *path), file.rows))
+      options.reject("compute_times", fmt::format("{} has no attention, MLP or embedding rows", input.source()));
   }
   RankListing part{.source = input.source()};
   for (const aicb::SimaiRow& row : file.rows) aicb::list_pass(row.name, row.forward, Role::tp, part, warnings);

@@ -38,7 +38,7 @@ std::vector<ToolReader> readers_for(std::string_view text) {
     readers.push_back(read_nccl_tests);
   }
   if (contains(text, "# OSU ")) readers.push_back(read_osu);
-  if (contains(text, "# Benchmarking ")) readers.push_back(read_imb);
+  if (contains(text, "# Benchmarking ") && contains(text, "#repetitions")) readers.push_back(read_imb);
   if (contains(text, "COMMS-RES")) readers.push_back(read_param_output);
   return readers;
 }

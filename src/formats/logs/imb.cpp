@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "formats/logs/tools.hpp"
 #include "formats/op_names.hpp"
@@ -37,8 +38,17 @@ BenchmarkPoint imb_point(const Words& header, const Words& row, const Place& pla
 std::vector<LoggedRun> read_imb(std::string_view text, std::string_view source, Warnings& warnings) {
   std::vector<LoggedRun> runs;
   Words header;
+  Count unclosed_row = 0;  // The line of the last row, until the closing line comes.
+  const auto end_log = [&] {
+    if (unclosed_row == 0) return;
+    warnings.add(
+        fmt::format("{}: line {}: no closing line with MPI_Finalize follows this row; the run may have been stopped",
+                    source, std::exchange(unclosed_row, 0)));
+  };
   for_each_line(text, source, [&](std::string_view line, const Place& place) {
     const Words words = words_of(line);
+    if (contains(line, "entering MPI_Finalize")) unclosed_row = 0;
+    if (contains(line, "List of Benchmarks to run")) end_log();
     if (contains(line, "# Benchmarking ")) runs.push_back(imb_run(word_after(words, "Benchmarking"), source, warnings));
     if (words.empty() || runs.empty()) return;
     BenchmarkRun& run = runs.back().run;
@@ -51,8 +61,10 @@ std::vector<LoggedRun> read_imb(std::string_view text, std::string_view source, 
         return warnings.add(fmt::format("{}: line {}: the benchmark skipped this size", source, place.number));
       }
       run.points.push_back(imb_point(header, words, place));
+      unclosed_row = place.number;
     }
   });
+  end_log();
   return runs;
 }
 

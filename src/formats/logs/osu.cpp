@@ -66,7 +66,8 @@ std::vector<LoggedRun> read_osu(std::string_view text, std::string_view source, 
       const Count bytes = place.count(words[0], "the size", limits::call_bytes);
       const double figure = place.amount(words[1], is_bandwidth ? "the bandwidth" : "the latency");
       if (is_bandwidth && figure == 0) return;  // Too slow for two decimals, so no time follows from it.
-      run.points.push_back({bytes, is_bandwidth ? static_cast<double>(bytes) / figure : figure});
+      run.points.push_back(
+          {bytes, is_bandwidth ? static_cast<double>(bytes) / figure : figure, words.back() == "Fail" ? 1 : 0});
     }
   });
   return runs;

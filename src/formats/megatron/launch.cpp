@@ -6,7 +6,7 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
-#include "formats/recognise.hpp"
+#include "formats/text/place.hpp"
 #include "frameworks/megatron/flag_names.hpp"
 #include "job/job_options.hpp"
 
@@ -59,18 +59,7 @@ std::size_t program_start(Words command) {
   return start;
 }
 
-std::optional<Count> slurm_nodes(std::string_view script) {
-  for (const std::string_view line : split(script, '\n')) {
-    const std::string spaced = replace_all(line, "=", " ");
-    const std::vector<std::string_view> words = split_words(spaced);
-    for (std::size_t index = 1; index + 1 < words.size() && words.front() == "#SBATCH"; ++index) {
-      if (words[index] == "--nodes" || words[index] == "-N") return parse_count(words[index + 1]);
-    }
-  }
-  return std::nullopt;
-}
-
-std::optional<Count> launched_gpus(Words launcher, std::string_view script) {
+std::optional<Count> launched_gpus(Words launcher) {
   std::optional<Count> per_node;
   std::optional<Count> nodes = 1;
   for (const LaunchFlag& flag : group_flags(launcher)) {
@@ -79,9 +68,7 @@ std::optional<Count> launched_gpus(Words launcher, std::string_view script) {
     const ShellWord& value = flag.values.front();
     const auto count = value.known ? parse_count(value.text) : std::nullopt;
     if (name == "--nproc-per-node" || name == "--num-gpus") per_node = count;
-    if (name == "--nnodes" || name == "--num-nodes") {
-      nodes = !value.known && value.text.find("SLURM") != std::string::npos ? slurm_nodes(script) : count;
-    }
+    if (name == "--nnodes" || name == "--num-nodes") nodes = count;
     if (name == "--hostfile") return std::nullopt;
   }
   const auto sound = [](std::optional<Count> count) { return count && *count > 0 && *count <= max_gpus; };
@@ -97,6 +84,17 @@ void refuse_other_models(const ShellWord& program, std::string_view source) {
   }
 }
 
+/// Such a file may set what the script then takes a default for. Those that set up an environment do not.
+void warn_of_sourced_file(Words command, std::string_view source, Warnings& warnings) {
+  if (command.size() < 2 || (command[0].text != "source" && command[0].text != ".")) return;
+  const std::string& file = command[1].text;
+  for (const std::string_view environment : {"activate", "bashrc", "profile", "conda"}) {
+    if (contains(file, environment)) return;
+  }
+  warnings.add(fmt::format("{}, line {}: {} is not read, so the job is without any variables that it sets", source,
+                           command[0].line, file));
+}
+
 }  // namespace
 
 void warn_of_unread_word(const ShellWord& word, std::string_view source, Warnings& warnings) {
@@ -109,6 +107,7 @@ Launch find_launch(std::string_view text, std::string_view source, Warnings& war
   const auto starts_with_flag = [](const std::vector<ShellWord>& command) {
     return !command.empty() && is_flag(command.front());
   };
+  for (const Words command : commands) warn_of_sourced_file(command, source, warnings);
   // In a file of flags, a line end is just a space.
   if (!commands.empty() && starts_with_flag(commands.front())) {
     for (std::size_t index = 1; index < commands.size(); ++index) {
@@ -117,9 +116,6 @@ Launch find_launch(std::string_view text, std::string_view source, Warnings& war
     commands.resize(1);
   }
   std::erase_if(commands, [](const std::vector<ShellWord>& command) { return count_job_flags(command) == 0; });
-  if (const FileKind kind = commands.empty() ? recognise(text) : FileKind::script; lists_calls(kind)) {
-    fail("{}: is no job, but a file of calls ({}); give it without --from", source, description_of(kind));
-  }
   if (commands.empty()) fail("{}: no command has Megatron's flags, such as --num-layers or --hidden-size", source);
 
   const auto chosen = std::ranges::max_element(commands, {}, [](const auto& words) { return count_job_flags(words); });
@@ -136,7 +132,7 @@ Launch find_launch(std::string_view text, std::string_view source, Warnings& war
   for (std::size_t index = start; named_program && index < words.size() && !is_flag(words[index]); ++index) {
     if (!words[index].known) warn_of_unread_word(words[index], source, warnings);
   }
-  return {.flags = group_flags(words.subspan(start)), .gpus = launched_gpus(words.first(start), text)};
+  return {.flags = group_flags(words.subspan(start)), .gpus = launched_gpus(words.first(start))};
 }
 
 }  // namespace tutti::megatron

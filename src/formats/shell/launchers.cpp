@@ -53,20 +53,31 @@ std::string launch_left_in_variable(const Script& script, const std::vector<Comm
 }
 
 void take_sbatch_lines(std::string_view text, Script& script) {
+  std::optional<Count> nodes;
+  std::optional<Count> tasks;
+  std::optional<Count> tasks_per_node;
+  std::optional<Count> gpus_per_node;
   for (const std::string_view line : split(text, '\n')) {
     if (!line.starts_with("#SBATCH")) continue;
-    const std::string spaced = replace_all(line, "=", " ");
+    const std::string spaced = replace_all(replace_all(line, "=", " "), " -N", " -N ");
     const std::vector<std::string_view> words = split_words(spaced);
     for (std::size_t i = 1; i + 1 < words.size() && !words[i].starts_with('#'); ++i) {
-      if (!parse_count(words[i + 1])) continue;
-      const Items value{std::string(words[i + 1])};
-      if (is_one_of(words[i], {"-N", "--nodes"})) {
-        script.variables["SLURM_NNODES"] = script.variables["SLURM_JOB_NUM_NODES"] = value;
-      }
-      if (is_one_of(words[i], {"-n", "--ntasks"})) script.variables["SLURM_NTASKS"] = value;
-      if (words[i] == "--gpus-per-node") script.variables["SLURM_GPUS_PER_NODE"] = value;
+      const std::optional<Count> count = parse_count(words[i + 1]);
+      if (is_one_of(words[i], {"-N", "--nodes"})) nodes = count;
+      if (is_one_of(words[i], {"-n", "--ntasks"})) tasks = count;
+      if (words[i] == "--ntasks-per-node") tasks_per_node = count;
+      if (words[i] == "--gpus-per-node") gpus_per_node = count;
     }
   }
+  if (Count all = 0; !tasks && nodes && !__builtin_mul_overflow(*nodes, tasks_per_node.value_or(1), &all)) tasks = all;
+  const auto set = [&](std::initializer_list<const char*> names, std::optional<Count> count) {
+    for (const char* name : names) {
+      if (count) script.variables[name] = {std::to_string(*count)};
+    }
+  };
+  set({"SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_STEP_NUM_NODES"}, nodes);
+  set({"SLURM_NTASKS", "SLURM_NPROCS"}, tasks);
+  set({"SLURM_GPUS_PER_NODE"}, gpus_per_node);
 }
 
 }  // namespace tutti::shell

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/numbers.hpp"
 #include "base/text.hpp"
 
 namespace tutti {
@@ -100,14 +101,51 @@ std::vector<std::string> read_csv_header(CsvScanner& scanner, std::string_view s
 }
 
 /// Turns 1,5 into 1.5 and 1.234,5 into 1234.5. Between tabs 1,024 may be either, so it stays for the caller to refuse.
-void undo_decimal_comma(std::string& cell, char separator) {
+/// False if the cell stays.
+bool undo_decimal_comma(std::string& cell, char separator) {
   const std::size_t comma = cell.find(',');
-  if (comma == std::string::npos || comma == 0 || comma + 1 == cell.size()) return;
-  if (cell.find_first_not_of("0123456789.+-") != comma) return;
-  if (cell.find_first_not_of("0123456789eE+-%MGB", comma + 1) != std::string::npos) return;
-  if (separator == '\t' && cell.size() - comma == 4 && comma <= 3 && cell.front() != '0') return;
+  if (comma == std::string::npos || comma == 0 || comma + 1 == cell.size()) return false;
+  if (cell.find_first_not_of("0123456789.+-") != comma) return false;
+  if (cell.find_first_not_of("0123456789eE+-%MGB", comma + 1) != std::string::npos) return false;
+  if (separator == '\t' && cell.size() - comma == 4 && comma <= 3 && cell.front() != '0') return false;
   std::erase(cell, '.');
   cell[cell.find(',')] = '.';
+  return true;
+}
+
+/// Such as 32.000 or 4.194.304.
+bool may_group_thousands(std::string_view cell) {
+  if (cell.size() < 5 || cell.size() % 4 == 0 || cell.front() == '0') return false;
+  for (std::size_t i = 0; i < cell.size(); ++i) {
+    if ((cell.size() - i) % 4 == 0 ? cell[i] != '.' : cell[i] < '0' || cell[i] > '9') return false;
+  }
+  return true;
+}
+
+/// Where decimals have commas, points group thousands. The other cells tell which kind of table this is.
+void undo_local_numbers(CsvTable& table, char separator, std::string_view source) {
+  bool commas = false;
+  bool points = false;
+  std::vector<std::pair<std::string*, int>> doubtful;
+  for (CsvRow& row : table.rows) {
+    for (std::string& cell : row.cells) {
+      if (undo_decimal_comma(cell, separator)) {
+        commas = true;
+      } else if (may_group_thousands(cell)) {
+        doubtful.emplace_back(&cell, row.line);
+      } else if (cell.find('.') != std::string::npos && parse_number(cell)) {
+        points = true;
+      }
+    }
+  }
+  if (!commas && (points || separator == '\t')) return;
+  for (const auto& [cell, line] : doubtful) {
+    if (commas == points && std::ranges::count(*cell, '.') == 1) {
+      fail("{}: line {}: the point in {} may mark decimals or thousands; remove it, or add a fourth decimal", source,
+           line, *cell);
+    }
+    std::erase(*cell, '.');
+  }
 }
 
 }  // namespace
@@ -132,11 +170,9 @@ CsvTable parse_csv(std::string_view text, std::string_view source, std::span<con
       fail("{}: line {}: the row has {} cells, but the header has {}{}", source, row.line, row.cells.size(), width,
            stray_comma ? "; a cell that holds a comma needs quotes" : "");
     }
-    if (scanner.separator != ',') {
-      for (std::string& cell : row.cells) undo_decimal_comma(cell, scanner.separator);
-    }
     table.rows.push_back(std::move(row));
   }
+  if (scanner.separator != ',') undo_local_numbers(table, scanner.separator, source);
   return table;
 }
 

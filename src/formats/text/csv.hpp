@@ -17,8 +17,8 @@ struct CsvTable {
   std::vector<CsvRow> rows;
 };
 
-/// Reads a table as people save it: commas, tabs, or semicolons with decimal commas (given back as points), with blank
-/// rows, # comments and a title. The header is the first row that holds one of `known_columns`.
+/// Reads a table as people save it: commas, tabs, or semicolons with numbers like 1.234,5 (given back as 1234.5), with
+/// blank rows, # comments and a title. The header is the first row that holds one of `known_columns`.
 /// Throws InputError with `source`, the line and the cause.
 /// `first_line` is the number of the line with which `text` begins.
 CsvTable parse_csv(std::string_view text, std::string_view source, std::span<const std::string_view> known_columns,
