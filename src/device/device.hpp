@@ -16,7 +16,7 @@ struct Stream {
   void* handle = nullptr;
 };
 
-/// A mark in a stream, which can be recorded again and again.
+/// A mark in a stream, which can be recorded again and again while its device lasts.
 class Event {
  public:
   virtual ~Event() = default;
@@ -102,7 +102,7 @@ class Device {
   /// Occupies the stream for this long. The CPU sleeps for most of it, which leaves the core to communication.
   virtual void delay(double seconds, Stream stream = {}) = 0;
 
-  /// The transport sets this to put a deadline on each step that holds the host until queued work has ended.
+  /// The transport sets this to put a deadline on each step that may hold the host until queued work has ended.
   std::function<void(const std::function<void()>& step)> hold_host = [](const std::function<void()>& step) { step(); };
 
  protected:

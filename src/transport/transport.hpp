@@ -96,7 +96,7 @@ class Transport {
   /// order. `name` appears in messages.
   virtual std::unique_ptr<Communicator> make_group(std::vector<int> members, std::string_view name) = 0;
 
-  /// Holds the host until the compute stream and all posted calls have ended. Buffered sends may still be under way.
+  /// Holds the host until the compute stream and all posted calls have ended. Only NCCL waits for buffered sends.
   virtual void synchronize() = 0;
 
   virtual bool has_graphs() const { return false; }

@@ -8,23 +8,26 @@
 namespace tutti {
 namespace {
 
-cudaStream_t stream_or(Stream stream, cudaStream_t compute) {
-  return stream.handle != nullptr ? static_cast<cudaStream_t>(stream.handle) : compute;
+cudaStream_t stream_of(const Device& gpu, Stream stream) {
+  return static_cast<cudaStream_t>((stream.handle != nullptr ? stream : gpu.compute_stream()).handle);
+}
+
+// Queuing holds the host once the GPU's queue is full, as it soon is behind a call whose peer hangs.
+void queue_on(const Device& gpu, const char* call, const auto& queue) {
+  gpu.hold_host([&] { check_cuda(queue(), call); });
 }
 
 class CudaEvent final : public Event {
  public:
-  explicit CudaEvent(cudaStream_t compute) : compute_(compute) {
-    check_cuda(cudaEventCreate(&event_), "cudaEventCreate");
-  }
+  explicit CudaEvent(const Device& gpu) : gpu_(gpu) { check_cuda(cudaEventCreate(&event_), "cudaEventCreate"); }
   CudaEvent(const CudaEvent&) = delete;
   ~CudaEvent() override { cudaEventDestroy(event_); }
 
   void record(Stream stream) override {
-    check_cuda(cudaEventRecord(event_, stream_or(stream, compute_)), "cudaEventRecord");
+    queue_on(gpu_, "cudaEventRecord", [&] { return cudaEventRecord(event_, stream_of(gpu_, stream)); });
   }
   void hold(Stream stream) const override {
-    check_cuda(cudaStreamWaitEvent(stream_or(stream, compute_), event_, 0), "cudaStreamWaitEvent");
+    queue_on(gpu_, "cudaStreamWaitEvent", [&] { return cudaStreamWaitEvent(stream_of(gpu_, stream), event_, 0); });
   }
   bool reached() const override { return cuda_ready(cudaEventQuery(event_), "cudaEventQuery"); }
   double seconds_since(const Event& earlier) const override {
@@ -35,7 +38,7 @@ class CudaEvent final : public Event {
   }
 
  private:
-  cudaStream_t compute_;
+  const Device& gpu_;
   cudaEvent_t event_ = nullptr;
 };
 
@@ -83,15 +86,16 @@ class CudaDevice final : public Device {
     cross(to_host, from, bytes, cudaMemcpyDeviceToHost);
   }
   void copy(void* to, const void* from, Count bytes, Stream stream) override {
-    if (bytes > 0 && to != from)
-      check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, of(stream)), "cudaMemcpyAsync");
+    if (bytes <= 0 || to == from) return;
+    queue_on(*this, "cudaMemcpyAsync",
+             [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, of(stream)); });
   }
   void fill(void* to, std::uint8_t value, Count bytes, Stream stream) override {
-    if (bytes > 0) check_cuda(cudaMemsetAsync(to, value, bytes, of(stream)), "cudaMemsetAsync");
+    if (bytes > 0) queue_on(*this, "cudaMemsetAsync", [&] { return cudaMemsetAsync(to, value, bytes, of(stream)); });
   }
 
   Stream make_stream() override { return {add_stream()}; }
-  std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(compute_); }
+  std::unique_ptr<Event> make_event() override { return std::make_unique<CudaEvent>(*this); }
   Stream compute_stream() const override { return {compute_}; }
   void synchronize(Stream stream) override {
     hold_host([&] { check_cuda(cudaStreamSynchronize(of(stream)), "cudaStreamSynchronize"); });
@@ -105,23 +109,25 @@ class CudaDevice final : public Device {
 
   void matmul(const Matmul& shape, const void* a, const void* b, void* c, Stream stream) override {
     if (matmul_dtype(shape.dtype) != shape.dtype) fail("{} cannot multiply in {} here", name_, name_of(shape.dtype));
-    blas_->multiply(shape, a, b, c, {of(stream)});
+    hold_host([&] { blas_->multiply(shape, a, b, c, {of(stream)}); });
   }
 
   void embedding_lookup(const EmbeddingLookup& shape, const float* table, const std::int64_t* indices, float* out,
                         Stream stream) override {
-    check_cuda(launch_embedding_lookup(table, indices, out, shape.width, shape.bags, shape.rows_per_bag, of(stream)),
-               "the embedding look-up");
+    queue_on(*this, "the embedding look-up", [&] {
+      return launch_embedding_lookup(table, indices, out, shape.width, shape.bags, shape.rows_per_bag, of(stream));
+    });
   }
   void memory_pass(void* memory, Count bytes, Stream stream) override {
-    check_cuda(launch_memory_pass(memory, bytes, of(stream)), "the memory pass");
+    queue_on(*this, "the memory pass", [&] { return launch_memory_pass(memory, bytes, of(stream)); });
   }
   void delay(double seconds, Stream stream) override {
-    check_cuda(launch_delay(static_cast<std::uint64_t>(std::max(seconds, 0.0) * 1e9), of(stream)), "the timed wait");
+    const auto nanoseconds = static_cast<std::uint64_t>(std::max(seconds, 0.0) * 1e9);
+    queue_on(*this, "the timed wait", [&] { return launch_delay(nanoseconds, of(stream)); });
   }
 
  private:
-  cudaStream_t of(Stream stream) const { return stream_or(stream, compute_); }
+  cudaStream_t of(Stream stream) const { return stream_of(*this, stream); }
 
   cudaStream_t add_stream() {
     cudaStream_t stream = nullptr;

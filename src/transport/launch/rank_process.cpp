@@ -28,6 +28,15 @@ std::string own_host_name() {
   return name[0] != '\0' ? name : "localhost";
 }
 
+// CUDA and NCCL read these as they start. The user's own settings win.
+void set_gpu_defaults(const std::string& address) {
+  // Loading a kernel at its first launch waits for those that run, and one of NCCL's may be waiting for this rank.
+  ::setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+  // Streams that share a hardware queue hold each other up. There are 8 by default, and at most 32.
+  ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  if (address == "127.0.0.1") ::setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+}
+
 // What each rank tells the others through MPI.
 struct Whereabouts {
   char host[128] = "";
@@ -90,7 +99,7 @@ class RankProcess {
     const std::string& host = hosts_[launch_.rank];
     const auto local_ranks = static_cast<int>(std::ranges::count(hosts_, host));
     if (settings_.transport == "nccl") {
-      if (watch_.address() == "127.0.0.1") ::setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+      set_gpu_defaults(watch_.address());
       const auto open_nccl = nccl_entry();
       backend_.reset(open_nccl(
           watch_, open_cuda(static_cast<int>(std::count(hosts_.begin(), hosts_.begin() + launch_.rank, host)))));

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <limits>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -30,8 +31,16 @@ class NcclComms {
     is_idle ? ncclCommDestroy(comm) : ncclCommAbort(comm);
   }
 
-  // Only the rank's own thread changes the map, so it may walk it without the lock.
-  std::map<ncclComm_t, LastPosted>& all() { return live_; }
+  // Only the rank's own thread changes the map, so these two walk it without the lock.
+  // Makes the compute stream wait for every group's.
+  void join_posted() {
+    for (auto& [comm, last] : live_) {
+      if (last) std::exchange(last, nullptr)->hold({});
+    }
+  }
+  void forget_posted() {
+    for (auto& [comm, last] : live_) last.reset();
+  }
 
   std::string failure() {
     const std::lock_guard lock(mutex_);
@@ -76,6 +85,16 @@ class NcclComms {
 
 bool is_empty(Stream stream) { return cuda_ready(cudaStreamQuery(cuda_stream(stream)), "cudaStreamQuery"); }
 
+// By default the pool gives freed memory back to the driver whenever the host waits, and each copy would map it anew.
+void keep_freed_memory_in_pool() {
+  int gpu = 0;
+  cudaMemPool_t pool = nullptr;
+  std::uint64_t kept_bytes = std::numeric_limits<std::uint64_t>::max();
+  check_cuda(cudaGetDevice(&gpu), "cudaGetDevice");
+  check_cuda(cudaDeviceGetDefaultMemPool(&pool, gpu), "cudaDeviceGetDefaultMemPool");
+  check_cuda(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes), "cudaMemPoolSetAttribute");
+}
+
 struct NcclRequest final : Posted {
   NcclRequest(Device& gpu, NcclComms& all) : comms(all), start(gpu.make_event()), end(gpu.make_event()) {}
 
@@ -108,7 +127,7 @@ class NcclCommunicator final : public Communicator {
   ~NcclCommunicator() override { comms_.destroy(comm_, drains()); }
 
   void run(const Call& call) override {
-    if (call.op == Collective::send && call.buffered && call.elems > 0) return send_a_copy(call);
+    if (is_copied(call)) return send_the_copy(copy_of(call));
     run_batch({&call, 1});
   }
 
@@ -117,13 +136,25 @@ class NcclCommunicator final : public Communicator {
     issue(calls, gpu_.compute_stream());
   }
 
-  Request post(const Call& call, std::span<const Request> after) override { return post_batch({&call, 1}, after); }
+  Request post(const Call& call, std::span<const Request> after) override {
+    if (!is_copied(call)) return post_batch({&call, 1}, after);
+    for (const Request& earlier : after) earlier->wait();
+    auto request = std::make_shared<NcclRequest>(gpu_, comms_);
+    request->start->record();
+    const Call copy = copy_of(call);
+    request->end->record();
+    send_the_copy(copy);
+    return request;
+  }
 
   Request post_batch(std::span<const Call> calls, std::span<const Request> after) override {
     return post_work(after, [&] { issue(calls, stream_); });
   }
 
  private:
+  // A buffered send has ended once the compute stream has copied its data.
+  static bool is_copied(const Call& call) { return call.op == Collective::send && call.buffered && call.elems > 0; }
+
   void issue(std::span<const Call> calls, Stream stream) {
     comms_.require_alive();
     NcclCalls{comm_, cuda_stream(stream), rank(), size(), barrier_byte_}.issue(calls);
@@ -141,15 +172,20 @@ class NcclCommunicator final : public Communicator {
     return request;
   }
 
-  void send_a_copy(Call call) {
+  Call copy_of(Call call) {
+    if (!std::exchange(has_copied_, true)) keep_freed_memory_in_pool();
     const Count bytes = call.elems * bytes_of(call.dtype);
     void* copy = nullptr;
     check_cuda(cudaMallocAsync(&copy, bytes, cuda_stream(gpu_.compute_stream())), "cudaMallocAsync");
     gpu_.copy(copy, call.in, bytes);
     call.in = copy;
+    return call;
+  }
+
+  void send_the_copy(const Call& copy) {
     post_work({}, [&] {
-      issue({&call, 1}, stream_);
-      check_cuda(cudaFreeAsync(copy, cuda_stream(stream_)), "cudaFreeAsync");
+      issue({&copy, 1}, stream_);
+      check_cuda(cudaFreeAsync(const_cast<void*>(copy.in), cuda_stream(stream_)), "cudaFreeAsync");
     });
   }
 
@@ -169,6 +205,7 @@ class NcclCommunicator final : public Communicator {
   Stream stream_;
   std::unique_ptr<Event> compute_reached_;
   void* barrier_byte_;
+  bool has_copied_ = false;
 };
 
 class CudaGraph final : public Graph {
@@ -184,15 +221,8 @@ class CudaGraph final : public Graph {
 
   void launch() override {
     comms_.require_alive();
-    join_posted(comms_);
+    comms_.join_posted();
     check_cuda(cudaGraphLaunch(graph_, cuda_stream(gpu_.compute_stream())), "cudaGraphLaunch");
-  }
-
-  // Makes the compute stream wait for every group's.
-  static void join_posted(NcclComms& comms) {
-    for (auto& [comm, last] : comms.all()) {
-      if (last) std::exchange(last, nullptr)->hold({});
-    }
   }
 
  private:
@@ -233,7 +263,7 @@ class Nccl final : public Backend {
   }
 
   void synchronize() override {
-    CudaGraph::join_posted(comms_);
+    comms_.join_posted();
     comms_.wait_until([this] { return is_empty(gpu_->compute_stream()); });
   }
 
@@ -246,9 +276,9 @@ class Nccl final : public Backend {
     check_cuda(cudaStreamBeginCapture(compute, cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
     try {
       issue();
-      CudaGraph::join_posted(comms_);
+      comms_.join_posted();
     } catch (...) {
-      for (auto& [comm, last] : comms_.all()) last.reset();
+      comms_.forget_posted();
       if (cudaStreamEndCapture(compute, &captured) == cudaSuccess) cudaGraphDestroy(captured);
       throw;
     }

@@ -87,8 +87,16 @@ cudaError_t destroy(Handle* handle, const char* kind) {
   return cudaSuccess;
 }
 
+// A full queue holds the host.
+void wait_for_room(Locked& locked, cudaStream_t stream) {
+  constexpr std::size_t most_queued = 1024;
+  const auto has_room = [stream] { return stream->queue.size() < most_queued; };
+  if (is_usable(stream) && !has_room()) locked.wait_until(has_room);
+}
+
 cudaError_t launch(cudaStream_t stream, const std::function<void(int gpu)>& kernel) {
-  const Locked locked;
+  Locked locked;
+  wait_for_room(locked, stream);
   return status_of(enqueue(stream, [kernel, gpu = selected_gpu] {
     kernel(gpu);
     return true;
@@ -177,6 +185,11 @@ cudaError_t cudaSetDevice(int gpu) {
   return status_of(rule(gpu >= 0 && gpu < locked->gpus, "only a GPU that exists can be selected"));
 }
 
+cudaError_t cudaGetDevice(int* gpu) {
+  *gpu = selected_gpu;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*gpu*/) {
   *properties = {.name = "a GPU double"};
   properties->major = 9;
@@ -209,6 +222,11 @@ cudaError_t cudaFree(void* address) {
 cudaError_t cudaMallocAsync(void** address, std::size_t bytes, cudaStream_t stream) {
   const Locked locked;
   return is_usable(stream) ? allocate(address, bytes) : cudaErrorInvalidValue;
+}
+
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* /*pool*/, int /*gpu*/) { return cudaSuccess; }
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*name*/, void* /*value*/) {
+  return cudaSuccess;
 }
 
 cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
@@ -264,7 +282,8 @@ cudaError_t cudaEventCreate(cudaEvent_t* event) {
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event, "an event"); }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  const Locked locked;
+  Locked locked;
+  wait_for_room(locked, stream);
   if (!is_usable(stream)) return cudaErrorInvalidValue;
   *event = {std::make_shared<std::optional<DoubleClock::time_point>>(), stream->capture, stream->progress};
   if (stream->capture) return cudaSuccess;

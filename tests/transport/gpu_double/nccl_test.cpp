@@ -119,6 +119,41 @@ TEST(NcclDouble, ACopyBehindAHungCallHasADeadline) {
   EXPECT_THAT(gpu_double::complaints(), IsEmpty());
 }
 
+TEST(NcclDouble, AFullQueueBehindAHungCallHasADeadline) {
+  for (const bool marks : {false, true}) {
+    const auto body = [marks](Transport& transport) {
+      if (transport.rank() != 0) return;
+      const Buffer buffer = transport.device().allocate(1, "a test");
+      const auto mark = transport.device().make_event();
+      transport.world().run({.op = Collective::barrier});
+      for (int i = 0; i < 2000; ++i) marks ? mark->record() : transport.device().memory_pass(buffer.data(), 1);
+    };
+    EXPECT_THAT(run_on_the_double(2, 2, body, 0.3), HasSubstr("rank 1 (on localhost) hung"));
+  }
+}
+
+TEST(NcclDouble, APostedBufferedSendEndsBeforeItsReceive) {
+  const auto body = [](Transport& transport) {
+    Device& device = transport.device();
+    const Buffer buffer = device.allocate(1, "a test");
+    if (transport.rank() == 0) {
+      device.fill(buffer.data(), 7, 1);
+      const Call send{.op = Collective::send, .buffered = true, .peer = 1, .in = buffer.data(), .elems = 1};
+      transport.world().post(send)->wait();
+      device.fill(buffer.data(), 0, 1);
+      device.synchronize();
+    }
+    transport.control().barrier();
+    if (transport.rank() == 0) return transport.synchronize();
+    transport.world().run({.op = Collective::recv, .out = buffer.data(), .elems = 1});
+    char byte = 0;
+    device.download(&byte, buffer.data(), 1);
+    EXPECT_EQ(byte, 7);
+  };
+  EXPECT_EQ(run_on_the_double(2, 2, body, 10), "");
+  EXPECT_THAT(gpu_double::complaints(), IsEmpty());
+}
+
 TEST(NcclDouble, EachRankNeedsAGpu) {
   const auto nothing = [](Transport&) {};
   EXPECT_THAT(run_on_the_double(1, 0, nothing), HasSubstr("no GPU can be used here"));
