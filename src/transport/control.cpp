@@ -18,10 +18,6 @@ double fold_over_ranks(Control& control, double value, double (*fold)(double, do
 
 }  // namespace
 
-std::vector<std::string> Control::all_gather(std::string_view bytes) {
-  return WireReader(broadcast(to_wire(gather(bytes)))).read<std::vector<std::string>>();
-}
-
 void Control::barrier() {
   gather({});
   broadcast({});

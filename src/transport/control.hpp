@@ -20,7 +20,6 @@ class Control {
   /// Rank 0's bytes.
   virtual std::string broadcast(std::string_view bytes) = 0;
 
-  std::vector<std::string> all_gather(std::string_view bytes);
   void barrier();
   double max(double value);
   double sum(double value);
@@ -29,27 +28,11 @@ class Control {
 
   template <typename Item>
   std::vector<std::vector<Item>> gather_items(const std::vector<Item>& items) {
-    return items_of<Item>(gather(bytes_in(items)));
-  }
-
-  template <typename Item>
-  std::vector<std::vector<Item>> all_gather_items(const std::vector<Item>& items) {
-    return items_of<Item>(all_gather(bytes_in(items)));
-  }
-
- private:
-  template <typename Item>
-  static std::string_view bytes_in(const std::vector<Item>& items) {
     static_assert(std::is_trivially_copyable_v<Item>);
-    return {reinterpret_cast<const char*>(items.data()), items.size() * sizeof(Item)};
-  }
-
-  template <typename Item>
-  static std::vector<std::vector<Item>> items_of(const std::vector<std::string>& parts) {
     std::vector<std::vector<Item>> all;
-    for (const std::string& part : parts) {
-      std::vector<Item>& items = all.emplace_back(part.size() / sizeof(Item));
-      if (!items.empty()) std::memcpy(items.data(), part.data(), items.size() * sizeof(Item));
+    for (const std::string& part : gather({reinterpret_cast<const char*>(items.data()), items.size() * sizeof(Item)})) {
+      std::vector<Item>& theirs = all.emplace_back(part.size() / sizeof(Item));
+      if (!theirs.empty()) std::memcpy(theirs.data(), part.data(), theirs.size() * sizeof(Item));
     }
     return all;
   }

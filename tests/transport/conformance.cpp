@@ -317,8 +317,10 @@ void check_graphs(Transport& transport) {
 
 void check_control(Transport& transport) {
   Control& control = transport.control();
-  const std::vector<std::string> all = control.all_gather(std::string(transport.rank() * std::size_t{40'000}, 'x'));
-  bool holds = std::ssize(all) == transport.size() && control.max(transport.rank()) == transport.size() - 1;
+  const std::vector<std::string> all = control.gather(std::string(transport.rank() * std::size_t{40'000}, 'x'));
+  const std::string last = control.broadcast(all.empty() ? "" : all.back());
+  bool holds = control.max(transport.rank()) == transport.size() - 1 &&
+               last == std::string((transport.size() - 1) * std::size_t{40'000}, 'x');
   for (std::size_t rank = 0; rank < all.size(); ++rank) holds = holds && all[rank] == std::string(rank * 40'000, 'x');
   control.agree("the library", transport.library());
   if (control.sum(2) != 2 * transport.size() || !holds) fail<Error>("the control channel gave a wrong answer");

@@ -194,6 +194,8 @@ TEST_F(Rendezvous, AWorldOfAnotherSizeIsAnError) {
 
 TEST_F(Rendezvous, RanksThatNeverComeAreNamed) {
   expect_run(rank(0, 3, "--timeout 1"), 1, "ranks 1 and 2 of the 3 that the launcher promised never joined");
+  expect_run(rank(0, 2, "--timeout 1 --rendezvous localhost:" + std::to_string(hub.port)), 1,
+             "which other hosts cannot reach");
 }
 
 }  // namespace

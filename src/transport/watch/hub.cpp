@@ -199,8 +199,17 @@ class Hub::Server {
     const auto has_stalled = [](const Testimony& each) { return each.complaint.kind == Complaint::Kind::stalled; };
     if (missing.empty() || std::ranges::none_of(testimonies_, has_stalled))
       return decide(judge(testimonies_, timeout_seconds_));
-    decide({1, fmt::format("{} of the {} that the launcher promised never joined the rendezvous at {}",
-                           name_ranks(missing), size_, meeting_.endpoint.describe())});
+    decide({1, fmt::format("{} of the {} that the launcher promised never joined the rendezvous at {}{}",
+                           name_ranks(missing), size_, meeting_.endpoint.describe(), loopback_advice())});
+  }
+
+  // Debian and Ubuntu give a host's own name the address 127.0.1.1.
+  std::string loopback_advice() const {
+    const Endpoint& endpoint = meeting_.endpoint;
+    const std::string address = own_address(listener_);
+    if (endpoint.is_local() || address == endpoint.host || !(address.starts_with("127.") || address == "::1"))
+      return {};
+    return fmt::format("; to rank 0 that name means {}, which other hosts cannot reach: give --rendezvous", address);
   }
 
   void decide(Verdict verdict) {

@@ -81,7 +81,7 @@ void Watch::start() {
 void Watch::finish() {
   const Ledger::Waiting waiting(ledger_, nullptr, "the end of the run");
   Lock lock(mutex_);
-  if (connection_) send(HubMessage::finished, to_wire(ledger_.record()));
+  send(HubMessage::finished, to_wire(ledger_.record()));
   changed_.wait(lock, [this] { return (released_ || !connection_) && !ending_; });
 }
 
@@ -118,7 +118,9 @@ std::string Watch::get(const std::string& key) {
   return *std::exchange(value_, std::nullopt);
 }
 
+// A run that is ending has dropped its connection, while the rank's own thread goes on.
 void Watch::send(HubMessage kind, std::string_view payload) {
+  if (!connection_) return;
   connection_->send(kind, payload);
   if ((connection_->events() & POLLOUT) != 0) ::eventfd_write(wake_.get(), 1);
 }
@@ -126,7 +128,7 @@ void Watch::send(HubMessage kind, std::string_view payload) {
 void Watch::complain(Complaint complaint) {
   if (complaint_.kind != Complaint::Kind::none) return;
   complaint_ = std::move(complaint);
-  if (connection_) send(HubMessage::complain, to_wire(complaint_));
+  send(HubMessage::complain, to_wire(complaint_));
   ::eventfd_write(wake_.get(), 1);
 }
 
