@@ -151,7 +151,8 @@ class GradReduceRun {
     const Buffer scratch = transport_.device().allocate(device_scratch_bytes(plan.layout(), how), "the wire's chunks");
     how.scratch = scratch.data();
     use_collectives_of(transport_.world(), how);
-    return timing_of(named, 0, [&] { queue_device_reduction(plan.layout(), gradients_.data(), how); });
+    const auto queue = [&] { queue_device_reduction(plan.layout(), gradients_.data(), how); };
+    return timing_of(named, 0, [&] { transport_.device().hold_host(queue); });
   }
 
   DeviceReduction on_device() const {
@@ -178,7 +179,7 @@ class GradReduceRun {
   GradReduceTiming timing_of(GradReduceTiming timing, float relative_error, const std::function<void()>& reduce) {
     Control& control = transport_.control();
     const auto timed = [&] {
-      control.barrier();
+      line_up(transport_);
       const auto start = std::chrono::steady_clock::now();
       reduce();
       transport_.synchronize();
@@ -218,17 +219,18 @@ std::vector<TensorSpec> gradient_specs(const Model& model, DType dtype) {
 }
 
 GradReduceResult bench_grad_reduce(Transport& transport, const GradReduceBench& bench,
-                                   const std::function<void(std::string_view)>& progress) {
+                                   const std::function<void(const GradReduceResult&, std::string_view next)>& so_far) {
   std::string asked = fmt::format("{} {} {} {}", bench.warmups, bench.iterations, bench.presum, bench.shared_memory);
   for (const Count bucket_bytes : bench.bucket_bytes) asked += fmt::format(" {}", bucket_bytes);
   asked += fmt::format(" {:x}", ReducePlan(bench.tensors, {.wire = bench.wire}).layout().fingerprint);
   transport.control().agree("the model and the options", asked);
 
   GradReduceRun run(transport, bench);
-  progress("concatenate, reduce, slice");
-  GradReduceResult result{setting_of(transport), run.time_baseline()};
+  GradReduceResult result{setting_of(transport)};
+  so_far(result, "concatenate, reduce, slice");
+  result.baseline = run.time_baseline();
   for (const Count bucket_bytes : bench.bucket_bytes) {
-    progress(fmt::format("bucket size {} of {}", result.reducer.size() + 1, bench.bucket_bytes.size()));
+    so_far(result, fmt::format("bucket size {} of {}", result.reducer.size() + 1, bench.bucket_bytes.size()));
     result.reducer.push_back(run.time_reducer(bucket_bytes));
   }
   return result;

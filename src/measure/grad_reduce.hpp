@@ -36,13 +36,15 @@ struct GradReduceResult {
   RunSetting setting;
   GradReduceTiming baseline;  ///< Concatenate, all-reduce, slice.
   std::vector<GradReduceTiming> reducer;
+  std::string error;  ///< Why the run ended early. Empty if it did not.
 };
 
-/// Every rank calls this, and gets the same result.
+/// Every rank calls this, and gets the same result. `so_far` is called before each timing, with its description.
 GradReduceResult bench_grad_reduce(Transport& transport, const GradReduceBench& bench,
-                                   const std::function<void(std::string_view)>& progress);
+                                   const std::function<void(const GradReduceResult&, std::string_view next)>& so_far);
 
-/// The smallest cap that is within 5% of the fastest: smaller buckets start sooner in a backward pass.
+/// The smallest cap that is within 5% of the fastest: smaller buckets start sooner in a backward pass. The run must
+/// have ended without an error.
 Count recommended_bucket_bytes(const GradReduceResult& result);
 
 }  // namespace tutti

@@ -44,7 +44,8 @@ Value grad_reduce_value(const Model& model, const GradReduceBench& bench, const 
   data.set("shared_memory", bench.shared_memory);
   data.set("iterations", bench.iterations);
   data.set("results", std::move(results));
-  data.set("recommended_bucket_bytes", recommended_bucket_bytes(result));
+  data.set("recommended_bucket_bytes", result.error.empty() ? Value(recommended_bucket_bytes(result)) : Value());
+  if (!result.error.empty()) data.set("error", result.error);
   return data;
 }
 
@@ -63,6 +64,7 @@ void print_grad_reduce(const Value& data, std::ostream& out) {
                    fmt::format("{:.2f}", row.at("speedup").as_number()), with_commas(row.at("wrong").as_count())});
   }
   table.print(out << '\n');
+  if (const Value* error = data.find("error")) return print_early_end(out, error->as_string());
   const Count recommended = data.at("recommended_bucket_bytes").as_count();
   const std::string_view reason =
       recommended == 0

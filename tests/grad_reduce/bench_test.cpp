@@ -1,6 +1,9 @@
 #include <gmock/gmock.h>
 
+#include <sstream>
+
 #include "measure/grad_reduce.hpp"
+#include "report/grad_reduce_report.hpp"
 #include "transport/threads.hpp"
 
 namespace tutti {
@@ -19,7 +22,7 @@ GradReduceResult bench_on_threads(const ThreadWorld& world, DType wire, bool sha
                               .iterations = 1};
   GradReduceResult result;
   run_on_threads(world, [&](Transport& transport) {
-    const GradReduceResult own = bench_grad_reduce(transport, bench, [](std::string_view) {});
+    const GradReduceResult own = bench_grad_reduce(transport, bench, [](const GradReduceResult&, std::string_view) {});
     if (transport.rank() == 0) result = own;
   });
   return result;
@@ -42,6 +45,22 @@ TEST(GradReduceBench, CountsWhatTheFabricCorrupts) {
   const GradReduceResult result = bench_on_threads({.ranks = 2, .after = corrupt}, DType::fp32, false);
   EXPECT_GT(result.baseline.wrong, 0);
   EXPECT_GT(result.reducer[1].wrong, 0);
+}
+
+TEST(GradReduceBench, ARunThatEndsEarlyHasItsRowsAndNoRecommendation) {
+  const GradReduceBench bench{.tensors = gradient_specs(tiny_llama(), DType::fp32), .bucket_bytes = {0}};
+  GradReduceResult kept;
+  run_on_threads({.ranks = 1}, [&](Transport& transport) {
+    bench_grad_reduce(transport, bench, [&](const GradReduceResult& so_far, std::string_view) { kept = so_far; });
+  });
+  kept.error = "rank 1 died";
+  const Value data = grad_reduce_value(tiny_llama(), bench, kept);
+  ASSERT_EQ(data.at("results").as_array().size(), 1);
+  EXPECT_GT(data.at("results").as_array()[0].at("time_us").as_number(), 0);
+  EXPECT_TRUE(data.at("recommended_bucket_bytes").is_null());
+  std::ostringstream table;
+  print_grad_reduce(data, table);
+  EXPECT_THAT(table.str(), testing::EndsWith("Incomplete: rank 1 died\n"));
 }
 
 TEST(GradReduceBench, RecommendsTheSmallestCapNearTheFastest) {

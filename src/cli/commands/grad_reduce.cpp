@@ -45,22 +45,32 @@ GradReduceBench read_grad_reduce(const Options& options, const Model& model) {
   return bench;
 }
 
+Report report_of_grad_reduce(const Model& model, const GradReduceBench& bench, const GradReduceResult& result) {
+  const Value data = grad_reduce_value(model, bench, result);
+  Count wrong = result.baseline.wrong;
+  for (const GradReduceTiming& timing : result.reducer) wrong += timing.wrong;
+  return {.data = data,
+          .views = {{"table", [data](std::ostream& out) { print_grad_reduce(data, out); }},
+                    {"csv", [data](std::ostream& out) { print_objects_csv(out, data.at("results").as_array()); }}},
+          .status = wrong > 0 ? 1 : 0};
+}
+
 Report run_grad_reduce(const Options& options, Invocation& invocation) {
   const Model model = load_model(options, invocation.warnings);
   const GradReduceBench bench = read_grad_reduce(options, model);
-  return report_from_ranks(options, invocation, {}, [&](Transport& transport, KeptResults&) {
+  return report_from_ranks(options, invocation, {}, [&](Transport& transport, KeptResults& kept) {
     warn_if_crowded(transport, invocation.warnings);
     if (!transport.device().is_host() && (options.has("shared_memory") || bench.presum))
       options.reject(bench.presum ? "presum" : "shared_memory", "is for gradients in host memory, not on a GPU");
-    const GradReduceResult result = bench_grad_reduce(transport, bench, invocation.progress);
-    const Value data = grad_reduce_value(model, bench, result);
-    Count wrong = result.baseline.wrong;
-    for (const GradReduceTiming& timing : result.reducer) wrong += timing.wrong;
-    return Report{
-        .data = data,
-        .views = {{"table", [data](std::ostream& out) { print_grad_reduce(data, out); }},
-                  {"csv", [data](std::ostream& out) { print_objects_csv(out, data.at("results").as_array()); }}},
-        .status = wrong > 0 ? 1 : 0};
+    const auto keep = [&](const GradReduceResult& so_far, std::string_view next) {
+      invocation.progress(next);
+      if (so_far.baseline.seconds.samples == 0) return;
+      kept.keep([&, partial = so_far](std::string_view error) mutable {
+        partial.error = error;
+        return report_of_grad_reduce(model, bench, partial);
+      });
+    };
+    return report_of_grad_reduce(model, bench, bench_grad_reduce(transport, bench, keep));
   });
 }
 
