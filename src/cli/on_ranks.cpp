@@ -41,7 +41,7 @@ Report report_from_ranks(const Options& options, Invocation& invocation, const R
 
 void warn_if_crowded(Transport& transport, Warnings& warnings) {
   if (ranks_per_core(transport) > 1) {
-    warnings.add("there are more ranks on this host than it has cores, so the times include their waits for a core");
+    warnings.add("a host has more ranks than cores for them, so the times include their waits for a core");
   }
 }
 

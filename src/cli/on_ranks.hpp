@@ -34,7 +34,7 @@ class KeptResults {
 Report report_from_ranks(const Options& options, Invocation& invocation, const RankNeeds& needs,
                          const std::function<Report(Transport&, KeptResults&)>& measure);
 
-/// Says so if CPU ranks outnumber the cores of this host.
+/// Says so if CPU ranks outnumber their cores. Every rank calls this.
 void warn_if_crowded(Transport& transport, Warnings& warnings);
 
 /// Nothing if the options name no cluster.

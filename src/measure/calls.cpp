@@ -1,9 +1,12 @@
 #include "measure/calls.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
-#include <thread>
+#include <cstring>
 
 #include "base/numbers.hpp"
+#include "measure/placement.hpp"
 
 namespace tutti {
 namespace {
@@ -45,9 +48,24 @@ void line_up(Transport& transport) {
   transport.synchronize();
 }
 
+// A job or a container may have only some of a host's cores, and a launcher may bind each rank to one of those.
 Count ranks_per_core(Transport& transport) {
-  const Count neighbours = std::ranges::count(transport.hosts(), transport.hosts()[transport.rank()]);
-  return transport.device().is_host() ? ceil_div(neighbours, std::max(1U, std::thread::hardware_concurrency())) : 1;
+  if (!transport.device().is_host()) return 1;
+  cpu_set_t own;
+  if (::sched_getaffinity(0, sizeof own, &own) != 0) std::memset(&own, 0xff, sizeof own);  // Over 1,024 cores.
+  const std::vector<std::vector<cpu_set_t>> allowed = transport.control().gather_items(std::vector{own});
+  Count most = 1;
+  if (transport.rank() == 0) {
+    const HostMap hosts(transport.hosts());
+    for (const std::vector<Count>& ranks : hosts.ranks_by_host) {
+      cpu_set_t cores{};
+      for (const Count rank : ranks) {
+        for (const cpu_set_t& theirs : allowed[rank]) CPU_OR(&cores, &cores, &theirs);
+      }
+      most = std::max(most, ceil_div(std::ssize(ranks), std::max(1, CPU_COUNT(&cores))));
+    }
+  }
+  return static_cast<Count>(transport.control().max(static_cast<double>(most)));
 }
 
 RunSetting setting_of(Transport& transport) {

@@ -43,7 +43,7 @@ inline Request post_calls(Communicator& group, std::span<const Call> calls, std:
 /// leave it closer together than they would leave the control channel's barrier.
 void line_up(Transport& transport);
 
-/// On this host, rounded up. 1 where the ranks work on GPUs.
+/// For the cores that they may use, on the most crowded host, rounded up; 1 on GPUs. Every rank calls this.
 Count ranks_per_core(Transport& transport);
 
 RunSetting setting_of(Transport& transport);

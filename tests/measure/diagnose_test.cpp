@@ -1,9 +1,11 @@
 #include "measure/diagnose/diagnose.hpp"
 
 #include <gmock/gmock.h>
+#include <sched.h>
 
 #include <set>
 
+#include "measure/calls.hpp"
 #include "measure/diagnose/rounds.hpp"
 #include "measure/diagnose/verdict.hpp"
 #include "measure/faults.hpp"
@@ -107,6 +109,15 @@ TEST(Verdict, NoticesWhenEverythingIsSlowerThanPromised) {
   EXPECT_THAT(verdict_on(result), IsEmpty());
   result.links.front().gbs.expected = 200;
   EXPECT_THAT(verdict_on(result), ElementsAre("everything"));
+}
+
+TEST(RanksPerCore, CountsOnlyTheCoresThatTheRanksMayUse) {
+  cpu_set_t one{};
+  CPU_SET(::sched_getcpu(), &one);
+  run_on_threads({.ranks = 4, .hosts = {"a", "b", "b", "b"}}, [&](Transport& transport) {
+    EXPECT_EQ(::sched_setaffinity(0, sizeof one, &one), 0);
+    EXPECT_EQ(ranks_per_core(transport), 3);
+  });
 }
 
 TEST(Diagnose, FindsTheLinkThatCorruptsOnce) {

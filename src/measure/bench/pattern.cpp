@@ -74,19 +74,14 @@ void Pattern::make_uneven(Call call, std::span<const Count> weights) {
   calls_ = {call};
 }
 
-bool Pattern::has_in_place() const {
-  const Collective op = calls_.front().op;
-  return !is_point_to_point(op) && op != Collective::all_to_all;
-}
-
 Footprint Pattern::footprint(bool in_place) const {
   Footprint needed = footprint_of(calls_, group_.rank(), group_.size());
-  if (in_place && has_in_place()) needed.cover({.out_bytes = needed.in_bytes});
+  if (in_place && has_in_place(calls_.front().op)) needed.cover({.out_bytes = needed.in_bytes});
   return needed;
 }
 
 void Pattern::bind(std::byte* in, std::byte* out, bool in_place) {
-  if (!in_place || !has_in_place()) return bind_buffers(calls_, group_.rank(), group_.size(), in, out);
+  if (!in_place || !has_in_place(calls_.front().op)) return bind_buffers(calls_, group_.rank(), group_.size(), in, out);
   Call& call = calls_.front();
   call.in = call.out = out;
   if (!divides_buffer(call.op) || (has_root(call.op) && call.peer != group_.rank())) return;

@@ -24,6 +24,9 @@ struct PatternSize {
 /// Rounds down to whole elements, for each member where the buffer is divided evenly, as nccl-tests does.
 PatternSize size_of(const BenchCase& what, Count members);
 
+/// Calls that have no in-place form stay out of place.
+constexpr bool has_in_place(Collective op) { return !is_point_to_point(op) && op != Collective::all_to_all; }
+
 /// One member's calls for a case: a collective, or a batch of sends and receives.
 class Pattern {
  public:
@@ -31,8 +34,6 @@ class Pattern {
   Pattern(const Pattern&) = delete;
   Pattern& operator=(const Pattern&) = delete;
 
-  /// Calls that have no in-place form stay out of place.
-  bool has_in_place() const;
   Footprint footprint(bool in_place) const;
   void bind(std::byte* in, std::byte* out, bool in_place = false);
 

@@ -25,7 +25,7 @@ class PlainMeasurement : public Measurement {
 
     const Outcome again = measure(what, true);
     const std::vector<GroupTiming> timings = session_.timings(again.laps);
-    const bool really = what.op->collective != Collective::send && what.op->collective != Collective::all_to_all;
+    const bool really = has_in_place(what.op->collective);
     for (BenchPoint& point : points) {
       point.in_place = {timings[point.group].time_us, really ? again.wrong[point.group] : std::nullopt};
     }

@@ -130,6 +130,9 @@ std::string fingerprint_of(const BenchPlan& plan) {
       plan.in_place, plan.split.rule, plan.split.operand, plan.window, plan.quantisation_block,
       plan.beside != nullptr ? plan.beside - all_bench_ops : -1, plan.beside_bytes.value_or(-1), beside_split.rule,
       beside_split.operand);
+  const auto& [product, lookup, repeats] = plan.compute;
+  add(product.m, product.n, product.k, product.dtype, lookup.rows, lookup.width, lookup.bags, lookup.rows_per_bag,
+      repeats);
   return text + fmt::format("from {} to {} bytes, {} iterations, other settings {:016x}", plan.sizes_bytes.front(),
                             plan.sizes_bytes.back(), timing.iterations, hash);
 }

@@ -22,7 +22,7 @@ constexpr double giga = 1e9;
 // Ranks that outnumber their host's cores would measure the scheduler, so they are tested in turns that leave half of
 // the cores idle.
 Count turns_for(Transport& transport) {
-  const auto crowd = static_cast<Count>(transport.control().max(static_cast<double>(ranks_per_core(transport))));
+  const Count crowd = ranks_per_core(transport);
   return crowd > 1 ? 2 * crowd : 1;
 }
 
@@ -77,7 +77,9 @@ class Prober {
       transport_.control().barrier();
       if (tested) own.memory_gbs = rate_of(kernels_[1], std::get<MemoryPass>(kernels_[1]).bytes, last_cores_[1]);
     }
-    return gathered(std::vector{own});
+    std::vector<RankHealth> all;
+    for (const auto& items : transport_.control().gather_items(std::vector{own})) all.push_back(items.front());
+    return all;
   }
 
   /// On rank 0.
@@ -106,12 +108,6 @@ class Prober {
 
   static double seconds_since(Clock::time_point start) {
     return std::chrono::duration<double>(Clock::now() - start).count();
-  }
-
-  std::vector<RankHealth> gathered(const std::vector<RankHealth>& own) {
-    std::vector<RankHealth> all;
-    for (const std::vector<RankHealth>& items : transport_.control().gather_items(own)) all.push_back(items.front());
-    return all;
   }
 
   // Work over wall time, so that time for which the rank is stopped or displaced counts against it.
