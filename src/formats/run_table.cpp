@@ -126,11 +126,12 @@ std::vector<TableRow> read_collective_table(const std::string& path, const Optio
 }
 
 Cluster RowClusters::of(const TableRow& row, Warnings& warnings) {
-  const auto name = row.options.text("cluster");
-  if (base_ || !name) return make_cluster(row.options, base_, warnings);
+  const Options options = row.options.has("from_file") ? with_job_source(row.options, warnings) : row.options;
+  const auto name = options.text("cluster");
+  if (base_ || !name) return make_cluster(options, base_, warnings);
   auto known = named_.find(*name);
   if (known == named_.end()) known = named_.emplace(*name, load_cluster({{"cluster", *name}}, warnings)).first;
-  return make_cluster(row.options, known->second, warnings);
+  return make_cluster(options, known->second, warnings);
 }
 
 Workload workload_of_row(const TableRow& row, Warnings& warnings) {

@@ -65,6 +65,13 @@ class MainJob(ProgramTest):
         (self.folder / "job.yaml").write_text("model: gpt2\nseq_len: 512\ndevice: a100-sxm-40gb\n")
         self.assertIn("h100", self.data("predict --from job.yaml --cluster h100")["cluster"])
 
+    def test_a_tables_rows_take_the_hardware_of_their_file(self):
+        (self.folder / "job.yaml").write_text("model: gpt2\nseq_len: 512\ngpus: 8\ngpus_per_node: 4\n")
+        (self.folder / "runs.csv").write_text("id,tp\na,2\n")
+        job = "predict --from job.yaml --device a100-sxm-40gb"
+        [row] = self.data(f"{job} --runs runs.csv")["rows"]
+        self.assertEqual(row["step_time_s"], self.data(f"{job} --tp 2")["step_time_s"])
+
     def test_options_that_would_be_ignored_are_refused(self):
         self.run_tutti(f"workload {SMALL} --to tutti --output w.json")
         for line, flag in (
