@@ -1,0 +1,140 @@
+format: tutti-cluster
+version: 1
+name: h100
+device: h100-sxm-80gb
+gpus_per_node: 8
+nvlink_domain: 8
+network: infiniband
+network_gbps: 3200
+oversubscription: 1
+nodes_per_switch: 1
+max_gpus: 0
+shared_bus: false
+rings_only: false
+reduce_scatter_as_all_reduce: false
+host_is_device: false
+calibrated_on:
+  - "2 timed collectives"
+calibration_runs: 0
+constants:
+  device:
+    peak_tflops: 989.0
+    fp8_tflops: 1979.0
+    fp32_tflops: 67.0
+    memory_gib: 79.2
+    memory_gb_per_s: 3350.0
+    multiprocessors: 132.0
+    tile: 128.0
+    clock: 0.955
+    reserved_gib: 3.0
+    fragmentation: 0.05
+    host_slowdown: 1.02
+    time_scale: 1.0
+  kernels:
+    gap_us: 1.63
+    matmul_efficiency: 0.709
+    fp8_efficiency: 0.951
+    matmul_ramp: 106.0
+    matmul_tail: 0.301
+    unaligned_efficiency: 0.4
+    roofline_blend: 0.157
+    attention_efficiency: 0.75
+    portable_attention_efficiency: 0.292
+    attention_backward_efficiency: 0.835
+    attention_ramp: 179.0
+    softmax_width: 19.9
+    memory_efficiency: 0.876
+    optimizer_efficiency: 0.861
+    overlap_slowdown: 0.205
+  nvlink:
+    gb_per_s: 450.0
+    efficiency: 0.3220905001245824
+    start_us: 6.069005648553123
+    hop_us: 0.724
+    own_step: 0.362
+    ll_share: 0.429
+    ll128_share: 0.919
+    ll128_latency: 2.27
+    simple_latency: 6.42
+    switch_efficiency: 0.7888787636780032
+    switch_us: 62.23721810437082
+    direct_efficiency: 0.931
+    direct_peer_us: 0.756
+    mixed_efficiency: 0.921
+  network:
+    efficiency: 0.9029978949744704
+    latency_us: 11.483620323637627
+    message_us: 2.9126327320023067
+    ll_share: 0.17099980742174276
+    ll128_share: 0.74
+    ll128_latency: 2.21
+    simple_latency: 5.37
+    tree_efficiency: 0.619
+    all_to_all_efficiency: 0.921
+    send_gb_per_s: 25.5
+  bare:
+    launch_us: 5.0
+    call_us: 5.0
+    step_ms: 0.0
+    straggler_share: 0.0
+    skew_us: 0.0
+    nvlink_share: 1.0
+    network_share: 1.0
+    overlap_share: 1.0
+    pass_efficiency: 1.0
+    tuned_attention: 1.0
+  megatron:
+    launch_us: 44.5
+    call_us: 25.8
+    step_ms: 4.45
+    straggler_share: 0.00172
+    skew_us: 28.4
+    nvlink_share: 0.944
+    network_share: 0.714
+    overlap_share: 0.803
+    pass_efficiency: 0.992
+    tuned_attention: 1.0
+  deepspeed:
+    launch_us: 48.2
+    call_us: 25.8
+    step_ms: 5.71
+    straggler_share: 0.00254
+    skew_us: 28.4
+    nvlink_share: 0.938
+    network_share: 0.755
+    overlap_share: 1.0
+    pass_efficiency: 0.987
+    tuned_attention: 0.0
+  fsdp2:
+    launch_us: 48.2
+    call_us: 25.8
+    step_ms: 6.15
+    straggler_share: 0.0036
+    skew_us: 28.4
+    nvlink_share: 0.94
+    network_share: 0.753
+    overlap_share: 1.26
+    pass_efficiency: 0.985
+    tuned_attention: 0.0
+  ddp:
+    launch_us: 48.2
+    call_us: 25.8
+    step_ms: 5.71
+    straggler_share: 0.00254
+    skew_us: 28.4
+    nvlink_share: 0.938
+    network_share: 0.755
+    overlap_share: 1.0
+    pass_efficiency: 0.987
+    tuned_attention: 0.0
+  nanotron:
+    launch_us: 62.8
+    call_us: 25.8
+    step_ms: 5.55
+    straggler_share: 0.00237
+    skew_us: 28.4
+    nvlink_share: 0.939
+    network_share: 0.755
+    overlap_share: 1.09
+    pass_efficiency: 0.989
+    tuned_attention: 0.0

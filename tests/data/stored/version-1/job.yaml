@@ -1,0 +1,36 @@
+format: tutti-job
+version: 1
+layers: 4
+hidden: 64
+ffn: 128
+heads: 4
+kv_heads: 2
+head_dim: 16
+vocab: 256
+experts: 4
+top_k: 2
+expert_ffn: 128
+framework: megatron
+gpus: 8
+seq_len: 32
+global_batch: 4
+micro_batch: 1
+dp: 2
+tp: 2
+pp: 2
+vpp: 1
+cp: 1
+ep: 2
+etp: 2
+stage_layers: "3,1"
+sequence_parallel: true
+zero_stage: 1
+recompute: selective
+flash_attention: true
+kernels: fused
+overlap: false
+dtype: bf16
+storage_dtype: bf16
+set:
+  hidden_dropout: "0.1"
+  grad_reduce_in_bf16: true

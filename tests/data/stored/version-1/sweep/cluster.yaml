@@ -1,0 +1,139 @@
+format: tutti-cluster
+version: 1
+name: cpu
+device: cpu
+gpus_per_node: 1
+nvlink_domain: 1
+network: tcp
+network_gbps: 20
+oversubscription: 1
+nodes_per_switch: 1
+max_gpus: 0
+shared_bus: false
+rings_only: true
+reduce_scatter_as_all_reduce: true
+host_is_device: true
+calibrated_on: []
+calibration_runs: 0
+constants:
+  device:
+    peak_tflops: 0.1
+    fp8_tflops: 0.0
+    fp32_tflops: 0.1
+    memory_gib: 8.0
+    memory_gb_per_s: 15.0
+    multiprocessors: 1.0
+    tile: 8.0
+    clock: 1.0
+    reserved_gib: 0.5
+    fragmentation: 0.05
+    host_slowdown: 1.0
+    time_scale: 1.0
+  kernels:
+    gap_us: 3.0
+    matmul_efficiency: 0.8
+    fp8_efficiency: 0.9
+    matmul_ramp: 16.0
+    matmul_tail: 0.5
+    unaligned_efficiency: 0.4
+    roofline_blend: 0.3
+    attention_efficiency: 0.7
+    portable_attention_efficiency: 0.7
+    attention_backward_efficiency: 0.85
+    attention_ramp: 128.0
+    softmax_width: 24.0
+    memory_efficiency: 0.8
+    optimizer_efficiency: 0.7
+    overlap_slowdown: 0.05
+  nvlink:
+    gb_per_s: 10.0
+    efficiency: 0.8
+    start_us: 6.6
+    hop_us: 0.6
+    own_step: 0.4
+    ll_share: 0.4
+    ll128_share: 0.92
+    ll128_latency: 2.5
+    simple_latency: 5.0
+    switch_efficiency: 0.0
+    switch_us: 25.0
+    direct_efficiency: 0.9
+    direct_peer_us: 1.0
+    mixed_efficiency: 0.9
+  network:
+    efficiency: 0.92
+    latency_us: 50.0
+    message_us: 20.0
+    ll_share: 0.25
+    ll128_share: 0.8
+    ll128_latency: 2.0
+    simple_latency: 4.0
+    tree_efficiency: 0.7
+    all_to_all_efficiency: 0.85
+    send_gb_per_s: 30.0
+  bare:
+    launch_us: 5.0
+    call_us: 5.0
+    step_ms: 0.0
+    straggler_share: 0.0
+    skew_us: 0.0
+    nvlink_share: 1.0
+    network_share: 1.0
+    overlap_share: 1.0
+    pass_efficiency: 1.0
+    tuned_attention: 1.0
+  megatron:
+    launch_us: 15.0
+    call_us: 40.0
+    step_ms: 10.0
+    straggler_share: 0.003
+    skew_us: 10.0
+    nvlink_share: 0.9
+    network_share: 1.0
+    overlap_share: 1.0
+    pass_efficiency: 0.9
+    tuned_attention: 1.0
+  deepspeed:
+    launch_us: 15.0
+    call_us: 40.0
+    step_ms: 10.0
+    straggler_share: 0.003
+    skew_us: 10.0
+    nvlink_share: 0.9
+    network_share: 1.0
+    overlap_share: 1.0
+    pass_efficiency: 0.9
+    tuned_attention: 0.0
+  fsdp2:
+    launch_us: 15.0
+    call_us: 40.0
+    step_ms: 10.0
+    straggler_share: 0.003
+    skew_us: 10.0
+    nvlink_share: 0.9
+    network_share: 1.0
+    overlap_share: 1.0
+    pass_efficiency: 0.9
+    tuned_attention: 0.0
+  ddp:
+    launch_us: 15.0
+    call_us: 40.0
+    step_ms: 10.0
+    straggler_share: 0.003
+    skew_us: 10.0
+    nvlink_share: 0.9
+    network_share: 1.0
+    overlap_share: 1.0
+    pass_efficiency: 0.9
+    tuned_attention: 0.0
+  nanotron:
+    launch_us: 15.0
+    call_us: 40.0
+    step_ms: 10.0
+    straggler_share: 0.003
+    skew_us: 10.0
+    nvlink_share: 0.9
+    network_share: 1.0
+    overlap_share: 1.0
+    pass_efficiency: 0.9
+    tuned_attention: 0.0

@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <sstream>
+
+#include "cli/commands.hpp"
+#include "formats/bench_result.hpp"
+#include "formats/cluster_file.hpp"
+#include "formats/job_file.hpp"
+#include "formats/job_source.hpp"
+#include "formats/json.hpp"
+#include "formats/workload_file.hpp"
+#include "formats/yaml.hpp"
+#include "scratch.hpp"
+#include "support/errors.hpp"
+
+namespace tutti {
+namespace {
+
+std::string stored(const std::string& name) { return "data/stored/version-1/" + name; }
+
+constexpr std::string_view stored_run = "001-dp2-tp1-pp1-mb1";
+
+/// Expects every value of `old` in `now`, which may have gained keys and a version.
+void expect_kept(const Value& old, const Value& now, const std::string& where = {}) {
+  if (old.is_object()) {
+    for (const auto& [key, value] : old.as_object()) {
+      ASSERT_NE(now.find(key), nullptr) << where << '.' << key;
+      if (key != "version") expect_kept(value, now.at(key), key);
+    }
+  } else if (old.is_array()) {
+    ASSERT_EQ(now.as_array().size(), old.as_array().size()) << where;
+    for (std::size_t i = 0; i < old.as_array().size(); ++i) expect_kept(old.as_array()[i], now.as_array()[i], where);
+  } else {
+    EXPECT_EQ(now.to_text(), old.to_text()) << where;
+  }
+}
+
+std::string as_version_2(const std::string& path) { return to_json(read_document(path).set("version", 2)); }
+
+Value data_of(const Command& command, const Options& options) {
+  Invocation invocation;
+  Value data = command.run(options, invocation).data;
+  EXPECT_THAT(invocation.warnings.messages(), ::testing::IsEmpty());
+  return data;
+}
+
+Value inspection_of(const std::string& path) { return data_of(inspect_command(), {{"files", path}}); }
+
+Value sweep_report_of(const std::string& folder) {
+  const std::vector<Command> commands = sweep_command().subcommands;
+  return data_of(*std::ranges::find(commands, "report", &Command::name), {{"folder", folder}});
+}
+
+/// A sweep's commands write to its folder.
+std::string copied_sweep(const Scratch& scratch) {
+  std::filesystem::copy(stored("sweep"), scratch.path("sweep"), std::filesystem::copy_options::recursive);
+  return scratch.path("sweep");
+}
+
+TEST(Version1, JobOpensWhole) {
+  Warnings warnings;
+  const Job job = load_job({{"from_file", stored("job.yaml")}}, warnings);
+  expect_kept(read_document(stored("job.yaml")), to_job_file(job));
+  EXPECT_EQ(parameter_count(job.model), 476'736);  // The file leaves out the shape's defaults, which must stay.
+}
+
+TEST(Version1, ClusterOpensWhole) {
+  Warnings warnings;
+  const Cluster cluster = load_cluster({{"cluster", stored("cluster.yaml")}}, warnings);
+  expect_kept(read_document(stored("cluster.yaml")), cluster_document(cluster));
+}
+
+TEST(Version1, WorkloadOpensWhole) {
+  Warnings warnings;
+  std::ostringstream again;
+  write_workload_file(load_workload({{"workload", stored("workload.json")}}, warnings), again);
+  expect_kept(read_document(stored("workload.json")), parse_json(again.str(), ""));
+  EXPECT_EQ(inspection_of(stored("workload.json")).at("calls").at("send").as_count(), 6);
+}
+
+TEST(Version1, ResultsOpenWhole) {
+  const Value bench = read_document(stored("bench.json"));
+  expect_kept(bench, bench_result_to_value(read_bench_result(bench, "")));
+  for (const std::string& path :
+       {stored("diagnose.json"), stored("sweep/").append(stored_run) + "/attempt-1/result.json"})
+    expect_kept(read_document(path), inspection_of(path).at("settings"));
+}
+
+TEST(Version1, SweepOpensWhole) {
+  const Scratch scratch;
+  const Value run = sweep_report_of(copied_sweep(scratch)).at("runs").as_array().at(0);
+  const Value record = read_document(stored("sweep/").append(stored_run) + "/run.json");
+  EXPECT_EQ(run.at("status").to_text(), "completed");
+  EXPECT_EQ(run.at("measured").to_text(), "traffic");
+  EXPECT_EQ(run.at("step_time_s").as_number(), 0.006478496);
+  expect_kept(record.at("prediction").at("peak_memory_gib"), run.at("predicted_peak_memory_gib"));
+  expect_kept(record.at("job"), run.at("job"));
+}
+
+TEST(NewerVersion, IsRefusedInEveryFile) {
+  const Scratch scratch;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(stored(""))) {
+    if (entry.path().extension() != ".json" && entry.path().extension() != ".yaml") continue;
+    EXPECT_REFUSED(inspection_of(scratch.file("newer", as_version_2(entry.path()))), "newer: version is 2, but this")
+        << entry.path();
+  }
+}
+
+TEST(NewerVersion, IsNamedInASweep) {
+  const std::string run = std::string(stored_run) + "/";
+  for (const std::string& name : {std::string("sweep.json"), std::string("cluster.yaml"), run + "state.json",
+                                  run + "run.json", run + "attempt-1/end.json", run + "attempt-1/result.json"}) {
+    const Scratch scratch;
+    const std::string folder = copied_sweep(scratch);
+    scratch.file("sweep/" + name, as_version_2(stored("sweep/" + name)));
+    std::string report;  // A fault of one run is its note, so that the others are still shown.
+    const std::string refusal = refusal_of([&] { report = to_json(sweep_report_of(folder)); });
+    EXPECT_THAT(report + refusal, ::testing::HasSubstr(name + ": version is 2, but this tutti reads"));
+  }
+}
+
+}  // namespace
+}  // namespace tutti
