@@ -113,3 +113,13 @@ def test_a_step_that_fails_writes_nothing(rank: int, tmp_path: Path) -> None:
         _ = rank / 0
     assert not list(tmp_path.iterdir())
     assert dist.Work.wait == plain_wait
+
+
+def test_arithmetic_without_a_known_shape_is_warned_of(rank: int) -> None:
+    @torch.library.custom_op("tests::packed_attention", mutates_args=())
+    def packed_attention(tokens: torch.Tensor) -> torch.Tensor:
+        return tokens.clone()
+
+    square, batch = torch.ones(4, 4), torch.ones(2, 4, 4)
+    with pytest.warns(tutti.TuttiWarning, match="understates them: addbmm, packed_attention$"), record():
+        packed_attention(torch.addbmm(square @ square, batch, batch))

@@ -1,6 +1,7 @@
 """What PyTorch's operators mean to a workload: a communication call, or the shape of some compute."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,6 +52,7 @@ _COLLECTIVES: dict[str, tuple[str, int | None, int | None]] = {
     "barrier": ("barrier", None, None),
     "monitored_barrier_": ("barrier", None, None),
 }
+_ARITHMETIC = re.compile(r"convolution|rnn|lstm|attention|attn|matmul|mm(_|$)")
 _ROW_LOOKUPS = {"embedding", "index", "index_select", "gather"}
 _NO_WORK = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "_unsafe_view", "record_stream"}
 
@@ -119,9 +121,8 @@ def _attention(arguments: dict[str, Any], backward: bool) -> dict[str, Any]:
 
 
 def is_unknown_arithmetic(operator: Any) -> bool:
-    """Whether it is likely to take longer than its memory traffic, which is all that `kernel_of` sees of it."""
-    words = ("convolution", "_grouped_mm", "_scaled_mm", "_int_mm", "rnn", "lstm", "gemm", "flash_attn")
-    return any(word in operator._opname for word in words)
+    """Whether it is likely to take longer than its memory traffic, where that is all that `kernel_of` sees of it."""
+    return _ARITHMETIC.search(operator._opname) is not None
 
 
 def kernel_of(

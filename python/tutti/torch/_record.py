@@ -86,8 +86,9 @@ class _Recorder(TorchDispatchMode):
     ) -> None:
         self.program.wait_for_writers(inputs)
         if self._compute and (outputs or (inputs and func._schema.is_mutable)):
-            self.program.compute(_operators.kernel_of(func._opname, arguments, inputs, outputs))
-            if _operators.is_unknown_arithmetic(func):
+            kernel = _operators.kernel_of(func._opname, arguments, inputs, outputs)
+            self.program.compute(kernel)
+            if kernel["op"] == "memory_pass" and _operators.is_unknown_arithmetic(func):
                 self.guessed.add(func._opname)
 
 
