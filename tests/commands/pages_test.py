@@ -108,6 +108,15 @@ class Pages(ProgramTest):
         page = self.show("sweep report runs")
         self.assertEqual(page.texts("td").count("completed"), 2)
         self.assertEqual(len(page.texts("circle")), 2)
+        self.assertIn("Shortest step", page.texts(".figure span"))
+
+    def test_a_log_of_another_batch_does_not_win_a_sweep(self):
+        line = " iteration 9/ 9 | elapsed time per iteration (ms): 1.0 | global batch size: 1 |"
+        (self.folder / "log").write_text(line + "\n")
+        self.run_tutti(f"sweep create runs {TINY} --cluster cpu --gpus 2 --top 1 --command 'cat log'")
+        self.run_tutti("sweep submit runs --local")
+        page = self.show("sweep report runs")
+        self.assertEqual(page.texts(".figure b"), ["1 of 1"])
 
 
 if __name__ == "__main__":

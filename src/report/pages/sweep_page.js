@@ -32,7 +32,10 @@ function sweepPage(result) {
   const timed = runs.filter((run) => run.step_time_s).sort((a, b) => a.step_time_s - b.step_time_s);
   const compared = timed.filter((run) => run.predicted_step_time_s);
   const errorOf = (run) => (run.step_time_s && run.predicted_step_time_s ? run.predicted_step_time_s / run.step_time_s - 1 : null);
-  const errors = compared.map((run) => Math.abs(errorOf(run))).sort((a, b) => a - b);
+  // What is not the planned job's step, such as a log of another batch, must neither win nor count as an error.
+  const asPlanned = (run) => run.measured !== "other";
+  const shortest = timed.find(asPlanned);
+  const errors = compared.filter(asPlanned).map((run) => Math.abs(errorOf(run))).sort((a, b) => a - b);
   const column = (title, key, show) => ({ title, of: (run) => run[key], show, optional: runs.every((run) => !run[key]) });
   const table = dataTable([
     { title: "run", of: (run) => run.id, text: true },
@@ -44,7 +47,7 @@ function sweepPage(result) {
   const notes = distinct(runs.map((run) => run.note).filter(Boolean)).map((note) => noteOn(note, runs.filter((run) => run.note === note).map((run) => run.id)));
   return { title: result.title, notes: [result.cluster, ...notes], content: [
     figures(figure("Runs timed", `${whole(timed.length)} of ${whole(runs.length)}`, ""),
-      timed.length > 0 && figure("Shortest step", seconds(timed[0].step_time_s), timed[0].id),
+      shortest && figure("Shortest step", seconds(shortest.step_time_s), shortest.id),
       errors.length > 0 && figure("Median error", percent((errors[(errors.length - 1) >> 1] + errors[errors.length >> 1]) / 2), "of the predicted step time")),
     compared.length > 0 && card("Predicted against measured", "Runs above the line were slower than predicted.", sweepScatter(compared)),
     card("Runs", "", table)] };
