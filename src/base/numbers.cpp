@@ -71,6 +71,14 @@ std::vector<Count> divisors(Count value) {
   return found;
 }
 
+std::string nearest_divisors(Count whole, Count wanted) {
+  const std::vector<Count> all = divisors(whole);
+  const auto above = std::lower_bound(all.begin(), all.end(), wanted);
+  if (above == all.end()) return std::to_string(all.back());
+  if (above == all.begin() || *above == wanted) return std::to_string(*above);
+  return fmt::format("{} or {}", *(above - 1), *above);
+}
+
 std::optional<double> parse_number(std::string_view text) {
   const auto value = parse_whole_text<double>(trim(text));
   return value && std::isfinite(*value) ? value : std::nullopt;

@@ -2,6 +2,7 @@
 
 #include <initializer_list>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -20,6 +21,8 @@ Count checked_product(std::string_view what, std::initializer_list<Count> factor
 
 /// In rising order.
 std::vector<Count> divisors(Count value);
+/// The divisors of `whole` on either side of `wanted`, as "4 or 8".
+std::string nearest_divisors(Count whole, Count wanted);
 
 /// A finite number, plain or with an exponent.
 std::optional<double> parse_number(std::string_view text);

@@ -272,7 +272,9 @@ class ShapeReader {
     const Count width = checked_product(name, {shared, options_.count("expert_ffn").value_or(0)});
     options_.set("shared_expert_ffn", std::to_string(width), name + " x moe_intermediate_size");
     if (copy("moe_layer_freq", "moe_layer_freq") && options_.count("moe_layer_freq") != 1) {
-      options_.reject("moe_layer_freq", "only 1 is supported; set it to 1 and give --expert-period");
+      options_.reject("moe_layer_freq",
+                      "only 1 is supported; for the first of every N layers, set it to 1 and give --expert-period N "
+                      "and --expert-shift N-1");
     }
   }
 

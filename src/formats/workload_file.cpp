@@ -18,6 +18,7 @@ constexpr int workload_file_version = 1;
 Value axis_value(const Axis& axis) {
   Value value = Value::object({{"stride", axis.stride}, {"size", axis.size}});
   if (axis.ends_only) value.set("ends_only", true);
+  if (axis.end_inset > 0) value.set("end_inset", axis.end_inset);
   return value;
 }
 
@@ -196,6 +197,7 @@ Axis read_axis(KeyReader& reader) {
   reader.require("stride", axis.stride);
   reader.require("size", axis.size);
   reader.read("ends_only", axis.ends_only);
+  reader.read("end_inset", axis.end_inset);
   return axis;
 }
 

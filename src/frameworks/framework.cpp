@@ -69,10 +69,10 @@ void check_setting_names(const Job& job, const Framework& framework) {
 }  // namespace
 
 const Framework& framework_named(std::string_view name) {
-  std::vector<std::string_view> names;
   for (const Framework* framework : all_frameworks()) {
     if (framework->name == name) return *framework;
   }
+  std::vector<std::string_view> names;
   for (const Framework* framework : all_frameworks()) names.push_back(framework->name);
   return *all_frameworks()[*Options{{"framework", name}}.choice("framework", names)];
 }
@@ -120,7 +120,7 @@ std::optional<Rejection> check_job(const Job& job) {
 Job draft_job(Options options, Model model, Warnings& warnings) {
   const Framework& framework = framework_named(options.text("framework").value_or("megatron"));
   if (framework.normalize != nullptr) framework.normalize(options, warnings);
-  Job job = read_job_options(options, std::move(model), framework.name, framework.defaults);
+  Job job = read_job_options(std::move(options), std::move(model), framework.name, framework.defaults);
   check_setting_names(job, framework);
   constexpr double most_usual_tokens = 1e9;
   if (static_cast<double>(job.global_batch) * static_cast<double>(job.seq_len) > most_usual_tokens) {

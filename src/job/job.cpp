@@ -21,7 +21,7 @@ std::optional<Rejection> check_divides(std::string_view reason, std::string_view
 std::optional<Rejection> check_tensor_parallelism(const Job& job) {
   const Model& model = job.model;
   const Count tp = job.layout.tp;
-  const bool has_dense_mlp = model.experts == 0 || model.dense_layers > 0;
+  const bool has_dense_mlp = model.experts == 0 || model.dense_layers > 0 || model.expert_period > 1;
   const Count dense_ffn = has_dense_mlp ? model.ffn : 0;
   const Count common = std::gcd(std::gcd(model.heads, model.kv_heads), std::gcd(dense_ffn, model.shared_expert_ffn));
   if (common % tp == 0) return std::nullopt;
@@ -38,8 +38,8 @@ std::optional<Rejection> check_tensor_parallelism(const Job& job) {
 
 std::optional<Rejection> check_sequence(const Job& job) {
   const Layout& layout = job.layout;
-  const Count halves =
-      layout.cp > 1 ? 2 : 1;  // Each rank takes an early and a late piece, to balance causal attention.
+  // Each rank takes an early and a late piece, to balance causal attention.
+  const Count halves = layout.cp > 1 ? 2 : 1;
   const Count shards = layout.cp * (layout.sequence_parallel ? layout.tp : 1);
   const Count multiple = std::lcm(halves * layout.cp, shards);
   if (job.seq_len % multiple == 0) return std::nullopt;
@@ -178,6 +178,14 @@ std::optional<Rejection> check_split(const Job& job) {
   return std::nullopt;
 }
 
+std::optional<Rejection> check_storage_dtype(const Job& job) {
+  if (job.storage_dtype == job.dtype()) return std::nullopt;
+  return Rejection{"weights are stored in the type computed in",
+                   fmt::format("{} stores weights as {}, the type it computes in, and not as --storage-dtype {}; an "
+                               "fp32 master copy counts as optimizer state",
+                               job.framework, name_of(job.dtype()), name_of(job.storage_dtype))};
+}
+
 std::vector<Count> even_split(Count layers, Count chunks) {
   if (layers % chunks == 0) return std::vector<Count>(chunks, layers / chunks);
   const Count slots = layers + 2;
@@ -188,14 +196,6 @@ std::vector<Count> even_split(Count layers, Count chunks) {
   --split.front();
   --split.back();
   return split;
-}
-
-std::string nearest_divisors(Count whole, Count wanted) {
-  const std::vector<Count> all = divisors(whole);
-  const auto above = std::lower_bound(all.begin(), all.end(), wanted);
-  if (above == all.end()) return std::to_string(all.back());
-  if (above == all.begin() || *above == wanted) return std::to_string(*above);
-  return fmt::format("{} or {}", *(above - 1), *above);
 }
 
 }  // namespace tutti

@@ -9,6 +9,8 @@
 
 namespace tutti {
 
+inline constexpr Count max_gpus = Count{1} << 24;
+
 enum class Recompute : std::uint8_t { none, selective, selective_op, full };
 enum class Precision : std::uint8_t { fp32, bf16, fp16, fp8, mxfp8 };
 
@@ -77,7 +79,7 @@ std::vector<Count> even_split(Count layers, Count chunks);
 /// For frameworks that let the user choose the split: it covers the layers and leaves no chunk empty.
 std::optional<Rejection> check_split(const Job& job);
 
-/// The divisors of `whole` on either side of `wanted`, as "4 or 8".
-std::string nearest_divisors(Count whole, Count wanted);
+/// For frameworks that store weights in the type they compute in.
+std::optional<Rejection> check_storage_dtype(const Job& job);
 
 }  // namespace tutti

@@ -117,7 +117,14 @@ Count read_global_batch(const Options& options, const Job& job) {
   return given.value_or(derived);
 }
 
-Options read_settings(const Options& options) {
+}  // namespace
+
+std::string_view name_of(Recompute recompute) { return recompute_names[static_cast<std::size_t>(recompute)]; }
+std::string_view name_of(Precision precision) { return precision_names[static_cast<std::size_t>(precision)]; }
+
+std::span<const OptionSpec> job_option_specs() { return job_specs; }
+
+Options take_settings(Options& options) {
   Options settings;
   for (const Options::Entry& entry : options.entries()) {
     if (entry.name != "set") continue;
@@ -128,17 +135,15 @@ Options read_settings(const Options& options) {
     settings.set(name, std::string(trim(text.substr(equals + 1))),
                  entry.origin.empty() ? fmt::format("--set {}", name) : entry.origin);
   }
+  options.erase("set");
   return settings;
 }
 
-}  // namespace
+void add_setting(Options& options, const Options::Entry& setting) {
+  options.add("set", setting.name + "=" + setting.value, setting.origin);
+}
 
-std::string_view name_of(Recompute recompute) { return recompute_names[static_cast<std::size_t>(recompute)]; }
-std::string_view name_of(Precision precision) { return precision_names[static_cast<std::size_t>(precision)]; }
-
-std::span<const OptionSpec> job_option_specs() { return job_specs; }
-
-Job read_job_options(const Options& options, Model model, std::string_view framework, const JobDefaults& defaults) {
+Job read_job_options(Options options, Model model, std::string_view framework, const JobDefaults& defaults) {
   Job job{.model = std::move(model), .framework = std::string(framework)};
   job.layout = read_layout(options, job.model, defaults);
   if (!options.has("seq_len")) fail("--seq-len is missing: give the tokens in a sequence, such as --seq-len 4096");
@@ -154,7 +159,7 @@ Job read_job_options(const Options& options, Model model, std::string_view frame
   if (job.storage_dtype != DType::fp32 && job.storage_dtype != DType::bf16 && job.storage_dtype != DType::fp16) {
     options.reject("storage_dtype", "must be fp32, bf16 or fp16");
   }
-  job.settings = read_settings(options);
+  job.settings = take_settings(options);
   return job;
 }
 

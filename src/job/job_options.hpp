@@ -6,8 +6,6 @@
 
 namespace tutti {
 
-inline constexpr Count max_gpus = Count{1} << 24;
-
 /// The options of a job, apart from its model and cluster.
 std::span<const OptionSpec> job_option_specs();
 
@@ -18,8 +16,14 @@ struct JobDefaults {
   bool fp32_weights = false;  ///< Weights are stored as fp32 whatever type is computed in.
 };
 
+/// Takes the "set" entries out of the options, and gives them by their own names, each with an origin. Of entries with
+/// one name, the last counts.
+Options take_settings(Options& options);
+/// Adds a "set" entry.
+void add_setting(Options& options, const Options::Entry& setting);
+
 /// Reads the options and derives those left out. Only single values are checked: see `check_layout`.
-Job read_job_options(const Options& options, Model model, std::string_view framework, const JobDefaults& defaults);
+Job read_job_options(Options options, Model model, std::string_view framework, const JobDefaults& defaults);
 
 /// The options, without the model's, from which the same job is made again.
 Options options_of(const Job& job);

@@ -9,9 +9,11 @@ struct Axis {
   Count stride = 1;
   Count size = 1;
   bool ends_only = false;  ///< In a group: only the first and the last position take part.
+  Count end_inset = 0;     ///< With `ends_only`: the position so many before the last takes its place.
 
   constexpr Count position(Count rank) const { return rank / stride % size; }
 
+  constexpr Count far_end() const { return size - 1 - end_inset; }
   bool operator==(const Axis&) const = default;
 };
 

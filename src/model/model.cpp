@@ -1,30 +1,25 @@
 #include "model/model.hpp"
 
-#include <algorithm>
+#include <array>
 
 #include "model/tensors.hpp"
 
 namespace tutti {
 namespace {
 
-/// Of the layers from `first` on, how many are the last of a period.
-Count period_ends(Count first, Count layers, Count period) {
-  return period > 0 && first < layers ? layers / period - first / period : 0;
-}
-
 /// The sum of `measure(tensor)` over all layers.
 template <typename Measure>
 Count sum_over_layers(const Model& model, Measure measure) {
-  const auto one_layer = [&](Count layer) {
-    Count sum = 0;
-    for (const Tensor& tensor : layer_tensors(model, layer)) sum += measure(tensor);
-    return sum;
-  };
-  const Count sparse = model.experts > 0 ? period_ends(model.dense_layers, model.layers, model.expert_period) : 0;
+  std::array<std::optional<Count>, layer_kinds> of_kind;
   Count sum = 0;
-  // If any layer is dense the first is, and if any has experts the last end of a period has.
-  if (sparse < model.layers) sum += (model.layers - sparse) * one_layer(0);
-  if (sparse > 0) sum += sparse * one_layer(model.layers / model.expert_period * model.expert_period - 1);
+  for (Count layer = 0; layer < model.layers; ++layer) {
+    std::optional<Count>& known = of_kind.at(static_cast<std::size_t>(layer_kind(model, layer)));
+    if (!known) {
+      known = 0;
+      for (const Tensor& tensor : layer_tensors(model, layer)) *known += measure(tensor);
+    }
+    sum += *known;
+  }
   return sum;
 }
 
@@ -41,7 +36,7 @@ Count elems_outside_layers(const Model& model) {
 
 bool has_experts(const Model& model, Count layer) {
   return model.experts > 0 && layer >= model.dense_layers &&
-         (model.expert_period == 1 || (layer + 1) % model.expert_period == 0);
+         (model.expert_period == 1 || (layer + 1 + model.expert_shift) % model.expert_period == 0);
 }
 
 Count attention_window(const Model& model, Count layer) {
@@ -74,10 +69,9 @@ double training_flops_per_token(const Model& model, Count seq_len) {
   const Count weights = model.vocab * model.hidden + sum_over_layers(model, [&](const Tensor& tensor) {
                           return tensor.columns > 0 ? active_elems(model, tensor) : 0;
                         });
-  const Count leading = std::min(model.full_attention_layers, model.layers);
-  const Count full = leading + period_ends(leading, model.layers, model.full_attention_period);
-  const double visible = 0.5 * static_cast<double>(full) +
-                         visible_share(model.sliding_window, seq_len) * static_cast<double>(model.layers - full);
+  double visible = 0;
+  for (Count layer = 0; layer < model.layers; ++layer)
+    visible += visible_share(attention_window(model, layer), seq_len);
   const auto pair = static_cast<double>(model.heads * (model.qk_dim() + model.v_dim()));
   return 6 * (static_cast<double>(weights) + visible * static_cast<double>(seq_len) * pair);
 }

@@ -53,7 +53,8 @@ struct Model {
   bool shared_expert_gate = false;
   bool router_bias = false;  ///< A balancing term per expert: a buffer, not a parameter.
   Count dense_layers = 0;    ///< Leading layers without experts.
-  Count expert_period = 1;   ///< The last of every so many layers has experts.
+  Count expert_period = 1;   ///< One of every so many layers has experts.
+  Count expert_shift = 0;    ///< That one comes so many layers before the last of its period.
 
   // Multi-head latent attention, on if kv_lora_rank is above 0. head_dim is then the part without rotary positions.
   Count q_lora_rank = 0;

@@ -38,6 +38,7 @@ constexpr std::array model_counts = std::to_array<ModelCountField>({
     {"shared_expert_ffn", &Model::shared_expert_ffn, 0, max_width, "Width of all shared experts together"},
     {"dense_layers", &Model::dense_layers, 0, max_layers, "Leading layers without experts"},
     {"expert_period", &Model::expert_period, 1, max_layers, "Only every Nth layer has experts"},
+    {"expert_shift", &Model::expert_shift, 0, max_layers, "Those layers come so many earlier; N - 1 is the first of N"},
     {"positions", &Model::positions, 0, max_width, "Rows of a learned position table; 0 for rotary positions"},
     {"sliding_window", &Model::sliding_window, 0, max_width, "Keys that a query sees at most; 0 for all"},
     {"full_attention_period", &Model::full_attention_period, 0, max_layers, "Every Nth layer has no window"},
@@ -91,12 +92,6 @@ void read_model_fields(const Options& options, Model& model) {
   options.reject(given != names.end() ? *given : *names.begin(), rule);
 }
 
-std::string divisors_around(Count whole, Count wanted) {
-  const std::vector<Count> all = divisors(whole);
-  const auto above = std::upper_bound(all.begin(), all.end(), wanted);
-  return above == all.end() ? std::to_string(all.back()) : fmt::format("{} or {}", *(above - 1), *above);
-}
-
 /// What the base derived from other sizes is derived again from the new ones.
 void derive_attention(const Options& options, const Model& base, Model& model) {
   if (!options.has("kv_heads") && base.kv_heads == base.heads) model.kv_heads = model.heads;
@@ -104,14 +99,14 @@ void derive_attention(const Options& options, const Model& base, Model& model) {
     if (model.hidden % model.heads != 0) {
       reject_shape(options, {"heads", "hidden"},
                    fmt::format("{} heads do not divide a hidden size of {}; use {} heads, or give --head-dim",
-                               model.heads, model.hidden, divisors_around(model.hidden, model.heads)));
+                               model.heads, model.hidden, nearest_divisors(model.hidden, model.heads)));
     }
     model.head_dim = model.hidden / model.heads;
   }
   if (model.heads % model.kv_heads != 0) {
     reject_shape(options, {"kv_heads", "heads"},
                  fmt::format("{} key/value heads do not divide {} heads; use {} key/value heads", model.kv_heads,
-                             model.heads, divisors_around(model.heads, model.kv_heads)));
+                             model.heads, nearest_divisors(model.heads, model.kv_heads)));
   }
 }
 
@@ -141,8 +136,13 @@ void derive_experts(const Options& options, const Model& base, Model& model) {
   if (model.experts == 0) {
     clear_details(options, model, "experts",
                   {"top_k", "expert_ffn", "shared_expert_ffn", "shared_expert_gate", "router_bias", "dense_layers",
-                   "expert_period"});
+                   "expert_period", "expert_shift"});
     return;
+  }
+  if (model.expert_shift >= model.expert_period) {
+    reject_shape(options, {"expert_shift", "expert_period"},
+                 fmt::format("the experts' shift of {} must be below their period of {}", model.expert_shift,
+                             model.expert_period));
   }
   const bool ffn_is_unused = base.dense_layers == 0 && base.expert_period == 1;
   if (model.expert_ffn == 0 || (options.has("ffn") && !options.has("expert_ffn") && ffn_is_unused)) {

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/fail.hpp"
+#include "base/numbers.hpp"
 #include "base/parallel.hpp"
 #include "base/units.hpp"
 #include "frameworks/framework.hpp"

@@ -40,7 +40,7 @@ std::optional<Spread> regular_spread(const Group& role, Count unit) {
     if (axis.stride >= unit) break;
     if (unit % span == 0) {
       together *= axis.ends_only ? 2 : axis.size;
-    } else if (unit % axis.stride != 0 || span % unit != 0) {
+    } else if (unit % axis.stride != 0 || span % unit != 0 || axis.end_inset > 0) {
       return std::nullopt;
     } else if (!axis.ends_only) {
       together *= unit / axis.stride;

@@ -35,7 +35,7 @@ Count position_in(const Group& group, Count rank) {
   Count weight = 1;
   for (const Axis& axis : group.axes) {
     const Count along = axis.position(rank);
-    if (axis.ends_only && along != 0 && along != axis.size - 1) return -1;
+    if (axis.ends_only && along != 0 && along != axis.far_end()) return -1;
     position += weight * (axis.ends_only ? std::min<Count>(along, 1) : along);
     weight *= axis.ends_only ? 2 : axis.size;
   }
@@ -47,7 +47,7 @@ Count member_at(const Group& group, Count rank, Count position) {
   Count member = rank;
   for (const Axis& axis : group.axes) {
     const Count places = axis.ends_only ? 2 : axis.size;
-    const Count along = position % places * (axis.ends_only ? axis.size - 1 : 1);
+    const Count along = position % places * (axis.ends_only ? axis.far_end() : 1);
     member += (along - axis.position(rank)) * axis.stride;
     position /= places;
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "job/job_options.hpp"
 #include "workload/check.hpp"
 #include "workload/flat.hpp"
 #include "workload/meeting.hpp"
@@ -28,10 +27,14 @@ Finding malformed_role(const Workload& workload, const Group& group) {
   Count span = 1;
   for (const Axis& axis : group.axes) {
     if (!tiles(axis, workload.ranks) || axis.stride % span != 0) return "its axes do not tile the ranks";
+    if (!in_range(axis.end_inset, 0, axis.ends_only ? axis.size - 2 : 0)) return "an end_inset leaves no two ends";
     span = axis.stride * axis.size;
     for (const Count edge : {programs.stride, programs.stride * programs.size}) {
       if (programs.size > 1 && (!nested(axis.stride, edge) || !nested(span, edge)))
         return "its axes cut across the programs";
+    }
+    if (axis.end_inset > 0 && (axis.stride != programs.stride || axis.size != programs.size)) {
+      return "only the axis of the programs may have an end_inset";
     }
   }
   return std::nullopt;

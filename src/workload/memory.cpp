@@ -26,7 +26,7 @@ void append_runs(MemoryEffect& effect, const MemoryEffect& run, Count times) {
   if (run.peak.bytes > 0) {
     MemoryByKind top = effect.kept;
     if (times > 1 && bytes_in(run.kept) > 0) add_memory(top, run.kept, times - 1);
-    if (bytes_in(top) + run.peak.bytes > effect.peak.bytes) {
+    if (bytes_in(top) > effect.peak.bytes - run.peak.bytes) {
       add_memory(top, run.peak.by_kind, 1);
       effect.peak = {bytes_in(top), top};
     }

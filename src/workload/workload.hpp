@@ -56,8 +56,8 @@ struct Comm {
   std::uint32_t splits = no_splits;  ///< Index into Workload::splits, which then decides the element counts.
   /// The root's position in the group. For a send or receive, the peer's position less one's own, which wraps around.
   Count peer = 0;
-  Count in_elems =
-      0;  ///< With splits, those of the rank that has most. A send has only these, a receive only out_elems.
+  /// With splits, those of the rank that has most. A send has only these, a receive only out_elems.
+  Count in_elems = 0;
   Count out_elems = 0;
 
   Count bytes() const { return (in_elems > out_elems ? in_elems : out_elems) * bytes_of(dtype); }

@@ -69,6 +69,11 @@ TEST(RoundTrip, AicbKeepsEachStagesTraffic) {
       for (const auto& [op, bytes] : bytes_by_operation(workload, rank)) {
         // AICB has messages only between neighbouring stages.
         if (is_point_to_point(op) && (job.layout.cp > 1 || job.framework == "nanotron")) continue;
+        // Nor has it a group for a tied head on an inner stage.
+        const auto ends_early = [](const Group& group) { return std::ranges::any_of(group.axes, &Axis::end_inset); };
+        if (op == Collective::all_reduce && job.model.tied_embeddings &&
+            std::ranges::any_of(workload.groups, ends_early))
+          continue;
         EXPECT_NEAR(static_cast<double>(copied[op]), static_cast<double>(bytes),
                     64 + (0.01 * static_cast<double>(bytes)))
             << name_of(op);

@@ -1,7 +1,7 @@
 #include "formats/configs/configs.hpp"
-#include "frameworks/megatron/limits.hpp"
 #include "frameworks/megatron/patterns.hpp"
 #include "frameworks/megatron/settings.hpp"
+#include "frameworks/megatron/split.hpp"
 #include "jobs.hpp"
 
 namespace tutti {
@@ -34,8 +34,8 @@ TEST(MegatronScript, WhatIsLeftOutTakesMegatronsDefaults) {
   EXPECT_TRUE(job.model.tied_embeddings && job.model.bias && job.model.qkv_bias && !job.model.gated_mlp);
   const megatron::Settings settings = megatron::read_settings(job);
   EXPECT_TRUE(settings.attention_mask);
-  EXPECT_EQ(settings.loss, LayerRules::Loss::parallel);
-  EXPECT_EQ(settings.dropout, 0.1);
+  EXPECT_EQ(settings.layers.loss, LayerRules::Loss::parallel);
+  EXPECT_EQ(settings.layers.dropout, 0.1);
   EXPECT_EQ(job_with_flags("--swiglu").model.ffn, 256);
   EXPECT_TRUE(job_with_flags("--quick-geglu").model.gated_mlp);
   EXPECT_EQ(job_with_flags("--num-query-groups 2").model.kv_heads, 4);
@@ -95,11 +95,17 @@ TEST(MegatronScript, SetTakesTheSameFlags) {
 
 TEST(MegatronScript, NamesWhatItDoesNotModel) {
   Warnings warnings;
-  job_with_flags("--bf16 $MORE --sequence-paralel --mtp-num-layers 1 --use-sharp --num-experts 4", warnings);
+  job_with_flags(
+      "--bf16 $MORE --sequence-paralel --mtp-num-layers 1 --use-sharp --num-experts 4 "
+      "--moe-token-dispatcher-type flex",
+      warnings);
   for (const char* words : {"did you mean --sequence-parallel", "--mtp-num-layers 1", "--use-sharp is not modelled",
-                            "--moe-token-dispatcher-type allgather", "not set by the script"}) {
+                            "--moe-token-dispatcher-type flex", "not set by the script"}) {
     EXPECT_THAT(warnings.messages(), mentions(words));
   }
+  small_job("--positions 64 --set max_position_embeddings=128 --set data_parallel_random_init=true", warnings);
+  EXPECT_THAT(warnings.messages(), mentions("--positions sets a learned table"));
+  EXPECT_THAT(warnings.messages(), mentions("data_parallel_random_init is not modelled"));
   EXPECT_REFUSED(job_with_flags("--optimizer-cpu-offload"), "run.sh: --optimizer-cpu-offload");
   EXPECT_REFUSED(job_with_flags("--optimizer sgd"), "only adam");
   EXPECT_REFUSED(job_with_flags("--bf16 --fp16"), "exclude each other");
@@ -107,11 +113,35 @@ TEST(MegatronScript, NamesWhatItDoesNotModel) {
   EXPECT_REFUSED(job_with_flags("--micro-batch-size many"), "run.sh: --micro-batch-size");
   EXPECT_REFUSED(job_with_flags("--micro-batch-size $MBS"), "give --micro-batch");
   EXPECT_REFUSED(job_with_flags("--overlap-param-gather"), "needs overlap_grad_reduce");
-  EXPECT_REFUSED(job_with_flags("--num-experts 2 --moe-layer-freq [1,0,0,1]"), "leading dense layers");
+  EXPECT_REFUSED(job_with_flags("--num-experts 2 --moe-layer-freq [1,1,0,1]"), "leading dense layers");
   EXPECT_REFUSED(job_of_script("--num-layers 2 --hidden-size 8 --num-attention-heads 2 --tokenizer-type X", warnings),
                  "give --vocab");
   EXPECT_REFUSED(job_of_script("python pretrain_bert.py --num-layers 2", warnings), "decoder-only");
   EXPECT_REFUSED(job_of_script("ls -l", warnings), "no command has Megatron's flags");
+}
+
+TEST(MegatronScript, GivesExpertsToTheLayersThatMegatronDoes) {
+  const auto layers_with_experts = [](const std::string& frequency) {
+    const Model model = job_with_flags("--num-layers 7 --num-experts 4 --moe-layer-freq " + frequency).model;
+    std::string digits;
+    for (Count layer = 0; layer < model.layers; ++layer) digits += has_experts(model, layer) ? '1' : '0';
+    return digits;
+  };
+  EXPECT_EQ(layers_with_experts("1"), "1111111");
+  EXPECT_EQ(layers_with_experts("2"), "1010101");
+  EXPECT_EQ(layers_with_experts("3"), "1001001");
+  EXPECT_EQ(layers_with_experts("9"), "1000000");
+  EXPECT_EQ(layers_with_experts("[0,1,0,0,1,0,0]"), "0100100");
+  EXPECT_EQ(layers_with_experts("[0,0,0,0,1,0,1]"), "0000101");
+  EXPECT_EQ(layers_with_experts("[0,0,1,0,0,0,0]"), "0010000");
+  EXPECT_REFUSED(layers_with_experts("0"), "--moe-layer-freq 0: must be at least 1");
+}
+
+TEST(MegatronScript, GathersTokensUnlessItNamesAnotherDispatcher) {
+  Warnings warnings;
+  EXPECT_TRUE(megatron::read_settings(job_with_flags("--num-experts 4", warnings)).layers.gathers_tokens);
+  EXPECT_THAT(warnings.messages(), testing::IsEmpty());
+  EXPECT_FALSE(megatron::read_settings(small_job("--experts 4 --top-k 2")).layers.gathers_tokens);
 }
 
 TEST(MegatronScript, ReadsItsPatterns) {
@@ -132,6 +162,8 @@ TEST(MegatronScript, AWrittenJobReadsBackTheSame) {
        "--norm layer --positions 64 --tied-embeddings --recompute full --set recompute_method=block"),
       ("--dp 4 --experts 8 --top-k 3 --ep 2 --expert-ffn 48 --shared-expert-ffn 64 --dense-layers 2 --router-bias "
        "--kv-heads 8 --kv-lora-rank 16 --q-lora-rank 24 --rope-dim 8 --set moe_expert_capacity_factor=1.5"),
+      "--dp 4 --experts 4 --top-k 2 --ep 4 --expert-period 3 --expert-shift 2 --set "
+      "moe_token_dispatcher_type=allgather",
       "--dp 2 --experts 4 --top-k 1 --expert-period 2 --qk-norm --sliding-window 16 --full-attention-period 4"};
   for (const std::string& flags : jobs) {
     SCOPED_TRACE(flags);

@@ -149,6 +149,9 @@ TEST(MegatronLimits, AreRefusedByName) {
   EXPECT_REFUSED(small_job("--set overlap_param_gather=true"), "needs overlap_grad_reduce");
   EXPECT_REFUSED(small_job("--cp 2 --kernels basic"), "Transformer Engine");
   EXPECT_REFUSED(small_job("--experts 4 --top-k 2 --tp 2"), "sequence parallelism");
+  EXPECT_REFUSED(small_job("--experts 4 --top-k 2 --tp 2 --sequence-parallel --bias"), "biases need --etp 1");
+  EXPECT_EQ(small_job("--experts 4 --top-k 2 --tp 2 --sequence-parallel --bias --etp 1").layout.etp, 1);
+  EXPECT_REFUSED(small_job("--set moe_pad_expert_input_to_capacity=true"), "needs moe_expert_capacity_factor");
   EXPECT_REFUSED(small_job("--set exp_avg_dtype=bf16"), "needs use_precision_aware_optimizer");
   EXPECT_REFUSED(small_job("--set ddp_bucket_sise=1"), "did you mean ddp_bucket_size");
   EXPECT_REFUSED(small_job("--set optimizer=muon"), "only adam");
@@ -207,6 +210,39 @@ TEST(MegatronTraffic, ARingWithASlidingWindowIsWarnedOf) {
   EXPECT_THAT(warnings.messages(), testing::IsEmpty());
   make_workload(small_job("--cp 2 --sliding-window 8"), warnings);
   EXPECT_THAT(warnings.messages(), mentions("refuses a sliding window"));
+}
+
+TEST(MegatronTraffic, TheAllGatherDispatcherMovesEveryTokenOnce) {
+  const Workload workload = workload_of(
+      small_job("--layers 1 --experts 8 --top-k 3 --tp 2 --dp 2 --ep 2 --sequence-parallel "
+                "--set moe_token_dispatcher_type=allgather --set moe_router_dtype=fp32 --set moe_imbalance=0.5"));
+  std::vector<std::string> calls;
+  OpCursor cursor(workload, 0, Phase::step);
+  while (const Op* op = cursor.next()) {
+    const auto* call = std::get_if<Comm>(&op->action);
+    if (call == nullptr || !workload.groups[call->group].name.starts_with("e") || op->label.starts_with("gradient"))
+      continue;
+    calls.push_back(
+        fmt::format("{} {} {}>{}", name_of(call->op), name_of(call->dtype), call->in_elems, call->out_elems));
+  }
+  // Each of four ranks has 16 tokens of 96 elements, and scores them for 8 experts.
+  EXPECT_THAT(calls, ElementsAre("all_gather bool 128>512", "all_gather fp32 128>512", "all_gather bf16 1536>6144",
+                                 "reduce_scatter fp32 6144>1536", "all_gather fp32 1536>6144",
+                                 "reduce_scatter bf16 6144>1536", "reduce_scatter fp32 512>128"));
+  EXPECT_EQ(find_fault(workload), std::nullopt);
+}
+
+TEST(MegatronTraffic, RoutersSendWhatTheirSettingsSay) {
+  const auto first_call = [](const std::string& setting, std::string_view label) {
+    const Job job = small_job(
+        "--experts 4 --top-k 2 --tp 2 --sequence-parallel --micro-batch 3 "
+        "--set moe_expert_capacity_factor=1 --set moe_aux_loss_coeff=0.01 --set " +
+        setting);
+    return calls_for(workload_of(job), 0, label).at(0);
+  };
+  EXPECT_EQ(first_call("moe_router_load_balancing_type=aux_loss", "tokens per expert").in_elems, 4);
+  EXPECT_EQ(first_call("moe_router_load_balancing_type=seq_aux_loss", "tokens per expert").in_elems, 3 * 4);
+  EXPECT_EQ(first_call("moe_router_dtype=fp64", "gather probabilities").dtype, DType::fp64);
 }
 
 TEST(MegatronTraffic, Fp8MatricesAreGatheredAsBytes) {

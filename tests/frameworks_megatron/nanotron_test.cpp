@@ -43,7 +43,26 @@ TEST(NanotronStages, OneWithoutParametersReceivesLogitsAndIsWarnedOf) {
       make_workload(nanotron_job("--layers 2 --vocab 2048 --tied-embeddings --pp 3 --micro-batches 2"), warnings);
   EXPECT_THAT(warnings.messages(), mentions("stage 2 of 3 with no parameters"));
   EXPECT_EQ(calls_for(workload, 2, "activations").at(0).out_elems, 32 * 2048);
-  EXPECT_EQ(calls_for(workload, 1, "tied embedding gradients").at(0).in_elems, 96 * 2048);
+}
+
+TEST(NanotronStages, ATiedHeadOnAnInnerStageIsAllReducedWithTheFirst) {
+  const Workload workload =
+      workload_of(nanotron_job("--layers 2 --vocab 2048 --tied-embeddings --tp 2 --pp 3 --micro-batches 2"));
+  for (const Count rank : {1, 3}) {
+    const std::vector<Comm> calls = calls_for(workload, rank, "tied embedding gradients");
+    ASSERT_EQ(calls.size(), 1U);
+    EXPECT_EQ(calls[0].op, Collective::all_reduce);
+    EXPECT_EQ(calls[0].in_elems, 96 * 2048 / 2);
+    EXPECT_THAT(members_of(workload.groups[calls[0].group], rank), testing::ElementsAre(1, 3));
+    EXPECT_EQ(position_in(workload.groups[calls[0].group], 5), -1);
+  }
+  EXPECT_THAT(calls_for(workload, 5, "tied embedding gradients"), testing::IsEmpty());
+}
+
+TEST(NanotronStages, ATieFallsAsFloatingPointRoundsIt) {
+  // 21 layers cost exactly 7/10 of the whole, and the product with 0.7 is just below that.
+  const Workload workload = workload_of(nanotron_job("--layers 29 --vocab 912 --pp 10 --micro-batches 9"));
+  EXPECT_THAT(layers_of_stages(workload), testing::ElementsAre(4, 3, 3, 3, 3, 3, 2, 4, 3, 1));
 }
 
 TEST(NanotronStages, NoSplitDeadlocksOrKeepsMemory) {

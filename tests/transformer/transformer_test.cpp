@@ -168,7 +168,8 @@ TEST(Transformer, EveryMixOfRulesGivesASoundStep) {
                    .expert_capacity_factor = 1.25 * pick(2),
                    .expert_imbalance = 0.4 * pick(3),
                    .routing_seed = trial,
-                   .router_aux_loss = coin(),
+                   .gathers_tokens = coin(),
+                   .router_loss = coin() ? LayerRules::RouterLoss::per_batch : LayerRules::RouterLoss::none,
                    .grouped_experts = coin()};
     const auto recompute = static_cast<Recompute>(pick(4));
     EXPECT_EQ(stage.step(recompute).held_bytes, 0) << trial;

@@ -37,6 +37,16 @@ TEST(WorkloadFile, RoundTripsEveryFramework) {
   }
 }
 
+TEST(WorkloadFile, KeepsAGroupThatEndsBeforeTheLastStage) {
+  Workload workload =
+      restored(stored(workload_of(job_from("framework=nanotron layers=2 hidden=96 ffn=176 heads=8 vocab=2048 "
+                                           "tied_embeddings=1 seq_len=8 pp=3 micro_batches=2"))));
+  EXPECT_EQ(find_fault(workload), std::nullopt);
+  EXPECT_THAT(members_of(workload.groups.back(), 0), ::testing::ElementsAre(0, 1));
+  workload.groups.back().axes.front().end_inset = 2;
+  EXPECT_THAT(find_malformation(workload).value_or(""), ::testing::HasSubstr("end_inset"));
+}
+
 constexpr std::string_view workload_of_version_1 = R"({"format": "tutti-workload", "version": 1, "ranks": 2,
   "programs": [{"step": 1}], "groups": [{"name": "dp", "axes": [{"stride": 1, "size": 2}]}],
   "blocks": [{"ops": [{"op": "matmul", "m": 8, "n": 8, "k": 8},

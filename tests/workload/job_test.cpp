@@ -27,6 +27,9 @@ TEST(Job, RefusalsGiveTheNumbersAndTheNearestValidChoice) {
   EXPECT_REFUSED(llama_70b("pp=3 stage_layers=40,0,40"), "leaves stage 1 empty");
   EXPECT_REFUSED(llama_70b("pp=2 stage_layers=40,39"), "lists 79 layers");
   EXPECT_REFUSED(llama_70b("ep=2 dp=2"), "needs a model with experts");
+  EXPECT_REFUSED(llama_70b("tp=2 sequence_parallel=1 ffn=1001 experts=4 top_k=2 expert_ffn=64 expert_period=2"),
+                 "the 1001 columns of the MLP");
+  EXPECT_REFUSED(llama_70b("experts=4 top_k=2 expert_period=2 expert_shift=2"), "below their period of 2");
   EXPECT_REFUSED(llama_70b("cp=3"), "--seq-len 8190 or 8196");
   EXPECT_REFUSED(llama_70b("framework=megatorn"), "did you mean megatron?");
   EXPECT_REFUSED(llama_70b("framework=ddp tp=2"), "not modelled under ddp");

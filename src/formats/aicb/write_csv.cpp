@@ -91,6 +91,9 @@ class CsvWriter {
   void write_call(const Comm& comm, std::string_view stage) {
     if (is_point_to_point(comm.op)) return write_transfer(comm, stage);
     if (comm.op == Collective::gather || comm.op == Collective::scatter) return omissions_.add(workload_, comm);
+    // The only group that would hold the first stage and an inner one needs calls from the stages that make none.
+    if (std::ranges::any_of(workload_.groups[comm.group].axes, &Axis::end_inset))
+      return omissions_.add(workload_, comm);
     const Role role =
         roles_
             .role_of(comm.group, rank_,

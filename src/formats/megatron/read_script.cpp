@@ -138,7 +138,7 @@ void ScriptReader::assume_aicb_defaults() {
   const std::string layers(*flags_.text("num_layers"));
   assume({{"num_attention_heads", layers}, {"max_position_embeddings", "4096"}, {"dtype", "bf16"}});
   if (flags_.count("num_experts", 0).value_or(0) <= 1) flags_.erase("num_experts");
-  if (flags_.has("num_experts")) assume({{"moe_token_dispatcher_type", "alltoall"}});
+  if (flags_.has("num_experts")) assume({{"moe_token_dispatcher_type", "alltoall"}, {"add_bias_linear", "false"}});
   if (flags_.has("num_experts") && on("moe_enable")) assume({{"moe_router_topk", "1"}});
   if (lower(flags_.text("frame").value_or("")) != "deepseek") return;
   assume({{"multi_latent_attention", "true"}, {"q_lora_rank", "1536"}, {"kv_lora_rank", "512"}});

@@ -5,9 +5,9 @@
 
 #include "base/text.hpp"
 #include "formats/configs/configs.hpp"
-#include "frameworks/megatron/limits.hpp"
 #include "frameworks/megatron/patterns.hpp"
 #include "frameworks/megatron/settings.hpp"
+#include "frameworks/megatron/split.hpp"
 
 namespace tutti::megatron {
 namespace {
@@ -125,9 +125,9 @@ void ScriptWriter::experts() {
   } else if (model_.dense_layers > 0) {
     text("moe-layer-freq", fmt::format("([0]*{}+[1]*{})", model_.dense_layers, model_.layers - model_.dense_layers));
   }
-  text("moe-token-dispatcher-type", "alltoall");
-  toggle("moe-grouped-gemm", settings_.grouped_experts);
-  toggle("moe-pad-expert-input-to-capacity", settings_.expert_capacity_factor > 0);
+  text("moe-token-dispatcher-type", job_.settings.text("moe_token_dispatcher_type").value_or("alltoall"));
+  toggle("moe-grouped-gemm", settings_.layers.grouped_experts);
+  toggle("moe-pad-expert-input-to-capacity", settings_.layers.expert_capacity_factor > 0);
   count("expert-model-parallel-size", job_.layout.ep);
   count("expert-tensor-parallel-size", job_.layout.etp);
 }
@@ -183,11 +183,11 @@ void ScriptWriter::defaulted_settings() {
   toggle("overlap-param-gather", settings_.overlap_param_gather);
   toggle("fp8-param-gather", settings_.fp8_param_gather);
   toggle("grad-reduce-in-bf16", settings_.gradient_dtype == DType::bf16);
-  toggle("tp-comm-overlap", settings_.tp_comm_overlap);
-  toggle("no-gradient-accumulation-fusion", !settings_.fused_accumulation);
+  toggle("tp-comm-overlap", settings_.layers.overlap_tp);
+  toggle("no-gradient-accumulation-fusion", !settings_.layers.fused_accumulation);
   toggle("no-create-attention-mask-in-dataloader", !settings_.attention_mask);
-  toggle("cross-entropy-loss-fusion", settings_.loss != LayerRules::Loss::parallel);
-  const std::string dropout = fmt::format("{}", settings_.dropout);
+  toggle("cross-entropy-loss-fusion", settings_.layers.loss != LayerRules::Loss::parallel);
+  const std::string dropout = fmt::format("{}", settings_.layers.dropout);
   text("hidden-dropout", job_.settings.text("hidden_dropout").value_or(dropout));
   text("attention-dropout", job_.settings.text("attention_dropout").value_or(dropout));
 }
@@ -200,7 +200,7 @@ void ScriptWriter::given_settings() {
       "overlap_grad_reduce overlap_param_gather tp_comm_overlap gradient_accumulation_fusion cross_entropy_loss_fusion "
       "create_attention_mask_in_dataloader hidden_dropout attention_dropout fp8_recipe recompute_method "
       "grad_reduce_in_bf16 fp8_param_gather recompute_num_layers moe_grouped_gemm moe_pad_expert_input_to_capacity "
-      "decoder_first_pipeline_num_layers "
+      "moe_token_dispatcher_type decoder_first_pipeline_num_layers "
       "decoder_last_pipeline_num_layers account_for_embedding_in_pipeline_split account_for_loss_in_pipeline_split";
   constexpr std::string_view on_by_default = "align_grad_reduce align_param_gather check_for_nan_in_loss_and_grad";
   for (const OptionSpec& spec : setting_specs()) {

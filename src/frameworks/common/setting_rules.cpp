@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "job/job_options.hpp"
 
 namespace tutti {
 namespace {
@@ -14,34 +15,14 @@ bool turns_nothing_on(const SettingRule& rule, std::string_view value) {
   return listed_in("false none null 0") || listed_in(rule.harmless);
 }
 
-/// Takes the entries NAME=VALUE out of the options. Malformed ones stay, for the job's reader to refuse.
-Options take_settings(Options& options) {
-  Options settings;
-  Options rest;
-  for (const Options::Entry& entry : options.entries()) {
-    const std::size_t equals = entry.value.find('=');
-    if (entry.name == "set" && equals != std::string::npos) {
-      settings.set(trim(std::string_view(entry.value).substr(0, equals)), entry.value.substr(equals + 1), entry.origin);
-    } else {
-      rest.add(entry.name, entry.value, entry.origin);
-    }
-  }
-  options = std::move(rest);
-  return settings;
-}
-
-std::string origin_of_setting(const Options::Entry& setting) {
-  return setting.origin.empty() ? "--set " + setting.name : setting.origin;
-}
-
 /// A setting overrides what a file says, but must not contradict a flag.
 void set_option_for(const Options::Entry& setting, std::string_view option, Options& options) {
   for (const Options::Entry& entry : options.entries()) {
     if (entry.name != option || !entry.origin.empty() || entry.value == setting.value) continue;
-    fail("{} {}: stands for {}, which is given as {}; give only one of them", origin_of_setting(setting),
+    fail("{} {}: stands for {}, which is given as {}; give only one of them", setting.origin,
          shell_quote(setting.value), flag_of(option), shell_quote(entry.value));
   }
-  options.set(option, setting.value, origin_of_setting(setting));
+  options.set(option, setting.value, setting.origin);
 }
 
 }  // namespace
@@ -64,15 +45,13 @@ void apply_setting_rules(std::span<const SettingRule> rules, Options& options, W
     } else if (rule->kind == option) {
       set_option_for(setting, rule->target, options);
     } else if (rule->kind != ignored && !turns_nothing_on(*rule, setting.value)) {
-      const std::string message = fmt::format("{} {}: tutti does not model {}", origin_of_setting(setting),
-                                              shell_quote(setting.value), rule->target);
+      const std::string message =
+          fmt::format("{} {}: tutti does not model {}", setting.origin, shell_quote(setting.value), rule->target);
       if (rule->kind == refused) fail("{}. For the job without it, add --set {}=none", message, setting.name);
       warnings.add(message + "; the figures are for the job without it");
     }
   }
-  for (const Options::Entry& setting : kept.entries()) {
-    options.add("set", setting.name + "=" + setting.value, setting.origin);
-  }
+  for (const Options::Entry& setting : kept.entries()) add_setting(options, setting);
 }
 
 }  // namespace tutti

@@ -1,5 +1,7 @@
 #include "frameworks/common/transformer.hpp"
 
+#include <algorithm>
+
 #include "base/numbers.hpp"
 #include "frameworks/common/decoder/modules.hpp"
 
@@ -58,13 +60,20 @@ Count Transformer::hidden_state_elems() const { return decoder::make_setting(*jo
 Count Transformer::workspace_bytes() const {
   constexpr Count cublas_workspaces = 2 * (32 * mib);  // One for the forward's thread and one for the backward's.
   const decoder::Setting setting = decoder::make_setting(*job_, groups_, rules_);
-  Count elems = 0;
-  // Inputs are gathered into one buffer that all linears share.
-  if (setting.sequence_parallel && rules_.regather_inputs) elems += setting.tokens * job_->model.hidden;
+  // Inputs are gathered into one buffer that all linears share, and the all-gather dispatcher too.
+  Count gathered_tokens = setting.sequence_parallel && rules_.regather_inputs ? setting.tokens : 0;
+  if (const Count ranks = job_->layout.ep * job_->layout.etp;
+      job_->model.experts > 0 && rules_.gathers_tokens && ranks > 1) {
+    gathered_tokens = std::max(gathered_tokens, ranks * setting.own_tokens);
+  }
+  Count elems = gathered_tokens * job_->model.hidden;
   // Where the product adds to the fp32 gradient itself, Transformer Engine hands autograd a stand-in, and keeps one of
   // each shape.
   if (rules_.fused_accumulation && job_->fused_kernels) {
-    for (const Tensor& tensor : layer_tensors(job_->model, job_->model.layers - 1)) {
+    // The last layer, or the last with experts, stands for all.
+    Count layer = job_->model.layers - 1;
+    while (job_->model.experts > 0 && layer > 0 && !has_experts(job_->model, layer)) --layer;
+    for (const Tensor& tensor : layer_tensors(job_->model, layer)) {
       const Count shards = tensor.experts > 0 ? job_->layout.etp : setting.tp;
       elems += tensor.rows * tensor.columns / (tensor.sharding == Sharding::replicated ? 1 : shards);
     }

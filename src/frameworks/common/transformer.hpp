@@ -19,7 +19,7 @@ struct LayerGroups {
   GroupId cp = 0;
   GroupId ep = 0;
   GroupId etp = 0;
-  GroupId etp_ep = 0;            ///< Over which dropless routing gathers its token counts.
+  GroupId etp_ep = 0;            ///< Over which dropless routing gathers its token counts, or all tokens.
   std::optional<GroupId> tp_cp;  ///< Over which the router's loss sums its token counts; `tp` if absent.
 };
 
@@ -32,6 +32,8 @@ struct LayerRules {
     engine_fused,    ///< Transformer Engine's: one all-gather.
   };
   enum class ContextExchange : std::uint8_t { ring, all_to_all, all_gather };
+  /// What the balancing loss counts the tokens of each expert over.
+  enum class RouterLoss : std::uint8_t { none, per_batch, per_sequence };
   /// Whose modules run, which decides the element-wise kernels and what they save.
   enum class Stack : std::uint8_t {
     megatron,  ///< Transformer Engine's under fused kernels, and otherwise Megatron's own.
@@ -57,9 +59,13 @@ struct LayerRules {
   double expert_capacity_factor = 0;  ///< Above 0, every expert's input is padded to capacity; 0 is dropless.
   double expert_imbalance = 0;        ///< Dropless: the experts' loads deviate from the mean by this share.
   Count routing_seed = 0;
-  bool router_aux_loss = false;
-  bool fp32_router = false;     ///< The routing probabilities are fp32, on the wire too.
-  bool grouped_experts = true;  ///< One launch for all of a rank's experts.
+  /// Every rank gathers the tokens of all etp x ep ranks and picks its experts' own, in place of all-to-alls.
+  bool gathers_tokens = false;
+  RouterLoss router_loss = RouterLoss::none;
+  std::optional<DType> router_dtype;  ///< Of the routing probabilities, on the wire too. By default the job's.
+  bool grouped_experts = true;        ///< One launch for all of a rank's experts.
+
+  bool operator==(const LayerRules&) const = default;
 };
 
 /// One module's work on one micro-batch, with its tensor-, context- and expert-parallel traffic. Forward takes the

@@ -263,12 +263,7 @@ Settings settings_of(const Job& job) {
 
 std::optional<Rejection> check(const Job& job) {
   const Settings settings = settings_of(job);
-  if (job.storage_dtype != job.dtype()) {
-    return Rejection{"weights stored in another type than is computed in",
-                     fmt::format("DeepSpeed stores weights in the type it computes in, {}, and not in {}; its fp32 "
-                                 "master copy counts as optimizer state",
-                                 name_of(job.dtype()), name_of(job.storage_dtype))};
-  }
+  if (auto rejection = check_storage_dtype(job)) return rejection;
   if (job.layout.zero_stage == 0 && settings.accumulation_dtype != job.dtype()) {
     return Rejection{"grad_accum_dtype without ZeRO",
                      fmt::format("data_types.grad_accum_dtype {} differs from --dtype {}, which DeepSpeed allows only "

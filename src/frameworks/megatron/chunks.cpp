@@ -20,7 +20,7 @@ LayerGroups layer_groups(const Groups& groups) {
 
 ChunkWriter::ChunkWriter(const Context& context)
     : context_(context),
-      transformer_(context.workload, context.job, layer_groups(context.groups), layer_rules(context.settings)) {
+      transformer_(context.workload, context.job, layer_groups(context.groups), context.settings.layers) {
   const Model& model = context.job.model;
   kinds_.reserve(static_cast<std::size_t>(model.layers));
   for (Count layer = 0; layer < model.layers; ++layer) kinds_.push_back(layer_kind(model, layer));

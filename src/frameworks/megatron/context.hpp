@@ -48,7 +48,7 @@ struct Context {
   bool sequence_parallel() const { return job.layout.sequence_parallel && job.layout.tp > 1; }
   GroupId replicas(bool expert) const { return expert ? groups.edp : groups.dp_cp; }
   Count replica_count(bool expert) const { return workload.groups[replicas(expert)].size; }
-  Count embedding_elems() const { return settings.padded_vocab / job.layout.tp * job.model.hidden; }
+  Count embedding_elems() const { return settings.layers.vocab / job.layout.tp * job.model.hidden; }
 };
 
 }  // namespace tutti::megatron

@@ -17,7 +17,7 @@ constexpr std::string_view translated_flags = R"(
   use_rotary_position_embeddings position_embedding untie_embeddings_and_output_weights add_bias_linear add_qkv_bias
   qk_layernorm window_size window_attn_skip_freq
   num_experts moe_router_topk moe_ffn_hidden_size moe_shared_expert_intermediate_size moe_shared_expert_gate
-  moe_router_enable_expert_bias moe_layer_freq moe_token_dispatcher_type
+  moe_router_enable_expert_bias moe_layer_freq
   multi_latent_attention q_lora_rank kv_lora_rank qk_head_dim qk_pos_emb_head_dim v_head_dim
   seq_length micro_batch_size global_batch_size tensor_model_parallel_size pipeline_model_parallel_size
   context_parallel_size expert_model_parallel_size expert_tensor_parallel_size sequence_parallel
@@ -38,7 +38,7 @@ constexpr std::string_view idle_switches = R"(
   full_validation multiple_validation_sets mmap_bin_files data_sharding eod_mask_loss reset_position_ids
   allow_ambiguous_pad_tokens dataloader_fast_cache_load dataloader_defer_npy_index_mmap legacy_tokenizer
   init_method_xavier_uniform init_model_with_meta_device use_cpu_initialization initialization lazy_mpu_init
-  te_rng_tracker data_parallel_random_init disable_gloo_process_groups apply_layernorm_1p apply_wd_to_qk_layernorm
+  te_rng_tracker disable_gloo_process_groups apply_layernorm_1p apply_wd_to_qk_layernorm
   apply_query_key_layer_scaling query_key_layer_scaling attention_softmax_in_fp32 rotary_interleaved use_rope_scaling
   apply_residual_connection_post_layernorm openai_gelu squared_relu onnx_safe persist_layer_norm
   masked_softmax_fusion bias_gelu_fusion bias_swiglu_fusion bias_dropout_fusion rope_fusion moe_permute_fusion
@@ -64,7 +64,8 @@ constexpr std::string_view idle_values = R"(
   rope_type rope_scaling_factor yarn_* mscale mscale_all_dim flash_attention_version
   fp8_margin fp8_interval fp8_amax_* moe_router_score_function moe_router_topk_scaling_factor
   moe_router_bias_update_rate moe_input_jitter_eps moe_token_drop_policy moe_upcycling_granularity
-  glu_linear_offset activation_func_clamp_value mtp_loss_scaling_factor epoch_num model_name gpu_type pp_rank comp_filepath activation_func)";
+  glu_linear_offset activation_func_clamp_value mtp_loss_scaling_factor
+  epoch_num model_name gpu_type pp_rank comp_filepath activation_func)";
 
 constexpr std::string_view approximated_flags = R"(
   rampup_batch_size step_batch_size_schedule decrease_batch_size_if_needed vocab_extra_ids reset_attention_mask
@@ -82,7 +83,7 @@ constexpr std::string_view approximated_flags = R"(
   te_precision_config_file *cuda_graph cuda_graph_* disable_jit_fuser use_transformer_engine_op_fuser qk_l2_norm qk_clip*
   softmax_type attention_output_gate no_rope_freq spec use_checkpoint_args use_mp_args_from_checkpoint_args
   data_parallel_sharding_strategy deepspeed deepspeed_* no_pipeline_parallel embed_layernorm
-  logits_load_dir logits_save_dir empty_unused_memory_level)";
+  logits_load_dir logits_save_dir empty_unused_memory_level data_parallel_random_init)";
 
 constexpr std::string_view refused_flags = R"(
   use_megatron_fsdp use_custom_fsdp use_torch_fsdp2 optimizer_cpu_offload cpu_optimizer cpu_offloading*

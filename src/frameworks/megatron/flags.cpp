@@ -8,7 +8,8 @@
 #include "base/units.hpp"
 #include "frameworks/megatron/flag_names.hpp"
 #include "frameworks/megatron/patterns.hpp"
-#include "model/model.hpp"
+#include "frameworks/megatron/settings.hpp"
+#include "job/job_options.hpp"
 
 namespace tutti::megatron {
 namespace {
@@ -140,7 +141,7 @@ void Translation::sort_out(const Options::Entry& flag) {
                               nearest.empty() ? "" : fmt::format("; did you mean {}?", flag_of(nearest))));
   }
   const bool names_precision = flag.name == "fp8_recipe" && flag.value == "mxfp8";
-  if (kind == FlagKind::setting && !names_precision) out_.add("set", flag.name + "=" + flag.value, flag.origin);
+  if (kind == FlagKind::setting && !names_precision) add_setting(out_, flag);
 }
 
 void Translation::architecture() {
@@ -192,16 +193,18 @@ void Translation::expert_layers(std::string_view pattern) {
                   fmt::format("lists {} layers, but the model has {}", model.layers, *value_of("layers")));
   }
   const std::size_t second = digits->find('1', first + 1);
-  model.expert_period =
-      second == std::string::npos ? static_cast<Count>(first) + 1 : static_cast<Count>(second - first);
-  model.dense_layers = model.expert_period > static_cast<Count>(first) ? 0 : static_cast<Count>(first);
+  model.expert_period = second == std::string::npos ? model.layers : static_cast<Count>(second - first);
+  const auto leading = static_cast<Count>(first);
+  model.dense_layers = leading < model.expert_period ? 0 : leading;
+  model.expert_shift = model.expert_period - 1 - leading % model.expert_period;
   for (Count layer = 0; layer < model.layers; ++layer) {
     if (has_experts(model, layer) != ((*digits)[static_cast<std::size_t>(layer)] == '1')) {
-      flags_.reject("moe_layer_freq", "tutti models leading dense layers, and then experts in the last of every N");
+      flags_.reject("moe_layer_freq", "tutti models leading dense layers, and then experts in one of every N");
     }
   }
   put("dense_layers", model.dense_layers, "moe_layer_freq");
   put("expert_period", model.expert_period, "moe_layer_freq");
+  put("expert_shift", model.expert_shift, "moe_layer_freq");
 }
 
 void Translation::experts() {
@@ -212,14 +215,16 @@ void Translation::experts() {
     put("shared_expert_ffn", *shared * *width, "n_shared_expert");
   }
   if (const auto frequency = flags_.text("moe_layer_freq")) {
-    if (const auto period = parse_count(*frequency)) {
-      put("expert_period", *period, "moe_layer_freq");
-      if (*period > 1) warn("moe_layer_freq", "tutti gives experts to the last of every so many layers, not the first");
+    if (parse_count(*frequency)) {
+      // The first of every so many layers has experts.
+      const Count period = *flags_.count("moe_layer_freq");
+      put("expert_period", period, "moe_layer_freq");
+      put("expert_shift", period - 1, "moe_layer_freq");
     } else {
       expert_layers(*frequency);
     }
   }
-  if (choice("moe_token_dispatcher_type", {"alltoall", "alltoall_seq", "allgather", "flex"}).value_or(0) > 0) {
+  if (choice("moe_token_dispatcher_type", dispatcher_names).value_or(0) > 1) {
     warn("moe_token_dispatcher_type", "is not modelled; the figures are for alltoall");
   }
 }
@@ -316,38 +321,36 @@ std::string_view option_of_flag(std::string_view name) {
 
 void normalize(Options& options, Warnings& warnings) {
   if (!options.has("set")) return;
+  const Options settings = take_settings(options);
   Options flags;
-  Options rest;
-  for (const Options::Entry& entry : options.entries()) {
-    const std::size_t equals = entry.name == "set" ? entry.value.find('=') : std::string::npos;
-    if (equals != std::string::npos) {
-      const std::string name(trim(std::string_view(entry.value).substr(0, equals)));
-      Options::Entry flag = canonical_flag({name, std::string(trim(std::string_view(entry.value).substr(equals + 1))),
-                                            entry.origin.empty() ? "--set " + name : entry.origin});
-      // An unknown name stays, to be refused with the names that would do.
-      if (kind_of_flag(flag.name) != FlagKind::unknown) {
-        flags.set(flag.name, std::move(flag.value), std::move(flag.origin));
-        continue;
-      }
+  for (const Options::Entry& setting : settings.entries()) {
+    Options::Entry flag = canonical_flag(setting);
+    if (kind_of_flag(flag.name) == FlagKind::unknown) {
+      add_setting(options, setting);  // To be refused with the names that would do.
+    } else {
+      flags.set(flag.name, std::move(flag.value), std::move(flag.origin));
     }
-    rest.add(entry.name, entry.value, entry.origin);
   }
-  const Options translated = translate_flags(flags, rest, warnings);
+  const Options translated = translate_flags(flags, options, warnings);
+  if (flags.has("max_position_embeddings") && !translated.has("positions")) {
+    warnings.add(
+        "--set max_position_embeddings has no effect without position_embedding_type; --positions sets a learned "
+        "table");
+  }
   for (const Options::Entry& entry : translated.entries()) {
     if (entry.name == "set") {
-      rest.add(entry.name, entry.value, entry.origin);
+      options.add(entry.name, entry.value, entry.origin);
       continue;
     }
-    const auto own = std::ranges::find(rest.entries(), entry.name, &Options::Entry::name);
-    const bool same = own == rest.entries().end() || own->value == entry.value || entry.value == "mxfp8" ||
+    const auto own = std::ranges::find(options.entries(), entry.name, &Options::Entry::name);
+    const bool same = own == options.entries().end() || own->value == entry.value || entry.value == "mxfp8" ||
                       (parse_bool(own->value) && parse_bool(own->value) == parse_bool(entry.value));
     if (!same && own->origin.empty()) {
       fail("{} means {} {}, but {} {} is given too", entry.origin, flag_of(entry.name), entry.value,
            flag_of(entry.name), own->value);
     }
-    rest.set(entry.name, entry.value, entry.origin);
+    options.set(entry.name, entry.value, entry.origin);
   }
-  options = std::move(rest);
 }
 
 }  // namespace tutti::megatron

@@ -2,98 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <variant>
-
+#include "base/numbers.hpp"
 #include "frameworks/megatron/settings.hpp"
+#include "frameworks/megatron/split.hpp"
 
 namespace tutti::megatron {
 namespace {
-
-constexpr std::string_view uneven_split = "the layers do not divide among the stages";
-
-/// Megatron's ways to give the end stages fewer layers.
-struct EndStages {
-  std::optional<Count> first;
-  std::optional<Count> last;
-  bool embedding_slot = false;
-  bool loss_slot = false;
-
-  explicit EndStages(const Job& job)
-      : first(job.settings.count("decoder_first_pipeline_num_layers", 0, job.model.layers)),
-        last(job.settings.count("decoder_last_pipeline_num_layers", 0, job.model.layers)),
-        embedding_slot(job.settings.toggle("account_for_embedding_in_pipeline_split").value_or(false)),
-        loss_slot(job.settings.toggle("account_for_loss_in_pipeline_split").value_or(false)) {}
-
-  bool by_count() const { return first || last; }
-  bool by_slot() const { return embedding_slot || loss_slot; }
-};
-
-using Split = std::variant<std::vector<Count>, Rejection>;
-
-Split split_by_slot(const Job& job, const EndStages& ends) {
-  const Count chunks = job.layout.chunks();
-  const Count slots = job.model.layers + (ends.embedding_slot ? 1 : 0) + (ends.loss_slot ? 1 : 0);
-  if (slots % chunks != 0) {
-    return Rejection{uneven_split,
-                     fmt::format("account_for_*_in_pipeline_split makes {} slots of {} layers, which pp x "
-                                 "vpp = {} does not divide; {} would",
-                                 slots, job.model.layers, chunks, nearest_divisors(slots, chunks))};
-  }
-  std::vector<Count> layers(static_cast<std::size_t>(chunks), slots / chunks);
-  if (ends.embedding_slot) --layers.front();
-  if (ends.loss_slot) --layers.back();
-  return layers;
-}
-
-Split split_by_count(const Job& job, const EndStages& ends) {
-  const Layout& layout = job.layout;
-  const Count others = layout.pp - (ends.first ? 1 : 0) - (ends.last ? 1 : 0);
-  const Count left = job.model.layers - ends.first.value_or(0) - ends.last.value_or(0);
-  if (others < 0 || left < 0 || (others == 0 ? left != 0 : left % others != 0)) {
-    return Rejection{uneven_split, fmt::format("decoder_first/last_pipeline_num_layers leave {} of {} layers, which do "
-                                               "not divide among the other {} of {} stages",
-                                               left, job.model.layers, std::max<Count>(others, 0), layout.pp)};
-  }
-  std::vector<Count> layers;
-  for (Count chunk = 0; chunk < layout.chunks(); ++chunk) {
-    const Count stage = chunk % layout.pp;
-    const Count held = stage == 0 && ends.first              ? *ends.first
-                       : stage == layout.pp - 1 && ends.last ? *ends.last
-                                                             : left / others;
-    if (held % layout.vpp != 0) {
-      return Rejection{uneven_split,
-                       fmt::format("stage {} has {} layers, which vpp {} does not divide", stage, held, layout.vpp)};
-    }
-    layers.push_back(held / layout.vpp);
-  }
-  return layers;
-}
-
-Split split_layers(const Job& job) {
-  if (!job.layout.stage_layers.empty()) return job.layout.stage_layers;
-  const EndStages ends(job);
-  if (ends.by_count() && ends.by_slot()) {
-    return Rejection{uneven_split,
-                     "decoder_first/last_pipeline_num_layers and account_for_*_in_pipeline_split exclude each other"};
-  }
-  if (ends.by_count()) return split_by_count(job, ends);
-  if (ends.by_slot()) return split_by_slot(job, ends);
-  return even_split(job.model.layers, job.layout.chunks());
-}
-
-std::optional<Rejection> check_chunks(const Job& job) {
-  Split split = split_layers(job);
-  if (auto* rejection = std::get_if<Rejection>(&split)) return std::move(*rejection);
-  const auto& layers = std::get<std::vector<Count>>(split);
-  for (std::size_t chunk = 1; chunk + 1 < layers.size(); ++chunk) {
-    if (layers[chunk] > 0) continue;
-    return Rejection{"a stage would be empty",
-                     fmt::format("stage {} would be empty: chunk {} of {} gets none of the {} layers",
-                                 static_cast<Count>(chunk) % job.layout.pp, chunk, layers.size(), job.model.layers)};
-  }
-  return std::nullopt;
-}
 
 std::optional<Rejection> check_interleaving(const Job& job, const Settings& settings) {
   const Layout& layout = job.layout;
@@ -128,7 +42,7 @@ std::optional<Rejection> check_features(const Job& job, const Settings& settings
   if (settings.overlap_param_gather && !(distributed && settings.overlap_grad_reduce)) {
     return fixed_rule("overlap_param_gather needs overlap_grad_reduce and --zero-stage 1");
   }
-  if (settings.tp_comm_overlap && !sequence_parallel) return fixed_rule("tp_comm_overlap needs sequence parallelism");
+  if (settings.layers.overlap_tp && !sequence_parallel) return fixed_rule("tp_comm_overlap needs sequence parallelism");
   if (settings.fp8_param_gather && !distributed) return fixed_rule("fp8_param_gather needs --zero-stage 1");
   if (settings.precision_aware_optimizer && !distributed) {
     return fixed_rule("use_precision_aware_optimizer needs --zero-stage 1");
@@ -137,24 +51,24 @@ std::optional<Rejection> check_features(const Job& job, const Settings& settings
     return fixed_rule("context parallelism and FP8 need Transformer Engine (--kernels fused)");
   }
   if (experts && layout.tp > 1 && !sequence_parallel) return fixed_rule("experts with tp need sequence parallelism");
+  if (experts && job.model.mlp_bias && layout.etp > 1) {
+    return Rejection{"experts with biases cannot be split",
+                     fmt::format("under Megatron, experts with biases need --etp 1, and etp is {}; Megatron's flags "
+                                 "give biases unless they have --disable-bias-linear",
+                                 layout.etp)};
+  }
   if (experts && layout.pp > 1 && settings.rank_order == RankOrder::tp_cp_pp_dp &&
       layout.etp * layout.ep != layout.tp * layout.cp) {
     return fixed_rule("use_tp_pp_dp_mapping needs etp x ep to equal tp x cp");
   }
-  if (job.storage_dtype != job.dtype()) {
-    return Rejection{
-        "weights are stored in the type computed in",
-        fmt::format("Megatron stores weights as {}, the type it computes in, and not as --storage-dtype {}",
-                    name_of(job.dtype()), name_of(job.storage_dtype))};
-  }
-  return std::nullopt;
+  return check_storage_dtype(job);
 }
 
 std::optional<Rejection> check_context(const Job& job, const Settings& settings) {
   const Layout& layout = job.layout;
   if (layout.cp == 1) return std::nullopt;
   const Count kv_heads = job.model.kv_heads / layout.tp;
-  if (settings.context_exchange == LayerRules::ContextExchange::all_to_all && kv_heads % layout.cp != 0) {
+  if (settings.layers.context_exchange == LayerRules::ContextExchange::all_to_all && kv_heads % layout.cp != 0) {
     return Rejection{"cp does not divide the key/value heads",
                      fmt::format("cp_comm_type a2a needs cp {} to divide each rank's {} key/value heads; {} would",
                                  layout.cp, kv_heads, nearest_divisors(kv_heads, layout.cp))};
@@ -170,13 +84,6 @@ std::optional<Rejection> check(const Job& job) {
   if (auto rejection = check_interleaving(job, settings)) return rejection;
   if (auto rejection = check_context(job, settings)) return rejection;
   return check_chunks(job);
-}
-
-std::vector<Count> chunk_layers(const Job& job) { return std::get<std::vector<Count>>(split_layers(job)); }
-
-bool states_split(const Job& job) {
-  const EndStages ends(job);
-  return !job.layout.stage_layers.empty() || ends.by_count() || ends.by_slot();
 }
 
 }  // namespace tutti::megatron

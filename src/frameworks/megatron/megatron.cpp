@@ -4,6 +4,7 @@
 #include "frameworks/megatron/flags.hpp"
 #include "frameworks/megatron/interleaved.hpp"
 #include "frameworks/megatron/limits.hpp"
+#include "frameworks/megatron/split.hpp"
 
 namespace tutti::megatron {
 namespace {
@@ -39,7 +40,7 @@ Groups add_groups(Workload& workload, const Job& job, const RankGrid& grid) {
 
 void warn_of_guesses(const Job& job, const Settings& settings, const std::vector<Count>& layers, Warnings& warnings) {
   if (job.layout.cp > 1 && job.model.sliding_window > 0 &&
-      settings.context_exchange == LayerRules::ContextExchange::ring) {
+      settings.layers.context_exchange == LayerRules::ContextExchange::ring) {
     warnings.add(
         "Transformer Engine refuses a sliding window with cp_comm_type p2p; for a job that runs, add --set "
         "cp_comm_type=a2a or all_gather");
@@ -138,7 +139,7 @@ const Framework& megatron_framework() {
       .normalize = megatron::normalize,
       .check = megatron::check,
       .generate = megatron::generate,
-      .layer_rules = [](const Job& job) { return megatron::layer_rules(megatron::read_settings(job)); },
+      .layer_rules = [](const Job& job) { return megatron::read_settings(job).layers; },
       .refinements = {{"decoder_first_pipeline_num_layers", "stage_layers"},
                       {"decoder_last_pipeline_num_layers", "stage_layers"},
                       {"account_for_embedding_in_pipeline_split", "stage_layers"},

@@ -155,12 +155,13 @@ void StepEnd::log() {
     if (recorded && parameters_.expert_layers > 0) block_.all_reduce(label, recorded_over, DType::fp32, model.layers);
     block_.all_reduce(label, groups_.dp, DType::fp32, model.layers);
   };
+  if (model.experts == 0) return;
   // Megatron looks for "aux_loss" within the name, and so logs a plain loss that no router has recorded.
-  if (model.experts > 0 && context_.job.settings.text("moe_router_load_balancing_type") == "seq_aux_loss") {
-    log_router_loss(groups_.tp_cp, false);
+  if (settings_.balancing == Balancing::seq_aux_loss) log_router_loss(groups_.tp_cp, false);
+  if (settings_.balancing == Balancing::aux_loss || settings_.balancing == Balancing::seq_aux_loss) {
+    log_router_loss(groups_.tp_cp, settings_.layers.router_loss != LayerRules::RouterLoss::none);
   }
-  if (model.experts > 0 && settings_.logs_balancing_loss) log_router_loss(groups_.tp_cp, settings_.router_aux_loss);
-  if (model.experts > 0 && settings_.router_z_loss) log_router_loss(groups_.stage, true);
+  if (settings_.router_z_loss) log_router_loss(groups_.stage, true);
 }
 
 }  // namespace

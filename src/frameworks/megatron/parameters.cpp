@@ -111,7 +111,7 @@ void Modules::experts() {
   const Buffer buffer = experts_apart(context_.job) ? expert_buffer : dense_buffer;
   const Count held = model_.experts / layout.ep;
   const Count width = model_.expert_ffn / layout.etp;
-  const bool grouped = context_.settings.grouped_experts;
+  const bool grouped = context_.settings.layers.grouped_experts;
   for (Count expert = 0; expert < held; ++expert) {
     widen(Part::experts_up, width, buffer);
     // Experts that run one after another all begin within the first of the two pieces.

@@ -50,13 +50,14 @@ constexpr std::array specs{
     OptionSpec{"attention_dropout", "P", "Dropout on attention's probabilities"},
     OptionSpec{"recompute_method", "NAME", "uniform or block, under --recompute full"},
     OptionSpec{"recompute_num_layers", "N", "Layers in each recomputed group, or recomputed in each chunk"},
+    OptionSpec{"moe_token_dispatcher_type", "NAME", "alltoall or allgather"},
     OptionSpec{"moe_expert_capacity_factor", "X", "Each expert takes this multiple of its even share; else dropless"},
     switch_spec("moe_pad_expert_input_to_capacity", "Pad each expert's input to its capacity"),
     OptionSpec{"moe_imbalance", "SHARE", "Dropless experts' loads deviate from the mean by this share; tutti's own"},
     OptionSpec{"moe_imbalance_seed", "N", "Seeds those loads; tutti's own"},
     switch_spec("moe_grouped_gemm", "One launch for all of a rank's experts"),
     OptionSpec{"moe_router_load_balancing_type", "NAME", "aux_loss, seq_aux_loss, sinkhorn or none"},
-    OptionSpec{"moe_router_dtype", "TYPE", "fp32 or fp64: routing probabilities travel as fp32"},
+    OptionSpec{"moe_router_dtype", "TYPE", "fp32 or fp64: routing probabilities travel in this type"},
     OptionSpec{"moe_aux_loss_coeff", "X", "Above 0, routers sum their token counts"},
     OptionSpec{"moe_z_loss_coeff", "X", "Adds a logged loss"},
     switch_spec("calculate_per_token_loss", "Scale gradients by the step's token count"),
@@ -80,8 +81,8 @@ void read_schedule(const Job& job, Settings& out) {
       set.toggle("overlap_param_gather").value_or(job.overlap && out.overlap_grad_reduce && layout.zero_stage == 1);
   out.align_grad_reduce = set.toggle("align_grad_reduce").value_or(true);
   out.align_param_gather = set.toggle("align_param_gather").value_or(true) && interleaved;
-  out.tp_comm_overlap = set.toggle("tp_comm_overlap")
-                            .value_or(job.overlap && job.fused_kernels && layout.sequence_parallel && layout.tp > 1);
+  out.layers.overlap_tp = set.toggle("tp_comm_overlap")
+                              .value_or(job.overlap && job.fused_kernels && layout.sequence_parallel && layout.tp > 1);
   out.overlap_p2p = set.toggle("overlap_p2p_comm").value_or(true) && interleaved;
   out.deallocate_pipeline_outputs = set.toggle("deallocate_pipeline_outputs").value_or(true);
   out.microbatch_group = set.count("microbatch_group_size_per_vp_stage", 1, largest_setting).value_or(layout.pp);
@@ -116,6 +117,7 @@ void read_optimizer(const Job& job, Settings& out) {
   const bool wide = set.toggle("accumulate_allreduce_grads_in_fp32").value_or(false);
   const bool fp32_gradients = job.dtype() == DType::bf16 ? !narrow : wide;
   out.gradient_dtype = fp32_gradients ? DType::fp32 : job.dtype();
+  out.layers.accumulates_in_fp32 = out.gradient_dtype == DType::fp32;
 
   const bool fixed_scale = set.number("loss_scale").value_or(0) > 0;
   const bool dynamic_scale = job.dtype() == DType::fp16 && !fixed_scale;
@@ -133,7 +135,7 @@ void read_buffers(const Job& job, Settings& out) {
   out.bucket_elems = out.overlap_grad_reduce ? bucket : 0;
   out.pad_buckets_for_bandwidth = set.toggle("ddp_pad_buckets_for_high_nccl_busbw").value_or(false);
   out.average_in_collective = set.toggle("ddp_average_in_collective").value_or(false);
-  out.fused_accumulation = set.toggle("gradient_accumulation_fusion").value_or(job.fused_kernels);
+  out.layers.fused_accumulation = set.toggle("gradient_accumulation_fusion").value_or(job.fused_kernels);
   out.fp8_param_gather = set.toggle("fp8_param_gather").value_or(job.layout.zero_stage == 1) && job.uses_fp8();
   out.delayed_scaling =
       pick(set, "fp8_recipe", {"tensorwise", "delayed", "blockwise"}) == 1 && job.precision == Precision::fp8;
@@ -142,21 +144,21 @@ void read_buffers(const Job& job, Settings& out) {
 void read_layers(const Job& job, Settings& out) {
   const Options& set = job.settings;
   const Count multiple = set.count("make_vocab_size_divisible_by", 1, Count{1} << 20).value_or(128);
-  out.padded_vocab = round_up(job.model.vocab, multiple * job.layout.tp);
+  out.layers.vocab = round_up(job.model.vocab, multiple * job.layout.tp);
   out.attention_mask = set.toggle("create_attention_mask_in_dataloader").value_or(!job.flash_attention);
 
   const bool in_engine = pick(set, "cross_entropy_fusion_impl", {"native", "te"}) == 1;
   if (set.toggle("cross_entropy_loss_fusion").value_or(job.fused_kernels)) {
-    out.loss = in_engine ? LayerRules::Loss::engine_fused : LayerRules::Loss::parallel_fused;
+    out.layers.loss = in_engine ? LayerRules::Loss::engine_fused : LayerRules::Loss::parallel_fused;
   }
   using Exchange = LayerRules::ContextExchange;
   constexpr std::array exchanges{Exchange::ring, Exchange::all_to_all, Exchange::all_gather, Exchange::all_gather};
-  out.context_exchange = exchanges[pick(set, "cp_comm_type", {"p2p", "a2a", "all_gather", "allgather"})];
+  out.layers.context_exchange = exchanges[pick(set, "cp_comm_type", {"p2p", "a2a", "all_gather", "allgather"})];
 
   // Megatron's default of 0.1 suits GPT. Models since Llama train without dropout.
   const double usual_dropout = job.fused_kernels || job.model.gated_mlp ? 0 : 0.1;
-  out.dropout = std::max(set.number("hidden_dropout", 0, 1).value_or(usual_dropout),
-                         set.number("attention_dropout", 0, 1).value_or(usual_dropout));
+  out.layers.dropout = std::max(set.number("hidden_dropout", 0, 1).value_or(usual_dropout),
+                                set.number("attention_dropout", 0, 1).value_or(usual_dropout));
   out.recompute_by_block = pick(set, "recompute_method", {"uniform", "block"}) == 1;
   out.recompute_layers = set.count("recompute_num_layers", out.recompute_by_block ? 0 : 1, largest_setting).value_or(1);
 }
@@ -164,14 +166,23 @@ void read_layers(const Job& job, Settings& out) {
 void read_experts(const Job& job, Settings& out) {
   const Options& set = job.settings;
   const double capacity = set.number("moe_expert_capacity_factor", 0, 1024).value_or(0);
-  out.expert_capacity_factor = set.toggle("moe_pad_expert_input_to_capacity").value_or(true) ? capacity : 0;
-  out.expert_imbalance = set.number("moe_imbalance", 0, 1).value_or(0);
-  out.routing_seed = set.count("moe_imbalance_seed", 0).value_or(0);
-  out.grouped_experts = set.toggle("moe_grouped_gemm").value_or(job.fused_kernels);
-  out.logs_balancing_loss =
-      pick(set, "moe_router_load_balancing_type", {"aux_loss", "seq_aux_loss", "sinkhorn", "none"}) < 2;
-  out.router_aux_loss = set.number("moe_aux_loss_coeff").value_or(0) > 0 && out.logs_balancing_loss;
-  out.fp32_router = set.choice("moe_router_dtype", std::array<std::string_view, 2>{"fp32", "fp64"}).has_value();
+  if (set.toggle("moe_pad_expert_input_to_capacity") == true && !set.has("moe_expert_capacity_factor")) {
+    set.reject("moe_pad_expert_input_to_capacity", "needs moe_expert_capacity_factor");
+  }
+  out.layers.expert_capacity_factor = set.toggle("moe_pad_expert_input_to_capacity").value_or(true) ? capacity : 0;
+  out.layers.expert_imbalance = set.number("moe_imbalance", 0, 1).value_or(0);
+  out.layers.routing_seed = set.count("moe_imbalance_seed", 0).value_or(0);
+  out.layers.grouped_experts = set.toggle("moe_grouped_gemm").value_or(job.fused_kernels);
+  out.layers.gathers_tokens = pick(set, "moe_token_dispatcher_type", dispatcher_names) == 1;
+  out.balancing = static_cast<Balancing>(
+      pick(set, "moe_router_load_balancing_type", {"aux_loss", "seq_aux_loss", "sinkhorn", "none"}));
+  if (set.number("moe_aux_loss_coeff").value_or(0) > 0) {
+    if (out.balancing == Balancing::aux_loss) out.layers.router_loss = LayerRules::RouterLoss::per_batch;
+    if (out.balancing == Balancing::seq_aux_loss) out.layers.router_loss = LayerRules::RouterLoss::per_sequence;
+  }
+  if (const auto wide = set.choice("moe_router_dtype", std::array<std::string_view, 2>{"fp32", "fp64"})) {
+    out.layers.router_dtype = *wide == 0 ? DType::fp32 : DType::fp64;
+  }
   out.router_z_loss = set.number("moe_z_loss_coeff").has_value();
 }
 
@@ -187,24 +198,6 @@ Settings read_settings(const Job& job) {
   read_layers(job, settings);
   read_experts(job, settings);
   return settings;
-}
-
-LayerRules layer_rules(const Settings& settings) {
-  LayerRules rules;
-  rules.vocab = settings.padded_vocab;
-  rules.overlap_tp = settings.tp_comm_overlap;
-  rules.accumulates_in_fp32 = settings.gradient_dtype == DType::fp32;
-  rules.fused_accumulation = settings.fused_accumulation;
-  rules.dropout = settings.dropout;
-  rules.loss = settings.loss;
-  rules.context_exchange = settings.context_exchange;
-  rules.expert_capacity_factor = settings.expert_capacity_factor;
-  rules.expert_imbalance = settings.expert_imbalance;
-  rules.routing_seed = settings.routing_seed;
-  rules.router_aux_loss = settings.router_aux_loss;
-  rules.fp32_router = settings.fp32_router;
-  rules.grouped_experts = settings.grouped_experts;
-  return rules;
 }
 
 }  // namespace tutti::megatron

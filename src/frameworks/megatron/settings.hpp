@@ -7,14 +7,20 @@
 
 namespace tutti::megatron {
 
+enum class Balancing : std::uint8_t { aux_loss, seq_aux_loss, sinkhorn, none };
+
+/// The first two are modelled, and the others are taken for the first.
+inline constexpr std::string_view dispatcher_names[] = {"alltoall", "allgather", "alltoall_seq", "flex"};
+
 /// Megatron's own options, with those that the job leaves out filled in.
 struct Settings {
+  LayerRules layers;
+
   bool overlap_grad_reduce = false;
   bool overlap_param_gather = false;
   bool align_grad_reduce = true;
   bool align_param_gather = false;  ///< Only interleaved stages align their gathers.
-  bool tp_comm_overlap = false;
-  bool overlap_p2p = false;  ///< Sends and receives are posted singly, and not in batches.
+  bool overlap_p2p = false;         ///< Sends and receives are posted singly, and not in batches.
   bool deallocate_pipeline_outputs = true;
   Count microbatch_group = 1;
   RankOrder rank_order = RankOrder::tp_cp_dp_pp;
@@ -22,7 +28,6 @@ struct Settings {
   Count bucket_elems = 0;  ///< 0 for no limit.
   bool pad_buckets_for_bandwidth = false;
   bool average_in_collective = false;
-  bool fused_accumulation = true;
   bool fp8_param_gather = false;
   bool delayed_scaling = false;
   DType gradient_dtype = DType::fp32;
@@ -30,21 +35,11 @@ struct Settings {
   Count master_bytes = 4;  ///< For each parameter, as is the next.
   Count moment_bytes = 8;
 
-  Count padded_vocab = 0;
   bool attention_mask = false;
-  LayerRules::Loss loss = LayerRules::Loss::parallel;
-  LayerRules::ContextExchange context_exchange = LayerRules::ContextExchange::ring;
-  double dropout = 0;
   bool recompute_by_block = false;
   Count recompute_layers = 1;
 
-  double expert_capacity_factor = 0;
-  double expert_imbalance = 0;
-  Count routing_seed = 0;
-  bool grouped_experts = true;
-  bool logs_balancing_loss = true;
-  bool router_aux_loss = false;
-  bool fp32_router = false;
+  Balancing balancing = Balancing::aux_loss;
   bool router_z_loss = false;
 
   bool per_token_loss = false;
@@ -60,8 +55,6 @@ std::span<const OptionSpec> setting_specs();
 
 /// Throws InputError for a bad value. Combinations are left to `check`.
 Settings read_settings(const Job& job);
-
-LayerRules layer_rules(const Settings& settings);
 
 /// Experts have gradient buffers of their own, reduced among the ranks that hold the same ones.
 inline bool experts_apart(const Job& job) {

@@ -12,7 +12,7 @@ struct Groups {
   GroupId dp = 0;
   GroupId pp = 0;
   GroupId model = 0;
-  GroupId embedding = 0;  ///< The first and the last stage.
+  GroupId embedding = 0;  ///< The first stage and the head's.
 };
 
 /// One rank's shard of a parameter.

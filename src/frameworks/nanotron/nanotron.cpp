@@ -28,12 +28,7 @@ std::optional<Rejection> check(const Job& job) {
         "the framework has no experts or latent attention",
         "tutti models nanotron's dense Llama, without experts or latent attention; use --framework megatron"};
   }
-  if (job.storage_dtype != job.dtype()) {
-    return Rejection{
-        "weights are stored in the type computed in",
-        fmt::format("nanotron stores weights as {}, the type it computes in, and not as --storage-dtype {}",
-                    name_of(job.dtype()), name_of(job.storage_dtype))};
-  }
+  if (auto rejection = check_storage_dtype(job)) return rejection;
   if (auto rejection = check_stages(job, settings)) return rejection;
   if (!settings.all_forward_all_backward && job.microbatches() < layout.pp - 1) {
     return Rejection{
@@ -45,14 +40,17 @@ std::optional<Rejection> check(const Job& job) {
   return std::nullopt;
 }
 
-Groups add_groups(Workload& workload, const RankGrid& grid) {
+Groups add_groups(Workload& workload, const RankGrid& grid, std::span<const StageBlocks> split) {
+  const Count head_stage =
+      std::ranges::find_if(split, [](const StageBlocks& blocks) { return blocks.holds(Tail::head); }) - split.begin();
+  const Axis ends{grid.pp.stride, grid.pp.size, true, head_stage > 0 ? grid.pp.size - 1 - head_stage : 0};
   return {.alone = workload.add_role("self", std::vector<Axis>()),
           .world = workload.add_role("world", {grid.tp, grid.dp, grid.pp}),
           .tp = workload.add_role("tp", {grid.tp}),
           .dp = workload.add_role("dp", {grid.dp}),
           .pp = workload.add_role("pp", {grid.pp}),
           .model = workload.add_role("tp-pp", {grid.tp, grid.pp}),
-          .embedding = workload.add_role("embedding", {Axis{grid.pp.stride, grid.pp.size, true}})};
+          .embedding = workload.add_role("embedding", {ends})};
 }
 
 /// Inner stages with as many layers, all of one kind, do the same.
@@ -67,12 +65,13 @@ Workload generate(const Job& job, Warnings& warnings) {
   Workload workload;
   workload.ranks = layout.gpus();
   workload.program_stride = grid.pp.stride;
-  const Context context{workload, job, read_settings(job), add_groups(workload, grid), list_layer_parameters(job)};
+  const Settings settings = read_settings(job);
+  const std::vector<StageBlocks> split = split_by_cost(job.model, settings.padded_vocab, layout.pp);
+  const Context context{workload, job, settings, add_groups(workload, grid, split), list_layer_parameters(job)};
   const GroupId alone = context.groups.alone;
   Transformer transformer(workload, job, {context.groups.tp, alone, alone, alone, alone},
                           layer_rules(context.settings));
   LinkWriter link_writer(context, transformer.hidden_state_elems());
-  const std::vector<StageBlocks> split = split_by_cost(job.model, context.settings.padded_vocab, layout.pp);
 
   Program program;
   Passes passes;
@@ -80,11 +79,12 @@ Workload generate(const Job& job, Warnings& warnings) {
   for (Count index = 0; index < layout.pp; ++index) {
     const StageBlocks* blocks = &split[static_cast<std::size_t>(index)];
     if (!blocks->has_parameters()) {
-      warnings.add(fmt::format("nanotron's split leaves stage {} of {} with no parameters: it holds only {}", index,
-                               layout.pp, blocks->holds(Tail::loss) ? "the loss" : "a cast of the logits"));
+      warnings.add(fmt::format("nanotron's split leaves stage {} of {} with no parameters: it holds only {}{}", index,
+                               layout.pp, blocks->holds(Tail::loss) ? "the loss" : "a cast of the logits",
+                               context.uses_ddp() ? ", and so nanotron would refuse to wrap it in DDP" : ""));
     }
     if (index == 0 || !same_work(job, *(blocks - 1), *blocks)) {
-      const Stage stage = make_stage(context, split, index);
+      const Stage stage = make_stage(context, *blocks, index);
       passes = write_passes(context, transformer, stage);
       program.init = write_setup(context, stage, transformer.workspace_bytes());
       program.layers = blocks->layers;

@@ -4,6 +4,7 @@
 
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "job/job_options.hpp"
 
 namespace tutti::nanotron {
 namespace {
@@ -43,14 +44,12 @@ constexpr SettingRule rules[] = {
     {"moe_layer_recompute", Rule::warned, "recomputing experts"},
 };
 
-/// Two keys whose values are not those of the options that they stand for.
-std::string respelled_value(std::string_view name, std::string_view value, const std::string& origin) {
-  Options one;
-  one.add(name, std::string(value), origin);
-  if (name == "recompute_layer") return *one.toggle(name) ? "full" : "none";
+/// Two keys have other values than the options that they stand for.
+std::string respelled_value(std::string_view key, const Options& settings, const Options::Entry& setting) {
   constexpr std::string_view modes[] = {"ALL_REDUCE", "REDUCE_SCATTER"};
-  if (name == "tp_mode") return one.choice(name, modes) == 1 ? "true" : "false";
-  return std::string(value);
+  if (key == "recompute_layer") return *settings.toggle(setting.name) ? "full" : "none";
+  if (key == "tp_mode") return settings.choice(setting.name, modes) == 1 ? "true" : "false";
+  return setting.value;
 }
 
 }  // namespace
@@ -59,21 +58,12 @@ std::span<const OptionSpec> setting_specs() { return specs; }
 std::span<const SettingRule> setting_rules() { return rules; }
 
 void normalize(Options& options, Warnings& warnings) {
-  if (!options.has("set")) return;
-  Options respelled;
-  for (const Options::Entry& entry : options.entries()) {
-    const std::string_view text = entry.value;
-    const std::size_t equals = text.find('=');
-    if (entry.name != "set" || equals == std::string_view::npos) {
-      respelled.add(entry.name, entry.value, entry.origin);
-      continue;
-    }
-    const std::string name(split(trim(text.substr(0, equals)), '.').back());
-    const std::string origin = entry.origin.empty() ? "--set " + name : entry.origin;
-    respelled.add("set", name + "=" + respelled_value(name, trim(text.substr(equals + 1)), origin), origin);
+  const Options settings = take_settings(options);
+  for (const Options::Entry& setting : settings.entries()) {
+    const std::string key(split(setting.name, '.').back());
+    add_setting(options, {key, respelled_value(key, settings, setting), setting.origin});
   }
-  apply_setting_rules(rules, respelled, warnings);
-  options = std::move(respelled);
+  apply_setting_rules(rules, options, warnings);
 }
 
 Settings read_settings(const Job& job) {

@@ -3,18 +3,19 @@
 namespace tutti::nanotron {
 
 std::vector<StageBlocks> split_by_cost(const Model& model, Count padded_vocab, Count stages) {
-  // In units of the hidden size, which every cost is a multiple of. Exact, since ties decide.
-  __extension__ using Cost = __int128;
-  const Cost layer_cost = 4 * model.heads * (model.hidden / model.heads) + 3 * model.ffn;
-  const Cost total = layer_cost * model.layers + padded_vocab;
-
+  const Count layer_cost = (4 * model.heads * (model.hidden / model.heads) + 3 * model.ffn) * model.hidden;
+  const Count head_cost = padded_vocab * model.hidden;
+  const double total =
+      static_cast<double>(layer_cost) * static_cast<double>(model.layers) + static_cast<double>(head_cost);
   std::vector<StageBlocks> split(1);
-  Cost running = 0;
+  double running = 0;
   Count layers = 0;
   int tail = 0;
-  const auto add_cost = [&](Cost cost) {
-    running += cost;
-    if (running * stages > total * std::ssize(split)) split.push_back({layers, 0, tail, tail});
+  const auto add_cost = [&](Count cost) {
+    running += static_cast<double>(cost);
+    // Rounded as nanotron rounds it, since that decides ties.
+    const double share = static_cast<double>(split.size()) / static_cast<double>(stages);
+    if (running > total * share) split.push_back({layers, 0, tail, tail});
   };
   while (layers < model.layers) {
     ++layers;
@@ -23,7 +24,7 @@ std::vector<StageBlocks> split_by_cost(const Model& model, Count padded_vocab, C
   }
   for (const Tail block : {Tail::final_norm, Tail::head, Tail::cast}) {
     split.back().tail_end = ++tail;
-    add_cost(block == Tail::head ? padded_vocab : 0);
+    add_cost(block == Tail::head ? head_cost : 0);
   }
   split.back().tail_end = ++tail;
   return split;

@@ -12,21 +12,6 @@ Count optimized_elems(const Context& context, const Stage& stage) {
   return context.job.layout.zero_stage == 1 ? ceil_div(stage.elems, context.job.layout.dp) : stage.elems;
 }
 
-void sum_tied_embedding(BlockBuilder& block, const Context& context, const Stage& stage, std::string_view label,
-                        DType dtype) {
-  const Count elems = context.embedding_elems();
-  if (stage.tied_peer == 0) return;
-  if (std::abs(stage.tied_peer) == context.job.layout.pp - 1) {
-    block.all_reduce(label, context.groups.embedding, dtype, elems);
-    return;
-  }
-  // No role holds the first stage and an inner one. An exchange moves the same bytes as their all-reduce.
-  block.begin_batch();
-  block.send(label, context.groups.pp, stage.tied_peer, dtype, elems);
-  block.recv(label, context.groups.pp, stage.tied_peer, dtype, elems);
-  block.end_batch();
-}
-
 void average_initial_weights(BlockBuilder& block, const Context& context, const Stage& stage) {
   const auto average = [&](BlockBuilder& target, const std::vector<Parameter>& parameters) {
     for (const Parameter& parameter : parameters) {
@@ -72,11 +57,10 @@ std::vector<Parameter> list_layer_parameters(const Job& job) {
   return parameters;
 }
 
-Stage make_stage(const Context& context, std::span<const StageBlocks> split, Count index) {
+Stage make_stage(const Context& context, const StageBlocks& blocks, Count index) {
   const Model& model = context.job.model;
-  Stage stage{.index = index, .blocks = split[static_cast<std::size_t>(index)]};
-  const auto holds_head = [](const StageBlocks& blocks) { return blocks.holds(Tail::head); };
-  const Count head_stage = std::ranges::find_if(split, holds_head) - split.begin();
+  Stage stage{.index = index, .blocks = blocks};
+  const bool holds_head = blocks.holds(Tail::head);
   if (index == 0) {
     stage.input_parameters.push_back({Part::embedding, context.embedding_elems()});
     if (model.positions > 0)
@@ -85,10 +69,10 @@ Stage make_stage(const Context& context, std::span<const StageBlocks> split, Cou
   if (stage.blocks.holds(Tail::final_norm)) {
     stage.output_parameters.assign(model.norm == Norm::layer ? 2 : 1, {Part::final_norm, model.hidden, true});
   }
-  if (index == head_stage && !(model.tied_embeddings && index == 0)) {
+  if (holds_head && !(model.tied_embeddings && index == 0)) {
     stage.output_parameters.push_back({Part::head, context.embedding_elems()});
   }
-  if (model.tied_embeddings) stage.tied_peer = index == 0 ? head_stage : index == head_stage ? -head_stage : 0;
+  stage.holds_tied_copy = model.tied_embeddings && holds_head != (index == 0);
 
   const auto count = [&](const std::vector<Parameter>& parameters, Count times) {
     for (const Parameter& parameter : parameters) {
@@ -120,7 +104,8 @@ BlockId write_setup(const Context& context, const Stage& stage, Count workspace_
     block.broadcast("initial weights", context.groups.dp, context.job.dtype(), stage.elems);
   }
   average_initial_weights(block, context, stage);
-  sum_tied_embedding(block, context, stage, "tied embedding", context.job.dtype());
+  if (stage.holds_tied_copy)
+    block.all_reduce("tied embedding", context.groups.embedding, context.job.dtype(), context.embedding_elems());
   return block.finish();
 }
 
@@ -137,7 +122,8 @@ BlockId write_optimizer_step(const Context& context, const Stage& stage) {
   if (context.job.layout.sequence_parallel && stage.replicated_elems > 0) {
     block.all_reduce("gradients of replicated parameters", groups.tp, dtype, stage.replicated_elems);
   }
-  sum_tied_embedding(block, context, stage, "tied embedding gradients", dtype);
+  if (stage.holds_tied_copy)
+    block.all_reduce("tied embedding gradients", groups.embedding, dtype, context.embedding_elems());
 
   AdamShare share{.elems = stage.elems,
                   .tensors = stage.tensors,

@@ -16,11 +16,11 @@ struct Stage {
   Count elems = 0;
   Count replicated_elems = 0;
   Count tensors = 0;
-  Count tied_peer = 0;  ///< The offset of the stage that holds the other copy of a tied embedding; 0 for none.
+  bool holds_tied_copy = false;  ///< Of an embedding whose other copy is on another stage.
 };
 
 std::vector<Parameter> list_layer_parameters(const Job& job);
-Stage make_stage(const Context& context, std::span<const StageBlocks> split, Count index);
+Stage make_stage(const Context& context, const StageBlocks& blocks, Count index);
 
 Passes write_passes(const Context& context, Transformer& transformer, const Stage& stage);
 

@@ -3,19 +3,20 @@
 #include "frameworks/common/decoder/modules.hpp"
 #include "frameworks/common/decoder/routing.hpp"
 
-// Megatron's all-to-all dispatcher. The routing probabilities travel with the tokens and scale the experts'
-// activations, so combining saves no outputs. Backward mirrors forward.
+// Megatron's all-to-all and all-gather dispatchers. The routing probabilities travel with the tokens and scale the
+// experts' activations, so combining saves no outputs. Backward mirrors forward.
 
 namespace tutti::decoder {
 namespace {
 
-DType probability_dtype(const Setting& setting) { return setting.rules->fp32_router ? DType::fp32 : setting.dtype; }
+DType probability_dtype(const Setting& setting) { return setting.rules->router_dtype.value_or(setting.dtype); }
 
 Count local_experts(const Setting& setting) { return ceil_div(setting.model->experts, setting.job->layout.ep); }
 
 void write_router(SectionWriter& out) {
   const Setting& setting = out.setting();
   const Count experts = setting.model->experts;
+  const LayerRules::RouterLoss loss = setting.rules->router_loss;
   const Linear gate{.labels = {"router", "router backward"},
                     .rows = setting.own_tokens,
                     .in = setting.model->hidden,
@@ -23,12 +24,13 @@ void write_router(SectionWriter& out) {
                     .quantizable = false};
   // Softmax, top-k and the map of choices; the loss adds as many launches again.
   const Count scores = setting.own_tokens * experts * fp32_width;
-  const Count launches = Count{setting.job->fused_kernels ? 4 : 10} * (setting.rules->router_aux_loss ? 2 : 1);
+  const Count launches = Count{setting.job->fused_kernels ? 4 : 10} * (loss != LayerRules::RouterLoss::none ? 2 : 1);
   linear_forward(out, gate);
   out.both({"route", {launches * scores, launches}, {launches * scores, launches}, 2 * scores});
-  if (setting.rules->router_aux_loss) {
+  if (loss != LayerRules::RouterLoss::none) {
+    const Count counts = experts * (loss == LayerRules::RouterLoss::per_sequence ? setting.job->micro_batch : 1);
     const auto count_tokens = [&](BlockBuilder& block) {
-      block.all_reduce("tokens per expert", setting.groups->tp_cp.value_or(setting.groups->tp), DType::int64, experts);
+      block.all_reduce("tokens per expert", setting.groups->tp_cp.value_or(setting.groups->tp), DType::int64, counts);
     };
     // The loss is left out where no gradient is recorded, as in the first forward of full recomputation.
     if (out.recompute() == Recompute::full) {
@@ -42,10 +44,10 @@ void write_router(SectionWriter& out) {
 }
 
 /// Between the tokens' order and the experts'.
-MemoryPass permutation(const Setting& setting, const Routing& routing) {
+MemoryPass permutation(const Setting& setting, Count tokens, Count rows) {
   const Count bytes = setting.model->hidden * setting.width;
-  if (setting.job->fused_kernels) return {(setting.own_tokens + routing.sent_rows()) * bytes, 3};
-  return {(setting.own_tokens + 3 * routing.sent_rows()) * bytes, 7};
+  if (setting.job->fused_kernels) return {(tokens + rows) * bytes, 3};
+  return {(tokens + 3 * rows) * bytes, 7};
 }
 
 /// Between the senders' order and the local experts'.
@@ -74,7 +76,7 @@ void write_dispatch(SectionWriter& out, const Routing& routing, const TokenCalls
   out.forward([&](BlockBuilder& block) {
     const bool dropless = setting.rules->expert_capacity_factor <= 0;
     if (dropless) block.all_gather("tokens per expert", setting.groups->etp_ep, DType::int64, setting.model->experts);
-    write_pass(block, "permute tokens", permutation(setting, routing));
+    write_pass(block, "permute tokens", permutation(setting, setting.own_tokens, routing.sent_rows()));
     if (dropless) block.synchronize();  // The host needs the counts to size its buffers and launches.
     block.comm("dispatch tokens", tokens.to_experts);
     block.comm("dispatch probabilities", probabilities.to_experts);
@@ -88,7 +90,7 @@ void write_dispatch(SectionWriter& out, const Routing& routing, const TokenCalls
   block.comm("gather tokens gradient", tokens.scatter);
   block.comm("dispatch probabilities gradient", probabilities.from_experts);
   block.comm("dispatch tokens gradient", tokens.from_experts);
-  write_pass(block, "permute tokens", permutation(setting, routing));
+  write_pass(block, "permute tokens", permutation(setting, setting.own_tokens, routing.sent_rows()));
   out.end_piece(Part::dispatch);
 }
 
@@ -127,16 +129,71 @@ void write_combine(SectionWriter& out, const Routing& routing, const TokenCalls&
     write_pass(block, "regroup tokens", regrouping(setting, routing));
     block.comm("scatter tokens", tokens.scatter);
     block.comm("combine tokens", tokens.from_experts);
-    write_pass(block, "permute tokens", permutation(setting, routing));
+    write_pass(block, "permute tokens", permutation(setting, setting.own_tokens, routing.sent_rows()));
   });
   out.forward_scratch(in_flight);
   out.backward_scratch(in_flight);
   out.both(residual_work(setting));
   BlockBuilder& block = out.backward();
-  write_pass(block, "permute tokens", permutation(setting, routing));
+  write_pass(block, "permute tokens", permutation(setting, setting.own_tokens, routing.sent_rows()));
   block.comm("combine tokens gradient", tokens.to_experts);
   block.comm("scatter tokens gradient", tokens.gather);
   write_pass(block, "regroup tokens", regrouping(setting, routing));
+  out.end_piece(Part::combine);
+}
+
+void write_exchanged_experts(SectionWriter& out, const Routing& routing) {
+  const Setting& setting = out.setting();
+  const TokenCalls tokens = token_calls(routing, setting.dtype, setting.model->hidden);
+  write_dispatch(out, routing, tokens);
+  write_expert_products(out, routing);
+  // The experts' shards sum their outputs in the probabilities' type.
+  const TokenCalls sums = token_calls(routing, probability_dtype(setting), setting.model->hidden);
+  write_combine(out, routing, {tokens.to_experts, sums.gather, sums.scatter, tokens.from_experts});
+}
+
+/// The calls carry every token once, whatever the routing. The outputs are summed in the probabilities' type.
+void write_gathered_experts(SectionWriter& out, const Routing& routing) {
+  const Setting& setting = out.setting();
+  const GroupId group = setting.groups->etp_ep;
+  const DType sum_dtype = probability_dtype(setting);
+  const Count choices = setting.own_tokens * setting.model->experts;
+  const Count states = setting.state_elems();
+  const Count all_tokens = setting.own_tokens * setting.job->layout.etp * setting.job->layout.ep;
+  const Count all_states = all_tokens * setting.model->hidden;
+  const MemoryPass permute = permutation(setting, all_tokens, routing.expert_rows());
+  const Count row_bytes = routing.expert_rows() * setting.model->hidden * setting.width;
+  const bool casts = sum_dtype != setting.dtype && all_states > states;
+  const Count sum_bytes = casts ? all_states * bytes_of(sum_dtype) : 0;
+  const MemoryPass cast{all_states * setting.width + sum_bytes, casts ? 1 : 0};
+
+  out.forward([&](BlockBuilder& block) {
+    block.all_gather("gather routing map", group, DType::boolean, choices);
+    block.all_gather("gather probabilities", group, sum_dtype, choices);
+    block.all_gather("gather tokens", group, setting.dtype, states);
+    block.synchronize();  // The host reads its experts' counts, with a capacity too.
+    write_pass(block, "permute tokens", permute);
+  });
+  out.backward_scratch(row_bytes + all_states * setting.width);
+  write_pass(out.backward(), "permute tokens", permute);
+  out.backward().reduce_scatter("gather tokens gradient", group, setting.dtype, states);
+  out.backward().reduce_scatter("gather probabilities gradient", group, sum_dtype, choices);
+  out.end_piece(Part::dispatch);
+
+  write_expert_products(out, routing);
+
+  out.forward([&](BlockBuilder& block) {
+    write_pass(block, "permute tokens", permute);
+    write_pass(block, "cast", cast);
+    block.reduce_scatter("scatter tokens", group, sum_dtype, states);
+  });
+  const Count in_flight = row_bytes + all_states * setting.width + sum_bytes;
+  out.forward_scratch(in_flight);
+  out.backward_scratch(in_flight);
+  out.both(residual_work(setting));
+  out.backward().all_gather("scatter tokens gradient", group, sum_dtype, states);
+  write_pass(out.backward(), "cast", cast);
+  write_pass(out.backward(), "permute tokens", permute);
   out.end_piece(Part::combine);
 }
 
@@ -145,14 +202,13 @@ void write_combine(SectionWriter& out, const Routing& routing, const TokenCalls&
 void write_experts(SectionWriter& out) {
   const Setting& setting = out.setting();
   const Routing routing(out.workload(), setting);
-  const TokenCalls tokens = token_calls(routing, setting.dtype, setting.model->hidden);
   if (setting.model->shared_expert_ffn > 0) write_shared_expert(out);
   write_router(out);
-  write_dispatch(out, routing, tokens);
-  write_expert_products(out, routing);
-  // The experts' shards sum their outputs in the probabilities' type.
-  const TokenCalls sums = token_calls(routing, probability_dtype(setting), setting.model->hidden);
-  write_combine(out, routing, {tokens.to_experts, sums.gather, sums.scatter, tokens.from_experts});
+  if (setting.rules->gathers_tokens) {
+    write_gathered_experts(out, routing);
+  } else {
+    write_exchanged_experts(out, routing);
+  }
 }
 
 }  // namespace tutti::decoder
