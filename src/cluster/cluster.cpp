@@ -28,10 +28,13 @@ constexpr auto switch_specs = std::to_array<OptionSpec>({
     {"shared_bus", "", "All ranks and both directions share one link", OptionSpec::Kind::toggle},
     {"rings_only", "", "Collectives are plain rings", OptionSpec::Kind::toggle},
     {"reduce_scatter_as_all_reduce", "", "A reduce-scatter is carried out as an all-reduce", OptionSpec::Kind::toggle},
+    {"staged_collectives", "", "A framework's all-gathers and reduce-scatters are copied through a second buffer",
+     OptionSpec::Kind::toggle},
     {"host_is_device", "", "One core issues the kernels and runs them", OptionSpec::Kind::toggle},
 });
 constexpr std::array<bool Cluster::*, switch_specs.size()> switch_members{
-    &Cluster::shared_bus, &Cluster::rings_only, &Cluster::reduce_scatter_as_all_reduce, &Cluster::host_is_device};
+    &Cluster::shared_bus, &Cluster::rings_only, &Cluster::reduce_scatter_as_all_reduce, &Cluster::staged_collectives,
+    &Cluster::host_is_device};
 
 Cluster usual_cluster_of(const DevicePreset& device) {
   const bool cpu = device.family == "cpu";
@@ -43,6 +46,7 @@ Cluster usual_cluster_of(const DevicePreset& device) {
           .network_gbps = device.network_gbps,
           .rings_only = cpu,
           .reduce_scatter_as_all_reduce = cpu,
+          .staged_collectives = cpu,
           .host_is_device = cpu,
           .constants = preset_constants(device, *find_network_preset(device.network))};
 }

@@ -27,6 +27,7 @@ struct Cluster {
   bool shared_bus = false;                    ///< All ranks and both directions share one `network_gbps`.
   bool rings_only = false;                    ///< The library has neither NCCL's trees nor its protocols.
   bool reduce_scatter_as_all_reduce = false;  ///< As Gloo does it.
+  bool staged_collectives = false;            ///< As PyTorch's Gloo has them: see `staged_bytes`.
   bool host_is_device = false;                ///< One core issues the kernels and runs them.
 
   Constants constants = prior_constants();

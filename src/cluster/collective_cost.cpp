@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "cluster/cost.hpp"
@@ -217,6 +218,13 @@ class CollectiveTimer {
 
 }  // namespace
 
+// ProcessGroupGloo gathers into a tensor of its own, and copies all of that out. For a reduce-scatter it clones the
+// input, reduces the clone, and copies the rank's share out.
+Count staged_bytes(Collective op, Count bytes, Count ranks) {
+  if (op == Collective::all_gather) return 2 * bytes;
+  return op == Collective::reduce_scatter ? 2 * (bytes + bytes / ranks) : 0;
+}
+
 Cost CostModel::collective(Collective op, Count bytes, const Placement& placement) const {
   if (placement.ranks <= 1) return {};
   Cost cost = CollectiveTimer(*cluster_, *framework_, static_cast<double>(bytes), placement).time(op);
@@ -225,6 +233,11 @@ Cost CostModel::collective(Collective op, Count bytes, const Placement& placemen
   cost.device_s = (cost.device_s + doublings * framework_->skew_us * 1e-6) * device.time_scale;
   for (double& seconds : cost.wire_s) seconds *= device.time_scale;
   cost.host_s = framework_->call_us * 1e-6 * device.host_slowdown * device.time_scale;
+  if (cluster_->host_is_device) cost.held_s = std::exchange(cost.host_s, 0);
+  if (cluster_->staged_collectives && !is_bare()) {
+    if (const Count staged = staged_bytes(op, bytes, placement.ranks); staged > 0)
+      cost.held_s += kernel(MemoryPass{staged}).device_s;
+  }
   return cost;
 }
 

@@ -135,6 +135,8 @@ static_assert(network_rows.size() * sizeof(double) == sizeof(NetworkConstants));
 constexpr auto framework_rows = std::to_array<ConstantRow<FrameworkConstants>>({
     {"launch_us", &FrameworkConstants::launch_us, 15, 0, 2000,
      "host time for each kernel: Python, autograd and the launch", from_runs},
+    {"operation_us", &FrameworkConstants::operation_us, 15, 0, 2000,
+     "host time for each operation on a tensor that launches nothing", "the prior of launch_us; not fitted"},
     {"call_us", &FrameworkConstants::call_us, 40, 0, 100000, "host time for each collective", from_runs},
     {"step_ms", &FrameworkConstants::step_ms, 10, 0, 100000, "host time once a step: data, logging and the schedule",
      from_runs},

@@ -74,6 +74,7 @@ struct NetworkConstants {
 
 struct FrameworkConstants {
   double launch_us;
+  double operation_us;
   double call_us;
   double step_ms;
   double straggler_share;

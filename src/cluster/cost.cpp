@@ -5,14 +5,20 @@
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
+#include "base/text.hpp"
 #include "cluster/presets.hpp"
 
 namespace tutti {
 namespace {
 
 const FrameworkConstants& constants_of_framework(const Constants& constants, std::string_view framework) {
+  if (framework.empty()) return constants.frameworks.front();
   const auto* found = std::ranges::find(costed_frameworks, framework);
-  return constants.frameworks[found == costed_frameworks.end() ? 0 : found - costed_frameworks.begin()];
+  if (found == costed_frameworks.end()) {
+    fail("framework {} has no constants: it must be one of {}", framework,
+         join(std::span(costed_frameworks).subspan(1), ", "));
+  }
+  return constants.frameworks[found - costed_frameworks.begin()];
 }
 
 }  // namespace

@@ -27,9 +27,13 @@ struct Placement {
 struct Cost {
   double host_s = 0;    ///< To issue it.
   double device_s = 0;  ///< From its start to its end.
-  PerLink wire_s{};     ///< How long it fills each kind of link; at most device_s.
-  PerLink bytes{};      ///< What one rank sends over each kind of link.
+  double held_s = 0;  ///< Before a call starts, when no kernel can run: staging, and issuing on the device's own core.
+  PerLink wire_s{};   ///< How long it fills each kind of link; at most device_s.
+  PerLink bytes{};    ///< What one rank sends over each kind of link.
 };
+
+/// What a library with `staged_collectives` reads and writes beyond the call itself, whose larger buffer has `bytes`.
+Count staged_bytes(Collective op, Count bytes, Count ranks);
 
 /// How far real step times lay from predicted ones.
 struct ErrorRange {
@@ -41,7 +45,7 @@ struct ErrorRange {
 /// The one cost model: a cluster, as a framework drives it. The cluster must outlive it.
 class CostModel {
  public:
-  /// An empty `framework` stands for an imported trace or a bare benchmark.
+  /// An empty `framework` stands for an imported trace or a bare benchmark. Throws InputError for an unknown one.
   /// `gpus` is the size of the job: ranks that wait for each other go at the pace of the slowest.
   CostModel(const Cluster& cluster, std::string_view framework, Count gpus = 1);
 
@@ -65,6 +69,8 @@ class CostModel {
   const Cluster& cluster() const { return *cluster_; }
 
  private:
+  bool is_bare() const { return framework_ == &cluster_->constants.frameworks.front(); }
+
   const Cluster* cluster_;
   const FrameworkConstants* framework_;
   double kernel_scale_;

@@ -76,6 +76,14 @@ struct OptimizerPass {
   }
 };
 
+/// A framework's operations on tensors that launch nothing: views, resizing storage, DTensor's dispatch.
+struct HostOperations {
+  Count count = 0;
+
+  static constexpr std::string_view kind = "host_operations";
+  static void fields(auto& self, auto&& visit) { visit("count", self.count); }
+};
+
 struct MeasuredTime {
   double seconds = 0;
 
@@ -83,6 +91,6 @@ struct MeasuredTime {
   static void fields(auto& self, auto&& visit) { visit("seconds", self.seconds); }
 };
 
-using Kernel = std::variant<Matmul, Attention, MemoryPass, OptimizerPass, MeasuredTime>;
+using Kernel = std::variant<Matmul, Attention, MemoryPass, OptimizerPass, HostOperations, MeasuredTime>;
 
 }  // namespace tutti

@@ -72,6 +72,8 @@ class KernelTimer {
             static_cast<double>(pass.launches)};
   }
 
+  KernelWork operator()(const HostOperations& /*operations*/) const { return {0, 0}; }
+
   KernelWork operator()(const MeasuredTime& time) const { return {time.seconds, 0}; }
 
  private:
@@ -101,10 +103,13 @@ Cost CostModel::kernel(const Kernel& kernel) const {
   const KernelWork work = std::visit(KernelTimer(*this, *framework_), kernel);
   if (std::holds_alternative<MeasuredTime>(kernel)) return {.device_s = work.seconds};
   const Constants& constants = cluster_->constants;
-  // The optimizer's many launches come from one call, without the framework's work between them.
-  const double host_us = std::holds_alternative<OptimizerPass>(kernel)
-                             ? framework_->launch_us + work.launches * constants.frameworks.front().launch_us
-                             : work.launches * framework_->launch_us;
+  double host_us = work.launches * framework_->launch_us;
+  if (const auto* operations = std::get_if<HostOperations>(&kernel)) {
+    host_us = static_cast<double>(operations->count) * framework_->operation_us;
+  } else if (std::holds_alternative<OptimizerPass>(kernel)) {
+    // Its many launches come from one call, without the framework's work between them.
+    host_us = framework_->launch_us + work.launches * constants.frameworks.front().launch_us;
+  }
   const double host_s = host_us * 1e-6 * constants.device.host_slowdown * constants.device.time_scale;
   const double device_s = (work.seconds + work.launches * constants.kernels.gap_us * 1e-6) * kernel_scale_;
   if (cluster_->host_is_device) return {.device_s = host_s + device_s};

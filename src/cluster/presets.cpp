@@ -42,6 +42,7 @@ constexpr auto network_table = std::to_array<NetworkPreset>({
 constexpr auto stated_table = std::to_array<ScopedValue>({
     // A benchmark or a trace has no framework's work around its calls.
     {"", "bare.launch_us", 5},
+    {"", "bare.operation_us", 0},
     {"", "bare.call_us", 5},
     {"", "bare.step_ms", 0},
     {"", "bare.straggler_share", 0},

@@ -77,7 +77,7 @@ void Simulator::time_in_series(BlockInfo& block, const std::vector<Op>& ops) {
       block.span.append({.host_after_device = 0});
     }
   }
-  // What the parts leave of the length is the device's wait for the host after each synchronization.
+  // What the parts leave of the length is the host's: after each synchronization, and before a call that holds kernels.
   split.host_s = block.span.device_after_device - split.compute_s - split.optimizer_s;
   for (const double exposed_s : split.exposed_s) split.host_s -= exposed_s;
 }

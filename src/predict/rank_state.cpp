@@ -95,8 +95,8 @@ void RankState::push_queue_behind(std::size_t index) {
 
 const Flight& RankState::post(Flight flight, const Cost& cost, Slot after) {
   clocks.host_s += cost.host_s;
-  time.host_s += std::max(0.0, clocks.host_s - clocks.device_s);
-  clocks.device_s = std::max(clocks.device_s, clocks.host_s);
+  time.host_s += std::max(0.0, clocks.host_s - clocks.device_s) + cost.held_s;
+  clocks.device_s = std::max(clocks.device_s, clocks.host_s) + cost.held_s;
   flight.serial = next_serial_++;
   flight.start_s = flight.end_s = clocks.device_s;
   if (flight.stream == no_stream) return flights_.emplace_back(flight);

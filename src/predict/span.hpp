@@ -29,8 +29,8 @@ struct Span {
 
   static Span of(const Cost& cost) {
     return {.host_after_host = cost.host_s,
-            .device_after_host = cost.host_s + cost.device_s,
-            .device_after_device = cost.device_s,
+            .device_after_host = cost.host_s + cost.held_s + cost.device_s,
+            .device_after_device = cost.held_s + cost.device_s,
             .wire_s = cost.wire_s,
             .bytes = cost.bytes};
   }

@@ -42,6 +42,27 @@ TEST(CollectiveCost, GlooOnAShapedLoopback) {
   EXPECT_DOUBLE_EQ(call_cost(bus, Collective::send, gigabyte, 2).device_s, 8);
 }
 
+TEST(CollectiveCost, StagingHoldsAFrameworksKernelsButNotABenchmark) {
+  const Cluster cluster = ideal_cluster({{"staged_collectives", "true"}});
+  const CostModel costs(cluster, "fsdp2");
+  const auto held_s = [&](Collective op) { return costs.collective(op, gigabyte, {.ranks = 4}).held_s; };
+  EXPECT_DOUBLE_EQ(held_s(Collective::all_gather), costs.kernel(MemoryPass{2 * gigabyte}).device_s);
+  EXPECT_DOUBLE_EQ(held_s(Collective::reduce_scatter), costs.kernel(MemoryPass{2'500'000'000}).device_s);
+  EXPECT_EQ(held_s(Collective::all_reduce), 0);
+  EXPECT_EQ(call_cost(cluster, Collective::all_gather, gigabyte, 4).held_s, 0);
+}
+
+TEST(KernelCost, HostOperationsTakeOnlyTheHostsTime) {
+  Cluster cluster = *find_cluster_preset("cpu");
+  constant_named("fsdp2.operation_us").in(cluster.constants) = 20;
+  EXPECT_DOUBLE_EQ(CostModel(cluster, "fsdp2").kernel(HostOperations{100}).device_s, 0.002);
+  cluster.host_is_device = false;
+  const Cost apart = CostModel(cluster, "fsdp2").kernel(HostOperations{100});
+  EXPECT_DOUBLE_EQ(apart.host_s, 0.002);
+  EXPECT_EQ(apart.device_s, 0);
+  EXPECT_REFUSED(CostModel(cluster, "fsdp"), "framework fsdp has no constants");
+}
+
 TEST(CollectiveCost, OversubscriptionSparesOneSwitch) {
   const Cluster flat = ideal_cluster({{"network_gbps", "400"}});
   const Cluster tapered =

@@ -1,3 +1,4 @@
+#include "cluster/constants.hpp"
 #include "frameworks/common/buckets.hpp"
 #include "jobs.hpp"
 #include "workload/check.hpp"
@@ -143,6 +144,36 @@ TEST(Fsdp2, PaddedExpertsAreWarnedOf) {
   EXPECT_THAT(warnings.messages(), Contains(HasSubstr("pads each stack of 4 experts")));
 }
 
+Count host_operations(std::string_view flags, std::string_view label) {
+  Count count = 0;
+  for (const Kernel& kernel : actions_of<Kernel>(workload_of(small_job(flags)), Phase::step, label))
+    count += std::get<HostOperations>(kernel).count;
+  return count;
+}
+
+TEST(Fsdp2, HooksVisitEachTensorOnceMoreIfItIsResharded) {
+  constexpr Count in_layers = 27;
+  constexpr Count in_root = 3;
+  EXPECT_EQ(host_operations("--framework fsdp2 --gpus 2 --zero-stage 2", "hooks"), 9 * (in_layers + in_root));
+  EXPECT_EQ(host_operations("--framework fsdp2 --gpus 2", "hooks"), 15 * in_layers + 9 * in_root);
+}
+
+TEST(TorchFrameworks, AdamLoopsOverTensorsWhenPyTorchWould) {
+  const auto looped = [](std::string_view flags) {
+    return host_operations(fmt::format("--gpus 2 --framework {}", flags), "optimizer loop");
+  };
+  EXPECT_EQ(looped("ddp"), 0);
+  EXPECT_EQ(looped("ddp --kernels basic"), 0);
+  EXPECT_EQ(looped("ddp --set fused=false --set foreach=true"), 0);
+  EXPECT_EQ(looped("ddp --set fused=false"), 30 * 8);
+  EXPECT_EQ(looped("ddp --set foreach=false"), 30 * 8);
+  EXPECT_EQ(looped("fsdp2 --set foreach=false"), 3 * 30 * 8);
+}
+
+TEST(Registry, EveryFrameworkHasConstants) {
+  for (const Framework* framework : all_frameworks()) EXPECT_THAT(costed_frameworks, Contains(framework->name));
+}
+
 TEST(TorchFrameworks, BadSettingsAreRefusedByName) {
   const std::pair<std::string_view, std::string_view> cases[] = {
       {"fsdp2 --set mesh_shape=2,2", "mesh_shape holds 2 x 2"},
@@ -154,6 +185,7 @@ TEST(TorchFrameworks, BadSettingsAreRefusedByName) {
       {"fsdp2 --set param_dtype=fp16 --dtype bf16", "stands for --dtype"},
       {"ddp --set comm_hook=powerSGD_hook", "--set comm_hook powerSGD_hook"},
       {"ddp --set bucket_cap=1", "did you mean bucket_cap_mb"},
+      {"ddp --set fused=true --set foreach=true", "only one of them"},
       {"ddp --storage-dtype fp16", "--storage-dtype fp16"},
       {"deepspeed --storage-dtype fp32", "master copy"},
       {"deepspeed --set stage3_max_live_parameters=auto", "must be a whole number"},

@@ -8,6 +8,7 @@
 #include "measure/faults.hpp"
 #include "measure/replay/host_work.hpp"
 #include "measure/replay/resize.hpp"
+#include "predict/predict.hpp"
 #include "support/errors.hpp"
 #include "workload/builder.hpp"
 #include "workload/check.hpp"
@@ -173,6 +174,24 @@ TEST(Replay, SendsAllReducesWhereTheClustersLibraryWould) {
     const auto is_scatter = [&](const ReplayRow& row) { return row.op == sent && row.bytes == 4004; };
     EXPECT_EQ(std::ranges::count_if(result.rows, is_scatter), 1);
   }
+}
+
+TEST(Replay, MakesTheLibrarysCopiesAndPredictsThemOnce) {
+  Workload workload = mixed_workload(2, 2);
+  workload.framework = "fsdp2";
+  std::vector<std::string> changes;
+  const std::vector<Op> layer = with_staging_copies(workload, changes).blocks[0].ops;
+  const auto copied = [&](std::size_t i) { return std::get<MemoryPass>(std::get<Kernel>(layer[i].action)).bytes; };
+  ASSERT_EQ(layer.size(), 6);
+  EXPECT_EQ(std::pair(copied(0), copied(3)), (std::pair<Count, Count>(2 * 4004, 3 * 4004)));
+
+  Cluster cluster = *find_cluster_preset("cpu");
+  cluster.constants.kernels.overlap_slowdown = 0;
+  ReplayOptions options{.steps = 1, .compute = ComputeMode::run};
+  options.cluster = &cluster;
+  const ReplayResult result = replayed({.ranks = 4}, workload, options);
+  EXPECT_THAT(result.changes, Contains(HasSubstr("staged_collectives")));
+  EXPECT_NEAR(result.predicted_step_s.value_or(0), predict(workload, cluster).step_time_s, 1e-9);
 }
 
 TEST(Replay, RunningComputeSpendsTheFrameworksHostTime) {

@@ -101,6 +101,21 @@ TEST(Simulator, PostedCallsHideBehindComputeAndShareTheirLink) {
   }
 }
 
+TEST(Simulator, ACoreThatIssuesACallRunsNoKernelMeanwhile) {
+  for (const Slot slot : {no_slot, Slot{1}}) {
+    for (const bool host_is_device : {false, true}) {
+      Quartet ranks;
+      ranks.cluster.host_is_device = host_is_device;
+      ranks.cluster.constants.device.host_slowdown = 1;
+      constant_named("bare.call_us").in(ranks.cluster.constants) = 100'000;
+      ranks.block.compute("before", MeasuredTime{1});
+      ranks.block.all_reduce("sum", 0, DType::fp32, 1, slot);
+      ranks.block.compute("after", MeasuredTime{1});
+      EXPECT_NEAR(ranks.step_s(), host_is_device ? 2.1 : 2, 0.001);
+    }
+  }
+}
+
 TEST(Simulator, TinyKernelsWaitForTheHost) {
   Quartet ranks;
   const MemoryPass tiny{.bytes = 4};

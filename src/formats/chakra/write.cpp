@@ -52,6 +52,7 @@ struct Work {
   }
   void add(const MemoryPass& pass) { bytes += static_cast<double>(pass.bytes); }
   void add(const OptimizerPass& pass) { bytes += static_cast<double>(pass.bytes); }
+  void add(const HostOperations& /*operations*/) {}
   void add(const MeasuredTime& /*time*/) {}
 };
 

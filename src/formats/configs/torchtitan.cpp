@@ -98,6 +98,11 @@ void warn_of_titan_differences(const Job& job, const fsdp2::Settings& settings, 
   }
 }
 
+std::string_view titan_name_of(AdamForm form) {
+  if (form == AdamForm::loop) return "for-loop";
+  return form == AdamForm::fused ? "fused" : "foreach";
+}
+
 }  // namespace
 
 std::string to_torchtitan_config(const Job& job, Warnings& warnings) {
@@ -106,7 +111,7 @@ std::string to_torchtitan_config(const Job& job, Warnings& warnings) {
   std::string text = fmt::format(
       "# For torchtitan 0.2 on {} GPUs. Add the data, the tokenizer and the learning rate.\n\n{}\n"
       "[optimizer]\nname = \"AdamW\"\nimplementation = \"{}\"\n\n{}\n{}\n{}\n[compile]\nenable = {}\n",
-      job.layout.gpus(), titan_model_section(job, warnings), settings.fused_adam ? "fused" : "foreach",
+      job.layout.gpus(), titan_model_section(job, warnings), titan_name_of(settings.adam),
       titan_training_section(job, settings), titan_parallelism_section(job, settings),
       titan_checkpoint_section(job.recompute), job.fused_kernels);
   if (job.precision == Precision::fp8) {

@@ -9,6 +9,7 @@ namespace {
 
 /// A multi-tensor kernel takes at most 320 chunks of 65,536 elements, from about 36 tensors (multi_tensor_apply.cuh).
 Count multi_tensor_launches(const AdamShare& share) {
+  if (!share.multi_tensor) return share.tensors;
   return std::max({Count{1}, ceil_div(share.tensors, 36), ceil_div(share.elems, Count{320} * 65536)});
 }
 
@@ -28,10 +29,9 @@ void emit_adam_step(BlockBuilder& block, const AdamShare& share) {
   constexpr Count fp32 = bytes_of(DType::fp32);
   const Count gradient = bytes_of(share.gradient_dtype);
   const Count weight = bytes_of(share.weight_dtype);
-  // Fused, it reads the gradient and reads and writes the weight and two moments. PyTorch's default is eight passes:
-  // decay, lerp, mul, addcmul, sqrt, div, add and addcdiv, which move 20 values between them.
+  // Fused, it reads the gradient and reads and writes the weight and two moments. Unfused, it moves 20 values.
   Count bytes = (share.fused ? 7 : 20) * fp32;
-  Count passes = share.fused ? 1 : 8;
+  Count passes = share.fused ? 1 : unfused_adam_passes;
   const auto add_pass = [&](Count moved) {
     bytes += moved;
     ++passes;

@@ -4,6 +4,9 @@
 
 namespace tutti {
 
+/// PyTorch's decay, lerp, mul, addcmul, sqrt, div, add and addcdiv.
+inline constexpr Count unfused_adam_passes = 8;
+
 /// One rank's share of an Adam step.
 struct AdamShare {
   Count elems = 0;
@@ -11,6 +14,7 @@ struct AdamShare {
   DType weight_dtype = DType::bf16;  ///< Below fp32, the update goes through an fp32 master copy.
   DType gradient_dtype = DType::fp32;
   bool fused = true;         ///< One pass over the state, and not one for each arithmetic step.
+  bool multi_tensor = true;  ///< A launch takes many tensors, and not one.
   bool always_clips = true;  ///< Otherwise only when the norm is over the limit, which in a steady step it is not.
 };
 

@@ -1,5 +1,6 @@
 #include "frameworks/common/plain_pytorch.hpp"
 
+#include "base/fail.hpp"
 #include "base/numbers.hpp"
 
 namespace tutti {
@@ -11,7 +12,8 @@ AdamShare as_fp32_share(const TorchAdam& adam) {
           .tensors = adam.tensors,
           .weight_dtype = DType::fp32,
           .gradient_dtype = DType::fp32,
-          .fused = adam.fused};
+          .fused = adam.form == AdamForm::fused,
+          .multi_tensor = adam.form != AdamForm::loop};
 }
 
 }  // namespace
@@ -28,6 +30,15 @@ LayerRules plain_layer_rules(const Job& job) {
   return rules;
 }
 
+AdamForm adam_form_of(const Options& settings, bool fused_by_default) {
+  const std::optional<bool> fused = settings.toggle("fused");
+  const std::optional<bool> foreach = settings.toggle("foreach");
+  if (fused == true && foreach == true) fail("--set fused=true and --set foreach=true: AdamW takes only one of them");
+  if (!fused && !foreach) return fused_by_default ? AdamForm::fused : AdamForm::foreach;
+  if (fused == true) return AdamForm::fused;
+  return foreach == true ? AdamForm::foreach : AdamForm::loop;
+}
+
 void TorchAdam::take_state(BlockBuilder& init) const {
   init.take(MemoryKind::weights, bytes());
   init.take(MemoryKind::optimizer, 2 * bytes());
@@ -36,8 +47,14 @@ void TorchAdam::take_state(BlockBuilder& init) const {
 void TorchAdam::emit_norm(BlockBuilder& block) const { emit_gradient_norm(block, as_fp32_share(*this)); }
 
 void TorchAdam::emit_step(BlockBuilder& block) const {
-  // Unfused, it holds the square roots of all second moments at once.
-  const Count scratch = fused ? 0 : bytes();
+  // Unfused, it holds the square roots of all second moments at once, or one tensor's before and after scaling.
+  Count scratch = form == AdamForm::foreach ? bytes() : 0;
+  if (form == AdamForm::loop) {
+    scratch = 2 * largest_elems * bytes_of(dtype);
+    // An operation on DTensors is dispatched, then looked up for its sharding, and dispatched again on the local
+    // shards.
+    block.compute("optimizer loop", HostOperations{tensors * unfused_adam_passes * (dtensors ? 3 : 1)});
+  }
   block.take(MemoryKind::buffers, scratch);
   emit_adam_step(block, as_fp32_share(*this));
   block.give_back(MemoryKind::buffers, scratch);

@@ -9,12 +9,21 @@ namespace tutti {
 
 LayerRules plain_layer_rules(const Job& job);
 
+/// AdamW's implementations: one kernel, a kernel for each arithmetic step, or those steps tensor by tensor in Python.
+enum class AdamForm : std::uint8_t { fused, foreach, loop };
+
+/// From the settings `fused` and `foreach`, by PyTorch's rule: once either is given, the other is false unless given.
+/// Throws InputError if both are true.
+AdamForm adam_form_of(const Options& settings, bool fused_by_default);
+
 /// torch.optim.AdamW, which keeps no master copy: gradients and both moments have the type of the weights.
 struct TorchAdam {
   Count elems = 0;
   Count tensors = 0;
+  Count largest_elems = 0;  ///< Of one tensor.
   DType dtype = DType::fp32;
-  bool fused = true;
+  AdamForm form = AdamForm::fused;
+  bool dtensors = false;
 
   Count bytes() const { return elems * bytes_of(dtype); }
 

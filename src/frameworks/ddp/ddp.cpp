@@ -20,7 +20,11 @@ class Generator {
         settings_(settings_of(job)),
         world_(workload.add_role("dp", {make_rank_grid(job.layout).dp})),
         walk_(walk_modules(workload, job, {}, warnings)),
-        adam_{walk_.total_elems(), std::ssize(walk_.parameters), job.storage_dtype, settings_.fused_adam},
+        adam_{.elems = walk_.total_elems(),
+              .tensors = std::ssize(walk_.parameters),
+              .largest_elems = std::ranges::max(walk_.parameters, {}, &ModelParameter::elems).elems,
+              .dtype = job.storage_dtype,
+              .form = settings_.adam},
         blocks_(workload) {
     assign_buckets();
   }

@@ -22,6 +22,7 @@ constexpr auto specs = std::to_array<OptionSpec>({
     {"init_sync", "BOOL", "Set-up checks and broadcasts the model (default: true)"},
     {"clip_grad_norm", "X", "Above 0: the gradients' norm is computed and clipped"},
     {"fused", "BOOL", "AdamW's fused implementation"},
+    {"foreach", "BOOL", "false: AdamW goes tensor by tensor, as it does by default on a CPU"},
 });
 
 constexpr auto rules = std::to_array<SettingRule>({
@@ -60,7 +61,7 @@ Settings settings_of(const Job& job) {
   settings.gradient_as_bucket_view = given.toggle("gradient_as_bucket_view").value_or(false);
   settings.init_sync = given.toggle("init_sync").value_or(true);
   settings.clip_grad_norm = given.number("clip_grad_norm").value_or(0);
-  settings.fused_adam = given.toggle("fused").value_or(job.fused_kernels);
+  settings.adam = adam_form_of(given, job.fused_kernels);
   return settings;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "frameworks/common/buckets.hpp"
+#include "frameworks/common/plain_pytorch.hpp"
 #include "frameworks/framework.hpp"
 
 namespace tutti::ddp {
@@ -15,7 +16,7 @@ struct Settings {
   bool gradient_as_bucket_view = false;
   bool init_sync = true;
   double clip_grad_norm = 0;
-  bool fused_adam = true;
+  AdamForm adam = AdamForm::fused;
 };
 
 std::span<const OptionSpec> setting_specs();

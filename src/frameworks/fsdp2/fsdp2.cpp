@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 
 #include "frameworks/common/plain_pytorch.hpp"
@@ -85,6 +86,7 @@ class Generator {
   void count_state(const Unit& unit) {
     adam_.elems += unit.shard_elems;
     adam_.tensors += unit.tensors;
+    adam_.largest_elems = std::max(adam_.largest_elems, unit.largest_elems);
   }
 
   void make_outer_units() {
@@ -226,7 +228,7 @@ class Generator {
   Mesh mesh_;
   Hooks hooks_;
   Transformer transformer_;
-  TorchAdam adam_{.dtype = job_.storage_dtype, .fused = settings_.fused_adam};
+  TorchAdam adam_{.dtype = job_.storage_dtype, .form = settings_.adam, .dtensors = true};
   Unit embeddings_;
   Unit last_;
   const Unit* first_ = &last_;

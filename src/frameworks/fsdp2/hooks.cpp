@@ -7,6 +7,16 @@ constexpr Slot gather_slot = first_framework_slot;
 constexpr Slot scatter_slot = first_framework_slot + 1;
 constexpr Slot replica_slot = first_framework_slot + 2;
 
+// The hooks go through a unit's parameters one by one, in Python. These are the operations on each.
+constexpr Count gather_operations = 1;    // A slice of the input buffer.
+constexpr Count copy_out_operations = 3;  // Its storage is resized and viewed, and it is set on its module.
+constexpr Count reshard_operations = 2;   // The shard is set on the module, and the storage is freed.
+constexpr Count reduce_operations = 3;    // The gradient is taken, and a view of the result is made a DTensor.
+
+void run_hook(BlockBuilder& block, const Unit& unit, Count operations) {
+  block.compute("hooks", HostOperations{unit.tensors * operations});
+}
+
 }  // namespace
 
 Count Hooks::whole_bytes(const Unit& unit, DType dtype) const {
@@ -27,6 +37,7 @@ void Hooks::post_gather(BlockBuilder& block, const Unit& unit, bool backward) co
   const Count shard_bytes = gathered_bytes(unit) / ranks;
   // A unit of several types is gathered as bytes.
   const DType dtype = unit.fp8_elems > 0 ? DType::uint8 : job_->dtype();
+  run_hook(block, unit, gather_operations);
   block.compute("all-gather copy-in", MemoryPass{unit.shard_elems * bytes_of(job_->storage_dtype) + shard_bytes});
   block.all_gather(backward ? "unshard for backward" : "unshard", backward ? mesh_.backward_shard : mesh_.shard, dtype,
                    shard_bytes / bytes_of(dtype), posted(gather_slot));
@@ -39,6 +50,7 @@ void Hooks::start_gather(BlockBuilder& block, const Unit& unit, bool backward) c
 
 void Hooks::copy_out(BlockBuilder& block, const Unit& unit) const {
   block.take(MemoryKind::weights, gathered_bytes(unit));
+  run_hook(block, unit, copy_out_operations);
   if (settings_->shards > 1) block.compute("all-gather copy-out", MemoryPass{2 * gathered_bytes(unit)});
   block.give_back(MemoryKind::buffers, gathered_bytes(unit));
 }
@@ -53,7 +65,9 @@ void Hooks::before_forward(BlockBuilder& block, const Unit& unit, const Unit* ne
 }
 
 void Hooks::after_forward(BlockBuilder& block, const Unit& unit) const {
-  if (unit.reshards) block.give_back(MemoryKind::weights, gathered_bytes(unit) - kept_bytes(unit));
+  if (!unit.reshards) return;
+  run_hook(block, unit, reshard_operations);
+  block.give_back(MemoryKind::weights, gathered_bytes(unit) - kept_bytes(unit));
 }
 
 void Hooks::before_backward(BlockBuilder& block, const Unit& unit, const Unit* next) const {
@@ -68,6 +82,7 @@ void Hooks::before_backward(BlockBuilder& block, const Unit& unit, const Unit* n
 void Hooks::after_backward(BlockBuilder& block, const Unit& unit, const Unit* previous, Sync sync) const {
   const Count gradient_bytes = whole_bytes(unit, job_->dtype());
   const Count reduced_bytes = whole_bytes(unit, settings_->reduce_dtype);
+  run_hook(block, unit, reshard_operations + (sync.reduce_scatter ? reduce_operations : 0));
   block.take(MemoryKind::gradients, gradient_bytes);
   block.give_back(MemoryKind::weights, gathered_bytes(unit));
   if (!settings_->sync_every_microbatch && job_->microbatches() > 1) {

@@ -22,6 +22,7 @@ constexpr auto specs = std::to_array<OptionSpec>({
     {"set_requires_all_reduce", "BOOL", "false: only the last micro-batch reduces across replicas"},
     {"clip_grad_norm", "X", "Above 0: the gradients' norm is computed and clipped"},
     {"fused", "BOOL", "AdamW's fused implementation"},
+    {"foreach", "BOOL", "false: AdamW goes tensor by tensor, as it does by default on a CPU"},
     {"enable_fsdp_float8_all_gather", "BOOL", "With --dtype fp8, the layers' matrices are gathered as fp8"},
     {"enable_async_tensor_parallel", "BOOL", "Tensor-parallel traffic is cut into the products it serves"},
     {"disable_loss_parallel", "BOOL", "The logits are gathered before the loss"},
@@ -106,7 +107,7 @@ Settings settings_of(const Job& job) {
   settings.sync_every_microbatch = given.toggle("set_requires_gradient_sync").value_or(true);
   settings.all_reduce_every_microbatch = given.toggle("set_requires_all_reduce").value_or(true);
   settings.clip_grad_norm = given.number("clip_grad_norm").value_or(settings.torchtitan ? 1 : 0);
-  settings.fused_adam = given.toggle("fused").value_or(settings.torchtitan || job.fused_kernels);
+  settings.adam = adam_form_of(given, settings.torchtitan || job.fused_kernels);
   settings.fp8_all_gather = given.toggle("enable_fsdp_float8_all_gather").value_or(false);
   settings.async_tp = given.toggle("enable_async_tensor_parallel").value_or(false);
   settings.loss_parallel = !given.toggle("disable_loss_parallel").value_or(false);

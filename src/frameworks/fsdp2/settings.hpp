@@ -1,6 +1,6 @@
 #pragma once
 
-#include "frameworks/common/transformer.hpp"
+#include "frameworks/common/plain_pytorch.hpp"
 #include "frameworks/framework.hpp"
 
 namespace tutti::fsdp2 {
@@ -18,7 +18,7 @@ struct Settings {
   bool sync_every_microbatch = true;
   bool all_reduce_every_microbatch = true;
   double clip_grad_norm = 0;
-  bool fused_adam = true;
+  AdamForm adam = AdamForm::fused;
   bool fp8_all_gather = false;
   bool async_tp = false;
   bool loss_parallel = true;

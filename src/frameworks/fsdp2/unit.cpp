@@ -36,6 +36,7 @@ Unit make_unit(std::span<const Tensor> tensors, bool reshards, const Job& job, c
   for (const Tensor& tensor : tensors) {
     const Count shard = padded_shard(tensor, job.layout.tp, settings);
     unit.shard_elems += shard;
+    unit.largest_elems = std::max(unit.largest_elems, shard);
     if (settings.fp8_all_gather && is_fp8_matrix(tensor)) unit.fp8_elems += shard;
     if (has_partial_gradient(tensor, job.layout)) unit.partial_gradients.push_back(tensor.elems());
   }

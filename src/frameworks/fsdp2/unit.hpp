@@ -9,8 +9,9 @@ namespace tutti::fsdp2 {
 
 /// The parameters that one call of fully_shard gathers and reduces together, on one tensor-parallel rank.
 struct Unit {
-  Count shard_elems = 0;  ///< With the padding of each tensor.
-  Count fp8_elems = 0;    ///< Those of `shard_elems` that are gathered as fp8.
+  Count shard_elems = 0;    ///< With the padding of each tensor.
+  Count fp8_elems = 0;      ///< Those of `shard_elems` that are gathered as fp8.
+  Count largest_elems = 0;  ///< Of one tensor's shard.
   Count tensors = 0;
   bool reshards = true;  ///< After forward.
   /// Sizes of the tensors of which each tensor-parallel rank holds a partial gradient.

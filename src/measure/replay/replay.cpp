@@ -63,6 +63,9 @@ Workload workload_as_run(const Workload& original, Count ranks, const ReplayOpti
   }
   Workload workload = ranks < original.ranks ? shrunk(original, ranks, changes) : original;
   if (options.scale != 1) workload = scaled(std::move(workload), options.scale, changes);
+  const bool computes = options.compute != ComputeMode::skip && !workload.framework.empty();
+  if (options.cluster != nullptr && options.cluster->staged_collectives && computes)
+    workload = with_staging_copies(std::move(workload), changes);
   if (options.cluster != nullptr && options.cluster->reduce_scatter_as_all_reduce)
     workload = with_scatters_as_all_reduces(std::move(workload), changes);
   return workload_as_issued(std::move(workload), options);
@@ -234,9 +237,11 @@ ReplayResult replay(Transport& transport, const Workload& original, const Replay
   const Workload& workload = *result.workload;
   result.calls = calls_in_step(workload, 0);
 
+  std::optional<Cluster> cluster;
   std::optional<CostModel> model;
   if (options.cluster != nullptr) {
-    model = costs_for(workload, *options.cluster);
+    cluster.emplace(*options.cluster).staged_collectives = false;  // The workload now holds those copies.
+    model = costs_for(workload, *cluster);
     result.cluster = describe(*options.cluster);
     if (transport.rank() == 0) result.predicted_step_s = predict_step_time_s(workload, *model);
   }

@@ -12,6 +12,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "cluster/cost.hpp"
 #include "measure/calls.hpp"
 #include "workload/flat.hpp"
 
@@ -308,6 +309,26 @@ Workload scaled(Workload workload, double factor, std::vector<std::string>& chan
       fmt::format("messages have {:g} of their size, rounded up to whole elements, so latency weighs more "
                   "than in the job; compute is not scaled",
                   factor));
+  return workload;
+}
+
+Workload with_staging_copies(Workload workload, std::vector<std::string>& changes) {
+  bool changed = false;
+  for (Block& block : workload.blocks) {
+    bool in_batch = false;
+    for (const Op& op : std::exchange(block.ops, {})) {
+      if (const auto* comm = std::get_if<Comm>(&op.action)) {
+        const Count bytes = std::max(comm->in_elems, comm->out_elems) * bytes_of(comm->dtype);
+        const Count staged = staged_bytes(comm->op, bytes, workload.groups[comm->group].size);
+        if (!std::exchange(in_batch, comm->batch_continues) && staged > 0) {
+          block.ops.push_back({MemoryPass{staged}, "staging copies"});
+          changed = true;
+        }
+      }
+      block.ops.push_back(op);
+    }
+  }
+  if (changed) changes.emplace_back("the library's copies run as memory passes (the cluster's staged_collectives)");
   return workload;
 }
 

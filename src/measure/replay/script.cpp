@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/fail.hpp"
 #include "cluster/cost.hpp"
 #include "measure/replay/host_work.hpp"
 #include "measure/replay/resize.hpp"
@@ -37,7 +38,7 @@ double kernel_seconds(const Kernel& kernel, const CostModel* costs) {
   return costs != nullptr ? costs->kernel(kernel).device_s : 0;
 }
 
-// By GroupId: whether it has buffered sends, and no batch, which could not be spread over several communicators.
+// By GroupId: whether it has buffered sends. A batch could not be spread over the links that those need.
 std::vector<bool> groups_with_links(const Workload& workload) {
   std::vector<bool> buffers(workload.groups.size());
   std::vector<bool> batches(workload.groups.size());
@@ -48,7 +49,12 @@ std::vector<bool> groups_with_links(const Workload& workload) {
       if (comm != nullptr && comm->batch_continues) batches[comm->group] = true;
     }
   }
-  for (GroupId id = 0; id < workload.groups.size(); ++id) buffers[id] = buffers[id] && !batches[id];
+  for (GroupId id = 0; id < workload.groups.size(); ++id) {
+    if (buffers[id] && batches[id]) {
+      fail("group {} has both buffered sends and batches, which can deadlock on GPUs; replay it over MPI or Gloo",
+           workload.groups[id].name);
+    }
+  }
   return buffers;
 }
 

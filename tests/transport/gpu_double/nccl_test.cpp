@@ -10,6 +10,7 @@
 #include "transport/gpu_double/gpu_double.hpp"
 #include "transport/thread_backends.hpp"
 #include "tutti/base/error.hpp"
+#include "workload/builder.hpp"
 
 namespace tutti {
 namespace {
@@ -96,6 +97,22 @@ TEST(NcclDouble, CarriesReplaysOfPipelines) {
     EXPECT_EQ(run_on_the_double(static_cast<int>(workload.ranks), 4, body, 10), "");
     EXPECT_THAT(gpu_double::complaints(), IsEmpty());
   }
+}
+
+TEST(NcclDouble, RefusesAGroupThatBuffersAndBatches) {
+  Workload workload;
+  workload.ranks = 2;
+  const GroupId group = workload.add_role("pp", {{1, 2}});
+  BlockBuilder block(workload);
+  block.comm("eager", {.op = Collective::send, .buffered = true, .group = group, .peer = 1, .in_elems = 3});
+  block.recv("eager", group, -1, DType::uint8, 3);
+  block.begin_batch();
+  block.send("ring", group, 1, DType::uint8, 1);
+  block.recv("ring", group, -1, DType::uint8, 1);
+  block.end_batch();
+  workload.programs = {{.step = block.finish()}};
+  const auto body = [&](Transport& transport) { replay(transport, workload, {.steps = 1}); };
+  EXPECT_THAT(run_on_the_double(2, 2, body), HasSubstr("group pp has both buffered sends and batches"));
 }
 
 TEST(NcclDouble, AnAsynchronousErrorAbortsEveryRank) {
