@@ -10,7 +10,7 @@ from pathlib import Path
 from ranks import Trainers, environment, output_of_ranks, started
 from runs import TUTTI, enter_own_network, output, shaping
 from settings import LLAMA, SETTINGS, Setting
-from table import Row, name_of, print_table, print_verdict
+from table import Row, print_table, print_verdict
 
 GLOO = ["--transport", "gloo", "--format", "json"]
 BENCHMARKS = {
@@ -33,33 +33,35 @@ def calibrated_clusters(links: set[int], folder: Path) -> dict[int, Path]:
         for result, flags in zip(results, BENCHMARKS.values(), strict=True):
             result.write_text(output_of_ranks(TUTTI, "bench", *flags.split(), "--warmups", 1, "--checks", 0, *GLOO))
         clusters[mbit_per_s] = folder / f"cluster-{mbit_per_s}.yaml"
-        switches = ["--shared-bus", "--reduce-scatter-as-all-reduce"]
+        switches = ["--shared-bus", "--reduce-scatter-as-all-reduce", "--staged-collectives"]
         output(TUTTI, "calibrate", "--cluster", device, *switches, *results, "--save", clusters[mbit_per_s])
     return clusters
 
 
-def compared(setting: Setting, model: Path, cluster: Path, trainers: Trainers, steps: int) -> Row:
-    output(*shaping("lo", setting.mbit_per_s))
-    job = ["--model", str(model), "--cluster", str(cluster), *setting.job_flags()]
+def run_once(row: Row, model: Path, cluster: Path, trainers: Trainers, steps: int) -> None:
+    output(*shaping("lo", row.setting.mbit_per_s))
+    job = ["--model", str(model), "--cluster", str(cluster), *row.setting.job_flags()]
     prediction = json.loads(output(TUTTI, "predict", *job, "--format", "json"))
-    real_steps_s = trainers.step_times(setting, TRAINING_WARMUPS, steps)
-    replay = json.loads(
-        output_of_ranks(TUTTI, "replay", *job, "--compute", "run", "--no-setup", "--steps", steps, *GLOO)
-    )
-    estimates_s = {"Predicted": prediction["step_time_s"], "Replayed": replay["step_time_s"]}
-    exposed_share = sum(prediction["time_s"]["exposed"].values()) / prediction["step_time_s"]
-    return Row(setting, real_steps_s, estimates_s, exposed_share)
+    row.predicted_steps_s.append(prediction["step_time_s"])
+    row.exposed_shares.append(sum(prediction["time_s"]["exposed"].values()) / prediction["step_time_s"])
+    row.real_steps_s.extend(trainers.step_times(row.setting, TRAINING_WARMUPS, steps))
+    replay = output_of_ranks(TUTTI, "replay", *job, "--compute", "run", "--no-setup", "--steps", steps, *GLOO)
+    row.replayed_steps_s.extend(json.loads(replay)["steps_s"])
 
 
-def compare_all(settings: list[Setting], steps: int, folder: Path) -> list[Row]:
-    model = folder / "config.json"
-    model.write_text(json.dumps(LLAMA))
-    clusters = calibrated_clusters({setting.mbit_per_s for setting in settings}, folder)
-    rows = []
-    with started(29500, sys.executable, Path(__file__).with_name("train.py")) as processes:
-        for setting in settings:
-            print(f"running {name_of(setting)}", file=sys.stderr)
-            rows.append(compared(setting, model, clusters[setting.mbit_per_s], Trainers(processes), steps))
+def compare_all(settings: list[Setting], model: Path, rounds: int, steps: int, folder: Path) -> list[Row]:
+    """Each round calibrates afresh and visits every setting, so that the medians outvote a slow spell of the machine."""
+    rows = [Row(setting) for setting in settings]
+    with started(29500, sys.executable, Path(__file__).with_name("train.py"), model) as processes:
+        trainers = Trainers(processes)
+        trainers.answer()  # They have loaded, and leave the cores to the calibration.
+        for number in range(1, rounds + 1):
+            print(f"round {number} of {rounds}", file=sys.stderr)
+            files = folder / f"round-{number}"
+            files.mkdir(exist_ok=True)
+            clusters = calibrated_clusters({setting.mbit_per_s for setting in settings}, files)
+            for row in rows:
+                run_once(row, model, clusters[row.setting.mbit_per_s], trainers, steps)
     return rows
 
 
@@ -67,11 +69,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     numbers = range(1, len(SETTINGS) + 1)
     parser.add_argument("--only", type=int, nargs="+", choices=numbers, default=numbers, help="settings, by number")
-    parser.add_argument("--steps", type=int, default=5, help="timed steps of each training and replay (default 5)")
+    parser.add_argument("--model", type=Path, metavar="CONFIG", help="the config.json of another small Llama")
+    parser.add_argument("--rounds", type=int, default=3, help="times that each setting is run (default 3)")
+    parser.add_argument("--steps", type=int, default=3, help="timed steps of each training and replay (default 3)")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the benchmarks and cluster files here")
     arguments = parser.parse_args()
-    if arguments.steps < 1:
-        parser.error("--steps must be at least 1")
+    if min(arguments.rounds, arguments.steps) < 1:
+        parser.error("--rounds and --steps must be at least 1")
+    if arguments.model and not arguments.model.is_file():
+        parser.error(f"--model {arguments.model}: there is no such file")
     if not TUTTI.is_file():
         parser.error(f"{TUTTI} is missing: run scripts/build, or set TUTTI")
     enter_own_network()
@@ -79,7 +85,11 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        rows = compare_all([SETTINGS[number - 1] for number in sorted(set(arguments.only))], arguments.steps, folder)
+        model = arguments.model or folder / "config.json"
+        if not arguments.model:
+            model.write_text(json.dumps(LLAMA))
+        settings = [SETTINGS[number - 1] for number in sorted(set(arguments.only))]
+        rows = compare_all(settings, model, arguments.rounds, arguments.steps, folder)
     print_table(rows)
     verdicts = [print_verdict(rows, method) for method in rows[0].estimates_s]
     return 0 if all(verdicts) else 1

@@ -80,7 +80,11 @@ class Trainers:
         order = json.dumps({"setting": asdict(setting), "warmups": warmups, "steps": steps})
         for process in self.processes:
             print(order, file=process.stdin, flush=True)
+        return [float(seconds) for seconds in json.loads(self.answer())]
+
+    def answer(self) -> str:
+        """The first rank's next line, once every rank has written one."""
         answers = [process.stdout.readline() if process.stdout else "" for process in self.processes]
         if not all(answers):
-            sys.exit(f"the training of {setting} failed")
-        return [float(seconds) for seconds in json.loads(answers[0])]
+            sys.exit("a rank of the training failed")
+        return answers[0]

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 RANKS = 2
-VOCABULARY = 2048
 
 # A config.json of Transformers, which tutti reads too.
 LLAMA = {
@@ -13,7 +12,7 @@ LLAMA = {
     "intermediate_size": 1024,
     "num_attention_heads": 6,
     "num_key_value_heads": 2,
-    "vocab_size": VOCABULARY,
+    "vocab_size": 2048,
     "tie_word_embeddings": False,
 }
 
@@ -29,6 +28,7 @@ class Setting:
     def job_flags(self) -> list[str]:
         flags = f"--framework {self.framework} --gpus {RANKS} --dtype fp32 --kernels basic --seq-len {self.seq_len}"
         flags += f" --micro-batch {self.micro_batch} --global-batch {RANKS * self.micro_batch}"
+        flags += " --set foreach=false"  # AdamW's default on a CPU.
         if self.bucket_cap_mb:
             flags += f" --set bucket_cap_mb={self.bucket_cap_mb}"
         # FSDP2 overlaps by means of streams, which a CPU does not have.

@@ -1,6 +1,6 @@
 """The comparison, and its verdict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 from statistics import median
 
@@ -12,9 +12,14 @@ LIMIT = 0.10
 @dataclass(frozen=True)
 class Row:
     setting: Setting
-    real_steps_s: list[float]
-    estimates_s: dict[str, float]  # By method.
-    exposed_share: float  # Of the predicted step, spent waiting for the link.
+    predicted_steps_s: list[float] = field(default_factory=list)
+    exposed_shares: list[float] = field(default_factory=list)  # Of the predicted step, spent waiting for the link.
+    real_steps_s: list[float] = field(default_factory=list)
+    replayed_steps_s: list[float] = field(default_factory=list)
+
+    @property
+    def estimates_s(self) -> dict[str, float]:
+        return {"Predicted": median(self.predicted_steps_s), "Replayed": median(self.replayed_steps_s)}
 
     @property
     def real_s(self) -> float:
@@ -38,7 +43,7 @@ def print_table(rows: list[Row]) -> None:
         spread = (max(row.real_steps_s) - min(row.real_steps_s)) / row.real_s
         cells = [
             f"{name_of(row.setting):37}",
-            f"{row.exposed_share:5.0%}",
+            f"{median(row.exposed_shares):5.0%}",
             f"{row.real_s * 1e3:8.0f}",
             f"{spread:5.0%}",
         ]
