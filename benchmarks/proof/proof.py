@@ -44,13 +44,13 @@ def run_once(row: Row, model: Path, cluster: Path, trainers: Trainers, steps: in
     prediction = json.loads(output(TUTTI, "predict", *job, "--format", "json"))
     row.predicted_steps_s.append(prediction["step_time_s"])
     row.exposed_shares.append(sum(prediction["time_s"]["exposed"].values()) / prediction["step_time_s"])
-    row.real_steps_s.extend(trainers.step_times(row.setting, TRAINING_WARMUPS, steps))
+    row.real_rounds_s.append(trainers.step_times(row.setting, TRAINING_WARMUPS, steps))
     replay = output_of_ranks(TUTTI, "replay", *job, "--compute", "run", "--no-setup", "--steps", steps, *GLOO)
     row.replayed_steps_s.extend(json.loads(replay)["steps_s"])
 
 
 def compare_all(settings: list[Setting], model: Path, rounds: int, steps: int, folder: Path) -> list[Row]:
-    """Each round calibrates afresh and visits every setting, so that the medians outvote a slow spell of the machine."""
+    """Each round calibrates afresh and visits every setting, so that medians outvote a slow spell of the machine."""
     rows = [Row(setting) for setting in settings]
     with started(29500, sys.executable, Path(__file__).with_name("train.py"), model) as processes:
         trainers = Trainers(processes)
@@ -70,7 +70,7 @@ def main() -> int:
     numbers = range(1, len(SETTINGS) + 1)
     parser.add_argument("--only", type=int, nargs="+", choices=numbers, default=numbers, help="settings, by number")
     parser.add_argument("--model", type=Path, metavar="CONFIG", help="the config.json of another small Llama")
-    parser.add_argument("--rounds", type=int, default=3, help="times that each setting is run (default 3)")
+    parser.add_argument("--rounds", type=int, default=5, help="times that each setting is run (default 5)")
     parser.add_argument("--steps", type=int, default=3, help="timed steps of each training and replay (default 3)")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the benchmarks and cluster files here")
     arguments = parser.parse_args()
