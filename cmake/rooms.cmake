@@ -44,11 +44,12 @@ function(tutti_module name)
   set_property(GLOBAL APPEND PROPERTY TUTTI_MODULES tutti_module_${name})
 endfunction()
 
-# tutti_tests(NAME LINKS libraries... [LABEL label]) builds test_NAME from the *_test.cpp files of the current folder.
-# Tests labelled `unit`, the default, also run under the sanitizers.
+# tutti_tests(NAME LINKS libraries... [LABEL label] [RUNS_BINARY]) builds test_NAME from the *_test.cpp files of the
+# current folder. Tests labelled `unit`, the default, also run under the sanitizers. RUNS_BINARY is for those that
+# include support/binary.hpp.
 add_custom_target(unit_tests)
 function(tutti_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 tests "" "LABEL" "LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 tests "RUNS_BINARY" "LABEL" "LINKS")
   if(NOT tests_LABEL)
     set(tests_LABEL unit)
   endif()
@@ -61,7 +62,25 @@ function(tutti_tests name)
   if(tests_LABEL STREQUAL unit)
     add_dependencies(unit_tests test_${name})
   endif()
+  if(tests_RUNS_BINARY)
+    target_compile_definitions(test_${name} PRIVATE TUTTI_BINARY="$<TARGET_FILE:tutti>")
+    add_dependencies(test_${name} tutti)
+  endif()
   # Tests run in tests/, so that they name their data as data/...
   gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests PROPERTIES LABELS ${tests_LABEL} TIMEOUT 300)
+endfunction()
+
+# tutti_script_tests(NAME [ENVIRONMENT variables...]) makes a test of each *_test.py of the current folder. They find the
+# binary in $TUTTI, need only Python's standard library, and exit with 77 to be skipped.
+function(tutti_script_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 tests "" "" "ENVIRONMENT")
+  list(APPEND tests_ENVIRONMENT TUTTI=$<TARGET_FILE:tutti>)
+  file(GLOB scripts CONFIGURE_DEPENDS *_test.py)
+  foreach(script IN LISTS scripts)
+    cmake_path(GET script STEM stem)
+    add_test(NAME ${name}.${stem} COMMAND Python3::Interpreter -B ${script})
+    set_tests_properties(${name}.${stem} PROPERTIES
+      ENVIRONMENT "${tests_ENVIRONMENT}" LABELS system TIMEOUT 600 SKIP_RETURN_CODE 77)
+  endforeach()
 endfunction()

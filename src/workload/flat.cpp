@@ -1,7 +1,6 @@
 #include "workload/flat.hpp"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "base/fail.hpp"
@@ -119,33 +118,6 @@ std::vector<Count> run_counts(const Workload& workload, BlockId root, std::span<
     }
   }
   return counts;
-}
-
-Workload flattened(const Workload& workload) {
-  Workload flat = workload;
-  flat.program_stride = 1;
-  flat.programs.clear();
-  flat.blocks.clear();
-  flat.groups.clear();
-  std::map<std::pair<GroupId, Count>, GroupId> instances;
-  const auto unroll = [&](Count rank, Phase phase) {
-    Block block;
-    OpCursor cursor(workload, rank, phase);
-    while (const Op* op = cursor.next()) {
-      auto* comm = std::get_if<Comm>(&block.ops.emplace_back(*op).action);
-      if (comm == nullptr) continue;
-      const Group& group = workload.groups[comm->group];
-      const auto [instance, is_new] = instances.try_emplace({comm->group, member_at(group, rank, 0)});
-      if (is_new) instance->second = flat.add_explicit_group(group.name, members_of(group, rank));
-      comm->group = instance->second;
-    }
-    flat.blocks.push_back(std::move(block));
-    return static_cast<BlockId>(flat.blocks.size() - 1);
-  };
-  for (Count rank = 0; rank < workload.ranks; ++rank) {
-    flat.programs.push_back({unroll(rank, Phase::init), unroll(rank, Phase::step), workload.program_of(rank).layers});
-  }
-  return flat;
 }
 
 }  // namespace tutti

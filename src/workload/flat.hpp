@@ -56,7 +56,4 @@ class OpCursor {
 /// How often each block runs when `root` runs once, by BlockId. This gives totals without unrolling.
 std::vector<Count> run_counts(const Workload& workload, BlockId root, std::span<const Count> most_runs = {});
 
-/// The same workload with a program for every rank, explicit groups and no repetition.
-Workload flattened(const Workload& workload);
-
 }  // namespace tutti

@@ -1,13 +1,10 @@
-#include <unistd.h>
-
-#include <filesystem>
-
 #include "cli/commands.hpp"
 #include "cli/predict_tables.hpp"
 #include "formats/cluster_file.hpp"
 #include "formats/files.hpp"
 #include "formats/yaml.hpp"
 #include "support/errors.hpp"
+#include "support/scratch.hpp"
 
 namespace tutti {
 namespace {
@@ -16,18 +13,8 @@ using testing::Contains;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-class CostFiles : public testing::Test {
+class CostFiles : public testing::Test, protected Scratch {
  protected:
-  CostFiles() { std::filesystem::create_directories(folder_); }
-  ~CostFiles() override { std::filesystem::remove_all(folder_); }
-
-  std::string path(std::string_view name) const { return folder_ / name; }
-
-  std::string file(std::string_view name, std::string_view text) const {
-    write_atomically(path(name), text);
-    return path(name);
-  }
-
   Cluster cluster_in(const std::string& text) {
     return load_cluster({{"cluster", file("c.yaml", "format: tutti-cluster\nversion: 1\n" + text)}}, call_.warnings);
   }
@@ -41,9 +28,6 @@ class CostFiles : public testing::Test {
   Value::Array rows_of(const Options& options) { return predict_tables(options, call_)->data.at("rows").as_array(); }
 
   Invocation call_;
-
- private:
-  std::filesystem::path folder_ = testing::TempDir() + "tutti-cost-" + std::to_string(getpid());
 };
 
 TEST_F(CostFiles, AClusterComesBackAsItWasSaved) {

@@ -1,14 +1,12 @@
 #include "device/device.hpp"
 
-#include <sys/stat.h>
-
 #include <cstdlib>
-#include <fstream>
 
 #include "device/host_memory.hpp"
 #include "device/module.hpp"
 #include "device/named_blas.hpp"
 #include "support/errors.hpp"
+#include "support/scratch.hpp"
 
 namespace tutti {
 namespace {
@@ -108,21 +106,16 @@ TEST(NamedBlas, RefusesALibraryThatIsMissingOrNoBlas) {
 }
 
 TEST(HostMemory, KeepsWithinTheLimitOfAnAncestorControlGroup) {
-  const std::string root = testing::TempDir() + "tutti_host_memory";
-  for (const char* folder : {"", "/proc", "/proc/self", "/sys", "/sys/fs", "/sys/fs/cgroup", "/sys/fs/cgroup/job",
-                             "/sys/fs/cgroup/job/step"}) {
-    ::mkdir((root + folder).c_str(), 0700);
-  }
-  const auto write = [&](const char* path, const char* text) { std::ofstream(root + path) << text; };
-  write("/proc/meminfo", "MemTotal: 900 kB\nMemAvailable: 100 kB\n");
-  write("/proc/self/cgroup", "0::/\n");
-  EXPECT_EQ(free_host_bytes(root), 102'400);
-  write("/proc/self/cgroup", "0::/job/step\n");
-  write("/sys/fs/cgroup/job/step/memory.max", "max\n");
-  write("/sys/fs/cgroup/job/memory.max", "5000\n");
-  write("/sys/fs/cgroup/job/memory.current", "3000\n");
-  write("/sys/fs/cgroup/job/memory.stat", "anon 2000\ninactive_file 1000\n");
-  EXPECT_EQ(free_host_bytes(root), 3000);
+  const Scratch root;
+  root.file("proc/meminfo", "MemTotal: 900 kB\nMemAvailable: 100 kB\n");
+  root.file("proc/self/cgroup", "0::/\n");
+  EXPECT_EQ(free_host_bytes(root.path()), 102'400);
+  root.file("proc/self/cgroup", "0::/job/step\n");
+  root.file("sys/fs/cgroup/job/step/memory.max", "max\n");
+  root.file("sys/fs/cgroup/job/memory.max", "5000\n");
+  root.file("sys/fs/cgroup/job/memory.current", "3000\n");
+  root.file("sys/fs/cgroup/job/memory.stat", "anon 2000\ninactive_file 1000\n");
+  EXPECT_EQ(free_host_bytes(root.path()), 3000);
 }
 
 TEST(Module, AMissingOneSaysWhatToInstall) {

@@ -1,14 +1,15 @@
 #include <map>
 #include <sstream>
 
+#include "formats/files.hpp"
 #include "formats/json.hpp"
 #include "formats/listing/listing.hpp"
 #include "formats/perfetto.hpp"
 #include "formats/workload_formats.hpp"
-#include "scratch.hpp"
 #include "support/errors.hpp"
 #include "support/jobs.hpp"
 #include "support/recordings.hpp"
+#include "support/scratch.hpp"
 #include "workload/totals.hpp"
 
 namespace tutti {

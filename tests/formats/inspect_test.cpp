@@ -3,12 +3,14 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "formats/benchmark_log.hpp"
+#include "formats/files.hpp"
 #include "formats/json.hpp"
+#include "formats/sample.hpp"
 #include "formats/workload_formats.hpp"
 #include "report/inspect/inspection.hpp"
-#include "scratch.hpp"
 #include "support/errors.hpp"
 #include "support/recordings.hpp"
+#include "support/scratch.hpp"
 
 namespace tutti {
 namespace {

@@ -5,8 +5,9 @@
 #include <array>
 
 #include "formats/run_table.hpp"
-#include "scratch.hpp"
+#include "formats/sample.hpp"
 #include "support/errors.hpp"
+#include "support/scratch.hpp"
 
 namespace tutti {
 namespace {

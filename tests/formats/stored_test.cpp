@@ -9,8 +9,8 @@
 #include "formats/json.hpp"
 #include "formats/workload_file.hpp"
 #include "formats/yaml.hpp"
-#include "scratch.hpp"
 #include "support/errors.hpp"
+#include "support/scratch.hpp"
 
 namespace tutti {
 namespace {
@@ -113,7 +113,7 @@ TEST(NewerVersion, IsNamedInASweep) {
     const std::string folder = copied_sweep(scratch);
     scratch.file("sweep/" + name, as_version_2(stored("sweep/" + name)));
     std::string report;  // A fault of one run is its note, so that the others are still shown.
-    const std::string refusal = refusal_of([&] { report = to_json(sweep_report_of(folder)); });
+    const std::string refusal = message_of<InputError>([&] { report = to_json(sweep_report_of(folder)); });
     EXPECT_THAT(report + refusal, ::testing::HasSubstr(name + ": version is 2, but this tutti reads"));
   }
 }

@@ -4,14 +4,16 @@
 #include <random>
 
 #include "base/text.hpp"
+#include "formats/files.hpp"
 #include "formats/json.hpp"
 #include "formats/pytorch/pickle.hpp"
+#include "formats/sample.hpp"
 #include "formats/shell/script.hpp"
 #include "formats/text/csv.hpp"
 #include "formats/text/json_stream.hpp"
 #include "formats/yaml.hpp"
-#include "scratch.hpp"
 #include "support/errors.hpp"
+#include "support/scratch.hpp"
 
 namespace tutti {
 namespace {

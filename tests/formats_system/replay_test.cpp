@@ -1,35 +1,23 @@
 // Other tools' files, replayed on two local ranks.
 
-#include <sys/wait.h>
+#include <gtest/gtest.h>
 
 #include "base/text.hpp"
-#include "formats/scratch.hpp"
-#include "formats/yaml.hpp"
+#include "formats/sample.hpp"
+#include "support/binary.hpp"
 
 namespace tutti {
 namespace {
 
-class ImportedFile : public ::testing::TestWithParam<std::pair<const char*, int>> {
- protected:
-  int run_on_two_ranks(const std::string& arguments) const {
-    const std::string command =
-        shell_quote(TUTTI_BINARY) + " " + arguments + " --ranks 2 --format json --output " + shell_quote(result_);
-    const int outcome = std::system(command.c_str());  // NOLINT(cert-env33-c)
-    return WEXITSTATUS(outcome);
-  }
-
-  Value result() const { return read_document(result_); }
-
- private:
-  Scratch scratch_;
-  std::string result_ = scratch_.path("result.json");
-};
+class ImportedFile : public ::testing::TestWithParam<std::pair<const char*, int>> {};
 
 TEST_P(ImportedFile, ReplaysWithTheRightData) {
-  if (run_on_two_ranks("bench barrier -n 1") == 2) GTEST_SKIP() << "no transport is built";
-  ASSERT_EQ(run_on_two_ranks("replay " + sample(GetParam().first) + " --steps 1 --check"), 0);
-  EXPECT_EQ(result().at("calls").as_count(), GetParam().second);
-  EXPECT_EQ(result().at("wrong").as_count(), 0);
+  if (run_script("tutti bench barrier -n 1 --ranks 2").status == 2) GTEST_SKIP() << "no transport is built";
+  const Printed printed =
+      run_script("tutti replay " + sample(GetParam().first) + " --steps 1 --check --ranks 2 --format json");
+  ASSERT_EQ(printed.status, 0);
+  EXPECT_EQ(printed.json().at("calls").as_count(), GetParam().second);
+  EXPECT_EQ(printed.json().at("wrong").as_count(), 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Formats, ImportedFile,

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "support/errors.hpp"
+#include "support/jobs.hpp"
 #include "support/recordings.hpp"
 #include "workload/check.hpp"
 
@@ -21,11 +22,6 @@ inline Job small_job(std::string_view flags) {
   return small_job(flags, warnings);
 }
 
-inline Workload workload_of(const Job& job) {
-  Warnings warnings;
-  return make_workload(job, warnings);
-}
-
 /// A rank's calls of one step that have this label.
 inline std::vector<Comm> calls_for(const Workload& workload, Count rank, std::string_view label) {
   std::vector<Comm> calls;
@@ -42,22 +38,6 @@ inline std::vector<Count> layers_of_stages(const Workload& workload) {
   layers.reserve(workload.programs.size());
   for (const Program& program : workload.programs) layers.push_back(program.layers);
   return layers;
-}
-
-/// The most of one kind of memory that the rank holds up to the end of `last`.
-inline Count peak_bytes(const Workload& workload, Count rank, MemoryKind kind, Phase last = Phase::step) {
-  Count held = 0;
-  Count peak = 0;
-  for (const Phase phase : {Phase::init, Phase::step}) {
-    OpCursor cursor(workload, rank, phase);
-    while (const Op* op = cursor.next()) {
-      const auto* memory = std::get_if<Memory>(&op->action);
-      if (memory != nullptr && memory->kind == kind) held += memory->bytes;
-      peak = std::max(peak, held);
-    }
-    if (phase == last) break;
-  }
-  return peak;
 }
 
 inline void expect_same_calls_and_memory(const Job& a, const Job& b) {

@@ -6,17 +6,7 @@ namespace {
 
 using testing::ElementsAre;
 
-TEST(MegatronRecordings, MatchCallForCall) {
-  const std::vector<std::string> names = recordings_named("megatron");
-  ASSERT_FALSE(names.empty());
-  for (const std::string& name : names) {
-    SCOPED_TRACE(name);
-    const Workload workload = workload_of(recorded_job(name));
-    EXPECT_EQ(difference_from_recording(workload, name, Phase::init), "");
-    EXPECT_EQ(difference_from_recording(workload, name, Phase::step), "");
-    EXPECT_EQ(find_fault(workload), std::nullopt);
-  }
-}
+TEST(MegatronRecordings, MatchCallForCall) { expect_recordings_match("megatron"); }
 
 TEST(MegatronRecordings, AnotherBucketSizeIsNoticed) {
   const std::string name = "megatron-gpt-tp2-dp2-recompute-full-overlap";

@@ -13,16 +13,7 @@ Job job_of_config(std::string_view text, Warnings& warnings) {
   return make_job(options, make_model(options), warnings);
 }
 
-TEST(NanotronRecordings, MatchCallForCall) {
-  const std::vector<std::string> names = recordings_named("nanotron");
-  ASSERT_FALSE(names.empty());
-  for (const std::string& name : names) {
-    SCOPED_TRACE(name);
-    const Workload workload = workload_of(recorded_job(name));
-    EXPECT_EQ(difference_from_recording(workload, name, Phase::step), "");
-    EXPECT_EQ(find_fault(workload), std::nullopt);
-  }
-}
+TEST(NanotronRecordings, MatchCallForCall) { expect_recordings_match("nanotron", {Phase::step}); }
 
 TEST(NanotronStages, TheLayerThatCrossesAShareStaysBehind) {
   Warnings warnings;

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "support/errors.hpp"
+#include "support/jobs.hpp"
 #include "support/recordings.hpp"
 
 namespace tutti {
@@ -19,11 +20,6 @@ inline Job small_job(std::string_view flags) {
   return small_job(flags, warnings);
 }
 
-inline Workload workload_of(const Job& job) {
-  Warnings warnings;
-  return make_workload(job, warnings);
-}
-
 /// The operations of rank 0 that are of one kind.
 template <typename Action>
 std::vector<Action> actions_of(const Workload& workload, Phase phase, std::string_view label = {}) {
@@ -34,18 +30,6 @@ std::vector<Action> actions_of(const Workload& workload, Phase phase, std::strin
     if (action != nullptr && op->label.starts_with(label)) actions.push_back(*action);
   }
   return actions;
-}
-
-/// The most bytes of one kind that rank 0 holds, from set-up to the end of a step.
-inline Count peak_bytes(const Workload& workload, MemoryKind kind) {
-  Count held = 0;
-  Count peak = 0;
-  for (const Phase phase : {Phase::init, Phase::step}) {
-    for (const Memory& memory : actions_of<Memory>(workload, phase)) {
-      if (memory.kind == kind) peak = std::max(peak, held += memory.bytes);
-    }
-  }
-  return peak;
 }
 
 }  // namespace tutti

@@ -64,7 +64,7 @@ TEST(ModuleWalk, EveryArchitectureKeepsItsComputeAndItsGradients) {
 
 TEST(DeepSpeed, StagesPartitionWhatTheyShould) {
   const auto peak = [](int stage, MemoryKind kind) {
-    return peak_bytes(workload_of(small_job(fmt::format("--framework deepspeed --gpus 4 --zero-stage {}", stage))),
+    return peak_bytes(workload_of(small_job(fmt::format("--framework deepspeed --gpus 4 --zero-stage {}", stage))), 0,
                       kind);
   };
   EXPECT_EQ(peak(0, MemoryKind::optimizer), 12 * small_total);
@@ -79,7 +79,7 @@ constexpr std::string_view forgetful_stage_3 =
 
 TEST(DeepSpeed, LiveParametersTakeMemory) {
   const auto weights = [](std::string_view flags) {
-    return peak_bytes(workload_of(small_job(fmt::format("{}{}", forgetful_stage_3, flags))), MemoryKind::weights);
+    return peak_bytes(workload_of(small_job(fmt::format("{}{}", forgetful_stage_3, flags))), 0, MemoryKind::weights);
   };
   EXPECT_EQ(weights("--set prefetch_bucket_size=0"), 2 * (small_total / 4 + 8192));
   EXPECT_EQ(weights("--set prefetch_bucket_size=1e9"), 2 * (small_total / 4 + small_total));
@@ -104,7 +104,7 @@ TEST(TorchFrameworks, MicrobatchesAddNoBlocks) {
 TEST(Fsdp2, ReshardingHoldsOneLayerAndTheRoot) {
   const auto gathered = [](int stage) {
     const Workload workload = workload_of(small_job(fmt::format("--framework fsdp2 --gpus 4 --zero-stage {}", stage)));
-    return peak_bytes(workload, MemoryKind::weights) - 4 * small_total / 4;
+    return peak_bytes(workload, 0, MemoryKind::weights) - 4 * small_total / 4;
   };
   EXPECT_EQ(gathered(3), 2 * (small_total - 2 * small_layer));
   EXPECT_EQ(gathered(2), 2 * small_total);

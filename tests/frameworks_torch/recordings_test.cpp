@@ -1,20 +1,7 @@
 #include "jobs.hpp"
-#include "workload/check.hpp"
 
 namespace tutti {
 namespace {
-
-void expect_recordings_match(std::string_view prefix) {
-  const std::vector<std::string> names = recordings_named(prefix);
-  ASSERT_FALSE(names.empty());
-  for (const std::string& name : names) {
-    SCOPED_TRACE(name);
-    const Workload workload = workload_of(recorded_job(name));
-    EXPECT_EQ(difference_from_recording(workload, name, Phase::init), "");
-    EXPECT_EQ(difference_from_recording(workload, name, Phase::step), "");
-    EXPECT_EQ(find_fault(workload), std::nullopt);
-  }
-}
 
 TEST(TorchRecordings, Ddp) { expect_recordings_match("ddp"); }
 TEST(TorchRecordings, Fsdp2) { expect_recordings_match("fsdp2"); }

@@ -1,1 +1,1 @@
-tutti_tests(grad_reduce LINKS tutti_measure tutti_model tutti_report)
+tutti_tests(grad_reduce LINKS tutti_measure tutti_model tutti_report thread_ranks)

@@ -4,7 +4,7 @@
 
 #include "measure/grad_reduce.hpp"
 #include "report/grad_reduce_report.hpp"
-#include "transport/threads.hpp"
+#include "support/threads.hpp"
 
 namespace tutti {
 namespace {

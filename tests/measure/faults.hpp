@@ -3,7 +3,7 @@
 #include <atomic>
 #include <memory>
 
-#include "transport/threads.hpp"
+#include "support/threads.hpp"
 
 namespace tutti {
 

@@ -10,6 +10,7 @@
 #include "measure/replay/resize.hpp"
 #include "predict/predict.hpp"
 #include "support/errors.hpp"
+#include "support/flattened.hpp"
 #include "workload/builder.hpp"
 #include "workload/check.hpp"
 #include "workload/flat.hpp"

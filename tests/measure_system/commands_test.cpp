@@ -1,36 +1,17 @@
 // bench, replay and diagnose as a user starts them, on two local ranks.
 
 #include <gmock/gmock.h>
-#include <sys/wait.h>
 
-#include <cstdio>
 #include <string>
 
 #include "formats/bench_result.hpp"
 #include "formats/json.hpp"
+#include "support/binary.hpp"
 
 namespace tutti {
 namespace {
 
 using testing::HasSubstr;
-
-struct Printed {
-  int status = 0;
-  std::string text;
-
-  Value json() const { return parse_json(text, "the output"); }
-};
-
-// `tutti` in the script is the binary under test.
-Printed run_script(const std::string& script) {
-  const std::string command = "PATH=\"$(dirname '" TUTTI_BINARY "'):$PATH\"; " + script;
-  std::FILE* pipe = ::popen(command.c_str(), "r");
-  Printed printed;
-  for (int letter = 0; (letter = std::fgetc(pipe)) != EOF;) printed.text += static_cast<char>(letter);
-  const int outcome = ::pclose(pipe);
-  printed.status = WEXITSTATUS(outcome);
-  return printed;
-}
 
 class OnTwoRanks : public testing::Test {
  protected:

@@ -1,12 +1,9 @@
 #include "formats/hugging_face.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include "formats/files.hpp"
 #include "formats/job_source.hpp"
 #include "formats/json.hpp"
 #include "support/errors.hpp"
+#include "support/scratch.hpp"
 
 namespace tutti {
 namespace {
@@ -88,16 +85,13 @@ TEST(HuggingFace, RefusesByName) {
 }
 
 TEST(LoadModel, TakesAPresetAFileOrAFolder) {
-  const std::string folder = ::testing::TempDir() + "tutti-model-" + std::to_string(getpid());
-  const std::string file = folder + "/config.json";
-  ASSERT_EQ(mkdir(folder.c_str(), S_IRWXU), 0);
+  const Scratch scratch;
+  const std::string folder = scratch.path();
   Warnings warnings;
   EXPECT_REFUSED(load_model({{"model", folder}}, warnings), "has no config.json");
-  write_atomically(file, R"({"model_type": "gpt2", "n_layer": 3})");
+  const std::string file = scratch.file("config.json", R"({"model_type": "gpt2", "n_layer": 3})");
   EXPECT_EQ(load_model({{"model", folder}}, warnings).layers, 3);
   EXPECT_EQ(load_model({{"model", file}, {"layers", "5"}}, warnings).layers, 5);
-  unlink(file.c_str());
-  rmdir(folder.c_str());
 
   EXPECT_EQ(load_model({{"model", "llama-3-8b"}}, warnings).vocab, 128256);
   EXPECT_REFUSED(load_model({{"model", "lama-3-8b"}}, warnings), "did you mean llama-3-8b?");

@@ -5,6 +5,7 @@
 #include "predict/placement.hpp"
 #include "predict/predict.hpp"
 #include "support/errors.hpp"
+#include "support/flattened.hpp"
 #include "support/jobs.hpp"
 #include "workload/builder.hpp"
 #include "workload/flat.hpp"

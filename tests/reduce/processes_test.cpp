@@ -6,6 +6,7 @@
 
 #include "ranks.hpp"
 #include "reduce/shared_memory.hpp"
+#include "support/errors.hpp"
 
 namespace tutti {
 namespace {

@@ -111,16 +111,6 @@ inline Count on_reducers(std::string_view nodes, const std::function<void(Reduce
   return mesh.sent_bytes();
 }
 
-template <typename Kind>
-std::string message_of(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Kind& error) {
-    return error.what();
-  }
-  return "(nothing was thrown)";
-}
-
 inline float rounded(float value, DType type) {
   if (type == DType::fp32) return value;
   return type == DType::bf16 ? Bf16::widen(Bf16::narrow(value)) : Fp16::widen(Fp16::narrow(value));

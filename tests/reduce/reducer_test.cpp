@@ -4,7 +4,7 @@
 #include "ranks.hpp"
 #include "reduce/over_transport.hpp"
 #include "support/errors.hpp"
-#include "transport/threads.hpp"
+#include "support/threads.hpp"
 
 namespace tutti {
 namespace {

@@ -8,18 +8,19 @@
 
 namespace tutti {
 
-template <typename Action>
-std::string refusal_of(const Action& action) {
+/// The message of the `Kind` of error that the action throws.
+template <typename Kind, typename Action>
+std::string message_of(const Action& action) {
   try {
     action();
-  } catch (const InputError& error) {
+  } catch (const Kind& error) {
     return error.what();
   }
-  return "(nothing was refused)";
+  return "(nothing was thrown)";
 }
 
 }  // namespace tutti
 
 /// Expects an InputError whose message holds `words`.
 #define EXPECT_REFUSED(expression, words) \
-  EXPECT_THAT(::tutti::refusal_of([&] { (void)(expression); }), ::testing::HasSubstr(words))
+  EXPECT_THAT(::tutti::message_of<::tutti::InputError>([&] { (void)(expression); }), ::testing::HasSubstr(words))

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <random>
 #include <string>
 #include <string_view>
@@ -7,6 +8,7 @@
 #include "base/text.hpp"
 #include "cluster/cluster.hpp"
 #include "frameworks/framework.hpp"
+#include "workload/flat.hpp"
 
 namespace tutti {
 
@@ -32,6 +34,22 @@ inline Job job_from(std::string_view text) {
 inline Workload workload_of(const Job& job) {
   Warnings warnings;
   return make_workload(job, warnings);
+}
+
+/// The most of one kind of memory that the rank holds up to the end of `last`.
+inline Count peak_bytes(const Workload& workload, Count rank, MemoryKind kind, Phase last = Phase::step) {
+  Count held = 0;
+  Count peak = 0;
+  for (const Phase phase : {Phase::init, Phase::step}) {
+    OpCursor cursor(workload, rank, phase);
+    while (const Op* op = cursor.next()) {
+      const auto* memory = std::get_if<Memory>(&op->action);
+      if (memory != nullptr && memory->kind == kind) held += memory->bytes;
+      peak = std::max(peak, held);
+    }
+    if (phase == last) break;
+  }
+  return peak;
 }
 
 inline Cluster cluster_from(std::string_view text) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fmt/core.h>
+#include <gtest/gtest.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -11,6 +12,8 @@
 #include "formats/files.hpp"
 #include "formats/job_source.hpp"
 #include "frameworks/framework.hpp"
+#include "support/jobs.hpp"
+#include "workload/check.hpp"
 #include "workload/flat.hpp"
 
 // A recording is a folder of tests/data/recordings: flags.txt describes a real run, and ops.csv lists what it sent.
@@ -97,6 +100,19 @@ inline std::string difference_from_recording(const Workload& workload, const std
     }
   }
   return {};
+}
+
+/// Expects each recording that starts with `prefix` to be generated call for call, by a workload that passes the check.
+inline void expect_recordings_match(std::string_view prefix,
+                                    std::initializer_list<Phase> phases = {Phase::init, Phase::step}) {
+  const std::vector<std::string> names = recordings_named(prefix);
+  ASSERT_FALSE(names.empty());
+  for (const std::string& name : names) {
+    SCOPED_TRACE(name);
+    const Workload workload = workload_of(recorded_job(name));
+    for (const Phase phase : phases) EXPECT_EQ(difference_from_recording(workload, name, phase), "");
+    EXPECT_EQ(find_fault(workload), std::nullopt);
+  }
 }
 
 }  // namespace tutti

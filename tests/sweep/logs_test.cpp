@@ -1,8 +1,7 @@
 #include <gmock/gmock.h>
 
-#include <fstream>
-
 #include "formats/training_log.hpp"
+#include "support/scratch.hpp"
 #include "sweep/failure.hpp"
 #include "sweep/slurm.hpp"
 
@@ -69,11 +68,8 @@ TEST(TrainingLog, CountsAResumedRunsWarmUpFromItsFirstLine) {
 }
 
 Verdict verdict_of_text(const std::string& text) {
-  const std::string path = testing::TempDir() + testing::UnitTest::GetInstance()->current_test_info()->name() + ".log";
-  std::ofstream(path) << text;
-  Verdict verdict = verdict_of_log(path);
-  std::remove(path.c_str());
-  return verdict;
+  const Scratch scratch;
+  return verdict_of_log(scratch.file("log.txt", text));
 }
 
 TEST(FailedLog, PutsMemoryBeforeTheTimeOutsThatFollowFromIt) {

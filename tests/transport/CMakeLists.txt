@@ -3,7 +3,7 @@ target_include_directories(transport_conformance PUBLIC ${PROJECT_SOURCE_DIR}/te
 target_link_libraries(transport_conformance PUBLIC tutti_transport)
 target_compile_options(transport_conformance PRIVATE -Og)
 
-tutti_tests(transport LINKS transport_conformance)
+tutti_tests(transport LINKS transport_conformance thread_ranks)
 if(TARGET tutti_nccl_host)
   add_subdirectory(gpu_double)
 endif()

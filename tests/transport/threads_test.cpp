@@ -1,4 +1,4 @@
-#include "transport/threads.hpp"
+#include "support/threads.hpp"
 
 #include <gmock/gmock.h>
 

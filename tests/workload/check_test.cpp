@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "support/flattened.hpp"
 #include "support/jobs.hpp"
 #include "workload/builder.hpp"
 #include "workload/flat.hpp"

@@ -6,9 +6,9 @@
 #include "measure/bench/bench.hpp"
 #include "measure/replay/replay.hpp"
 #include "report/bench_report.hpp"
+#include "support/threads.hpp"
 #include "transport/conformance.hpp"
 #include "transport/gpu_double/gpu_double.hpp"
-#include "transport/thread_backends.hpp"
 #include "tutti/base/error.hpp"
 #include "workload/builder.hpp"
 

@@ -1,12 +1,11 @@
-#include "transport/threads.hpp"
+#include "support/threads.hpp"
 
 #include <algorithm>
 #include <thread>
 
 #include "base/fail.hpp"
+#include "support/shared_process.hpp"
 #include "transport/host/host_backend.hpp"
-#include "transport/host/shared_process.hpp"
-#include "transport/thread_backends.hpp"
 #include "transport/watch/verdict.hpp"
 #include "transport/watched_transport.hpp"
 

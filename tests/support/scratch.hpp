@@ -4,9 +4,9 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <string>
-
-#include "formats/files.hpp"
+#include <string_view>
 
 namespace tutti {
 
@@ -20,16 +20,16 @@ class Scratch {
 
   std::string path(const std::string& name = {}) const { return folder_ + "/" + name; }
 
-  /// Gives the path.
+  /// Writes a file, with any folders above it, and gives its path.
   std::string file(const std::string& name, std::string_view content) const {
-    write_atomically(path(name), content);
+    std::filesystem::create_directories(std::filesystem::path(path(name)).parent_path());
+    std::ofstream out(path(name), std::ios::binary);
+    EXPECT_TRUE((out << content).flush().good()) << path(name);
     return path(name);
   }
 
  private:
   std::string folder_;
 };
-
-inline std::string sample(const std::string& name) { return "data/formats/" + name; }
 
 }  // namespace tutti

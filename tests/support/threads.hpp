@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "transport/backend.hpp"
 #include "transport/transport.hpp"
 
 namespace tutti {
@@ -25,5 +26,10 @@ struct ThreadWorld {
 /// Calls `body` on a thread for each rank, over a transport that copies within this process. The first error on any
 /// rank stops the others, and is thrown here. A send blocks until it is received, however small.
 void run_on_threads(const ThreadWorld& world, const std::function<void(Transport&)>& body);
+
+/// As run_on_threads, but each rank's calls go to a back end that `open` makes on that rank's thread.
+void run_backend_on_threads(const ThreadWorld& world, std::string_view name,
+                            const std::function<std::unique_ptr<Backend>(int rank, Store& store)>& open,
+                            const std::function<void(Transport&)>& body);
 
 }  // namespace tutti

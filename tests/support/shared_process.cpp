@@ -1,4 +1,4 @@
-#include "transport/host/shared_process.hpp"
+#include "support/shared_process.hpp"
 
 #include <cstring>
 
