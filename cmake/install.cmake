@@ -3,14 +3,18 @@
 
 include(CMakePackageConfigHelpers)
 
-# One shared library holds every room, so that its users need none of tutti's own dependencies to compile.
+# One shared library holds every room, so that its users need none of tutti's own dependencies to compile. It
+# exports only what include/tutti/ declares.
 add_library(tutti_library SHARED $<TARGET_OBJECTS:tutti_base> $<TARGET_OBJECTS:tutti_reduce> $<TARGET_OBJECTS:tutti_cli>)
 target_link_libraries(tutti_library PRIVATE tutti_cli)
-target_include_directories(tutti_library INTERFACE $<INSTALL_INTERFACE:include>)
+set(public_symbols ${PROJECT_SOURCE_DIR}/cmake/public_symbols.map)
+target_link_options(tutti_library PRIVATE LINKER:--version-script=${public_symbols})
+target_include_directories(tutti_library INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(tutti_library INTERFACE cxx_std_20)
 set_target_properties(tutti_library PROPERTIES
   OUTPUT_NAME tutti EXPORT_NAME tutti LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${public_symbols})
 
 get_property(modules GLOBAL PROPERTY TUTTI_MODULES)
 set_target_properties(tutti tutti_library ${modules} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

@@ -150,7 +150,7 @@ class PythonReducer {
   PythonReduction start(const ReducePlan& plan, const Addresses& addresses, const StridesByTensor& strides,
                         std::function<void()> on_end) {
     std::vector<TensorData> tensors = data_at(addresses, strides);
-    check_all_tensor_data(plan.layout(), tensors);
+    check_all_tensor_data(PlanLayout::of(plan), tensors);
     auto reduction = destroyed_without_gil(std::make_unique<Reduction>(open()->start(plan, std::move(on_end))));
     for (std::size_t index = 0; index < tensors.size(); ++index) reduction->ready(index, std::move(tensors[index]));
     return {reduction};
@@ -177,14 +177,14 @@ void queue_on_device(const ReducePlan& plan, const Addresses& addresses, bool on
                      int ranks, Address scratch, Address overflow, const DeviceCollective& all_to_all,
                      const DeviceCollective& all_gather) {
   const nb::gil_scoped_release released;
-  queue_device_reduction(plan.layout(), data_at(addresses, {}),
+  queue_device_reduction(PlanLayout::of(plan), data_at(addresses, {}),
                          {on_host ? &host_packing_kernels() : &cuda_packing_kernels(), pointer_at(stream), rank, ranks,
                           pointer_at<std::byte>(scratch), pointer_at<OverflowMark>(overflow), all_to_all, all_gather});
 }
 
 nb::list bucket_sizes(const ReducePlan& plan) {
   nb::list sizes;
-  for (const ReduceBucket& bucket : plan.layout().buckets)
+  for (const ReduceBucket& bucket : PlanLayout::of(plan).buckets)
     sizes.append(nb::make_tuple(name_of(bucket.wire), bucket.elements()));
   return sizes;
 }
@@ -196,14 +196,17 @@ void bind_plan(nb::module_& module) {
                                   int root) { return ReducePlan::broadcast(specs_of_tuples(tensors), root); })
       .def("warnings", &ReducePlan::warnings)
       .def("buckets", bucket_sizes)
-      .def("name", [](const ReducePlan& plan, std::size_t index) { return plan.layout().tensors.at(index).name; })
-      .def("rounds_to_fp16", [](const ReducePlan& plan) { return plan.layout().rounds_to_fp16; })
+      .def("name",
+           [](const ReducePlan& plan, std::size_t index) { return PlanLayout::of(plan).tensors.at(index).name; })
+      .def("rounds_to_fp16", [](const ReducePlan& plan) { return PlanLayout::of(plan).rounds_to_fp16; })
       .def("device_agreement", device_agreement)
       .def("device_scratch_bytes",
-           [](const ReducePlan& plan, int ranks) { return device_scratch_bytes(plan.layout(), {.ranks = ranks}); })
+           [](const ReducePlan& plan, int ranks) {
+             return device_scratch_bytes(PlanLayout::of(plan), {.ranks = ranks});
+           })
       .def("queue_on_device", queue_on_device)
       .def("tensor_at_mark",
-           [](const ReducePlan& plan, OverflowMark mark) { return tensor_at_mark(plan.layout(), mark); });
+           [](const ReducePlan& plan, OverflowMark mark) { return tensor_at_mark(PlanLayout::of(plan), mark); });
   module.attr("no_overflow_mark") = no_overflow_mark;
 }
 

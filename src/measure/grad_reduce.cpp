@@ -105,11 +105,11 @@ class GradReduceRun {
       : transport_(transport),
         bench_(bench),
         whole_(bench.tensors, {.wire = bench.wire}),
-        gradients_(transport, whole_.layout()),
+        gradients_(transport, PlanLayout::of(whole_)),
         mark_(transport.device().allocate(sizeof(OverflowMark), "the overflow mark")) {}
 
   GradReduceTiming time_baseline() {
-    const ReduceBucket& bucket = whole_.layout().buckets.front();
+    const ReduceBucket& bucket = PlanLayout::of(whole_).buckets.front();
     const Buffer flat = transport_.device().allocate(bucket.elements() * bytes_of(bucket.wire),
                                                      "the concatenated gradients (--layers makes the model smaller)");
     // A library may round each partial sum to the wire's type.
@@ -131,7 +131,7 @@ class GradReduceRun {
     const ReducePlan plan(
         bench_.tensors, {.wire = bench_.wire, .bucket_bytes = bucket_bytes, .average = true, .presum = bench_.presum});
     std::vector<Count> bucket_elements;
-    for (const ReduceBucket& bucket : plan.layout().buckets) bucket_elements.push_back(bucket.elements());
+    for (const ReduceBucket& bucket : PlanLayout::of(plan).buckets) bucket_elements.push_back(bucket.elements());
     const auto [entry, is_new] = timed_.try_emplace(std::move(bucket_elements));
     if (is_new) entry->second = time_plan(plan);
     entry->second.bucket_bytes = bucket_bytes;
@@ -140,7 +140,7 @@ class GradReduceRun {
 
  private:
   GradReduceTiming time_plan(const ReducePlan& plan) {
-    const GradReduceTiming named{.buckets = std::ssize(plan.layout().buckets)};
+    const GradReduceTiming named{.buckets = std::ssize(PlanLayout::of(plan).buckets)};
     if (transport_.device().is_host()) {
       Reducer reducer(network_over(transport_.world()),
                       {transport_.timeout_seconds(), bench_.shared_memory ? "" : std::to_string(transport_.rank())});
@@ -148,10 +148,11 @@ class GradReduceRun {
       return timing_of(named, presum_error, [&] { reducer.run(plan, gradients_.data()); });
     }
     DeviceReduction how = on_device();
-    const Buffer scratch = transport_.device().allocate(device_scratch_bytes(plan.layout(), how), "the wire's chunks");
+    const Buffer scratch =
+        transport_.device().allocate(device_scratch_bytes(PlanLayout::of(plan), how), "the wire's chunks");
     how.scratch = scratch.data();
     use_collectives_of(transport_.world(), how);
-    const auto queue = [&] { queue_device_reduction(plan.layout(), gradients_.data(), how); };
+    const auto queue = [&] { queue_device_reduction(PlanLayout::of(plan), gradients_.data(), how); };
     return timing_of(named, 0, [&] { transport_.device().hold_host(queue); });
   }
 
@@ -222,7 +223,7 @@ GradReduceResult bench_grad_reduce(Transport& transport, const GradReduceBench& 
                                    const std::function<void(const GradReduceResult&, std::string_view next)>& so_far) {
   std::string asked = fmt::format("{} {} {} {}", bench.warmups, bench.iterations, bench.presum, bench.shared_memory);
   for (const Count bucket_bytes : bench.bucket_bytes) asked += fmt::format(" {}", bucket_bytes);
-  asked += fmt::format(" {:x}", ReducePlan(bench.tensors, {.wire = bench.wire}).layout().fingerprint);
+  asked += fmt::format(" {:x}", PlanLayout::of(ReducePlan(bench.tensors, {.wire = bench.wire})).fingerprint);
   transport.control().agree("the model and the options", asked);
 
   GradReduceRun run(transport, bench);

@@ -14,7 +14,7 @@ std::string text_from_rank(ReducePipeline& pipeline, std::int64_t root, std::str
   text.resize(size);
   const ReducePlan plan = ReducePlan::broadcast({{"text", DType::uint8, {size}}}, static_cast<int>(root));
   const std::array data{TensorData{text.data()}};
-  for (const ReduceBucket& bucket : plan.layout().buckets) pipeline.run(plan.layout(), bucket, data);
+  for (const ReduceBucket& bucket : PlanLayout::of(plan).buckets) pipeline.run(PlanLayout::of(plan), bucket, data);
   return text;
 }
 

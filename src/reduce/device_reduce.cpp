@@ -62,12 +62,12 @@ const PackingKernels& host_packing_kernels() {
 }
 
 ReducePlan device_agreement(const ReducePlan& plan) {
-  auto layout = std::make_shared<PlanLayout>(plan.layout());
+  auto layout = std::make_shared<PlanLayout>(PlanLayout::of(plan));
   layout->buckets.clear();
   layout->rounds_to_fp16 = false;
   layout->description.insert(0, "device tensors for ");
   layout->fingerprint = fingerprint_of(layout->description);
-  return ReducePlan(std::move(layout));
+  return PlanLayout::plan_of(std::move(layout));
 }
 
 Count device_scratch_bytes(const PlanLayout& layout, const DeviceReduction& how) {

@@ -28,7 +28,11 @@ struct ReduceBucket {
   }
 };
 
-struct ReducePlan::Layout {
+/// What a ReducePlan holds, which only the library's own code may see.
+struct PlanLayout {
+  static const PlanLayout& of(const ReducePlan& plan) { return *plan.layout_; }
+  static ReducePlan plan_of(std::shared_ptr<const PlanLayout> layout) { return ReducePlan(std::move(layout)); }
+
   std::vector<TensorSpec> tensors;
   std::vector<Count> elements;        ///< Of each tensor. One that has none is in no bucket.
   std::vector<ReduceBucket> buckets;  ///< In running order.
@@ -42,8 +46,6 @@ struct ReducePlan::Layout {
   std::string description;
   std::int64_t fingerprint = 0;  ///< Of the description.
 };
-
-using PlanLayout = ReducePlan::Layout;
 
 /// The same on every machine.
 std::int64_t fingerprint_of(std::string_view text);

@@ -16,13 +16,16 @@ namespace tutti {
 
 struct Reduction::State {
   State(const ReducePlan& its_plan, std::function<void()> callback)
-      : plan(its_plan), on_end(std::move(callback)), tensors(plan.layout().tensors.size()), is_ready(tensors.size()) {}
+      : plan(its_plan),
+        on_end(std::move(callback)),
+        tensors(PlanLayout::of(plan).tensors.size()),
+        is_ready(tensors.size()) {}
 
   void await(const ReduceBucket& bucket) {
     std::unique_lock lock(mutex);
     for (const std::size_t index : bucket.tensors) {
       changed.wait(lock, [&] { return is_ready[index] || is_closed; });
-      if (!is_ready[index]) fail("{} was never handed to the reducer", plan.layout().tensors[index].name);
+      if (!is_ready[index]) fail("{} was never handed to the reducer", PlanLayout::of(plan).tensors[index].name);
     }
   }
 
@@ -176,7 +179,7 @@ class Reducer::Progress {
       std::exception_ptr error;
       try {
         const Turn turn(*this, started->ticket);
-        outcome = run_buckets(state.plan.layout(), state.tensors, &state);
+        outcome = run_buckets(PlanLayout::of(state.plan), state.tensors, &state);
       } catch (...) {
         error = std::current_exception();
       }
@@ -207,7 +210,7 @@ Reduction::~Reduction() {
 }
 
 void Reduction::ready(std::size_t tensor, TensorData data) {
-  const PlanLayout& layout = state_->plan.layout();
+  const PlanLayout& layout = PlanLayout::of(state_->plan);
   if (tensor >= layout.tensors.size()) fail("tensor {}: the plan has only {}", tensor, layout.tensors.size());
   const std::lock_guard lock(state_->mutex);
   if (state_->is_ready[tensor]) fail("{} was handed to the reducer twice", layout.tensors[tensor].name);
@@ -235,17 +238,17 @@ Reducer::~Reducer() {
 
 ReduceOutcome Reducer::run(const ReducePlan& plan, std::span<const TensorData> tensors) {
   try {
-    progress_->check_root(plan.layout());
-    check_all_tensor_data(plan.layout(), tensors);
+    progress_->check_root(PlanLayout::of(plan));
+    check_all_tensor_data(PlanLayout::of(plan), tensors);
   } catch (const InputError& error) {
     decline(error.what());
     throw;
   }
-  return progress_->run(plan.layout(), tensors);
+  return progress_->run(PlanLayout::of(plan), tensors);
 }
 
 Reduction Reducer::start(const ReducePlan& plan, std::function<void()> on_end) {
-  progress_->check_root(plan.layout());
+  progress_->check_root(PlanLayout::of(plan));
   auto state = std::make_shared<Reduction::State>(plan, std::move(on_end));
   progress_->start(state);
   return Reduction(std::move(state));

@@ -7,9 +7,9 @@ namespace {
 // "a b:fp32 | c:bf16"
 std::string buckets_of(const ReducePlan& plan) {
   std::string text;
-  for (const ReduceBucket& bucket : plan.layout().buckets) {
+  for (const ReduceBucket& bucket : PlanLayout::of(plan).buckets) {
     if (!text.empty()) text += " | ";
-    for (const std::size_t index : bucket.tensors) text += plan.layout().tensors[index].name + " ";
+    for (const std::size_t index : bucket.tensors) text += PlanLayout::of(plan).tensors[index].name + " ";
     text.back() = ':';
     text += name_of(bucket.wire);
   }

@@ -198,11 +198,11 @@ std::optional<std::size_t> reduce_as_a_device(Transport& transport, Gradients& o
   OverflowMark mark = no_overflow_mark;
   DeviceReduction how{
       .kernels = &host_packing_kernels(), .ranks = transport.size(), .overflow = &mark, .chunk_bytes = 16384};
-  std::vector<std::byte> scratch(device_scratch_bytes(plan.layout(), how));
+  std::vector<std::byte> scratch(device_scratch_bytes(PlanLayout::of(plan), how));
   how.scratch = scratch.data();
   use_collectives_of(transport.world(), how);
-  queue_device_reduction(plan.layout(), own.data, how);
-  return tensor_at_mark(plan.layout(), mark);
+  queue_device_reduction(PlanLayout::of(plan), own.data, how);
+  return tensor_at_mark(PlanLayout::of(plan), mark);
 }
 
 TEST(DeviceReduce, TheKernelsThreadsGiveTheCpusBits) {

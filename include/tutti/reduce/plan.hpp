@@ -40,6 +40,8 @@ struct ReduceOptions {
   bool presum = false;
 };
 
+struct PlanLayout;  ///< Private to the library.
+
 /// Which tensors travel together, and as what. Make it once; copies share it.
 class ReducePlan {
  public:
@@ -53,13 +55,11 @@ class ReducePlan {
   /// Of groups that are empty or that seem to match more than was meant.
   const std::vector<std::string>& warnings() const;
 
-  // For the library's own use.
-  struct Layout;
-  explicit ReducePlan(std::shared_ptr<const Layout> layout) : layout_(std::move(layout)) {}
-  const Layout& layout() const { return *layout_; }
-
  private:
-  std::shared_ptr<const Layout> layout_;
+  friend struct PlanLayout;
+  explicit ReducePlan(std::shared_ptr<const PlanLayout> layout) : layout_(std::move(layout)) {}
+
+  std::shared_ptr<const PlanLayout> layout_;
 };
 
 }  // namespace tutti

@@ -46,10 +46,9 @@ class Reduction {
   /// Throws what ended the run, or InputError, naming it, if a tensor was never handed over.
   ReduceOutcome wait();
 
-  struct State;  ///< Private to the library.
-
  private:
   friend class Reducer;
+  struct State;
   explicit Reduction(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
   std::shared_ptr<State> state_;
