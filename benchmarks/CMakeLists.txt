@@ -1,16 +1,13 @@
-# A program, benchmark_NAME, for each NAME.cpp of this folder, and whatever its sub-folders build.
 find_package(benchmark REQUIRED)
+add_executable(benchmark_predict predict.cpp)
+tutti_source_options(benchmark_predict)
+target_link_libraries(benchmark_predict PRIVATE tutti_cli benchmark::benchmark)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-foreach(source IN LISTS sources)
-  cmake_path(GET source STEM name)
-  add_executable(benchmark_${name} ${source})
-  tutti_source_options(benchmark_${name})
-  target_link_libraries(benchmark_${name} PRIVATE tutti_cli benchmark::benchmark)
-endforeach()
-
-file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
-foreach(folder IN LISTS folders)
-  cmake_path(GET folder PARENT_PATH folder)
-  add_subdirectory(${folder})
-endforeach()
+# replay_overhead.py compiles this itself, with the MPI that it runs. Here it meets the warnings and clang-tidy.
+if(TARGET tutti_module_mpi)
+  find_package(MPI REQUIRED COMPONENTS C)
+  add_library(bare_replay OBJECT bare_replay.cpp)
+  tutti_source_options(bare_replay)
+  target_compile_definitions(bare_replay PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(bare_replay PRIVATE MPI::MPI_C)
+endif()

@@ -1,17 +1,17 @@
 #!/usr/bin/env python3
 """Measures what listing GPT-175B's calls costs: one rank against starting the program, and all ranks against one."""
 
-import os
 import subprocess
 import sys
 
-BINARY = os.environ.get("TUTTI", "build/bin/tutti")
+from runs import TUTTI
+
 JOB = "workload --model gpt3-175b --gpus 512 --tp 8 --pp 8 --seq-len 2048 --global-batch 1536 --sequence-parallel"
 
 
 def cost(words: str) -> tuple[float, float]:
     """Seconds of CPU and peak MiB. GNU time reports the memory, since a child of Python inherits Python's peak."""
-    command = ["time", "--format", "%U %S %M", BINARY, *words.split()]
+    command = ["time", "--format", "%U %S %M", str(TUTTI), *words.split()]
     report = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, check=True).stderr
     user_s, system_s, peak_kib = map(float, report.splitlines()[-1].split())
     return user_s + system_s, peak_kib / 1024

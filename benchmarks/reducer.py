@@ -8,7 +8,6 @@ own, whose loopback carries 1 Gbit/s, and treats each rank as a node.
 import argparse
 import os
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,11 +18,11 @@ from statistics import median
 import torch
 import torch.distributed as dist
 import tutti.torch
+from runs import enter_own_network, output, shaping
 from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 from torch.multiprocessing.spawn import spawn
 
 MIB = 2**20
-SHAPE_LINK = 'ip link set lo up && tc qdisc add dev lo root tbf rate 1gbit burst 256kb latency 100ms && exec "$@"'
 
 
 def median_seconds(rounds: int, *ways: Callable[[], object]) -> list[float]:
@@ -100,10 +99,9 @@ def run_rank(rank: int, store: str, case: str, verdict: str) -> None:
     dist.destroy_process_group()
 
 
-def passes(case: str, in_namespace: bool) -> bool:
-    if case == "shaped" and not in_namespace:
-        again = [sys.executable, __file__, case, "--in-namespace"]
-        return subprocess.run(["unshare", "-Urn", "sh", "-c", SHAPE_LINK, "sh", *again], check=False).returncode == 0
+def passes(case: str) -> bool:
+    if case == "shaped":  # It comes last, so the link stays as it is.
+        output(*shaping("lo", 1000))
     with tempfile.TemporaryDirectory() as scratch:
         spawn(run_rank, args=(f"{scratch}/store", case, f"{scratch}/passed"), nprocs=2)
         return os.path.exists(f"{scratch}/passed")
@@ -112,8 +110,10 @@ def passes(case: str, in_namespace: bool) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", nargs="?", choices=CASES, help="by default, all")
-    parser.add_argument("--in-namespace", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
+    chosen = parser.parse_args().case
+    cases = [chosen] if chosen else list(CASES)
+    if "shaped" in cases:
+        enter_own_network()
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    verdicts = [passes(case, options.in_namespace) for case in ([options.case] if options.case else CASES)]
+    verdicts = [passes(case) for case in cases]
     sys.exit(0 if all(verdicts) else 1)

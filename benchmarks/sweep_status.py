@@ -9,7 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
-TUTTI = Path(os.environ.get("TUTTI", Path(__file__).parents[1] / "build/bin/tutti")).resolve()
+from runs import TUTTI
+
 JOB = "--model llama-3-8b --cluster h100 --gpus 8 --seq-len 4096 --global-batch 8 --top 1 --template replay"
 SIZES = (1_000, 10_000)
 ROUNDS = 5

@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from runs import TUTTI
+
 MOST_MIB = 300
 OPERATORS_PER_CALL = 20
 LOAD = "import json, os, sys; trace = json.load(open(sys.argv[1])); os._exit(0)"  # Freeing is not timed.
@@ -69,9 +71,9 @@ def measured(*command: str) -> tuple[float, float, bytes]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024, output
 
 
-def inspected(tutti: str, path: Path, size: float) -> tuple[float, float]:
+def inspected(path: Path, size: float) -> tuple[float, float]:
     calls = write_trace(path, size)
-    seconds, mib, output = measured(tutti, "inspect", str(path), "--format", "json")
+    seconds, mib, output = measured(str(TUTTI), "inspect", str(path), "--format", "json")
     found = json.loads(output)
     if found["calls"] != {"all_reduce": calls} or not found["runnable"]:
         sys.exit(f"wrote {calls} all-reduces, but tutti found {found}")
@@ -81,14 +83,13 @@ def inspected(tutti: str, path: Path, size: float) -> tuple[float, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tutti", default="build/bin/tutti")
     parser.add_argument("--megabytes", type=float, default=1000)
     arguments = parser.parse_args()
     size = arguments.megabytes * 1e6
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "trace.json"
-        quarter_s, _ = inspected(arguments.tutti, path, size / 4)
-        whole_s, mib = inspected(arguments.tutti, path, size)
+        quarter_s, _ = inspected(path, size / 4)
+        whole_s, mib = inspected(path, size)
         python_s, python_mib, _ = measured(sys.executable, "-c", LOAD, str(path))
     print(f"json.load: {python_s:.2f} s, {python_mib:.0f} MiB")
     print(f"{python_s / whole_s:.1f} times as fast; 4 times the size takes {whole_s / quarter_s:.1f} times as long")

@@ -1,4 +1,4 @@
-"""What the scripts of this folder share: the binary, two MPI ranks, and a network namespace of their own."""
+"""How a benchmark starts its runs: the binary ($TUTTI, or the one in build/), two MPI ranks, a network of its own."""
 
 import os
 import shlex
@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-TUTTI = Path(os.environ.get("TUTTI", Path(__file__).parents[2] / "build/bin/tutti")).resolve()
+TUTTI = Path(os.environ.get("TUTTI", Path(__file__).parents[1] / "build/bin/tutti")).resolve()
 MPIRUN = shlex.split("mpirun --allow-run-as-root -np 2 --bind-to core --mca oob_tcp_if_include lo --mca pml ob1")
 OVER_SHARED_MEMORY = shlex.split("--mca btl self,vader")
 OVER_LOOPBACK = shlex.split("--mca btl self,tcp --mca btl_tcp_if_include lo")
