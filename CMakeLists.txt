@@ -18,7 +18,7 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 11)
 endif()
 find_package(Threads REQUIRED)
 
-# A room includes only from those listed before it.
+# A room includes only from those in its USES, which are listed before it.
 set(TUTTI_ROOMS
     base model cluster job workload frameworks predict plan
     numeric device transport reduce measure formats report sweep cli)

@@ -1,4 +1,4 @@
-tutti_room(device USES base LINKS ${CMAKE_DL_LIBS})
+tutti_room(device USES base cluster LINKS ${CMAKE_DL_LIBS})
 # Its loops stand in for a device's kernels, so they are optimised in every preset.
 target_compile_options(tutti_device PRIVATE -O2 -ftree-vectorize)
 
