@@ -4,17 +4,19 @@ project(tutti_fuzz LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 20)
 
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(Protobuf REQUIRED)
 find_package(ZLIB REQUIRED)
 
 set(src ${PROJECT_SOURCE_DIR}/../src)
 file(GLOB text_sources ${src}/base/*.cpp ${src}/formats/text/*.cpp
-  ${src}/formats/shell/*.cpp ${src}/formats/files.cpp ${src}/formats/yaml.cpp ${src}/workload/*.cpp)
+  ${src}/formats/shell/*.cpp ${src}/formats/files.cpp ${src}/formats/json.cpp ${src}/formats/yaml.cpp
+  ${src}/workload/*.cpp)
 file(GLOB listing_sources ${src}/formats/listing/*.cpp ${src}/formats/logs/*.cpp ${src}/formats/pytorch/*.cpp
   ${src}/formats/aicb/*.cpp ${src}/formats/param/*.cpp ${src}/formats/chakra/*.cpp ${src}/formats/op_names.cpp
   ${src}/formats/recognise.cpp)
 list(FILTER listing_sources EXCLUDE REGEX "/write[a-z_]*\\.cpp$")
-file(GLOB training_sources ${src}/formats/training/*.cpp ${src}/measure/statistics.cpp)
+file(GLOB training_sources ${src}/formats/training/*.cpp)
 protobuf_generate_cpp(chakra_code chakra_header ${src}/formats/chakra/chakra.proto)
 
 add_executable(fuzz_parsers parsers.cpp ${text_sources} ${listing_sources} ${training_sources} ${chakra_code})
@@ -26,4 +28,5 @@ set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(fuzz_parsers PRIVATE -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers})
 target_link_options(fuzz_parsers PRIVATE ${sanitizers})
 target_include_directories(fuzz_parsers PRIVATE ${src} ${src}/../include ${PROJECT_BINARY_DIR})
-target_link_libraries(fuzz_parsers PRIVATE fmt::fmt protobuf::libprotobuf-lite yaml-cpp ZLIB::ZLIB)
+target_link_libraries(fuzz_parsers PRIVATE
+  fmt::fmt nlohmann_json::nlohmann_json protobuf::libprotobuf-lite yaml-cpp ZLIB::ZLIB)

@@ -13,8 +13,6 @@ constexpr std::array<std::string_view, 11> collective_names{"all_reduce", "all_g
                                                             "broadcast",  "reduce",     "gather",         "scatter",
                                                             "send",       "recv",       "barrier"};
 
-std::string letters_only(std::string_view name) { return replace_all(replace_all(lower(name), "_", ""), "-", ""); }
-
 }  // namespace
 
 std::string_view name_of(Collective op) { return collective_names.at(static_cast<std::size_t>(op)); }

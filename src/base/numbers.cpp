@@ -8,6 +8,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 
 namespace tutti {
 namespace {
@@ -53,9 +54,7 @@ Count checked_product(std::string_view what, std::initializer_list<Count> factor
   Count product = 1;
   for (const Count factor : factors) {
     if (!__builtin_mul_overflow(product, factor, &product)) continue;
-    std::vector<std::string> spelled;
-    for (const Count each : factors) spelled.push_back(std::to_string(each));
-    fail("{} overflows: {} is more than 2^63", what, join(spelled, " x "));
+    fail("{} overflows: {} is more than 2^63", what, join_counts(factors, " x "));
   }
   return product;
 }
@@ -96,6 +95,18 @@ std::optional<Count> parse_bytes(std::string_view text) {
       {"gb", 0x1p30},  {"tb", 0x1p40},  {"ki", 0x1p10},  {"mi", 0x1p20},  {"gi", 0x1p30}, {"ti", 0x1p40},
       {"k", 0x1p10},   {"m", 0x1p20},   {"g", 0x1p30},   {"t", 0x1p40},   {"b", 1}};
   return parse_scaled(text, suffixes);
+}
+
+std::optional<std::vector<RankRange>> parse_ranges(std::string_view text) {
+  std::vector<RankRange> ranges;
+  for (const std::string_view item : split(text, ',')) {
+    const std::vector<std::string_view> ends = split(item, '-');
+    const auto first = parse_count(ends.front());
+    const auto last = parse_count(ends.back());
+    if (ends.size() > 2 || !first || !last || *first > *last) return std::nullopt;
+    ranges.push_back({*first, *last});
+  }
+  return ranges;
 }
 
 std::optional<bool> parse_bool(std::string_view text) {

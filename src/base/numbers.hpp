@@ -34,6 +34,15 @@ std::optional<Count> parse_count(std::string_view text);
 /// A size as nccl-tests reads it: K, M, G and T are binary, and may be followed by B or iB.
 std::optional<Count> parse_bytes(std::string_view text);
 
+/// Ranks from `first` to `last`, both included.
+struct RankRange {
+  Count first = 0;
+  Count last = 0;
+};
+
+/// "0,2,4-7". A range that falls gives nothing.
+std::optional<std::vector<RankRange>> parse_ranges(std::string_view text);
+
 /// true, yes, on or 1, and their opposites, in any letter case.
 std::optional<bool> parse_bool(std::string_view text);
 

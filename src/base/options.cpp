@@ -1,10 +1,17 @@
 #include "base/options.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 
 namespace tutti {
+
+const OptionSpec* find_spec(std::span<const OptionSpec> specs, std::string_view name) {
+  const auto found = std::ranges::find(specs, name, &OptionSpec::name);
+  return found == specs.end() ? nullptr : &*found;
+}
 
 std::string flag_of(std::string_view name) {
   return name == "from_file" ? "--from" : "--" + replace_all(name, "_", "-");

@@ -29,6 +29,9 @@ struct OptionSpec {
   std::string_view aliases;  ///< Other spellings on the command line, with their dashes: "-b,--minbytes".
 };
 
+/// Null if none has the name.
+const OptionSpec* find_spec(std::span<const OptionSpec> specs, std::string_view name);
+
 /// --seq-len for seq_len, and --from for from_file.
 std::string flag_of(std::string_view name);
 

@@ -7,9 +7,31 @@
 
 namespace tutti {
 
+constexpr bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+/// What follows the first `marker`; empty if there is none.
+constexpr std::string_view text_after(std::string_view text, std::string_view marker) {
+  const std::size_t at = text.find(marker);
+  return at == std::string_view::npos ? std::string_view() : text.substr(at + marker.size());
+}
+
+/// What precedes the first `marker`; all if there is none.
+constexpr std::string_view text_before(std::string_view text, std::string_view marker) {
+  return text.substr(0, text.find(marker));
+}
+
+/// Whether there are decimal digits, and nothing else.
+constexpr bool is_digits(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+/// In lower case, without _ and -, so that AllReduce and all_reduce are one name.
+std::string letters_only(std::string_view name);
 
 /// Keeps empty pieces. The pieces point into `text`.
 std::vector<std::string_view> split(std::string_view text, char separator);
@@ -24,5 +46,7 @@ std::string_view nearest_word(std::string_view typed, std::span<const std::strin
 
 /// The word as a POSIX shell must be given it to take it literally.
 std::string shell_quote(std::string_view word);
+/// The words as a command line on which a POSIX shell takes each literally.
+std::string shell_line(std::span<const std::string> words);
 
 }  // namespace tutti

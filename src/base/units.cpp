@@ -5,6 +5,7 @@
 #include <cmath>
 #include <initializer_list>
 #include <string_view>
+#include <vector>
 
 namespace tutti {
 namespace {
@@ -57,6 +58,21 @@ std::string join_counts(std::span<const Count> counts, std::string_view separato
   std::string joined;
   for (const Count count : counts) joined.append(joined.empty() ? "" : separator).append(std::to_string(count));
   return joined;
+}
+
+std::string counted(Count count, std::string_view thing) {
+  return fmt::format("{} {}{}", with_commas(count), thing, count == 1 ? "" : "s");
+}
+
+std::string name_ranks(std::span<const Count> ranks, std::size_t most) {
+  if (ranks.size() < 2) return "rank " + join_counts(ranks, "");
+  if (ranks.size() > most)
+    return fmt::format("ranks {} and {} more", join_counts(ranks.first(most), ", "), ranks.size() - most);
+  return fmt::format("ranks {} and {}", join_counts(ranks.first(ranks.size() - 1), ", "), ranks.back());
+}
+
+std::string name_ranks(std::span<const int> ranks) {
+  return name_ranks(std::vector<Count>(ranks.begin(), ranks.end()));
 }
 
 }  // namespace tutti

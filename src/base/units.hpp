@@ -18,4 +18,11 @@ std::string with_commas(Count count);                  ///< 16,384
 
 std::string join_counts(std::span<const Count> counts, std::string_view separator);
 
+/// "1 run", "1,024 runs".
+std::string counted(Count count, std::string_view thing);
+
+/// "ranks 1, 4 and 7", cut short after the first `most`.
+std::string name_ranks(std::span<const Count> ranks, std::size_t most = 8);
+std::string name_ranks(std::span<const int> ranks);
+
 }  // namespace tutti

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "formats/bench_result.hpp"
 #include "formats/cluster_file.hpp"
+#include "formats/files.hpp"
 #include "formats/hugging_face.hpp"
 #include "formats/job_file.hpp"
 #include "formats/job_source.hpp"
@@ -37,10 +38,10 @@ InspectedFile inspected_listing(Listing listing, const Options& options) {
   return file;
 }
 
-InspectedFile inspected_job(const std::string& path, Options options, Warnings& warnings) {
-  options.set("from_file", path);
-  Options merged = with_job_source(options, warnings);
-  const std::string framework(merged.text("framework").value_or("megatron"));
+InspectedFile inspected_job(const std::string& path, const std::string& text, const Options& options,
+                            Warnings& warnings) {
+  Options merged = JobSource(path, text).beneath(options, warnings);
+  const std::string framework(merged.text("framework").value_or(default_framework));
   InspectedFile file{path, "job", framework, fmt::format("a job for {}", framework)};
   try {
     file.job = load_job(merged, warnings);
@@ -53,13 +54,13 @@ InspectedFile inspected_job(const std::string& path, Options options, Warnings& 
   return file;
 }
 
-InspectedFile inspected_model(const std::string& path, Options options, Warnings& warnings) {
-  options.set("model", path);
+InspectedFile inspected_model(const Value& config, const std::string& path, const Options& options,
+                              Warnings& warnings) {
   return {.source = path,
           .kind = "model",
           .format = "hugging-face",
           .description = "Hugging Face model",
-          .model = load_model(options, warnings)};
+          .model = make_model(options, read_hugging_face_config(config, path, warnings))};
 }
 
 InspectedFile inspected_own_file(const Value& document, const std::string& path, Warnings& warnings) {
@@ -83,16 +84,17 @@ InspectedFile inspected_own_file(const Value& document, const std::string& path,
   return file;
 }
 
-InspectedFile inspected_document(const Value& document, const std::string& path, const Options& options,
+InspectedFile inspected_document(const std::string& text, const std::string& path, const Options& options,
                                  Warnings& warnings) {
+  const Value document = parse_document(text, path);
   const Value* format = document.find("format");
   if (format != nullptr && format->to_text().starts_with("tutti-") && !is_versioned(document, "job")) {
     return inspected_own_file(document, path, warnings);
   }
-  if (is_hugging_face_config(document)) return inspected_model(path, options, warnings);
+  if (is_hugging_face_config(document)) return inspected_model(document, path, options, warnings);
   if (!document.is_object() || document.as_object().empty()) fail("{}: holds nothing that tutti knows", path);
   try {
-    return inspected_job(path, options, warnings);
+    return inspected_job(path, text, options, warnings);
   } catch (const InputError& error) {
     fail("{} (it is no trace, model, cluster or result, so it was read as a job)", error.what());
   }
@@ -100,10 +102,14 @@ InspectedFile inspected_document(const Value& document, const std::string& path,
 
 InspectedFile inspected_folder(const std::string& path, const Options& options, Warnings& warnings) {
   const std::vector<std::string> paths = files_in(path);
-  const bool has_config =
-      std::ranges::any_of(paths, [](const std::string& name) { return name.ends_with("/config.json"); });
+  const auto config =
+      std::ranges::find_if(paths, [](const std::string& name) { return name.ends_with("/config.json"); });
   const auto is_trace = [](const std::string& name) { return lists_calls(recognise(Input(name).head())); };
-  if (has_config && std::ranges::none_of(paths, is_trace)) return inspected_model(path, options, warnings);
+  if (config != paths.end() && std::ranges::none_of(paths, is_trace)) {
+    InspectedFile file = inspected_model(read_document(*config), *config, options, warnings);
+    file.source = path;
+    return file;
+  }
   return inspected_listing(read_listing(paths, path, options, warnings), options);
 }
 
@@ -123,9 +129,9 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
   RecognisedFile file(path);
   const FileKind kind = file.kind();
   if (lists_calls(kind)) return inspected_listing(read_listing(file.input(), kind, options, warnings), options);
-  if (kind == FileKind::script) return inspected_job(path, options, warnings);
   const std::string text = file.input().text();
-  if (kind == FileKind::document) return inspected_document(parse_document(text, path), path, options, warnings);
+  if (kind == FileKind::script) return inspected_job(path, text, options, warnings);
+  if (kind == FileKind::document) return inspected_document(text, path, options, warnings);
   InspectedFile result{
       .source = path, .format = std::string(name_of(kind)), .description = std::string(description_of(kind))};
   if (kind == FileKind::benchmark_log) {

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "formats/cluster_file.hpp"
 #include "formats/files.hpp"
 #include "measure/calls.hpp"
 #include "tutti/base/error.hpp"
@@ -43,10 +42,6 @@ void warn_if_crowded(Transport& transport, Warnings& warnings) {
   if (ranks_per_core(transport) > 1) {
     warnings.add("a host has more ranks than cores for them, so the times include their waits for a core");
   }
-}
-
-std::optional<Cluster> optional_cluster(const Options& options, Warnings& warnings) {
-  return names_cluster(options) ? std::optional(load_cluster(options, warnings)) : std::nullopt;
 }
 
 }  // namespace tutti

@@ -1,10 +1,8 @@
 #pragma once
 
 #include <mutex>
-#include <optional>
 
 #include "cli/command.hpp"
-#include "cluster/cluster.hpp"
 #include "transport/ranks.hpp"
 
 // What the commands that measure on real ranks share.
@@ -36,8 +34,5 @@ Report report_from_ranks(const Options& options, Invocation& invocation, const R
 
 /// Says so if CPU ranks outnumber their cores. Every rank calls this.
 void warn_if_crowded(Transport& transport, Warnings& warnings);
-
-/// Nothing if the options name no cluster.
-std::optional<Cluster> optional_cluster(const Options& options, Warnings& warnings);
 
 }  // namespace tutti

@@ -53,7 +53,8 @@ Options read_named_layout(const Options& options) {
 PlanInput load_plan_input(const Options& given, Warnings& warnings) {
   Options flags = given;
   if (lower(given.text("framework").value_or("")) == "all") flags.set("framework", "all");
-  Options options = with_job_source(flags, warnings);
+  const JobSource source(given);
+  Options options = source.beneath(flags, warnings);
   Model model = load_model(options, warnings);
   if (given.has("from_file")) {
     // The file may state the GPUs and the batch only through its layout, which the flags beside it must not disturb.
@@ -61,7 +62,7 @@ PlanInput load_plan_input(const Options& given, Warnings& warnings) {
     for (const std::string_view name : searched_option_names()) beside.erase(name);
     if (given.counts("gpus").size() > 1) beside.erase("gpus");
     if (flags.text("framework") == "all") beside.erase("framework");
-    const Options stated = with_job_source(beside, warnings);
+    const Options stated = source.beneath(beside, warnings);
     const bool lacks_batch =
         !options.has("global_batch") && !options.has("batch_tokens") && stated.has("micro_batches");
     const bool lacks_gpus = !given.has("gpus") && (stated.has("gpus") || stated.has("dp"));
@@ -93,13 +94,11 @@ SearchSettings search_settings(const Options& options, Count default_top, Invoca
 }
 
 std::string search_title(const PlanInput& input, const Job& found) {
-  const std::vector<Count>& counts = input.gpu_counts;
   const std::string batch = input.options.has("batch_tokens")
                                 ? fmt::format("sequences of {} tokens", with_commas(found.seq_len))
                                 : batch_text(found);
-  return fmt::format("{} under {} on {} GPUs, {}", model_text(input.model),
-                     input.options.text("framework") == "all" ? "any framework" : found.framework,
-                     counts.size() == 1 ? with_commas(counts.front()) : join_counts(counts, ", "), batch);
+  const std::string framework = input.options.text("framework") == "all" ? "any framework" : found.framework;
+  return job_title(input.model, framework, input.gpu_counts, batch);
 }
 
 Options rival_options(const Options& options) {

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "cli/option_groups.hpp"
+#include "cluster/placement.hpp"
 #include "formats/run_table.hpp"
 #include "job/job_options.hpp"
 #include "predict/predict.hpp"
@@ -114,13 +115,12 @@ Report predict_collective_table(const std::string& path, const Options& options,
                       [&](const TableRow& row, Value& result, Warnings& own) {
                         const Cluster cluster = clusters.of(row, own);
                         const MeasuredCollective call = collective_of_row(row, cluster);
-                        const CostModel costs(cluster, "");
-                        const double seconds = costs.collective(call.op, call.bytes, call.placement).device_s;
+                        const double seconds = expected_seconds(cluster, call.op, call.bytes, call.placement);
                         const double bus_bytes =
                             static_cast<double>(call.bytes) * bus_factor(call.op, call.placement.ranks);
                         result.set("time_us", seconds * 1e6);
                         result.set("busbw_gbps", bus_bytes / seconds / 1e9);
-                        result.set("calibrated", costs.error_range().calibrated);
+                        result.set("calibrated", CostModel(cluster, "").error_range().calibrated);
                       });
 }
 
@@ -133,7 +133,8 @@ std::optional<Report> predict_tables(const Options& options, Invocation& invocat
   const auto collectives = options.text("collectives");
   if (runs && collectives) fail("give either --runs or --collectives");
   if (!runs && options.has("calibrate_on")) {
-    options.reject("calibrate_on", "needs --runs; for one job, write a cluster file with `tutti calibrate --runs`");
+    options.reject("calibrate_on",
+                   "needs --runs; for one job, write a cluster file with `tutti calibrate RUNS.csv --save FILE`");
   }
   if (!runs && !collectives) return std::nullopt;
   std::vector<std::string_view> of_one_job{"html", "timeline", "timeline_detail"};

@@ -28,11 +28,9 @@ Subject load_subject(const Options& given, Warnings& warnings) {
 }
 
 std::string subject_title(const Subject& subject) {
-  const std::string ranks = with_commas(subject.workload.ranks);
-  const auto& job = subject.job;
-  if (!job) return fmt::format("{}: a workload of {} ranks", *subject.options.text("workload"), ranks);
-  return fmt::format("{} under {} on {} GPU{}, {}", model_text(job->model), job->framework, ranks,
-                     ranks == "1" ? "" : "s", batch_text(*job));
+  const Count ranks = subject.workload.ranks;
+  if (const auto& job = subject.job) return job_title(job->model, job->framework, {&ranks, 1}, batch_text(*job));
+  return fmt::format("{}: a workload of {}", *subject.options.text("workload"), counted(ranks, "rank"));
 }
 
 std::string subject_text(const Subject& subject) {
@@ -40,6 +38,15 @@ std::string subject_text(const Subject& subject) {
   print_wrapped(out, subject_title(subject), "  ");
   if (subject.job) print_wrapped(out, layout_text(*subject.job), "  ");
   return out.str();
+}
+
+std::optional<ExportFormat> export_format_of(const Options& options) {
+  std::vector<std::string_view> formats(workload_export_formats().begin(), workload_export_formats().end());
+  const std::size_t first_of_job = formats.size();
+  formats.insert(formats.end(), job_export_formats().begin(), job_export_formats().end());
+  const auto chosen = options.choice("to", formats);
+  if (!chosen) return std::nullopt;
+  return ExportFormat{formats[*chosen], *chosen >= first_of_job};
 }
 
 Report workload_export_report(const Workload& workload, std::string_view format, const Options& options,

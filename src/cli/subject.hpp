@@ -24,6 +24,15 @@ std::string subject_title(const Subject& subject);
 /// The lines that open a report: the title and the layout.
 std::string subject_text(const Subject& subject);
 
+/// What --to names.
+struct ExportFormat {
+  std::string_view name;
+  bool of_job = false;  ///< And otherwise of a workload.
+};
+
+/// Nothing without --to. Throws InputError, listing the formats of both kinds, for an unknown one.
+std::optional<ExportFormat> export_format_of(const Options& options);
+
 /// Writes the workload to --output in one of `workload_export_formats()`, and reports that.
 Report workload_export_report(const Workload& workload, std::string_view format, const Options& options,
                               Warnings& warnings);

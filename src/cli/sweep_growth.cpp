@@ -12,6 +12,7 @@
 #include "formats/versioned.hpp"
 #include "job/job_options.hpp"
 #include "measure/bench/plan.hpp"
+#include "report/calibration_report.hpp"
 #include "report/sweep_report.hpp"
 #include "report/table.hpp"
 #include "sweep/create.hpp"
@@ -85,8 +86,7 @@ Options self_contained_search(const PlanInput& input) {
   Options search = options_of(input.model);
   for (const Options::Entry& entry : input.options.entries()) {
     for (const auto specs : {job_option_specs(), search_option_specs()}) {
-      if (std::ranges::count(specs, entry.name, &OptionSpec::name) > 0)
-        search.add(entry.name, entry.value, entry.origin);
+      if (find_spec(specs, entry.name) != nullptr) search.add(entry.name, entry.value, entry.origin);
     }
   }
   return search;
@@ -118,6 +118,7 @@ Report run_sweep_create(const Options& given, Invocation& invocation) {
   if (settings.of_network()) {
     check_network_sweep(given);
     cluster = load_cluster(given, warnings);
+    settings.line_rate_stated = given.has("network_gbps");
     settings.title = "tutti bench " + std::string(*given.text("bench"));
     runs = sweep::network_runs(settings, cluster, given.counts("nodes", 1, max_gpus), warnings);
   } else {
@@ -125,6 +126,7 @@ Report run_sweep_create(const Options& given, Invocation& invocation) {
     const PlanInput input = load_plan_input(given, warnings);
     const SearchSettings search = search_settings(given, default_top, invocation);
     cluster = input.cluster;
+    settings.line_rate_stated = input.options.has("network_gbps");
     settings.search = self_contained_search(input);
     settings.top = search.top;
     const std::vector<PlannedLayout> best = sweep::best_layouts(settings.search, cluster, search, warnings);
@@ -149,7 +151,7 @@ Report run_sweep_refine(const Options& options, Invocation& invocation) {
   // Always from the first cluster, so that no run counts twice.
   const Cluster before = sweep::load_sweep_cluster(folder, warnings);
   Cluster cluster = before;
-  const std::vector<CalibrationStage> stages = sweep::calibrate_on_results(cluster, results, warnings);
+  const std::vector<CalibrationStage> stages = sweep::calibrate_on_results(settings, cluster, results, warnings);
   const std::string saved = std::string(*options.text("folder")) + "/calibrated.yaml";
   save_cluster(cluster, saved);
 

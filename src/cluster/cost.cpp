@@ -62,8 +62,9 @@ double CostModel::reserved_bytes(double peak_bytes) const {
 }
 
 ErrorRange CostModel::error_range() const {
-  // The smaller error was measured after calibrating on six training runs, so nothing less earns it.
-  const MeasuredError error = cluster_->calibration_runs >= 6 ? calibrated_error() : left_out_error();
+  // The smaller error was measured after calibrating on that many training runs, so nothing less earns it.
+  const MeasuredError error =
+      cluster_->calibration_runs >= calibrated_error_runs ? calibrated_error() : left_out_error();
   return {.median = error.median, .p90 = error.p90, .calibrated = !cluster_->calibrated_on.empty()};
 }
 

@@ -18,6 +18,10 @@ struct Matmul {
   Count batch = 1;
   DType dtype = DType::bf16;
 
+  double flops() const {
+    return 2 * static_cast<double>(batch) * static_cast<double>(m) * static_cast<double>(n) * static_cast<double>(k);
+  }
+
   static constexpr std::string_view kind = "matmul";
   static void fields(auto& self, auto&& visit) {
     visit("m", self.m);

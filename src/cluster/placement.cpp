@@ -28,4 +28,31 @@ Placement benchmark_placement(const Cluster& cluster, Count ranks, Count ranks_p
           .job_gpus = cluster.shared_bus ? ranks : taken};
 }
 
+Placement under_load_of(const BenchmarkGroup& group, const Cluster& cluster, Placement placement) {
+  placement.job_gpus = std::max(group.ranks, group.all_ranks);
+  // A ring of sends loads a bus as twice as many ranks in pairs do.
+  if (group.all_send && cluster.shared_bus) placement.job_gpus *= 2;
+  return placement;
+}
+
+Placement place_benchmark(const BenchmarkGroup& group, const Cluster& cluster, std::string_view source,
+                          Warnings& warnings) {
+  Count per_node = cluster.gpus_per_node;
+  if (group.nodes == 0 && per_node > 1) {
+    warnings.add(fmt::format("{} names no hosts, so its ranks are taken to fill nodes of {}; see --gpus-per-node",
+                             source, per_node));
+  }
+  // CPU ranks talk through the same sockets whether or not they share a host.
+  if (group.nodes > 0 && !cluster.host_is_device) per_node = ceil_div(group.ranks, group.nodes);
+  try {
+    return under_load_of(group, cluster, benchmark_placement(cluster, group.ranks, per_node));
+  } catch (const InputError& error) {
+    fail("{}: {}", source, error.what());
+  }
+}
+
+double expected_seconds(const Cluster& cluster, Collective op, Count bytes, const Placement& placement) {
+  return CostModel(cluster, "").collective(op, bytes, placement).device_s;
+}
+
 }  // namespace tutti

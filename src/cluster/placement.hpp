@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/warnings.hpp"
 #include "cluster/cost.hpp"
 
 namespace tutti {
@@ -8,10 +9,23 @@ namespace tutti {
 /// Throws InputError if the cluster has no such nodes.
 Placement benchmark_placement(const Cluster& cluster, Count ranks, Count ranks_per_node);
 
-/// For a send that every rank makes to the next. That loads a shared bus as twice as many ranks in pairs do.
-inline Placement with_all_sending(const Cluster& cluster, Placement placement) {
-  if (cluster.shared_bus) placement.job_gpus *= 2;
-  return placement;
-}
+/// What a benchmark's log or result tells of the ranks that made a call.
+struct BenchmarkGroup {
+  Count ranks = 0;
+  Count nodes = 0;        ///< 0 if unknown.
+  Count all_ranks = 0;    ///< Of the groups that ran at once; 0 if this was the only one.
+  bool all_send = false;  ///< The call is a `send` that every rank makes to the next, and not one of a pair.
+};
+
+/// The placement, with all that the benchmark puts on the links at once.
+Placement under_load_of(const BenchmarkGroup& group, const Cluster& cluster, Placement placement);
+
+/// Where the group sits, under its load. Warns if that is a guess, and throws InputError if the cluster has no such
+/// nodes. Both name `source`.
+Placement place_benchmark(const BenchmarkGroup& group, const Cluster& cluster, std::string_view source,
+                          Warnings& warnings);
+
+/// What a benchmark should measure for one call. `bytes` is the larger of one rank's input and output.
+double expected_seconds(const Cluster& cluster, Collective op, Count bytes, const Placement& placement);
 
 }  // namespace tutti

@@ -112,7 +112,6 @@ void apply_values(const std::vector<ResolvedValue>& values, const DevicePreset& 
 
 std::span<const DevicePreset> device_presets() { return device_table; }
 std::span<const NetworkPreset> network_presets() { return network_table; }
-std::span<const ScopedValue> stated_values() { return stated_table; }
 
 const DevicePreset* find_device_preset(std::string_view name) {
   const std::string key = lower(name);

@@ -45,8 +45,6 @@ const DevicePreset* find_device_preset(std::string_view name);
 const DevicePreset* recognise_device(std::string_view driver_name);
 const NetworkPreset* find_network_preset(std::string_view name);
 
-/// What is known without fitting, where it differs from a constant's prior.
-std::span<const ScopedValue> stated_values();
 /// What scripts/refit found. Later values win.
 std::span<const ScopedValue> fitted_values();
 
@@ -58,7 +56,8 @@ struct MeasuredError {
 
 /// On sources that were left out of the fit.
 MeasuredError left_out_error();
-/// On a cluster's other runs, after calibrating on six.
+inline constexpr int calibrated_error_runs = 6;
+/// On a cluster's other runs, after calibrating on that many.
 MeasuredError calibrated_error();
 
 bool in_scope(std::string_view scope, const DevicePreset& device, const NetworkPreset& network);

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "base/fail.hpp"
-#include "device/modules/blas_shape.hpp"
+#include "device/blas_shape.hpp"
 
 namespace tutti {
 namespace {

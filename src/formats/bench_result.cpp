@@ -1,5 +1,8 @@
 #include "formats/bench_result.hpp"
 
+#include <map>
+#include <tuple>
+
 #include "base/fail.hpp"
 #include "formats/run_setting.hpp"
 #include "formats/versioned.hpp"
@@ -187,6 +190,32 @@ BenchResult read_bench_result(const Value& document, std::string_view source) {
   } catch (const InputError& error) {
     fail("{}: {}", source, error.what());
   }
+}
+
+std::vector<BenchmarkRun> runs_of(const BenchResult& result) {
+  std::vector<BenchmarkRun> runs;
+  std::map<std::tuple<std::string, std::optional<Collective>, Count, DType>, std::size_t> index_of;
+  for (const BenchPoint& point : result.points) {
+    const auto [index, is_new] =
+        index_of.try_emplace({point.op, point.collective, point.group, point.dtype}, runs.size());
+    if (is_new) {
+      const BenchmarkGroup group = result.group_of(point);
+      runs.push_back({.tool = "tutti",
+                      .test = point.op,
+                      .op = point.collective,
+                      .ranks = group.ranks,
+                      .device = result.setting.device,
+                      .all_ranks = group.all_ranks,
+                      .all_send = group.all_send});
+      if (point.group >= 0 && point.group < std::ssize(result.groups)) {
+        for (const Count rank : result.groups[point.group]) {
+          if (rank >= 0 && rank < result.setting.ranks()) runs.back().hosts.push_back(result.setting.hosts[rank]);
+        }
+      }
+    }
+    runs[index->second].points.push_back({point.bytes, point.time_us, point.all_wrong()});
+  }
+  return runs;
 }
 
 }  // namespace tutti

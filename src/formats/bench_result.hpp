@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "formats/benchmark_log.hpp"
 #include "measure/bench/result.hpp"
 #include "tutti/base/value.hpp"
 
@@ -15,5 +16,8 @@ bool is_bench_result(const Value& document);
 
 /// Throws InputError, naming `source` and the row, if the document is of another kind, too new or malformed.
 BenchResult read_bench_result(const Value& document, std::string_view source);
+
+/// As the other tools' logs are read: a run for each operation, type and group.
+std::vector<BenchmarkRun> runs_of(const BenchResult& result);
 
 }  // namespace tutti

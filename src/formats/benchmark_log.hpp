@@ -8,6 +8,7 @@
 #include "base/collective.hpp"
 #include "base/options.hpp"
 #include "base/warnings.hpp"
+#include "cluster/placement.hpp"
 
 namespace tutti {
 
@@ -25,9 +26,12 @@ struct BenchmarkRun {
   std::vector<std::string> hosts;  ///< By rank; empty if the log does not tell.
   std::string device;              ///< Such as "NVIDIA H100 80GB HBM3"; may be empty.
   std::vector<BenchmarkPoint> points;
+  Count all_ranks = 0;    ///< Of the groups that ran at once, if `hosts` does not list them all.
+  bool all_send = false;  ///< If `op` is `send`, every rank sends at once.
 
   /// Distinct hosts; 0 if the log does not tell.
   Count nodes() const;
+  BenchmarkGroup group() const;
 };
 
 /// Whether the text, or the start of it, is the output of one of the tools below.

@@ -1,9 +1,6 @@
 #include "formats/calibration_inputs.hpp"
 
-#include <algorithm>
-
 #include "base/fail.hpp"
-#include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "cluster/placement.hpp"
 #include "formats/bench_result.hpp"
@@ -18,12 +15,11 @@ void add_timed_call(TimedCall call, Count wrong, CalibrationInputs& inputs, Warn
   if (wrong > 0) return warnings.add(fmt::format("{}: rows with wrong data are not calibrated on", call.source));
   // nccl-tests makes no call for a size that rounds to no elements.
   const bool empty = call.bytes == 0 && call.op != Collective::barrier;
-  if (call.ranks > 1 && call.seconds > 0 && !empty) inputs.calls.push_back(std::move(call));
+  if (call.group.ranks > 1 && call.seconds > 0 && !empty) inputs.calls.push_back(std::move(call));
 }
 
 void add_overlap(const BenchPoint& point, const std::string& path, CalibrationInputs& inputs, Warnings& warnings) {
-  if (point.wrong.value_or(0) > 0)
-    return warnings.add(fmt::format("{}: rows with wrong data are not calibrated on", path));
+  if (point.all_wrong() > 0) return warnings.add(fmt::format("{}: rows with wrong data are not calibrated on", path));
   const OverlapFigures& figures = *point.overlap;
   const MeasuredOverlap overlap{figures.beside_alone_us / 1e6, figures.beside_together_us / 1e6,
                                 figures.together_us / 1e6};
@@ -48,10 +44,8 @@ void add_bench_result(const BenchResult& result, const std::string& path, Calibr
       warnings.add(fmt::format("{}: {} is not one plain collective and is not calibrated on", path, point.op));
       continue;
     }
-    add_timed_call({*point.collective, point.bytes, point.ranks, point.nodes,
-                    point.ranks * std::max<Count>(1, std::ssize(result.groups)), point.time_us / 1e6, path,
-                    point.collective == Collective::send && !point.pair},
-                   point.wrong.value_or(0), inputs, warnings);
+    add_timed_call({*point.collective, point.bytes, result.group_of(point), point.time_us / 1e6, path},
+                   point.all_wrong(), inputs, warnings);
   }
 }
 
@@ -60,15 +54,14 @@ void add_benchmark_run(const BenchmarkRun& run, const std::string& path, Calibra
   if (!run.op) fail("{}: the log does not tell its operation: give --op", path);
   if (run.ranks == 0) fail("{}: the log does not tell its number of ranks: give --gpus", path);
   if (!run.device.empty()) inputs.device = run.device;
-  const Count all_ranks = std::max(run.ranks, std::ssize(run.hosts));
+  const BenchmarkGroup group = run.group();
   // Of several groups, the log does not tell which hosts each one spans.
-  if (all_ranks > run.ranks && run.nodes() > 1) {
+  if (group.all_ranks > group.ranks && group.nodes > 1) {
     fail("{}: its {} ranks ran in groups of {} whose hosts are not known: calibrate on a run with one group", path,
-         all_ranks, run.ranks);
+         group.all_ranks, group.ranks);
   }
   for (const BenchmarkPoint& point : run.points) {
-    add_timed_call({*run.op, point.bytes, run.ranks, run.nodes(), all_ranks, point.time_us / 1e6, path}, point.wrong,
-                   inputs, warnings);
+    add_timed_call({*run.op, point.bytes, group, point.time_us / 1e6, path}, point.wrong, inputs, warnings);
   }
 }
 
@@ -105,6 +98,7 @@ CalibrationInputs read_calibration_inputs(std::span<const std::string> paths, co
 std::vector<MeasuredCollective> place_calls(std::span<const TimedCall> calls, const Cluster& cluster,
                                             Warnings& warnings) {
   std::vector<MeasuredCollective> placed;
+  if (calls.empty()) return placed;
   bool crosses = false;
   bool shows_bandwidth = false;
   for (const TimedCall& call : calls) {
@@ -114,20 +108,7 @@ std::vector<MeasuredCollective> place_calls(std::span<const TimedCall> calls, co
                       "are not: leave them out, or add --no-reduce-scatter-as-all-reduce",
                       call.source));
     }
-    Count per_node = cluster.gpus_per_node;
-    if (call.nodes == 0 && call.ranks > 1 && per_node > 1) {
-      warnings.add(fmt::format("{} names no hosts: assuming that its ranks fill nodes of {}", call.source, per_node));
-    }
-    // CPU ranks talk through the same sockets whether or not they share a host.
-    if (call.nodes > 0 && !cluster.host_is_device) per_node = ceil_div(call.ranks, call.nodes);
-    Placement placement;
-    try {
-      placement = benchmark_placement(cluster, call.ranks, per_node);
-    } catch (const InputError& error) {
-      fail("{}: {}", call.source, error.what());
-    }
-    placement.job_gpus = std::max(placement.job_gpus, call.all_ranks);
-    if (call.all_send) placement = with_all_sending(cluster, placement);
+    const Placement placement = place_benchmark(call.group, cluster, call.source, warnings);
     placed.push_back({call.op, call.bytes, placement, call.seconds});
     crosses = crosses || placement.domains > 1;
     shows_bandwidth =

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "cluster/placement.hpp"
 #include "formats/run_table.hpp"
 
 namespace tutti {
@@ -11,12 +12,9 @@ namespace tutti {
 struct TimedCall {
   Collective op = Collective::all_reduce;
   Count bytes = 0;
-  Count ranks = 0;
-  Count nodes = 0;      ///< 0 if unknown.
-  Count all_ranks = 0;  ///< Of the groups that ran at once.
+  BenchmarkGroup group;
   double seconds = 0;
   std::string source;
-  bool all_send = false;  ///< A `send` that every rank makes to the next, and not one of a pair.
 };
 
 struct CalibrationInputs {

@@ -125,4 +125,8 @@ Cluster read_cluster_document(const Value& document, std::string_view source, Wa
   return cluster;
 }
 
+std::optional<Cluster> optional_cluster(const Options& options, Warnings& warnings) {
+  return names_cluster(options) ? std::optional(load_cluster(options, warnings)) : std::nullopt;
+}
+
 }  // namespace tutti

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "cluster/cluster.hpp"
 #include "tutti/base/value.hpp"
 
@@ -10,6 +12,8 @@ bool names_cluster(const Options& options);
 
 /// The cluster of --cluster, a preset or a file, with the other cluster options applied.
 Cluster load_cluster(const Options& options, Warnings& warnings);
+/// Nothing if the options name no cluster.
+std::optional<Cluster> optional_cluster(const Options& options, Warnings& warnings);
 
 /// A cluster file's content. It holds every constant, so that its predictions outlast a change of the presets.
 Value cluster_document(const Cluster& cluster);

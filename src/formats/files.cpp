@@ -3,11 +3,14 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <set>
 
+#include "base/descriptor.hpp"
 #include "base/fail.hpp"
 #include "formats/text/input.hpp"
 
@@ -30,16 +33,31 @@ void write_file(const std::string& path, const std::string& shown, std::ios::ope
 }
 
 void flush_to_disk(const std::string& path, const std::string& shown) {
-  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  const bool flushed = file >= 0 && ::fsync(file) == 0;
-  const int cause = errno;
-  if (file >= 0) ::close(file);
-  if (!flushed) fail<Error>("{}: writing failed: {}", shown, std::strerror(cause));
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file || ::fsync(file.get()) != 0) fail<Error>("{}: writing failed: {}", shown, std::strerror(errno));
 }
 
 }  // namespace
 
 std::string read_text(const std::string& path) { return Input(path).text(); }
+
+bool is_folder(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::is_directory(path, error);
+}
+
+std::vector<std::string> files_in(const std::string& folder) {
+  std::vector<std::string> paths;
+  std::error_code error;
+  std::error_code ignored;
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder, error)) {
+    if (entry.is_regular_file(ignored) && !entry.path().filename().string().starts_with('.'))
+      paths.push_back(entry.path());
+  }
+  if (error) fail("{}: cannot be read: {}", folder, error.message());
+  std::ranges::sort(paths);
+  return paths;
+}
 
 void require_destination(const std::string& path) {
   namespace fs = std::filesystem;
@@ -74,6 +92,35 @@ void write_atomically(const std::string& path, const std::function<void(std::ost
 
 void write_atomically(const std::string& path, std::string_view text) {
   write_atomically(path, [&](std::ostream& out) { out << text; });
+}
+
+void write_folder(const std::string& folder, const std::vector<FolderFile>& files, std::string_view suffix) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const bool created = fs::create_directory(folder, error);
+  if (error) fail("{}: this format needs a folder, and none can be made here: {}", folder, error.message());
+  std::set<std::string_view> names;
+  for (const FolderFile& file : files) names.insert(file.name);
+  for (const fs::directory_entry& old : fs::directory_iterator(folder, error)) {
+    const std::string name = old.path().filename();
+    if (name.ends_with(suffix) && !names.contains(name)) {
+      fail("{}: already holds {}, which would be read with the new files; choose an empty folder", folder, name);
+    }
+  }
+  const fs::path drafts = fs::path(folder) / fmt::format(".tutti-{}.tmp", ::gettid());
+  try {
+    fs::create_directory(drafts, error);
+    for (const FolderFile& file : files) write_atomically(drafts / file.name, file.write);
+    for (const FolderFile& file : files) {
+      fs::rename(drafts / file.name, fs::path(folder) / file.name, error);
+      if (error) fail<Error>("{}/{}: cannot be replaced: {}", folder, file.name, error.message());
+    }
+    fs::remove(drafts, error);
+  } catch (...) {
+    fs::remove_all(drafts, error);
+    if (created) fs::remove(folder, error);
+    throw;
+  }
 }
 
 }  // namespace tutti

@@ -26,9 +26,7 @@ bool has_any_key(const Value& document, std::initializer_list<std::string_view> 
   return std::any_of(keys.begin(), keys.end(), [&](std::string_view key) { return document.find(key) != nullptr; });
 }
 
-Options read_job_source(const std::string& path, const Options& given, Warnings& warnings) {
-  if (auto preset = find_job_preset(path)) return *std::move(preset);
-  const std::string text = read_text(path);
+Options read_job_text(const std::string& text, const std::string& path, const Options& given, Warnings& warnings) {
   if (trim(text).empty()) fail("--from {}: the file is empty", path);
   if (trim(text).starts_with("```"))
     fail("--from {}: line 1 opens a Markdown code block; remove it and the line that closes it", path);
@@ -128,16 +126,27 @@ Model load_model(const Options& options, Warnings& warnings) {
   return model;
 }
 
-Options with_job_source(const Options& given, Warnings& warnings) {
+JobSource::JobSource(const Options& given) {
   const auto path = given.text("from_file");
-  Options options = path ? merge_job_source(given, read_job_source(std::string(*path), given, warnings)) : given;
+  if (!path) return;
+  path_ = *path;
+  preset_ = find_job_preset(path_);
+  if (!preset_) text_ = read_text(path_);
+}
+
+Options JobSource::beneath(const Options& given, Warnings& warnings) const {
+  Options options = preset_ ? merge_job_source(given, *preset_)
+                    : text_ ? merge_job_source(given, read_job_text(*text_, path_, given, warnings))
+                            : given;
   // A setting may stand for an option of the model, which is read before the job.
   if (options.has("set") && options.text("framework") != "all") {
-    const Framework& framework = framework_named(options.text("framework").value_or("megatron"));
+    const Framework& framework = framework_of(options);
     if (framework.normalize != nullptr) framework.normalize(options, warnings);
   }
   return options;
 }
+
+Options with_job_source(const Options& given, Warnings& warnings) { return JobSource(given).beneath(given, warnings); }
 
 Job load_job(const Options& given, Warnings& warnings) {
   for (const OptionSpec& spec : import_option_specs()) {

@@ -6,6 +6,22 @@
 
 namespace tutti {
 
+/// A job's file or preset. The file is read once, so that a pipe serves too.
+class JobSource {
+ public:
+  /// That of --from. Without that option it holds nothing.
+  explicit JobSource(const Options& given);
+  JobSource(std::string path, std::string text) : path_(std::move(path)), text_(std::move(text)) {}
+
+  /// The given options, with its own beneath them.
+  Options beneath(const Options& given, Warnings& warnings) const;
+
+ private:
+  std::string path_;
+  std::optional<Options> preset_;
+  std::optional<std::string> text_;
+};
+
 /// The options with those of the --from file or preset beneath them.
 Options with_job_source(const Options& given, Warnings& warnings);
 

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "formats/text/json_stream.hpp"
+
 namespace tutti {
 namespace {
 
@@ -21,6 +23,13 @@ nlohmann::ordered_json to_library_json(const Value& value) {
 }
 
 }  // namespace
+
+Value parse_json(std::string_view text, std::string_view source) {
+  JsonStream stream(text, source);
+  Value document = stream.value();
+  stream.finish();
+  return document;
+}
 
 std::string to_json(const Value& value, int indent) {
   return to_library_json(value).dump(indent, ' ', false, nlohmann::ordered_json::error_handler_t::replace);

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 
+#include "base/statistics.hpp"
 #include "measure/setting.hpp"
-#include "measure/statistics.hpp"
 #include "tutti/base/value.hpp"
 
 // The parts that the result files of bench, replay and diagnose share.
@@ -16,5 +17,10 @@ RunSetting read_run_setting(const Value& document);
 
 Value spread_to_value(const Spread& spread);
 Spread read_spread(const Value& value);
+
+template <typename Number>
+Value value_or_null(const std::optional<Number>& number) {
+  return number ? Value(*number) : Value();
+}
 
 }  // namespace tutti

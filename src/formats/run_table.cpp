@@ -148,10 +148,10 @@ MeasuredCollective collective_of_row(const TableRow& row, const Cluster& cluster
   if (!bytes) fail("bytes is missing");
   const Count ranks = required_count(options, "gpus", 2, max_gpus);
   const Count per_node = options.count("ranks_per_node").value_or(cluster.gpus_per_node);
-  const Placement placement = benchmark_placement(cluster, ranks, per_node);
+  const BenchmarkGroup group{.ranks = ranks, .all_send = lower(*name) == "sendrecv"};
   return {.op = *op,
           .bytes = *bytes,
-          .placement = lower(*name) == "sendrecv" ? with_all_sending(cluster, placement) : placement};
+          .placement = under_load_of(group, cluster, benchmark_placement(cluster, ranks, per_node))};
 }
 
 std::vector<Observation> observe_run_rows(std::span<const TableRow> rows, RowClusters& clusters, Warnings& warnings) {

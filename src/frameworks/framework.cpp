@@ -56,8 +56,7 @@ std::optional<Rejection> check_choice(const Framework& framework, std::string_vi
 
 void check_setting_names(const Job& job, const Framework& framework) {
   for (const Options::Entry& setting : job.settings.entries()) {
-    const auto matches = [&](const OptionSpec& spec) { return spec.name == setting.name; };
-    if (std::any_of(framework.settings.begin(), framework.settings.end(), matches)) continue;
+    if (find_spec(framework.settings, setting.name) != nullptr) continue;
     std::vector<std::string_view> names;
     for (const OptionSpec& spec : framework.settings) names.push_back(spec.name);
     const std::string_view nearest = nearest_word(setting.name, names);
@@ -118,7 +117,7 @@ std::optional<Rejection> check_job(const Job& job) {
 }
 
 Job draft_job(Options options, Model model, Warnings& warnings) {
-  const Framework& framework = framework_named(options.text("framework").value_or("megatron"));
+  const Framework& framework = framework_of(options);
   if (framework.normalize != nullptr) framework.normalize(options, warnings);
   Job job = read_job_options(std::move(options), std::move(model), framework.name, framework.defaults);
   check_setting_names(job, framework);

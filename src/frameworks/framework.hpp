@@ -63,6 +63,12 @@ std::span<const Framework* const> all_frameworks();
 /// Throws InputError for an unknown name.
 const Framework& framework_named(std::string_view name);
 
+inline constexpr std::string_view default_framework = "megatron";
+/// That of --framework, or else the default. Throws InputError for an unknown name.
+inline const Framework& framework_of(const Options& options) {
+  return framework_named(options.text("framework").value_or(default_framework));
+}
+
 /// Whether one of the job's settings refines the option.
 bool refines(const Job& job, std::string_view option);
 /// Erases the option, and the "set" entries that refine it under any framework.

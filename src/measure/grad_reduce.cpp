@@ -10,9 +10,9 @@
 
 #include "base/numbers.hpp"
 #include "measure/calls.hpp"
+#include "measure/reduce_over_transport.hpp"
 #include "model/tensors.hpp"
 #include "numeric/arithmetic.hpp"
-#include "reduce/over_transport.hpp"
 
 namespace tutti {
 namespace {

@@ -3,8 +3,8 @@
 #include <functional>
 #include <vector>
 
+#include "base/statistics.hpp"
 #include "measure/setting.hpp"
-#include "measure/statistics.hpp"
 #include "model/model.hpp"
 #include "tutti/reduce/plan.hpp"
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/numbers.hpp"
+#include "base/statistics.hpp"
 #include "measure/kernel_runner.hpp"
-#include "measure/statistics.hpp"
 
 namespace tutti {
 namespace {

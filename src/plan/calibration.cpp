@@ -4,6 +4,9 @@
 #include <cmath>
 
 #include "base/fail.hpp"
+#include "base/statistics.hpp"
+#include "base/units.hpp"
+#include "cluster/placement.hpp"
 #include "predict/predict.hpp"
 
 namespace tutti {
@@ -72,6 +75,14 @@ Adjustment fit_runs(std::span<const Observation> runs) {
   return fit_unknowns(runs, Adjustment(run_unknowns()), {.noise = 0.02});
 }
 
+// A step's traffic mixes all sizes, so only each link's rate and latency are left open.
+Adjustment fit_traffic(std::span<const Observation> replays) {
+  return fit_unknowns(replays, Adjustment({{"nvlink.efficiency", 0.5},
+                                           {"nvlink.start_us", 0.7},
+                                           {"network.efficiency", 1},
+                                           {"network.latency_us", 1.5}}));
+}
+
 std::vector<double> errors_under(std::span<const Observation> observations, const Adjustment& adjustment) {
   std::vector<double> errors;
   for (const Observation& observation : observations) errors.push_back(error_of(observation, adjustment));
@@ -81,6 +92,19 @@ std::vector<double> errors_under(std::span<const Observation> observations, cons
 CalibrationErrors errors_before(std::span<const Observation> observations) {
   CalibrationErrors errors{.before = errors_under(observations, {})};
   for (const Observation& observation : observations) errors.measured_s.push_back(observation.measured_s);
+  return errors;
+}
+
+/// `fitted` is what `fit` gave for all the runs.
+CalibrationErrors errors_of_runs(std::span<const Observation> runs, const Adjustment& fitted,
+                                 Adjustment (*fit)(std::span<const Observation>)) {
+  CalibrationErrors errors = errors_before(runs);
+  errors.after = errors_under(runs, fitted);
+  for_each_fold(runs, [&](std::span<const Observation> seen, std::span<const std::size_t> unseen) {
+    const Adjustment partial = fit(seen);
+    errors.left_out.resize(runs.size());
+    for (const std::size_t i : unseen) errors.left_out[i] = error_of(runs[i], partial);
+  });
   return errors;
 }
 
@@ -117,7 +141,7 @@ void take_peaks_from(std::span<const MeasuredKernel> profile, Constants& constan
   for (const auto& [kernel, seconds] : profile) {
     bytes_per_s = std::max(bytes_per_s, static_cast<double>(streamed_bytes(kernel)) / seconds);
     if (const auto* product = std::get_if<Matmul>(&kernel)) {
-      flops = std::max(flops, 2 * static_cast<double>(product->batch * product->m * product->n * product->k) / seconds);
+      flops = std::max(flops, product->flops() / seconds);
     }
   }
   DeviceConstants& device = constants.device;
@@ -152,7 +176,7 @@ Observation observe_run(std::shared_ptr<const Workload> workload, Cluster cluste
 
 Observation observe_collective(const MeasuredCollective& measured, Cluster cluster) {
   const auto predict_s = [measured](const Cluster& tried) {
-    return CostModel(tried, "").collective(measured.op, measured.bytes, measured.placement).device_s;
+    return expected_seconds(tried, measured.op, measured.bytes, measured.placement);
   };
   return {.cluster = std::move(cluster), .predict_s = predict_s, .measured_s = measured.seconds};
 }
@@ -207,12 +231,39 @@ CalibrationErrors calibrate_overlap(Cluster& cluster, std::span<const MeasuredOv
     observations.push_back({.cluster = cluster, .predict_s = predict_s, .measured_s = overlap.together_s});
   }
   CalibrationErrors errors = errors_before(observations);
-  cluster.constants.kernels.overlap_slowdown = error_quantile(std::move(slowdowns), 0.5);
+  cluster.constants.kernels.overlap_slowdown = spread_of(std::move(slowdowns)).median;
   for (Observation& observation : observations) observation.cluster = cluster;
   errors.after = errors_under(observations, {});
-  cluster.calibrated_on.push_back(
-      fmt::format("{} collective{} beside matrix products", measured.size(), measured.size() == 1 ? "" : "s"));
+  cluster.calibrated_on.push_back(counted(std::ssize(measured), "collective") + " beside matrix products");
   return errors;
+}
+
+std::vector<CalibrationStage> calibrate_on_benchmarks(Cluster& cluster, std::span<const MeasuredCollective> calls,
+                                                      std::span<const MeasuredOverlap> overlaps,
+                                                      bool line_rate_stated) {
+  std::vector<CalibrationStage> stages;
+  if (!calls.empty())
+    stages.push_back({"collectives", calibrate_links(cluster, calls, cluster.host_is_device && !line_rate_stated)});
+  if (!overlaps.empty()) stages.push_back({"overlaps", calibrate_overlap(cluster, overlaps)});
+  return stages;
+}
+
+CalibrationErrors calibrate_on_traffic(Cluster& cluster, std::span<const Observation> replays) {
+  const Adjustment fitted = fit_traffic(replays);
+  fitted.apply_to(cluster);
+  cluster.calibrated_on.push_back("the traffic of " + counted(std::ssize(replays), "replayed job"));
+  return errors_of_runs(replays, fitted, fit_traffic);
+}
+
+void warn_of_poor_fit(std::span<const CalibrationStage> stages, Warnings& warnings) {
+  constexpr double most_trusted = 0.2;
+  for (const CalibrationStage& stage : stages) {
+    const double left = error_quantile(stage.errors.after, 0.5);
+    if (left <= most_trusted) continue;
+    warnings.add(fmt::format(
+        "the {} are still off by {} in the median: check the cluster's description, and the measurements for noise",
+        stage.measured, percent(left)));
+  }
 }
 
 RunCalibration::RunCalibration(std::vector<Observation> runs) : runs_(std::move(runs)), adjustment_(fit_runs(runs_)) {
@@ -221,25 +272,10 @@ RunCalibration::RunCalibration(std::vector<Observation> runs) : runs_(std::move(
 
 void RunCalibration::apply_to(Cluster& cluster) const {
   adjustment_.apply_to(cluster);
-  cluster.calibrated_on.push_back(fmt::format("{} training run{}", runs_.size(), runs_.size() == 1 ? "" : "s"));
+  cluster.calibrated_on.push_back(counted(std::ssize(runs_), "training run"));
   cluster.calibration_runs += static_cast<Count>(runs_.size());
 }
 
-CalibrationErrors RunCalibration::errors() const {
-  CalibrationErrors errors = errors_before(runs_);
-  errors.after = errors_under(runs_, adjustment_);
-  if (runs_.size() < 2) return errors;
-  errors.left_out.resize(runs_.size());
-  const std::size_t folds = std::min<std::size_t>(runs_.size(), 8);
-  for (std::size_t fold = 0; fold < folds; ++fold) {
-    std::vector<Observation> seen;
-    for (std::size_t i = 0; i < runs_.size(); ++i) {
-      if (i % folds != fold) seen.push_back(runs_[i]);
-    }
-    const Adjustment adjustment = fit_runs(seen);
-    for (std::size_t i = fold; i < runs_.size(); i += folds) errors.left_out[i] = error_of(runs_[i], adjustment);
-  }
-  return errors;
-}
+CalibrationErrors RunCalibration::errors() const { return errors_of_runs(runs_, adjustment_, fit_runs); }
 
 }  // namespace tutti

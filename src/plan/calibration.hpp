@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 
+#include "base/warnings.hpp"
 #include "cluster/cost.hpp"
 #include "plan/calibration_fit.hpp"
 #include "workload/workload.hpp"
@@ -33,8 +35,32 @@ struct CalibrationErrors {
   std::vector<double> measured_s;
   std::vector<double> before;
   std::vector<double> after;
-  std::vector<double> left_out;  ///< Of each run, by a fit that did not see it. Empty for other kinds, and for one run.
+  std::vector<double> left_out;  ///< Of each, by a fit that did not see it. Empty if no such fits were made.
 };
+
+struct CalibrationStage {
+  std::string_view measured;  ///< "kernels", "collectives", "overlaps", "replays" or "runs".
+  CalibrationErrors errors;
+};
+
+/// Calls `visit(seen, unseen)` for each of up to eight ways to leave some of the items out: with the others, and with
+/// the indices of those. Each item is left out once, but a lone one never.
+template <typename Item, typename Visit>
+void for_each_fold(std::span<const Item> items, Visit visit) {
+  const std::size_t folds = items.size() > 1 ? std::min<std::size_t>(items.size(), 8) : 0;
+  for (std::size_t fold = 0; fold < folds; ++fold) {
+    std::vector<Item> seen;
+    std::vector<std::size_t> unseen;
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (i % folds == fold) {
+        unseen.push_back(i);
+      } else {
+        seen.push_back(items[i]);
+      }
+    }
+    visit(std::span<const Item>(seen), std::span<const std::size_t>(unseen));
+  }
+}
 
 Observation observe_run(std::shared_ptr<const Workload> workload, Cluster cluster, double step_time_s);
 Observation observe_collective(const MeasuredCollective& measured, Cluster cluster);
@@ -48,6 +74,18 @@ CalibrationErrors calibrate_links(Cluster& cluster, std::span<const MeasuredColl
 
 /// Sets `kernels.overlap_slowdown` to the median of what the measurements show.
 CalibrationErrors calibrate_overlap(Cluster& cluster, std::span<const MeasuredOverlap> measured);
+
+/// The links and then the overlap, with a stage for each that has measurements. A CPU cluster's line rate is only a
+/// guess, and is measured too unless the user has stated it.
+std::vector<CalibrationStage> calibrate_on_benchmarks(Cluster& cluster, std::span<const MeasuredCollective> calls,
+                                                      std::span<const MeasuredOverlap> overlaps, bool line_rate_stated);
+
+/// Fits the links to replays of whole steps without compute. These are no training runs, and do not count as such where
+/// a prediction states its error.
+CalibrationErrors calibrate_on_traffic(Cluster& cluster, std::span<const Observation> replays);
+
+/// Warns of each stage whose measurements the fit has left far off.
+void warn_of_poor_fit(std::span<const CalibrationStage> stages, Warnings& warnings);
 
 /// What training runs on one kind of device say about it. The runs may differ in the shape of their clusters.
 class RunCalibration {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/fail.hpp"
+#include "base/statistics.hpp"
 #include "cluster/presets.hpp"
 
 namespace tutti {
@@ -262,9 +263,7 @@ double error_quantile(std::vector<double> errors, double share) {
   if (errors.empty()) return 0;
   for (double& error : errors) error = std::abs(error);
   std::ranges::sort(errors);
-  const double position = share * static_cast<double>(errors.size() - 1);
-  const auto below = static_cast<std::size_t>(position);
-  return std::lerp(errors[below], errors[std::min(below + 1, errors.size() - 1)], position - std::floor(position));
+  return quantile(errors, share);
 }
 
 }  // namespace tutti

@@ -203,7 +203,7 @@ SearchSpace::SearchSpace(const Options& options, const Model& model, const Clust
   const bool all = options.text("framework") == "all";
   if (all && options.has("set")) options.reject("set", "belongs to one framework, and cannot go with --framework all");
   for (const Framework* framework : all_frameworks()) {
-    if (!all && framework != &framework_named(options.text("framework").value_or("megatron"))) continue;
+    if (!all && framework != &framework_of(options)) continue;
     Options stated = options;
     stated.set("framework", std::string(framework->name));
     if (stated.text("stage_layers") == "best") stated.erase("stage_layers");

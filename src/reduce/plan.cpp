@@ -2,9 +2,11 @@
 #include <map>
 #include <tuple>
 
+#include "base/digest.hpp"
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "base/warnings.hpp"
 #include "numeric/element.hpp"
 #include "reduce/layout.hpp"
@@ -86,10 +88,7 @@ void fill_buckets(PlanLayout& layout, const ReduceOptions& options) {
 
 std::string tensor_phrase(const TensorSpec& tensor, Count elements) {
   if (elements == 0) return tensor.name + " missing or empty";
-  std::vector<std::string> extents;
-  extents.reserve(tensor.shape.size());
-  for (const Count extent : tensor.shape) extents.push_back(std::to_string(extent));
-  return fmt::format("{} as {}[{}]", tensor.name, name_of(tensor.dtype), join(extents, ", "));
+  return fmt::format("{} as {}[{}]", tensor.name, name_of(tensor.dtype), join_counts(tensor.shape, ", "));
 }
 
 // Tensors come before buckets, so that the first difference between two ranks is the cause and not an effect.
@@ -111,11 +110,7 @@ void describe_layout(PlanLayout& layout) {
 
 }  // namespace
 
-std::int64_t fingerprint_of(std::string_view text) {
-  std::uint64_t hash = 0xcbf2'9ce4'8422'2325;  // FNV-1a
-  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100'0000'01b3;
-  return static_cast<std::int64_t>(hash);
-}
+std::int64_t fingerprint_of(std::string_view text) { return static_cast<std::int64_t>(digest_of(text)); }
 
 ReducePlan::ReducePlan(std::vector<TensorSpec> tensors, const ReduceOptions& options) {
   const std::shared_ptr<PlanLayout> layout = layout_of_tensors(std::move(tensors));

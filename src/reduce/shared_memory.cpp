@@ -32,10 +32,9 @@ std::string target_of_link(const std::string& path) {
 
 std::string boot_id() {
   std::array<char, 64> text{};
-  const int file = ::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-  if (file < 0) return {};
-  const ssize_t size = ::read(file, text.data(), text.size());
-  ::close(file);
+  const Descriptor file(::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+  if (!file) return {};
+  const ssize_t size = ::read(file.get(), text.data(), text.size());
   return {text.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))};
 }
 
@@ -45,12 +44,12 @@ std::shared_ptr<std::byte> map_anew(const MemoryOffer::Address& address, Count b
   const std::string path = fmt::format("/proc/{}/fd/{}", address.process, address.descriptor);
   // If /proc shows another namespace's processes, the path names some other file, which must not be resized.
   if (target_of_link(path).find(offer_name(address.token)) == std::string::npos) fail_to_share("find " + path, ENOENT);
-  const int file = ::open(path.c_str(), O_RDWR | O_CLOEXEC);
-  if (file < 0) fail_to_share("open " + path, errno);
-  void* memory =
-      ::ftruncate(file, bytes) == 0 ? ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+  const Descriptor file(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+  if (!file) fail_to_share("open " + path, errno);
+  void* memory = ::ftruncate(file.get(), bytes) == 0
+                     ? ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0)
+                     : MAP_FAILED;
   const int error = errno;
-  ::close(file);
   if (memory == MAP_FAILED) fail_to_share(fmt::format("map {} bytes", bytes), error);
   ::madvise(memory, bytes, MADV_DONTFORK);  // A data loader's workers would otherwise keep it alive.
   return {static_cast<std::byte*>(memory), [bytes](std::byte* start) { ::munmap(start, bytes); }};
@@ -88,17 +87,10 @@ std::shared_ptr<std::byte> map_offer(const MemoryOffer::Address& address, Count 
 ProcessWatch::ProcessWatch(std::int64_t process)
     : process_(process), descriptor_(static_cast<int>(::syscall(SYS_pidfd_open, static_cast<pid_t>(process), 0))) {}
 
-ProcessWatch::ProcessWatch(ProcessWatch&& other) noexcept
-    : process_(other.process_), descriptor_(std::exchange(other.descriptor_, -1)) {}
-
-ProcessWatch::~ProcessWatch() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-}
-
 bool ProcessWatch::has_ended() const {
   // Before Linux 5.3 there is no such descriptor, and an ended process has lost the link to its program.
-  if (descriptor_ < 0) return target_of_link(fmt::format("/proc/{}/exe", process_)).empty() && errno == ENOENT;
-  pollfd watched{.fd = descriptor_, .events = POLLIN};
+  if (!descriptor_) return target_of_link(fmt::format("/proc/{}/exe", process_)).empty() && errno == ENOENT;
+  pollfd watched{.fd = descriptor_.get(), .events = POLLIN};
   return ::poll(&watched, 1, 0) > 0;
 }
 

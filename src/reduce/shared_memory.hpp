@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "base/descriptor.hpp"
 #include "tutti/base/dtype.hpp"
 
 namespace tutti {
@@ -40,15 +41,12 @@ std::shared_ptr<std::byte> map_offer(const MemoryOffer::Address& address, Count 
 class ProcessWatch {
  public:
   explicit ProcessWatch(std::int64_t process);
-  ProcessWatch(ProcessWatch&& other) noexcept;
-  ProcessWatch& operator=(ProcessWatch&&) = delete;
-  ~ProcessWatch();
 
   bool has_ended() const;
 
  private:
   std::int64_t process_;
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 }  // namespace tutti

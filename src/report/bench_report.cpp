@@ -71,7 +71,7 @@ BenchCells cells_of(const BenchResult& result, const BenchPoint& point) {
   if (result.groups.size() > 1) cells.emplace_back("group", std::to_string(point.group));
   for (auto& cell : figures_of(point)) cells.push_back(std::move(cell));
   if (point.expected_us) cells.emplace_back("expected", from_us(*point.expected_us));
-  if (point.wrong) cells.emplace_back("wrong", with_commas(wrong_in(point)));
+  if (point.wrong) cells.emplace_back("wrong", with_commas(point.all_wrong()));
   if (!point.pair && !point.overlap && !point.quantised) {
     const std::string& host = result.setting.hosts[point.slowest_rank];
     constexpr std::size_t longest_host = 16;
@@ -97,15 +97,12 @@ void print_bench_table(const BenchResult& result, std::span<const BenchPoint> po
 void print_bench_groups(const BenchResult& result, std::ostream& out) {
   if (result.groups.size() == 1 && std::ssize(result.groups.front()) == result.setting.ranks()) return;
   for (std::size_t group = 0; group < result.groups.size(); ++group) {
-    std::vector<std::string> ranks;
-    for (const Count rank : result.groups[group]) ranks.push_back(std::to_string(rank));
-    print_wrapped(out, fmt::format("Group {}: ranks {}", group, join(ranks, " ")), "  ");
+    print_wrapped(out, fmt::format("Group {}: ranks {}", group, join_counts(result.groups[group], " ")), "  ");
   }
 }
 
 // Small calls vary too much between libraries for a verdict, so only each group's largest size gets one.
 void print_bench_verdict(const BenchResult& result, std::span<const BenchPoint> points, std::ostream& out) {
-  constexpr double tolerance = 1.3;
   const auto weight = [](const BenchPoint& point) {
     return std::pair(point.bytes, point.time_us / point.expected_us.value_or(1));
   };
@@ -115,9 +112,9 @@ void print_bench_verdict(const BenchResult& result, std::span<const BenchPoint> 
   out << fmt::format("At {}{} it takes {:.2f} times the expected time: {}.\n",
                      human_bytes(static_cast<double>(worst.bytes)),
                      result.groups.size() > 1 ? fmt::format(" in group {}", worst.group) : "", ratio,
-                     ratio > tolerance       ? "slow; tutti diagnose looks for the cause"
-                     : ratio < 1 / tolerance ? "faster than the cluster's description"
-                                             : "as expected");
+                     ratio > healthy_time_ratio       ? "slow; tutti diagnose looks for the cause"
+                     : ratio < 1 / healthy_time_ratio ? "faster than the cluster's description"
+                                                      : "as expected");
 }
 
 std::string_view nccl_type_name(DType dtype) {
@@ -206,13 +203,9 @@ double mean_busbw_gbs(std::span<const BenchPoint> rows) {
 
 }  // namespace
 
-Count wrong_in(const BenchPoint& point) {
-  return point.wrong.value_or(0) + (point.in_place ? point.in_place->wrong.value_or(0) : 0);
-}
-
 Count total_wrong(const BenchResult& result) {
   Count wrong = 0;
-  for (const BenchPoint& point : result.points) wrong += wrong_in(point);
+  for (const BenchPoint& point : result.points) wrong += point.all_wrong();
   return wrong;
 }
 
@@ -248,7 +241,7 @@ void print_nccl_tests(const BenchResult& result, std::ostream& out) {
                          row.reduction, row.root)
           << nccl_half(row, row.time_us, 1, row.wrong)
           << nccl_half(row, in_place.time_us, in_place_speedup(row), in_place.wrong) << '\n';
-      wrong += wrong_in(row);
+      wrong += row.all_wrong();
     }
     if (!result.error.empty()) return;
     out << fmt::format("# Out of bounds values : {} {}\n# Avg bus bandwidth    : {:g}\n#\n", wrong,

@@ -6,6 +6,9 @@
 
 namespace tutti {
 
+/// Healthy clusters of one kind take up to this many times the expected time, or as many times less.
+inline constexpr double healthy_time_ratio = 1.3;
+
 void print_bench(const BenchResult& result, std::ostream& out);
 void print_bench_csv(const BenchResult& result, std::ostream& out);
 
@@ -13,7 +16,6 @@ void print_bench_csv(const BenchResult& result, std::ostream& out);
 void print_nccl_tests(const BenchResult& result, std::ostream& out);
 
 /// In place and out of place.
-Count wrong_in(const BenchPoint& point);
 Count total_wrong(const BenchResult& result);
 /// Over all rows of that table, in place and out of place, as its footer gives it.
 double average_busbw_gbs(const BenchResult& result);

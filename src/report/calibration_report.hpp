@@ -7,11 +7,6 @@
 
 namespace tutti {
 
-struct CalibrationStage {
-  std::string_view measured;  ///< "kernels", "collectives", "overlaps", "replays" or "runs".
-  CalibrationErrors errors;
-};
-
 /// `file` is where the calibrated cluster was saved; empty if it was not.
 Value calibration_data(const Cluster& before, const Cluster& after, std::span<const CalibrationStage> stages,
                        std::string_view file);

@@ -82,7 +82,7 @@ void print_calls(const Workload& workload, std::span<const RankRange> ranks, std
   };
   print_line("rank", "phase", "operation", "group", "peer", "type", "size", "purpose");
   for_each_listed_call(workload, ranks, [&](const ListedCall& call) {
-    const Count bytes = std::max(call.sizes.in_elems, call.sizes.out_elems) * bytes_of(call.comm.dtype);
+    const Count bytes = call.sizes.bytes(call.comm.dtype);
     print_line(call.rank, name_of(call.phase), name_of(call.comm.op),
                printable(std::string(workload.groups[call.comm.group].name)), peer_text(call), name_of(call.comm.dtype),
                human_bytes(static_cast<double>(bytes)), printable(call.where));

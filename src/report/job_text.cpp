@@ -30,8 +30,13 @@ std::string layout_text(const Job& job) {
 }
 
 std::string batch_text(const Job& job) {
-  return fmt::format("{} sequence{} of {} tokens", with_commas(job.global_batch), job.global_batch == 1 ? "" : "s",
-                     with_commas(job.seq_len));
+  return fmt::format("{} of {} tokens", counted(job.global_batch, "sequence"), with_commas(job.seq_len));
+}
+
+std::string job_title(const Model& model, std::string_view framework, std::span<const Count> gpus,
+                      std::string_view batch) {
+  return fmt::format("{} under {} on {}, {}", model_text(model), framework,
+                     gpus.size() == 1 ? counted(gpus.front(), "GPU") : join_counts(gpus, ", ") + " GPUs", batch);
 }
 
 }  // namespace tutti

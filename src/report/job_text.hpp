@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "job/job.hpp"
@@ -14,5 +15,9 @@ std::string layout_text(const Job& job);
 
 /// "1,024 sequences of 8,192 tokens"
 std::string batch_text(const Job& job);
+
+/// "llama-3-70b (70.6 B parameters) under megatron on 512 GPUs, " and the batch. A search may have several GPU counts.
+std::string job_title(const Model& model, std::string_view framework, std::span<const Count> gpus,
+                      std::string_view batch);
 
 }  // namespace tutti

@@ -9,7 +9,6 @@
 #include "report/job_text.hpp"
 #include "report/plan_report.hpp"
 #include "report/prediction_report.hpp"
-#include "report/shell_line.hpp"
 
 namespace tutti {
 namespace {

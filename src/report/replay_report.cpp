@@ -5,36 +5,12 @@
 #include <ostream>
 
 #include "base/units.hpp"
-#include "formats/run_setting.hpp"
+#include "formats/replay_result.hpp"
 #include "report/run_setting.hpp"
 #include "report/table.hpp"
 
 namespace tutti {
 namespace {
-
-constexpr int replay_version = 1;
-
-double bus_bytes_per_second(const ReplayRow& row) {
-  return row.mean_s > 0 ? static_cast<double>(row.bytes) * bus_factor(row.op, row.group_size) / row.mean_s : 0;
-}
-
-Value::Array replay_operations(const ReplayResult& result) {
-  Value::Array rows;
-  for (const ReplayRow& row : result.rows) {
-    rows.push_back(Value::object({{"op", name_of(row.op)},
-                                  {"group", row.group},
-                                  {"group_size", row.group_size},
-                                  {"dtype", name_of(row.dtype)},
-                                  {"bytes", row.bytes},
-                                  {"calls", row.calls},
-                                  {"mean_s", row.mean_s},
-                                  {"min_s", row.min_s},
-                                  {"max_s", row.max_s},
-                                  {"busbw_gbs", bus_bytes_per_second(row) / 1e9},
-                                  {"predicted_s", value_or_null(row.predicted_s)}}));
-  }
-  return rows;
-}
 
 void print_replay_summary(const ReplayResult& result, std::ostream& out) {
   constexpr std::string_view compute_words[] = {"skipped (--compute wait or run adds it)", "waited out", "executed"};
@@ -64,7 +40,7 @@ void print_replay_rows(const ReplayResult& result, std::ostream& out) {
     std::vector<std::string> cells{std::string(name_of(row.op)),    fmt::format("{} ({})", row.group, row.group_size),
                                    std::string(name_of(row.dtype)), human_bytes(static_cast<double>(row.bytes)),
                                    with_commas(row.calls),          human_seconds(row.mean_s),
-                                   human_seconds(row.max_s),        human_bandwidth(bus_bytes_per_second(row))};
+                                   human_seconds(row.max_s),        human_bandwidth(row.bus_bytes_per_second())};
     if (row.predicted_s) cells.push_back(human_seconds(*row.predicted_s));
     table.add_row(std::move(cells));
   }
@@ -77,38 +53,6 @@ void print_replay_rows(const ReplayResult& result, std::ostream& out) {
 }
 
 }  // namespace
-
-Value replay_data(const ReplayResult& result) {
-  const Spread steps = spread_of(result.steps_s);
-  Value data = result_header("replay", replay_version, result.setting);
-  if (!result.error.empty()) data.set("error", result.error);
-  data.set("job_ranks", result.job_ranks)
-      .set("compute", compute_mode_names[static_cast<std::size_t>(result.compute)])
-      .set("changes", Value::array_of(result.changes))
-      .set("step_time_s", steps.median)
-      .set("step_spread_s", spread_to_value(steps))
-      .set("steps_s", Value::array_of(result.steps_s))
-      .set("setup_s", value_or_null(result.setup_s))
-      .set("calls", result.calls)
-      .set("wrong", value_or_null(result.wrong))
-      .set("buffer_bytes", result.buffer_bytes);
-  if (!result.first_wrong.empty()) data.set("first_wrong", result.first_wrong);
-  if (!result.cluster.empty()) {
-    data.set("cluster", result.cluster).set("predicted_step_time_s", value_or_null(result.predicted_step_s));
-  }
-  data.set("operations", replay_operations(result));
-  Value::Array events;
-  for (const ReplayEvent& event : result.timeline) {
-    events.push_back(Value::object({{"rank", event.rank},
-                                    {"stream", event.stream},
-                                    {"label", event.label},
-                                    {"start_s", event.start_s},
-                                    {"end_s", event.end_s},
-                                    {"bytes", event.bytes}}));
-  }
-  if (!events.empty()) data.set("timeline", std::move(events));
-  return data;
-}
 
 void print_replay(const ReplayResult& result, std::ostream& out) {
   print_wrapped(out, "Replayed by " + describe(result.setting), "  ");
@@ -124,7 +68,7 @@ void print_replay(const ReplayResult& result, std::ostream& out) {
 }
 
 void print_replay_csv(const ReplayResult& result, std::ostream& out) {
-  print_objects_csv(out, replay_operations(result));
+  print_objects_csv(out, replay_result_to_value(result).at("operations").as_array());
 }
 
 std::vector<TimelineEvent> timeline_of(const ReplayResult& result) {

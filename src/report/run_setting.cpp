@@ -11,10 +11,9 @@
 namespace tutti {
 
 std::string describe(const RunSetting& setting) {
-  const std::size_t hosts = HostMap(setting.hosts).ranks_by_host.size();
-  return fmt::format("{} rank{} on {} host{} over {} ({}), {}", with_commas(setting.ranks()),
-                     setting.ranks() == 1 ? "" : "s", hosts, hosts == 1 ? "" : "s", setting.transport, setting.library,
-                     setting.device);
+  const Count hosts = std::ssize(HostMap(setting.hosts).ranks_by_host);
+  return fmt::format("{} on {} over {} ({}), {}", counted(setting.ranks(), "rank"), counted(hosts, "host"),
+                     setting.transport, setting.library, setting.device);
 }
 
 void print_early_end(std::ostream& out, std::string_view error) {

@@ -1,11 +1,9 @@
 #pragma once
 
 #include <iosfwd>
-#include <optional>
 #include <string>
 
 #include "measure/setting.hpp"
-#include "tutti/base/value.hpp"
 
 // What the reports of bench, replay and diagnose share.
 
@@ -16,10 +14,5 @@ std::string describe(const RunSetting& setting);
 
 /// Says that the run ended early, if `error` is not empty.
 void print_early_end(std::ostream& out, std::string_view error);
-
-template <typename Number>
-Value value_or_null(const std::optional<Number>& number) {
-  return number ? Value(*number) : Value();
-}
 
 }  // namespace tutti

@@ -28,10 +28,6 @@ std::string figure(const Value& object, std::string_view key, std::string (*spel
 std::string tenths(double number) { return fmt::format("{:.1f}", number); }
 std::string whole(double number) { return with_commas(std::llround(number)); }
 std::string hours(double number) { return number < 10 ? fmt::format("{:.2g}", number) : whole(number); }
-std::string counted(std::size_t count, std::string_view thing) {
-  return fmt::format("{} {}{}", with_commas(static_cast<Count>(count)), thing, count == 1 ? "" : "s");
-}
-
 // Ids begin with digits, but must not be set flush right as figures are.
 class IdColumn {
  public:
@@ -71,9 +67,9 @@ void print_notes(const Value::Array& runs, std::ostream& out) {
   }
   if (!noted.empty()) out << '\n';
   for (const auto& [note, ids] : noted) {
-    print_wrapped(out,
-                  fmt::format("{}: {}.", ids.size() > most_named ? counted(ids.size(), "run") : join(ids, ", "), note),
-                  "  ");
+    print_wrapped(
+        out, fmt::format("{}: {}.", ids.size() > most_named ? counted(std::ssize(ids), "run") : join(ids, ", "), note),
+        "  ");
   }
 }
 
@@ -177,7 +173,7 @@ void print_new_runs(const Value& data, std::ostream& out) {
     cost = fmt::format("{} GPU-hours for the predicted steps, without start-up, and {}",
                        figure(data, "gpu_hours", hours), cost);
   print_wrapped(out << '\n',
-                fmt::format("{} {}. Cost: {}.", dry ? "Would add" : "Added", counted(runs.size(), "run"), cost));
+                fmt::format("{} {}. Cost: {}.", dry ? "Would add" : "Added", counted(std::ssize(runs), "run"), cost));
   if (!dry) out << "Next: tutti sweep submit " << printable(folder) << '\n';
 }
 
@@ -190,10 +186,10 @@ void print_submission(const Value& data, std::ostream& out) {
     const Value::Array& runs = batch.at("runs").as_array();
     const std::string command = text(batch, "command");
     if (!data.at("dry_run").as_bool()) {
-      out << fmt::format("Submitted {} as job array {}.\n", counted(runs.size(), "run"), text(batch, "job"));
+      out << fmt::format("Submitted {} as job array {}.\n", counted(std::ssize(runs), "run"), text(batch, "job"));
       continue;
     }
-    out << fmt::format("Would start {} {}\n", counted(runs.size(), "run"),
+    out << fmt::format("Would start {} {}\n", counted(std::ssize(runs), "run"),
                        command.empty() ? "on this machine:" : "with " + printable(command));
     for (const Value& run : runs) out << "  " << printable(run.to_text()) << '\n';
   }

@@ -3,16 +3,11 @@
 #include <iosfwd>
 #include <span>
 
+#include "base/numbers.hpp"
 #include "tutti/base/value.hpp"
 #include "workload/workload.hpp"
 
 namespace tutti {
-
-/// Ranks from `first` to `last`, both included.
-struct RankRange {
-  Count first = 0;
-  Count last = 0;
-};
 
 /// A total of bytes, as a whole number unless it is too large for one.
 Value exact_bytes(double bytes);

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <set>
 
+#include "base/digest.hpp"
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/parallel.hpp"
+#include "base/text.hpp"
 #include "formats/cluster_file.hpp"
 #include "formats/files.hpp"
 #include "formats/job_export.hpp"
@@ -179,11 +181,6 @@ Value load_run_record(const std::string& run_folder) {
   return *std::move(record);
 }
 
-// FNV-1a, which is the same on every machine.
-std::string digest_of_config(std::string_view text) {
-  std::uint64_t digest = 0xcbf29ce484222325;
-  for (const char letter : text) digest = (digest ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
-  return fmt::format("{:016x}", digest);
-}
+std::string digest_of_config(std::string_view text) { return fmt::format("{:016x}", digest_of(text)); }
 
 }  // namespace tutti::sweep

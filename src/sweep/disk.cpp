@@ -34,11 +34,6 @@ bool exists(const std::string& path) {
   return false;
 }
 
-bool is_folder(const std::string& path) {
-  std::error_code error;
-  return std::filesystem::is_directory(path, error);
-}
-
 std::string absolute_path(const std::string& path) {
   std::string whole = std::filesystem::weakly_canonical(std::filesystem::absolute(path)).string();
   if (whole.size() > 1 && whole.ends_with('/')) whole.pop_back();
@@ -103,30 +98,23 @@ bool claim_record(const std::string& path, std::string_view kind, const Value& c
 }
 
 FileLock::FileLock(const std::string& path) : file_(open_for_lock(path)) {
-  if (file_ < 0) fail<Error>("{}: cannot be opened: {}", path, std::strerror(errno));
-  while (::flock(file_, LOCK_EX) != 0) {
+  if (!file_) fail<Error>("{}: cannot be opened: {}", path, std::strerror(errno));
+  while (::flock(file_.get(), LOCK_EX) != 0) {
     const int cause = errno;
     if (cause == EINTR) continue;
-    ::close(file_);
     fail<Error>("{}: cannot be locked: {}. A sweep needs a file system with flock", path, std::strerror(cause));
   }
 }
 
 std::optional<FileLock> FileLock::if_free(const std::string& path) {
   FileLock lock(open_for_lock(path));
-  if (lock.file_ < 0 || ::flock(lock.file_, LOCK_EX | LOCK_NB) != 0) return std::nullopt;
+  if (!lock.file_ || ::flock(lock.file_.get(), LOCK_EX | LOCK_NB) != 0) return std::nullopt;
   return lock;
 }
 
 bool FileLock::is_held(const std::string& path) {
   const FileLock probe(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  return probe.file_ >= 0 && ::flock(probe.file_, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-}
-
-FileLock::FileLock(FileLock&& other) noexcept : file_(std::exchange(other.file_, -1)) {}
-
-FileLock::~FileLock() {
-  if (file_ >= 0) ::close(file_);
+  return probe.file_ && ::flock(probe.file_.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
 }  // namespace tutti::sweep

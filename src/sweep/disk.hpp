@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/descriptor.hpp"
 #include "tutti/base/value.hpp"
 
 // The file operations that a sweep's promises rest on. Each throws Error, naming the path, if it fails.
@@ -11,7 +12,6 @@
 namespace tutti::sweep {
 
 bool exists(const std::string& path);
-bool is_folder(const std::string& path);
 std::string absolute_path(const std::string& path);
 
 /// Sorted, and without those that begin with a dot.
@@ -39,16 +39,12 @@ class FileLock {
   static std::optional<FileLock> if_free(const std::string& path);
   static bool is_held(const std::string& path);
 
-  FileLock(FileLock&& other) noexcept;
-  FileLock& operator=(FileLock&&) = delete;
-  ~FileLock();
-
-  int descriptor() const { return file_; }
+  int descriptor() const { return file_.get(); }
 
  private:
   explicit FileLock(int file) : file_(file) {}
 
-  int file_;
+  Descriptor file_;
 };
 
 }  // namespace tutti::sweep

@@ -18,26 +18,21 @@ namespace {
 class MemoryFile {
  public:
   explicit MemoryFile(std::string_view text = {}) : file_(::memfd_create("tutti", MFD_CLOEXEC)) {
-    if (file_ >= 0 && ::pwrite(file_, text.data(), text.size(), 0) == std::ssize(text)) return;
-    const int cause = errno;
-    ::close(file_);
-    fail<Error>("no file can be made in memory: {}", std::strerror(cause));
+    if (!file_ || ::pwrite(file_.get(), text.data(), text.size(), 0) != std::ssize(text))
+      fail<Error>("no file can be made in memory: {}", std::strerror(errno));
   }
-  MemoryFile(const MemoryFile&) = delete;
-  MemoryFile& operator=(const MemoryFile&) = delete;
-  ~MemoryFile() { ::close(file_); }
 
-  int descriptor() const { return file_; }
+  int descriptor() const { return file_.get(); }
 
   std::string text() const {
-    std::string text(std::max<off_t>(0, ::lseek(file_, 0, SEEK_END)), '\0');
-    if (::pread(file_, text.data(), text.size(), 0) != std::ssize(text))
+    std::string text(std::max<off_t>(0, ::lseek(file_.get(), 0, SEEK_END)), '\0');
+    if (::pread(file_.get(), text.data(), text.size(), 0) != std::ssize(text))
       fail<Error>("a program's output cannot be read: {}", std::strerror(errno));
     return text;
   }
 
  private:
-  int file_;
+  Descriptor file_;
 };
 
 class ChildFiles {
@@ -100,7 +95,5 @@ void wait_for_one(std::vector<int>& processes) {
   while (std::erase_if(processes, [](int process) { return ::waitpid(process, nullptr, WNOHANG) != 0; }) == 0)
     ::usleep(pause_us);
 }
-
-std::string own_program() { return absolute_path("/proc/self/exe"); }
 
 }  // namespace tutti::sweep

@@ -27,7 +27,4 @@ int start_program(const std::vector<std::string>& words, const std::string& log,
 /// Waits for one of these children, and removes it from the list.
 void wait_for_one(std::vector<int>& processes);
 
-/// The path of the running program.
-std::string own_program();
-
 }  // namespace tutti::sweep

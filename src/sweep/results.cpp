@@ -11,11 +11,10 @@
 #include "formats/files.hpp"
 #include "formats/job_file.hpp"
 #include "formats/json.hpp"
+#include "formats/replay_result.hpp"
 #include "formats/run_setting.hpp"
-#include "formats/versioned.hpp"
 #include "frameworks/framework.hpp"
 #include "measure/replay/resize.hpp"
-#include "report/run_setting.hpp"
 #include "sweep/create.hpp"
 #include "sweep/survey.hpp"
 
@@ -55,24 +54,23 @@ std::string misplacement(const RunSetting& setting, const Cluster& cluster) {
   return fmt::format("it ran on {} hosts, but was planned for {}", hosts, nodes);
 }
 
-void take_replay(const Value& replay, const Cluster& cluster, RunResult& result) {
-  version_of(replay, "replay", 1, result.source);
-  if (const Value* error = replay.find("error")) fail("the replay ended early: {}", error->to_text());
+void take_replay(const ReplaySummary& replay, const Cluster& cluster, RunResult& result) {
   result.replayed = true;
-  result.step_time_s = positive_number(replay.at("step_time_s"), "step_time_s");
-  result.steps = std::ssize(replay.at("steps_s").as_array("steps_s"));
-  if (const Value* predicted = replay.find("predicted_step_time_s"); predicted != nullptr && !predicted->is_null())
-    result.replay_predicted_s = predicted->as_number("predicted_step_time_s");
+  result.step_time_s = replay.step_time_s;
+  result.steps = replay.steps;
+  result.replay_predicted_s = replay.predicted_step_s;
 
-  const std::string& compute = replay.at("compute").as_string("compute");
   std::vector<std::string> changes;
-  if (compute != "skip") changes.push_back("--compute " + compute + " stands in for the framework's kernels");
+  if (replay.compute != ComputeMode::skip) {
+    changes.push_back(fmt::format("--compute {} stands in for the framework's kernels",
+                                  compute_mode_names[static_cast<std::size_t>(replay.compute)]));
+  }
   std::vector<std::string> expected;
   if (result.job) traffic_of(*result.job, cluster, expected);
-  for (const Value& change : replay.at("changes").as_array("changes")) {
-    if (std::ranges::count(expected, change.to_text()) == 0) changes.push_back(change.to_text());
+  for (const std::string& change : replay.changes) {
+    if (std::ranges::count(expected, change) == 0) changes.push_back(change);
   }
-  const RunSetting setting = read_run_setting(replay);
+  const RunSetting& setting = replay.setting;
   if (!result.job || setting.ranks() != result.job->layout.gpus()) changes.emplace_back("its ranks are not the job's");
   if (std::string cause = misplacement(setting, cluster); !cause.empty()) changes.push_back(std::move(cause));
   result.measured = changes.empty() ? Measured::traffic : Measured::other;
@@ -103,7 +101,7 @@ void take_attempt(const std::string& attempt, const Cluster& cluster, Count warm
     result.bench = read_bench_result(document, result.source);
     result.note = misplacement(result.bench->setting, cluster);
   } else if (document.find("format") != nullptr) {
-    take_replay(document, cluster, result);
+    take_replay(read_replay_summary(document, result.source), cluster, result);
   } else {
     take_own_result(document, warmups, result);
   }

@@ -5,9 +5,9 @@
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "formats/text/place.hpp"
-#include "report/shell_line.hpp"
 #include "sweep/process.hpp"
 #include "sweep/slurm.hpp"
 #include "sweep/templates.hpp"

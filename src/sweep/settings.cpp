@@ -129,10 +129,9 @@ Settings read_launch_settings(const Options& given) {
   constexpr Count most_steps = 1'000'000;
   Settings settings;
   for (const Options::Entry& entry : given.entries()) {
-    const auto among = [&](std::span<const OptionSpec> specs) {
-      return std::ranges::count(specs, entry.name, &OptionSpec::name) > 0;
-    };
-    if (!among(command_specs) && !among(slurm_specs) && entry.name != "bench") continue;
+    const bool of_launch =
+        find_spec(command_specs, entry.name) != nullptr || find_spec(slurm_specs, entry.name) != nullptr;
+    if (!of_launch && entry.name != "bench") continue;
     refuse_secrets(entry.value, flag_of(entry.name));
     if (entry.name == "args") {
       for (const std::string_view word : split_words(entry.value)) settings.launch.add("arg", std::string(word));
@@ -169,11 +168,13 @@ Settings load_settings(const std::string& sweep) {
   const auto record = read_record(path, "sweep");
   if (!record) fail("{}: not a sweep, which has a sweep.json; make one with tutti sweep create", sweep);
   try {
+    const Value* stated = record->find("line_rate_stated");
     return {.title = record->at("title").as_string("title"),
             .search = read_options_record(record->at("search"), path),
             .launch = read_options_record(record->at("launch"), path),
             .command = record->at("command").as_string("command"),
-            .top = record->at("top").as_count("top")};
+            .top = record->at("top").as_count("top"),
+            .line_rate_stated = stated != nullptr && stated->as_bool("line_rate_stated")};
   } catch (const InputError& error) {
     fail("{}: {}", path, error.what());
   }
@@ -183,6 +184,7 @@ void save_settings(const std::string& sweep, const Settings& settings) {
   write_record(settings_path(sweep), "sweep",
                Value::object({{"title", settings.title},
                               {"top", settings.top},
+                              {"line_rate_stated", settings.line_rate_stated},
                               {"search", options_record(settings.search)},
                               {"launch", options_record(settings.launch)},
                               {"command", settings.command}}));

@@ -15,10 +15,11 @@ inline constexpr Count default_warmups = 5;
 /// What all runs of a sweep share: its sweep.json.
 struct Settings {
   std::string title;
-  Options search;       ///< The model's shape and what the planner holds fixed. Empty in a network sweep.
-  Options launch;       ///< Those of `command_option_specs` and `slurm_option_specs`, and "bench".
-  std::string command;  ///< The user's own template. Empty for a ready one.
-  Count top = 0;        ///< As first asked for.
+  Options search;                 ///< The model's shape and what the planner holds fixed. Empty in a network sweep.
+  Options launch;                 ///< Those of `command_option_specs` and `slurm_option_specs`, and "bench".
+  std::string command;            ///< The user's own template. Empty for a ready one.
+  Count top = 0;                  ///< As first asked for.
+  bool line_rate_stated = false;  ///< By --network-gbps, which calibration then keeps.
 
   bool of_network() const { return launch.has("bench"); }
 };

@@ -18,10 +18,6 @@ std::string ask_slurm(const std::vector<std::string>& words, std::string_view in
   return std::move(finished.out);
 }
 
-bool is_digits(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
-}
-
 // Slurm keeps waiting tasks that were cancelled together as one record, such as "0-3,7%2" or "1-9:2".
 std::vector<Count> task_indices(std::string_view text) {
   constexpr Count most = 4'000'000;  // Slurm's own limit.

@@ -4,13 +4,13 @@
 #include <map>
 
 #include "base/fail.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "formats/files.hpp"
 #include "formats/text/place.hpp"
 #include "sweep/process.hpp"
 #include "sweep/slurm.hpp"
 #include "sweep/wrapper.hpp"
-#include "transport/launch/launcher.hpp"
 
 namespace tutti::sweep {
 namespace {

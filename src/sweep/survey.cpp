@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "formats/text/place.hpp"
 #include "sweep/failure.hpp"
 #include "sweep/slurm.hpp"

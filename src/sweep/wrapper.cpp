@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "base/process.hpp"
 #include "base/text.hpp"
-#include "sweep/process.hpp"
 #include "sweep/state.hpp"
 
 namespace tutti::sweep {

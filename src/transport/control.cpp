@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/fail.hpp"
-#include "transport/watch/verdict.hpp"
+#include "base/units.hpp"
 #include "transport/watch/wire.hpp"
 
 namespace tutti {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -23,6 +24,9 @@ struct RankCall {
   Count out_elems = 0;
   std::span<const Count> send_elems;  ///< For each member, where uneven; otherwise empty.
   std::span<const Count> recv_elems;
+
+  /// The larger of the input and the output.
+  Count bytes(DType dtype) const { return std::max(in_elems, out_elems) * bytes_of(dtype); }
 };
 
 RankCall call_of_rank(const Workload& workload, const Comm& comm, Count rank);

@@ -15,7 +15,7 @@ std::vector<CountedCall> counted_calls(const Workload& workload, Count rank, Pha
       const auto* comm = std::get_if<Comm>(&op.action);
       if (comm == nullptr) continue;
       const RankCall call = call_of_rank(workload, *comm, rank);
-      calls.push_back({comm, op.label, runs[id], std::max(call.in_elems, call.out_elems) * bytes_of(comm->dtype)});
+      calls.push_back({comm, op.label, runs[id], call.bytes(comm->dtype)});
     }
   }
   return calls;

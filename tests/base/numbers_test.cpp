@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "base/digest.hpp"
 #include "base/options.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
@@ -47,6 +48,24 @@ TEST(Text, ShellQuotingKeepsTextAsText) {
   EXPECT_EQ(shell_quote("a/b-1.json"), "a/b-1.json");
   EXPECT_EQ(shell_quote("it's $(x)"), R"x('it'\''s $(x)')x");
 }
+
+TEST(Numbers, RangesRiseAndHaveTwoEnds) {
+  const auto ranges = parse_ranges("0, 4-7").value_or(std::vector<RankRange>());
+  EXPECT_THAT(ranges, testing::ElementsAre(testing::FieldsAre(0, 0), testing::FieldsAre(4, 7)));
+  for (const char* text : {"", "1,", "-3", "3-", "7-4", "1-2-3", "a"}) EXPECT_FALSE(parse_ranges(text)) << text;
+}
+
+TEST(Units, CountThingsAndNameRanks) {
+  EXPECT_EQ(counted(1, "GPU"), "1 GPU");
+  EXPECT_EQ(counted(1024, "GPU"), "1,024 GPUs");
+  const std::vector<Count> ranks{1, 4, 7};
+  EXPECT_EQ(name_ranks(std::span(ranks).first(1)), "rank 1");
+  EXPECT_EQ(name_ranks(ranks), "ranks 1, 4 and 7");
+  EXPECT_EQ(name_ranks(ranks, 2), "ranks 1, 4 and 1 more");
+}
+
+// Sweeps store it.
+TEST(Digest, OfTextIsFnv1a) { EXPECT_EQ(digest_of("a"), 0xaf63'dc4c'8601'ec8cU); }
 
 }  // namespace
 }  // namespace tutti

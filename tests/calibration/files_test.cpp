@@ -1,7 +1,7 @@
+#include "formats/files.hpp"
 #include "cli/commands.hpp"
 #include "cli/predict_tables.hpp"
 #include "formats/cluster_file.hpp"
-#include "formats/files.hpp"
 #include "formats/yaml.hpp"
 #include "support/errors.hpp"
 #include "support/scratch.hpp"
@@ -115,6 +115,10 @@ TEST_F(CostFiles, BadMeasurementsLeaveTheOldFile) {
   EXPECT_REFUSED(calibrate("device,step_time_s\nh100,2\na100,3\n"), "one device");
   EXPECT_REFUSED(calibrate("tp,seconds\n1,2\n"), "step_time_s");
   EXPECT_EQ(read_text(saved), "old");
+}
+
+TEST_F(CostFiles, OneJobIsToldHowToCalibrate) {
+  EXPECT_REFUSED(predict_tables({{"calibrate_on", "runs.csv"}}, call_), "tutti calibrate RUNS.csv --save FILE");
 }
 
 }  // namespace

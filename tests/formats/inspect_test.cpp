@@ -1,10 +1,14 @@
 #include <cmath>
 
+#include "base/descriptor.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "formats/bench_result.hpp"
 #include "formats/benchmark_log.hpp"
+#include "formats/calibration_inputs.hpp"
 #include "formats/files.hpp"
 #include "formats/json.hpp"
+#include "formats/replay_result.hpp"
 #include "formats/sample.hpp"
 #include "formats/workload_formats.hpp"
 #include "report/inspect/inspection.hpp"
@@ -313,6 +317,75 @@ TEST(BenchResults, KeepTheWrongElementsOfCallsInPlace) {
   const BenchResult result{.points = {{.op = "all_reduce", .wrong = 0, .in_place = InPlaceFigures{.wrong = 3}}}};
   EXPECT_EQ(runs_of(result).at(0).points.at(0).wrong, 3);
 }
+
+TEST(BenchResults, WithWrongElementsInPlaceAreNotCalibratedOn) {
+  BenchPoint point{
+      .op = "all_reduce", .collective = Collective::all_reduce, .ranks = 2, .bytes = 8, .time_us = 5, .wrong = 0};
+  BenchResult result{.setting = {.hosts = {"a", "a"}}, .groups = {{0, 1}}, .points = {point, point}};
+  result.points[1].in_place = InPlaceFigures{.wrong = 3};
+  const Scratch scratch;
+  const std::array paths{scratch.file("result.json", to_json(bench_result_to_value(result)))};
+  Warnings warnings;
+  EXPECT_EQ(read_calibration_inputs(paths, {}, warnings).calls.size(), 1);
+  EXPECT_THAT(warnings.messages(), ElementsAre(HasSubstr("wrong data")));
+}
+
+TEST(BenchmarkLogs, OfARingOfSendsLoadABusTwiceAsMuchAsPairs) {
+  const auto expected_us = [](const std::string& log) {
+    const Value runs =
+        inspected(Scratch().file("log", log), "--cluster cpu --network-gbps 1 --shared-bus --gpus 2").data.at("runs");
+    return runs.as_array().at(0).at("results").as_array().at(0).at("expected_us").as_number();
+  };
+  const std::string imb_rows = "\n# #processes = 2\n#bytes #repetitions t[usec]\n1073741824 9 2\n";
+  const double pair_us = expected_us("# Benchmarking PingPong" + imb_rows);
+  EXPECT_NEAR(expected_us("# Benchmarking Sendrecv" + imb_rows) / pair_us, 2, 1e-3);
+  const std::string nccl =
+      "# Collective test starting: sendrecv_perf\n# nThread 1 nGpus 1 minBytes 8 maxBytes 8\n"
+      "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n"
+      "1073741824 268435456 float sum -1 40265 26.67 26.67 0 40265 26.67 26.67 N/A\n";
+  EXPECT_NEAR(expected_us(nccl) / pair_us, 2, 1e-3);
+}
+
+TEST(ReplayResults, AreReadAsTheyWereWritten) {
+  ReplayResult result{.setting = {.hosts = {"a", "b"}},
+                      .compute = ComputeMode::wait,
+                      .changes = {"scaled"},
+                      .steps_s = {3, 1, 2},
+                      .predicted_step_s = 4};
+  result.cluster = "ours";
+  const ReplaySummary summary = read_replay_summary(replay_result_to_value(result), "result");
+  EXPECT_THAT(summary, testing::FieldsAre(testing::_, ComputeMode::wait, ElementsAre("scaled"), 3, 2.0, 4.0));
+  EXPECT_EQ(summary.setting.hosts, result.setting.hosts);
+  result.error = "rank 1 died";
+  EXPECT_REFUSED(read_replay_summary(replay_result_to_value(result), "result"), "ended early: rank 1 died");
+}
+
+/// Gives `use` the path of a pipe that holds the text.
+auto through_a_pipe(std::string_view text, const auto& use) {
+  std::array<int, 2> ends{};
+  EXPECT_EQ(::pipe(ends.data()), 0);
+  const Descriptor out(ends[0]);
+  EXPECT_EQ(::write(Descriptor(ends[1]).get(), text.data(), text.size()), std::ssize(text));
+  return use("/dev/fd/" + std::to_string(out.get()));
+}
+
+TEST(Pipes, AreReadOnce) {
+  const auto kind = [](const std::string& path) { return fact(path, "kind"); };
+  const std::string job = "model: gpt2\nseq_len: 64\ngpus: 1\nglobal_batch: 1\n";
+  EXPECT_EQ(through_a_pipe(job, kind), "\"job\"");
+  EXPECT_EQ(through_a_pipe("torchrun pretrain_gpt.py --num-layers 2 --hidden-size 64 --num-attention-heads 2 "
+                           "--vocab-size 8 --seq-length 8 --max-position-embeddings 8",
+                           kind),
+            "\"job\"");
+  EXPECT_EQ(through_a_pipe(R"({"model_type": "gpt2", "n_layer": 3})", kind), "\"model\"");
+  const auto title = [](const std::string& path) {
+    Invocation invocation;
+    return plan_command().run({{"from_file", path}, {"cluster", "h100"}}, invocation).data.at("title").as_string();
+  };
+  EXPECT_THAT(through_a_pipe(job, title), HasSubstr(" on 1 GPU, "));
+}
+
+TEST(Convert, ListsEveryFormatAfterATypo) { EXPECT_REFUSED(inspected(sample("aicb.csv"), "--to xyz"), "nanotron"); }
 
 TEST(Against, FailsABenchmarkPastTheThreshold) {
   const Scratch scratch;

@@ -6,8 +6,10 @@
 #include <thread>
 
 #include "formats/bench_result.hpp"
+#include "formats/calibration_inputs.hpp"
 #include "measure/faults.hpp"
 #include "report/bench_report.hpp"
+#include "report/inspect/inspection.hpp"
 #include "support/errors.hpp"
 
 namespace tutti {
@@ -179,6 +181,30 @@ TEST(Statistics, InterpolatesPercentiles) {
   EXPECT_DOUBLE_EQ(spread.median, 2.5);
   EXPECT_DOUBLE_EQ(spread.p90, 3.7);
   EXPECT_NEAR(spread.deviation, 1.290994, 1e-6);
+}
+
+TEST(Bench, ExpectsWhatInspectAndCalibrateExpect) {
+  Warnings warnings;
+  const Cluster bus = make_cluster({{"device", "cpu"}, {"shared_bus", "true"}}, std::nullopt, warnings);
+  const Cluster gpus =
+      make_cluster({{"device", "h100"}, {"gpus_per_node", "2"}, {"nvlink_domain", "2"}}, std::nullopt, warnings);
+  for (const Cluster* cluster : {&bus, &gpus}) {
+    for (const char* op : {"sendrecv", "pt2pt", "pairwise", "all_gather", "all_reduce"}) {
+      BenchPlan plan = quick_plan(op, {8, 65536});
+      plan.cluster = cluster;
+      const BenchResult result = benched({.ranks = 4, .hosts = {"a", "a", "b", "b"}}, plan);
+      const Value runs = inspect_benchmarks(runs_of(result), cluster, {}, warnings).data.at("runs");
+      for (const BenchPoint& point : result.points) {
+        const double expected_us = point.expected_us.value_or(0);
+        const Value& row = runs.as_array().at(point.group).at("results").as_array().at(point.bytes < 1000 ? 0 : 1);
+        EXPECT_DOUBLE_EQ(row.at("expected_us").as_number(), expected_us) << op;
+        const std::array calls{TimedCall{point.collective.value_or(Collective::barrier), point.bytes,
+                                         result.group_of(point), expected_us / 1e6}};
+        EXPECT_NEAR(error_of(observe_collective(place_calls(calls, *cluster, warnings).at(0), *cluster)), 0, 1e-12)
+            << op;
+      }
+    }
+  }
 }
 
 }  // namespace

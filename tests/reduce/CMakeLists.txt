@@ -1,1 +1,1 @@
-tutti_tests(reduce LINKS thread_ranks tutti_reduce)
+tutti_tests(reduce LINKS thread_ranks tutti_measure tutti_reduce)

@@ -1,8 +1,8 @@
 #include <future>
 #include <latch>
 
+#include "measure/reduce_over_transport.hpp"
 #include "ranks.hpp"
-#include "reduce/over_transport.hpp"
 #include "support/errors.hpp"
 #include "support/threads.hpp"
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import shlex
 import shutil
 import unittest
@@ -151,6 +152,29 @@ class Results(SweepTest):
             self.assertEqual(len(errors["left_out"]["each"]), errors["count"])
             self.assertNotEqual(errors["left_out"]["each"], errors["after"]["each"])
         self.assertIn("no use", self.run_tutti("sweep refine net --top 3", 2).stderr)
+
+    def test_refine_keeps_a_stated_line_rate(self):
+        for folder, flag in (("stated", "--network-gbps 7"), ("guessed", "")):
+            self.run_tutti(f"sweep create {folder} --cluster cpu {flag} --bench all_gather --nodes 2 --args '-e 1K'")
+            self.run_tutti(f"sweep submit {folder} --local")
+            self.run_tutti(f"sweep refine {folder}")
+            before, after = (
+                self.data(f"inspect {folder}/{name}.yaml")["settings"]["network_gbps"]
+                for name in ("cluster", "calibrated")
+            )
+            self.assertEqual(before == after, folder == "stated")
+
+    def test_refine_calibrates_on_overlaps_alone(self):
+        self.run_tutti("sweep create s --cluster cpu --bench all_reduce --nodes 2 --args '-b 1K -e 1K'")
+        self.run_tutti("sweep submit s --local")
+        [path] = (self.folder / "s").glob("*/*/result.json")
+        result = json.loads(path.read_text())
+        times = {"beside_alone_us": 100, "together_us": 120, "beside_together_us": 120, "both_us": 120}
+        for row in result["results"]:
+            row["overlap"] = {"beside": "matmul", "overlap": 0.8, **times}
+        path.write_text(json.dumps(result))
+        [errors] = self.data("sweep refine s")["calibration"]["errors"]
+        self.assertEqual(errors["measured"], "overlaps")
 
     def test_what_is_not_the_planned_step_calibrates_nothing(self):
         logs = [megatron_log(1, batch=32), megatron_log(1).splitlines()[0], "nothing"]

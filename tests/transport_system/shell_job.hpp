@@ -14,6 +14,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/process.hpp"
 #include "transport/launch/launcher.hpp"
 
 namespace tutti {

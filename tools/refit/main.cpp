@@ -8,7 +8,9 @@
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
+#include "base/statistics.hpp"
 #include "base/units.hpp"
+#include "cluster/presets.hpp"
 #include "formats/files.hpp"
 #include "formats/run_table.hpp"
 #include "refit.hpp"
@@ -27,7 +29,6 @@ constexpr std::string_view usage =
 constexpr std::size_t most_rows_of_source = 120;
 /// One source's rows share a cluster and its software, so together they tell no more than this many independent ones.
 constexpr double weight_of_source = 20;
-constexpr std::size_t calibration_runs = 6;
 
 using Samples = std::vector<Sample>;
 using Errors = std::vector<std::optional<double>>;  ///< By sample.
@@ -114,7 +115,7 @@ std::vector<Observation> distinct_jobs(const Samples& samples, std::span<const s
       if (samples[other].job == samples[row].job) times.push_back(samples[other].observation.measured_s);
     }
     Observation& job = jobs.emplace_back(samples[row].observation);
-    job.measured_s = error_quantile(times, 0.5);
+    job.measured_s = spread_of(times).median;
     job.weight *= std::sqrt(static_cast<double>(times.size()));
   }
   return jobs;
@@ -171,11 +172,11 @@ void score_calibrated(const Samples& samples, const std::string& source, const A
     return sample.source + '/' + sample.stack + '/' + sample.observation.cluster.device;
   };
   for (const auto& [name, rows] : grouped(samples, cluster_of)) {
-    if (samples[rows.front()].source != source || rows.size() < 2 * calibration_runs) continue;
+    if (samples[rows.front()].source != source || std::ssize(rows) < Count{2} * calibrated_error_runs) continue;
     std::vector<Observation> runs;
     for (const std::size_t row : rows) adjustment.apply_to(runs.emplace_back(samples[row].observation).cluster);
-    const RunCalibration calibration({runs.begin(), runs.begin() + calibration_runs});
-    for (std::size_t i = calibration_runs; i < runs.size(); ++i) {
+    const RunCalibration calibration({runs.begin(), runs.begin() + calibrated_error_runs});
+    for (std::size_t i = calibrated_error_runs; i < runs.size(); ++i) {
       calibration.apply_to(runs[i].cluster);
       errors[rows[i]] = error_of(runs[i]);
     }

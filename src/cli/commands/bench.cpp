@@ -6,6 +6,7 @@
 #include "cli/commands.hpp"
 #include "cli/on_ranks.hpp"
 #include "formats/bench_result.hpp"
+#include "formats/cluster_file.hpp"
 #include "report/bench_report.hpp"
 
 namespace tutti {

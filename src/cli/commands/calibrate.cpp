@@ -1,6 +1,5 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
-#include "base/units.hpp"
 #include "cli/commands.hpp"
 #include "cluster/presets.hpp"
 #include "device/device.hpp"
@@ -79,20 +78,11 @@ Report run_calibrate(const Options& options, Invocation& invocation) {
   Cluster cluster = before;
   std::vector<CalibrationStage> stages;
   if (profile) stages.push_back({"kernels", calibrate_on_this_device(cluster, invocation)});
-  if (!inputs.calls.empty()) {
-    const bool open_line_rate = cluster.host_is_device && !options.has("network_gbps");
-    stages.push_back(
-        {"collectives", calibrate_links(cluster, place_calls(inputs.calls, cluster, warnings), open_line_rate)});
-  }
-  if (!inputs.overlaps.empty()) stages.push_back({"overlaps", calibrate_overlap(cluster, inputs.overlaps)});
+  const std::vector<MeasuredCollective> calls = place_calls(inputs.calls, cluster, warnings);
+  for (CalibrationStage& stage : calibrate_on_benchmarks(cluster, calls, inputs.overlaps, options.has("network_gbps")))
+    stages.push_back(std::move(stage));
   if (!inputs.runs.empty()) stages.push_back({"runs", calibrate_on_rows(cluster, inputs.runs, warnings)});
-  for (const CalibrationStage& stage : stages) {
-    const double left = error_quantile(stage.errors.after, 0.5);
-    if (left <= 0.2) continue;
-    warnings.add(fmt::format(
-        "the {} are still off by {} in the median: check the cluster's description, and the measurements for noise",
-        stage.measured, percent(left)));
-  }
+  warn_of_poor_fit(stages, warnings);
 
   const std::string path(options.text("save").value_or(""));
   if (!path.empty()) save_cluster(cluster, path);

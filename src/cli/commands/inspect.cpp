@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <ostream>
 #include <sstream>
 
@@ -10,7 +9,6 @@
 #include "cli/option_groups.hpp"
 #include "cli/subject.hpp"
 #include "formats/cluster_file.hpp"
-#include "formats/job_export.hpp"
 #include "formats/versioned.hpp"
 #include "formats/workload_formats.hpp"
 #include "job/job_options.hpp"
@@ -48,20 +46,14 @@ const Workload& workload_of(const InspectedFile& file, std::string_view flag, Wa
   return *file.workload;
 }
 
-Report converted(const InspectedFile& file, const Options& options, Warnings& warnings) {
-  const std::string format = lower(options.text("to").value_or(""));
-  if (std::ranges::count(job_export_formats(), format) > 0) {
+Report converted(const InspectedFile& file, ExportFormat format, const Options& options, Warnings& warnings) {
+  if (format.of_job) {
     if (file.kind != "job")
       options.reject("to", fmt::format("needs a job, but {} is: {}", file.source, file.description));
     if (!file.job) fail("{}", file.lack);
-    return job_export_report(*file.job, format, options, warnings);
+    return job_export_report(*file.job, format.name, options, warnings);
   }
-  options.choice("to", workload_export_formats());
-  return workload_export_report(workload_of(file, "--to", warnings), format, options, warnings);
-}
-
-bool is_among(std::span<const OptionSpec> specs, std::string_view name) {
-  return std::ranges::count(specs, name, &OptionSpec::name) > 0;
+  return workload_export_report(workload_of(file, "--to", warnings), format.name, options, warnings);
 }
 
 bool bears_on(const InspectedFile& file, std::string_view name, const Options& options) {
@@ -72,10 +64,10 @@ bool bears_on(const InspectedFile& file, std::string_view name, const Options& o
   if (name == "input_format") return file.listing && lower(*options.text(name)) == file.format;
   if (name == "dp" || name == "tp" || name == "pp" || name == "ep")
     return is_job || file.format == "aicb" || file.format == "simai";
-  if (is_among(import_option_specs(), name)) return file.listing.has_value();
-  if (is_among(model_option_specs(), name)) return is_job || file.model;
-  if (is_among(job_option_specs(), name)) return is_job;
-  if (!is_among(cluster_option_specs(), name)) return true;
+  if (find_spec(import_option_specs(), name) != nullptr) return file.listing.has_value();
+  if (find_spec(model_option_specs(), name) != nullptr) return is_job || file.model;
+  if (find_spec(job_option_specs(), name) != nullptr) return is_job;
+  if (find_spec(cluster_option_specs(), name) == nullptr) return true;
   return is_job || options.has("to") || (!file.runs.empty() && !options.has("against"));
 }
 
@@ -104,8 +96,7 @@ Inspection compared(const InspectedFile& file, const std::string& other_path, co
 
 Inspection summarised(const InspectedFile& file, const Options& options, Warnings& warnings) {
   if (!file.runs.empty()) {
-    const std::optional<Cluster> cluster =
-        names_cluster(options) ? load_cluster(options, warnings) : std::optional<Cluster>();
+    const std::optional<Cluster> cluster = optional_cluster(options, warnings);
     return inspect_benchmarks(file.runs, cluster ? &*cluster : nullptr, threshold_of(options), warnings);
   }
   if (options.has("threshold")) options.reject("threshold", "needs --against");
@@ -137,7 +128,7 @@ Report run_inspect(const Options& options, Invocation& invocation) {
   if (options.has("threshold") && options.has("to")) options.reject("threshold", "cannot be combined with --to");
   const InspectedFile file = read_inspected(paths, options, invocation.warnings);
   if (!against) warn_of_idle_options(file, nullptr, options, invocation.warnings);
-  if (options.has("to")) return converted(file, options, invocation.warnings);
+  if (const auto format = export_format_of(options)) return converted(file, *format, options, invocation.warnings);
 
   Inspection result = against ? compared(file, std::string(*against), options, invocation.warnings)
                               : summarised(file, options, invocation.warnings);

@@ -13,7 +13,6 @@
 #include "plan/advice.hpp"
 #include "report/page.hpp"
 #include "report/plan_report.hpp"
-#include "report/shell_line.hpp"
 #include "report/table.hpp"
 
 namespace tutti {
@@ -67,7 +66,7 @@ std::string predict_command_line(const Options& given) {
   Options kept;
   for (const Options::Entry& entry : given.entries()) {
     const bool in_flags = entry.name == "gpus" || entry.name == "framework" || is_searched_option(entry.name);
-    if (!in_flags && std::ranges::count(specs, entry.name, &OptionSpec::name) > 0) kept.add(entry.name, entry.value);
+    if (!in_flags && find_spec(specs, entry.name) != nullptr) kept.add(entry.name, entry.value);
   }
   return "tutti predict " + shell_line(command_words(kept, specs));
 }

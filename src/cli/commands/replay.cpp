@@ -4,8 +4,10 @@
 #include "cli/commands.hpp"
 #include "cli/on_ranks.hpp"
 #include "cli/option_groups.hpp"
+#include "formats/cluster_file.hpp"
 #include "formats/job_source.hpp"
 #include "formats/perfetto.hpp"
+#include "formats/replay_result.hpp"
 #include "report/page.hpp"
 #include "report/replay_report.hpp"
 #include "transport/launch/launcher.hpp"
@@ -42,7 +44,7 @@ ReplayOptions read_replay_options(const Options& options) {
 
 Report report_of_replay(ReplayResult finished) {
   const auto result = std::make_shared<const ReplayResult>(std::move(finished));
-  return {.data = replay_data(*result),
+  return {.data = replay_result_to_value(*result),
           .views = {{"table", [result](std::ostream& out) { print_replay(*result, out); }},
                     {"csv", [result](std::ostream& out) { print_replay_csv(*result, out); }}},
           .status = result->wrong.value_or(0) > 0 ? 1 : 0};

@@ -9,7 +9,6 @@
 #include "formats/cluster_file.hpp"
 #include "formats/job_file.hpp"
 #include "formats/versioned.hpp"
-#include "report/shell_line.hpp"
 #include "report/sweep_report.hpp"
 #include "report/table.hpp"
 #include "sweep/bench_cluster.hpp"

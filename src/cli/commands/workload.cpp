@@ -3,13 +3,10 @@
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
-#include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/option_groups.hpp"
 #include "cli/subject.hpp"
 #include "formats/cluster_file.hpp"
-#include "formats/job_export.hpp"
-#include "formats/workload_formats.hpp"
 #include "report/workload_report.hpp"
 #include "workload/check.hpp"
 
@@ -30,34 +27,25 @@ std::vector<RankRange> shown_ranks(const Options& options, std::string_view form
   const auto text = options.text("show_ranks");
   if (text == "all" || (!text && format == "csv")) return {{0, workload.ranks - 1}};
   if (!text) return telling_ranks(workload);
-  std::vector<RankRange> ranges;
-  for (const std::string_view item : split(*text, ',')) {
-    const std::vector<std::string_view> ends = split(trim(item), '-');
-    const auto first = parse_count(ends.front());
-    const auto last = parse_count(ends.back());
-    if (ends.size() > 2 || !first || !last || *first > *last)
-      options.reject("show_ranks", "must be ranks or ranges such as 0,7 or 0-3, or all");
-    if (*last >= workload.ranks) options.reject("show_ranks", fmt::format("the ranks are 0 to {}", workload.ranks - 1));
-    ranges.push_back({*first, *last});
-  }
-  return ranges;
+  const auto ranges = parse_ranges(*text);
+  if (!ranges) options.reject("show_ranks", "must be ranks or ranges such as 0,7 or 0-3, or all");
+  if (std::ranges::max(*ranges, {}, &RankRange::last).last >= workload.ranks)
+    options.reject("show_ranks", fmt::format("the ranks are 0 to {}", workload.ranks - 1));
+  return *ranges;
 }
 
 std::optional<Report> export_subject(const Subject& subject, Warnings& warnings) {
   const Options& options = subject.options;
-  if (!options.has("to")) return std::nullopt;
-  std::vector<std::string_view> formats(workload_export_formats().begin(), workload_export_formats().end());
+  const auto format = export_format_of(options);
+  if (!format) return std::nullopt;
   for (const std::string_view listing_only : {"show_ranks", "list"}) {
     if (options.has(listing_only)) options.reject(listing_only, "cannot go with --to, which writes every rank");
   }
-  const std::size_t first_of_job = formats.size();
-  formats.insert(formats.end(), job_export_formats().begin(), job_export_formats().end());
-  const std::size_t chosen = *options.choice("to", formats);
-  if (chosen >= first_of_job) {
+  if (format->of_job) {
     if (!subject.job) options.reject("to", "needs a job, and a workload file holds none");
-    return job_export_report(*subject.job, formats[chosen], options, warnings);
+    return job_export_report(*subject.job, format->name, options, warnings);
   }
-  return workload_export_report(subject.workload, formats[chosen], options, warnings);
+  return workload_export_report(subject.workload, format->name, options, warnings);
 }
 
 Report run_workload(const Options& given, Invocation& invocation) {

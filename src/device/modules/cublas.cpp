@@ -1,7 +1,7 @@
 #include <cublas_v2.h>
 
+#include "device/blas_shape.hpp"
 #include "device/entry_points.hpp"
-#include "device/modules/blas_shape.hpp"
 
 namespace tutti {
 namespace {

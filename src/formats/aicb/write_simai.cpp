@@ -12,6 +12,7 @@
 #include "formats/export/writers.hpp"
 #include "formats/files.hpp"
 #include "workload/flat.hpp"
+#include "workload/meeting.hpp"
 
 namespace tutti::aicb {
 namespace {
@@ -21,7 +22,7 @@ class SimaiWriter {
   SimaiWriter(const Workload& workload, const Options& options, Warnings& warnings)
       : workload_(workload), roles_(workload), times_(workload, options, warnings), warnings_(warnings) {
     const auto fullest = std::ranges::max_element(workload.programs, {}, &Program::layers);
-    rank_ = (fullest - workload.programs.begin()) * workload.program_stride;
+    rank_ = first_rank_of(workload, fullest - workload.programs.begin());
   }
 
   void collect() {

@@ -8,6 +8,7 @@
 #include "chakra.pb.h"
 #include "formats/chakra/chakra.hpp"
 #include "formats/export/writers.hpp"
+#include "formats/files.hpp"
 #include "formats/json.hpp"
 #include "workload/flat.hpp"
 
@@ -38,7 +39,7 @@ struct Work {
 
   void add(const Matmul& product) {
     const auto real = [](Count count) { return static_cast<double>(count); };
-    flops += 2 * real(product.batch) * real(product.m) * real(product.n) * real(product.k);
+    flops += product.flops();
     bytes +=
         real(product.batch) * real(bytes_of(product.dtype)) *
         (real(product.m) * real(product.k) + real(product.k) * real(product.n) + real(product.m) * real(product.n));

@@ -82,7 +82,7 @@ class ConfigReader {
   void take(std::string_view key, const Value& value, const std::string& origin) {
     const std::string text = value.to_text();
     const auto* shape = std::ranges::find(shape_keys, key, [](const auto& pair) { return pair.first; });
-    const bool is_setting = std::ranges::find(setting_specs(), key, &OptionSpec::name) != setting_specs().end();
+    const bool is_setting = find_spec(setting_specs(), key) != nullptr;
     if (shape != std::end(shape_keys)) {
       options_.set(shape->second, text, origin);
     } else if (is_setting || find_setting_rule(setting_rules(), key) != nullptr) {

@@ -1,16 +1,12 @@
 #include "formats/export/writers.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <filesystem>
 #include <set>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
 #include "formats/cluster_file.hpp"
-#include "formats/files.hpp"
 #include "formats/text/limits.hpp"
 #include "predict/predict.hpp"
 #include "workload/flat.hpp"
@@ -113,35 +109,6 @@ std::string plain_word(std::string_view label) {
     }
   }
   return word.empty() ? "unnamed" : word;
-}
-
-void write_folder(const std::string& folder, const std::vector<FolderFile>& files, std::string_view suffix) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  const bool created = fs::create_directory(folder, error);
-  if (error) fail("{}: this format needs a folder, and none can be made here: {}", folder, error.message());
-  std::set<std::string_view> names;
-  for (const FolderFile& file : files) names.insert(file.name);
-  for (const fs::directory_entry& old : fs::directory_iterator(folder, error)) {
-    const std::string name = old.path().filename();
-    if (name.ends_with(suffix) && !names.contains(name)) {
-      fail("{}: already holds {}, which would be read with the new files; choose an empty folder", folder, name);
-    }
-  }
-  const fs::path drafts = fs::path(folder) / fmt::format(".tutti-{}.tmp", ::gettid());
-  try {
-    fs::create_directory(drafts, error);
-    for (const FolderFile& file : files) write_atomically(drafts / file.name, file.write);
-    for (const FolderFile& file : files) {
-      fs::rename(drafts / file.name, fs::path(folder) / file.name, error);
-      if (error) fail<Error>("{}/{}: cannot be replaced: {}", folder, file.name, error.message());
-    }
-    fs::remove(drafts, error);
-  } catch (...) {
-    fs::remove_all(drafts, error);
-    if (created) fs::remove(folder, error);
-    throw;
-  }
 }
 
 }  // namespace tutti

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-#include <iosfwd>
 #include <map>
 #include <optional>
 
@@ -69,14 +67,5 @@ void require_writable_size(const Workload& workload, Count copies, Count extra =
 
 /// A label as one word of letters, digits and ._- that no spreadsheet takes for a formula.
 std::string plain_word(std::string_view label);
-
-struct FolderFile {
-  std::string name;
-  std::function<void(std::ostream&)> write;
-};
-
-/// Writes all files aside, and moves them into the folder only then. Refuses a folder that holds other files whose
-/// names end in `suffix`, which a reader would take for further ranks.
-void write_folder(const std::string& folder, const std::vector<FolderFile>& files, std::string_view suffix);
 
 }  // namespace tutti

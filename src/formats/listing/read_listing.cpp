@@ -1,7 +1,6 @@
 #include "formats/listing/read_listing.hpp"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -107,24 +106,6 @@ Listing read_listing(std::span<const std::string> paths, std::string_view source
     add_parts(listing, input, kind, options, warnings);
   }
   return settled(std::move(listing), kind, options, warnings);
-}
-
-bool is_folder(const std::string& path) {
-  std::error_code error;
-  return std::filesystem::is_directory(path, error);
-}
-
-std::vector<std::string> files_in(const std::string& folder) {
-  std::vector<std::string> paths;
-  std::error_code error;
-  std::error_code ignored;
-  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder, error)) {
-    if (entry.is_regular_file(ignored) && !entry.path().filename().string().starts_with('.'))
-      paths.push_back(entry.path());
-  }
-  if (error) fail("{}: cannot be read: {}", folder, error.message());
-  std::ranges::sort(paths);
-  return paths;
 }
 
 }  // namespace tutti

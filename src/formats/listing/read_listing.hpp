@@ -17,9 +17,4 @@ Listing read_listing(Input& input, FileKind kind, const Options& options, Warnin
 Listing read_listing(std::span<const std::string> paths, std::string_view source, const Options& options,
                      Warnings& warnings);
 
-bool is_folder(const std::string& path);
-
-/// The paths of the files in the folder, without hidden ones.
-std::vector<std::string> files_in(const std::string& folder);
-
 }  // namespace tutti

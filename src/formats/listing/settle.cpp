@@ -60,15 +60,13 @@ void settle_ranks(Listing& listing, const Options& options) {
 
 /// "0,2,4" or "0-7".
 std::vector<Count> given_members(std::string_view text, std::string_view whole) {
+  const auto refuse = [&] { fail("--group {}: must be a name, = and ranks, such as 3=0,8,16 or 3=0-7", whole); };
   std::vector<Count> members;
-  for (const std::string_view piece : split(text, ',')) {
-    const std::optional<Count> first = parse_count(text_before(piece, "-"));
-    const std::optional<Count> last = contains(piece, "-") ? parse_count(text_after(piece, "-")) : first;
-    if (!first || !last || *last < *first || *last >= limits::ranks || std::ssize(members) > limits::ranks) {
-      fail("--group {}: must be a name, = and ranks, such as 3=0,8,16 or 3=0-7", whole);
-    }
-    for (Count rank = *first; rank <= *last; ++rank) members.push_back(rank);
+  for (const auto [first, last] : parse_ranges(text).value_or(std::vector<RankRange>())) {
+    if (last >= limits::ranks || std::ssize(members) > limits::ranks) refuse();
+    for (Count rank = first; rank <= last; ++rank) members.push_back(rank);
   }
+  if (members.empty()) refuse();
   return members;
 }
 

@@ -27,7 +27,7 @@ bool has_nccl_row(std::string_view text) {
   constexpr std::size_t fewest_cells = 11;
   return std::ranges::any_of(split(text.substr(0, searched), '\n'), [](std::string_view line) {
     const Words words = words_of(line);
-    return words.size() >= fewest_cells && is_whole(words[0]) && is_whole(words[1]) && find_foreign_dtype(words[2]);
+    return words.size() >= fewest_cells && is_digits(words[0]) && is_digits(words[1]) && find_foreign_dtype(words[2]);
   });
 }
 
@@ -71,7 +71,7 @@ void complete(LoggedRun& logged, std::string_view source, const Options& options
 
 /// "node1:" as pdsh writes it, or "2024-05-01T12:00:01.5Z" as container logs do.
 bool is_host_or_time(std::string_view word) {
-  const bool is_time = word.size() > 15 && word[4] == '-' && word[10] == 'T' && is_whole(word.substr(0, 4));
+  const bool is_time = word.size() > 15 && word[4] == '-' && word[10] == 'T' && is_digits(word.substr(0, 4));
   return is_time || (word.ends_with(':') && !word.starts_with('#') && word.find_first_of("0123456789") < word.size());
 }
 
@@ -94,9 +94,9 @@ Words words_of(std::string_view line) {
     line = trim(line);
     const std::string_view label = line.substr(0, line.find_first_of(": "));
     if (const std::string_view first = text_before(line, " ");
-        contains(first, "<stdout>:") && !is_whole(text_before(first, "["))) {
+        contains(first, "<stdout>:") && !is_digits(text_before(first, "["))) {
       line = text_after(line, "<stdout>:");
-    } else if (label.size() < line.size() && line[label.size()] == ':' && (is_whole(label) || label.ends_with(']'))) {
+    } else if (label.size() < line.size() && line[label.size()] == ':' && (is_digits(label) || label.ends_with(']'))) {
       line.remove_prefix(label.size() + 1);
     } else if ((first.starts_with('[') && first.ends_with(']')) || is_host_or_time(first)) {
       line.remove_prefix(first.size());
@@ -104,10 +104,6 @@ Words words_of(std::string_view line) {
       return untagged_words(line);
     }
   }
-}
-
-bool is_whole(std::string_view word) {
-  return !word.empty() && word.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
 bool opens_run(std::string_view line) {
@@ -125,6 +121,10 @@ std::string_view word_after(std::span<const std::string_view> words, std::string
 namespace tutti {
 
 Count BenchmarkRun::nodes() const { return std::ssize(std::set<std::string_view>(hosts.begin(), hosts.end())); }
+
+BenchmarkGroup BenchmarkRun::group() const {
+  return {ranks, nodes(), std::max({ranks, all_ranks, std::ssize(hosts)}), all_send && op == Collective::send};
+}
 
 bool is_benchmark_log(std::string_view text) { return !logs::readers_for(text).empty(); }
 

@@ -111,7 +111,7 @@ class DeepSpeedLog {
   void summary_line(const logs::Words& words, const Place& place) {
     if (!words.empty() && (find_foreign_collective(words[0]) || words[0] == "log_summary_barrier")) {
       summary_op_ = words[0];
-    } else if (words.size() < 3 || summary_op_.empty() || !logs::is_whole(words[0].substr(0, 1))) {
+    } else if (words.size() < 3 || summary_op_.empty() || !is_digits(words[0].substr(0, 1))) {
       in_summary_ = words.empty();
     } else {
       const std::size_t count_at = words[0].ends_with('B') ? 1 : 2;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text.hpp"
 #include "formats/logs/tools.hpp"
 #include "formats/op_names.hpp"
 #include "formats/text/limits.hpp"
@@ -20,7 +21,8 @@ LoggedRun imb_run(std::string_view test, std::string_view source, Warnings& warn
                     "your version of the benchmark counts one rank's share",
                     source, test));
   }
-  return {{.tool = "imb", .test = std::string(test), .op = op}, mpi_sizes_per_member(op)};
+  return {{.tool = "imb", .test = std::string(test), .op = op, .all_send = test != "PingPong"},
+          mpi_sizes_per_member(op)};
 }
 
 BenchmarkPoint imb_point(const Words& header, const Words& row, const Place& place) {
@@ -56,8 +58,8 @@ std::vector<LoggedRun> read_imb(std::string_view text, std::string_view source, 
       if (opens_run(line) || contains(line, "MPI_Finalize")) header.clear();
       if (contains(line, "#repetitions")) header = words;
       if (contains(line, "#processes =")) run.ranks = place.count(word_after(words, "="), "#processes", limits::ranks);
-    } else if (!header.empty() && is_whole(words[0])) {
-      if (words.size() > 1 && !is_whole(words[1])) {
+    } else if (!header.empty() && is_digits(words[0])) {
+      if (words.size() > 1 && !is_digits(words[1])) {
         return warnings.add(fmt::format("{}: line {}: the benchmark skipped this size", source, place.number));
       }
       run.points.push_back(imb_point(header, words, place));

@@ -64,8 +64,7 @@ std::optional<Collective> op_of_test(std::string_view program) {
 }
 
 std::optional<Collective> op_in_file_name(std::string_view path) {
-  std::string name = lower(path.substr(path.rfind('/') + 1));
-  std::erase_if(name, [](char c) { return c == '_' || c == '-'; });
+  const std::string name = letters_only(path.substr(path.rfind('/') + 1));
   for (const std::string_view test : {"allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "sendrecv",
                                       "gather", "scatter", "reduce"}) {
     if (contains(name, test)) return op_of_test(test);
@@ -74,6 +73,7 @@ std::optional<Collective> op_in_file_name(std::string_view path) {
 }
 
 void conclude(BenchmarkRun& run, const Evidence& evidence, std::string_view source, Warnings& warnings) {
+  run.all_send = true;
   run.op = run.test.empty() ? evidence.op() : op_of_test(run.test);
   if (!run.op && run.test.empty()) run.op = op_in_file_name(source);
   const Count of_rows = evidence.shares > 1                ? evidence.shares
@@ -119,7 +119,7 @@ class NcclText {
     if (words.empty()) return;
     if (words[0].starts_with('#') || (words[0] == "size" && contains(line, "busbw"))) return comment(words, line);
     drop_nccl_message(words);
-    if (words.size() >= 3 && is_whole(words[0]) && is_whole(words[1]) && find_foreign_dtype(words[2])) {
+    if (words.size() >= 3 && is_digits(words[0]) && is_digits(words[1]) && find_foreign_dtype(words[2])) {
       refuse_open_row();
       row_ = std::move(words);
       row_place_ = place;
@@ -176,7 +176,7 @@ class NcclText {
     if (is_header && contains(line, "cputime")) warn_of_cpu_times(row_place_.source, warnings_);
     if (contains(line, "nThread")) stated_largest_ = parse_count(word_after(words, "maxBytes")).value_or(0);
     if (contains(line, "Out of bounds") || contains(line, "Avg bus bandwidth")) stated_largest_ = 0;
-    if (is_whole(word_after(words, "Rank")) && contains(line, " Pid ")) rank_line(words, line);
+    if (is_digits(word_after(words, "Rank")) && contains(line, " Pid ")) rank_line(words, line);
   }
 
   void header(const Words& words) {
@@ -263,7 +263,7 @@ void take_json_result(const Fields& result, BenchmarkRun& run, Evidence& evidenc
                         evidence.checked ? timing.count("nwrong", limits::call_bytes) : 0});
   evidence.take_size(run.points.back().bytes, parse_count(result.text("count")).value_or(0), result.text("type"));
   evidence.reduces = is_reduction(result.text("redop"));
-  evidence.rooted = is_whole(result.text("root"));
+  evidence.rooted = is_digits(result.text("root"));
   const Value* in_place = result.find("in_place");
   evidence.no_in_place_check =
       evidence.checked && in_place != nullptr && Fields(*in_place, place).find("nwrong") == nullptr;

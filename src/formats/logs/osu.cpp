@@ -57,7 +57,7 @@ std::vector<LoggedRun> read_osu(std::string_view text, std::string_view source, 
       return;
     } else if (in_table && run.op == Collective::barrier && parse_number(words[0])) {
       run.points.push_back({0, place.amount(words[0], "the latency")});
-    } else if (in_table && is_whole(words[0])) {
+    } else if (in_table && is_digits(words[0])) {
       // A number that is cut still reads as one, but has lost decimals.
       const bool ends_file = words.back().end() == text.end();
       const std::size_t decimals = words.size() == 2 ? text_after(words[1], ".").size() : last_decimals;

@@ -19,8 +19,6 @@ struct LoggedRun {
 /// The words of a line, without the labels that mpirun, srun and torchrun put before it.
 Words words_of(std::string_view line);
 
-bool is_whole(std::string_view word);
-
 /// Whether a line opens a run or a table of any of the tools, and so ends the table before it.
 bool opens_run(std::string_view line);
 

@@ -21,7 +21,7 @@ bool is_switch(std::string_view name, FlagKind kind) {
       "multi_latent_attention sequence_parallel use_distributed_optimizer recompute_activations bf16 fp16 "
       "checkpoint_activations use_legacy_models use_flash_attn moe_enable quick_geglu";
   if (kind == FlagKind::setting) {
-    return std::ranges::find(setting_specs(), name, &OptionSpec::name)->kind == OptionSpec::Kind::toggle;
+    return find_spec(setting_specs(), name)->kind == OptionSpec::Kind::toggle;
   }
   const std::vector<std::string_view> switches = split_words(translated_switches);
   return kind == FlagKind::idle_switch || std::ranges::find(switches, name) != switches.end();

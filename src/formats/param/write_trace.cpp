@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "formats/export/writers.hpp"
+#include "formats/files.hpp"
 #include "formats/json.hpp"
 #include "workload/flat.hpp"
 

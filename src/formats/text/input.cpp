@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/descriptor.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/text/limits.hpp"
@@ -78,7 +79,6 @@ class Input::Layers {
   Layers& operator=(const Layers&) = delete;
   ~Layers() {
     if (gzipped_) inflateEnd(&zlib_);
-    if (file_ >= 0) ::close(file_);
   }
 
   std::string_view decoded() {
@@ -96,7 +96,7 @@ class Input::Layers {
 
  private:
   std::string_view stored() {
-    if (file_ < 0) {
+    if (!file_) {
       const std::string_view piece = memory_.substr(0, input_piece_bytes);
       memory_.remove_prefix(piece.size());
       return piece;
@@ -104,7 +104,7 @@ class Input::Layers {
     if (!stored_) stored_ = std::make_unique_for_overwrite<char[]>(input_piece_bytes);  // NOLINT(*-c-arrays)
     std::size_t filled = 0;
     while (filled < input_piece_bytes) {
-      const ssize_t got = ::read(file_, stored_.get() + filled, input_piece_bytes - filled);
+      const ssize_t got = ::read(file_.get(), stored_.get() + filled, input_piece_bytes - filled);
       if (got == 0) break;
       if (got > 0) {
         filled += static_cast<std::size_t>(got);
@@ -186,7 +186,7 @@ class Input::Layers {
   }
 
   const std::string& source_;
-  int file_;
+  Descriptor file_;
   std::string_view memory_;
   std::unique_ptr<char[]> stored_;  // NOLINT(*-c-arrays): not zeroed, so a small file touches few pages.
   std::string inflated_;

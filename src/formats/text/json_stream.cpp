@@ -6,7 +6,6 @@
 #include <optional>
 
 #include "base/fail.hpp"
-#include "formats/json.hpp"
 #include "formats/text/limits.hpp"
 
 namespace tutti {
@@ -245,13 +244,6 @@ const std::string* conflicting_key(const Value::Object& members) {
   const auto twice = std::adjacent_find(
       sorted.begin(), sorted.end(), [](auto* a, auto* b) { return a->first == b->first && a->second != b->second; });
   return twice == sorted.end() ? nullptr : &(*twice)->first;
-}
-
-Value parse_json(std::string_view text, std::string_view source) {
-  JsonStream stream(text, source);
-  Value document = stream.value();
-  stream.finish();
-  return document;
 }
 
 }  // namespace tutti

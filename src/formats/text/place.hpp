@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "base/text.hpp"
 #include "tutti/base/dtype.hpp"
 
 namespace tutti {
@@ -25,25 +26,10 @@ struct Place {
 template <typename Visit>
 void for_each_line(std::string_view text, std::string_view source, Visit visit) {
   for (Place place{source, 1}; !text.empty(); ++place.number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
+    const std::string_view line = text_before(text, "\n");
     text.remove_prefix(line.size() < text.size() ? line.size() + 1 : line.size());
     visit(line, place);
   }
-}
-
-constexpr bool contains(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
-}
-
-/// What follows the first `marker`; empty if there is none.
-constexpr std::string_view text_after(std::string_view text, std::string_view marker) {
-  const std::size_t at = text.find(marker);
-  return at == std::string_view::npos ? std::string_view() : text.substr(at + marker.size());
-}
-
-/// What precedes the first `marker`; all if there is none.
-constexpr std::string_view text_before(std::string_view text, std::string_view marker) {
-  return text.substr(0, text.find(marker));
 }
 
 }  // namespace tutti

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/statistics.hpp"
 #include "formats/text/input.hpp"
 #include "formats/training/lines.hpp"
-#include "measure/statistics.hpp"
 
 namespace tutti {
 

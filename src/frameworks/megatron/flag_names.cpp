@@ -138,7 +138,7 @@ std::string_view unaliased(std::string_view name) {
 }  // namespace
 
 FlagKind kind_of_flag(std::string_view name) {
-  if (std::ranges::find(setting_specs(), name, &OptionSpec::name) != setting_specs().end()) return FlagKind::setting;
+  if (find_spec(setting_specs(), name) != nullptr) return FlagKind::setting;
   if (is_listed(translated_flags, name)) return FlagKind::translated;
   if (is_listed(refused_flags, name)) return FlagKind::refused;
   if (is_listed(approximated_flags, name)) return FlagKind::approximated;

@@ -128,22 +128,12 @@ class Measurements {
   std::map<std::string_view, std::unique_ptr<Measurement>> made_;
 };
 
-// In a ring of sends the slowest hop sets the pace, and on a bus each rank's receive takes as long again as its send.
-double expected_seconds(const BenchSession& session, const BenchPoint& point) {
+// The hosts of all ranks are known here, and may be fewer than the nodes that they stand for.
+double expected_us_of(const BenchPoint& point, Collective op, const BenchResult& result, const BenchSession& session) {
   const Cluster& cluster = *session.plan.cluster;
-  const CostModel costs(cluster, "");
-  const std::vector<Count>& members = session.groups.all()[point.group];
-  const bool shares_bus = cluster.shared_bus && point.collective == Collective::send && !point.pair;
-  const auto seconds_among = [&](std::span<const Count> ranks) {
-    const Cost cost = costs.collective(*point.collective, point.bytes, placement_on(cluster, session.hosts, ranks));
-    return cost.device_s + (shares_bus ? cost.wire_s[network] : 0);
-  };
-  if (point.collective != Collective::send) return seconds_among(members);
-  double slowest = 0;
-  for (std::size_t i = 0; i < members.size(); ++i) {
-    slowest = std::max(slowest, seconds_among(std::array{members[i], members[(i + 1) % members.size()]}));
-  }
-  return slowest;
+  const Placement placement = placement_on(cluster, session.hosts, result.groups[point.group]);
+  return expected_seconds(cluster, op, point.bytes, under_load_of(result.group_of(point), cluster, placement)) *
+         us_per_s;
 }
 
 }  // namespace
@@ -178,7 +168,7 @@ BenchResult bench(Transport& transport, const BenchPlan& plan, Warnings& warning
       for (BenchPoint& point : measurements.of(what).run(what)) {
         if (names_fan_ends(plan)) point.root = plan.roots.front();
         if (plan.cluster != nullptr && point.collective)
-          point.expected_us = expected_seconds(session, point) * us_per_s;
+          point.expected_us = expected_us_of(point, *point.collective, result, session);
         if (plan.cluster != nullptr && !point.expected_us) {
           warnings.add(fmt::format("--cluster gives no expected time for {}{}", point.op,
                                    point.quantised ? " with --bits" : (point.overlap ? " with --beside" : "")));

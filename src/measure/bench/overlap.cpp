@@ -96,8 +96,7 @@ class ComputeMeasurement : public Measurement {
     for (BenchPoint& point : points) {
       point.busbw_gbs = 0;
       if (what.op->form != BenchOp::Form::matmul) continue;
-      const double flops = 2 * repeats * static_cast<double>(product.m * product.n) * static_cast<double>(product.k);
-      point.gflops = gbs_of(flops, point.time_us);
+      point.gflops = gbs_of(repeats * product.flops(), point.time_us);
       if (plan.cluster == nullptr) continue;
       point.expected_us = repeats * CostModel(*plan.cluster, "").kernel(product).device_s * us_per_s;
     }

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <map>
 
+#include "base/digest.hpp"
 #include "base/text.hpp"
 #include "measure/placement.hpp"
 
@@ -37,7 +38,7 @@ constexpr BenchOp all_bench_ops[] = {
 };
 
 std::string op_spelling(std::string_view name) {
-  std::string letters = replace_all(replace_all(lower(trim(name)), "_", ""), "-", "");
+  std::string letters = letters_only(trim(name));
   if (letters.ends_with("perf") || letters.ends_with("base")) letters.resize(letters.size() - 4);
   if (letters == "gemm") return "matmul";
   if (letters == "emblookup") return "embedding";
@@ -113,28 +114,25 @@ std::vector<std::vector<Count>> split_ranks(const GroupSplit& split, std::span<c
 std::string fingerprint_of(const BenchPlan& plan) {
   std::string text;
   for (const BenchOp* op : plan.ops) text += fmt::format("{} ", op->name);
-  std::uint64_t hash = 0;
-  const auto add = [&hash](auto... items) {
-    ((hash = hash * 0x100'0000'01b3 + static_cast<std::uint64_t>(items)), ...);
-  };
+  SequenceDigest digest;
   for (const auto* list :
        {&plan.sizes_bytes, &plan.roots, &plan.weights, &plan.sources, &plan.destinations, &plan.bits}) {
-    for (const Count item : *list) add(item);
-    add(list->size());
+    for (const Count item : *list) digest.add(item);
+    digest.add(list->size());
   }
-  for (const DType dtype : plan.dtypes) add(dtype);
-  for (const ReduceOp reduction : plan.reductions) add(reduction);
+  for (const DType dtype : plan.dtypes) digest.add(dtype);
+  for (const ReduceOp reduction : plan.reductions) digest.add(reduction);
   const BenchTiming& timing = plan.timing;
   const GroupSplit beside_split = plan.beside_split.value_or(plan.split);
-  add(timing.warmups, timing.calls_per_iteration, timing.blocking, timing.graph_launches, plan.cycles, plan.checks,
-      plan.in_place, plan.split.rule, plan.split.operand, plan.window, plan.quantisation_block,
-      plan.beside != nullptr ? plan.beside - all_bench_ops : -1, plan.beside_bytes.value_or(-1), beside_split.rule,
-      beside_split.operand);
+  digest.add(timing.warmups, timing.calls_per_iteration, timing.blocking, timing.graph_launches, plan.cycles,
+             plan.checks, plan.in_place, plan.split.rule, plan.split.operand, plan.window, plan.quantisation_block,
+             plan.beside != nullptr ? plan.beside - all_bench_ops : -1, plan.beside_bytes.value_or(-1),
+             beside_split.rule, beside_split.operand);
   const auto& [product, lookup, repeats] = plan.compute;
-  add(product.m, product.n, product.k, product.dtype, lookup.rows, lookup.width, lookup.bags, lookup.rows_per_bag,
-      repeats);
+  digest.add(product.m, product.n, product.k, product.dtype, lookup.rows, lookup.width, lookup.bags,
+             lookup.rows_per_bag, repeats);
   return text + fmt::format("from {} to {} bytes, {} iterations, other settings {:016x}", plan.sizes_bytes.front(),
-                            plan.sizes_bytes.back(), timing.iterations, hash);
+                            plan.sizes_bytes.back(), timing.iterations, digest.value);
 }
 
 }  // namespace tutti

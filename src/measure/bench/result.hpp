@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "base/collective.hpp"
+#include "base/statistics.hpp"
+#include "cluster/placement.hpp"
 #include "measure/setting.hpp"
-#include "measure/statistics.hpp"
 
 // Times are in microseconds per call. Bandwidths are in decimal GB/s, as in nccl-tests.
 
@@ -72,6 +73,9 @@ struct BenchPoint {
   std::optional<PairFigures> pair;
   std::optional<OverlapFigures> overlap;
   std::optional<QuantisedFigures> quantised;
+
+  /// In place and out of place.
+  Count all_wrong() const { return wrong.value_or(0) + (in_place ? in_place->wrong.value_or(0) : 0); }
 };
 
 struct BenchResult {
@@ -83,6 +87,12 @@ struct BenchResult {
   bool blocking = false;
   std::vector<BenchPoint> points;
   std::string error;  ///< Why the run ended early. Empty if it did not.
+
+  BenchmarkGroup group_of(const BenchPoint& point) const {
+    BenchmarkGroup group{point.ranks, point.nodes, 0, point.collective == Collective::send && !point.pair};
+    for (const std::vector<Count>& members : groups) group.all_ranks += std::ssize(members);
+    return group;
+  }
 };
 
 }  // namespace tutti

@@ -7,12 +7,12 @@
 #include <chrono>
 
 #include "base/numbers.hpp"
+#include "base/statistics.hpp"
 #include "measure/call_data.hpp"
 #include "measure/calls.hpp"
 #include "measure/diagnose/rounds.hpp"
 #include "measure/diagnose/verdict.hpp"
 #include "measure/kernel_runner.hpp"
-#include "measure/statistics.hpp"
 
 namespace tutti {
 namespace {
@@ -69,13 +69,14 @@ class Prober {
   /// By rank, on rank 0.
   std::vector<RankHealth> test_ranks() {
     const Matmul& product = std::get<Matmul>(kernels_[0]);
+    const auto pass_bytes = static_cast<double>(std::get<MemoryPass>(kernels_[1]).bytes);
     RankHealth own;
     for (Count turn = 0; turn < turns_; ++turn) {
       const bool tested = hosts_.local_rank[transport_.rank()] % turns_ == turn;
       transport_.control().barrier();
-      if (tested) own.matmul_gflops = rate_of(product, 2 * product.m * product.n * product.k, last_cores_[0]);
+      if (tested) own.matmul_gflops = rate_of(product, product.flops(), last_cores_[0]);
       transport_.control().barrier();
-      if (tested) own.memory_gbs = rate_of(kernels_[1], std::get<MemoryPass>(kernels_[1]).bytes, last_cores_[1]);
+      if (tested) own.memory_gbs = rate_of(kernels_[1], pass_bytes, last_cores_[1]);
     }
     std::vector<RankHealth> all;
     for (const auto& items : transport_.control().gather_items(std::vector{own})) all.push_back(items.front());
@@ -111,7 +112,7 @@ class Prober {
   }
 
   // Work over wall time, so that time for which the rank is stopped or displaced counts against it.
-  Rate rate_of(const Kernel& kernel, Count work, int& last_core) {
+  Rate rate_of(const Kernel& kernel, double work, int& last_core) {
     if (last_core >= 0 && device_.is_host()) move_to_next_core(last_core);
     last_core = ::sched_getcpu();
     const int queued = device_.is_host() ? 1 : 8;
@@ -123,8 +124,8 @@ class Prober {
       for (int i = 0; i < queued; ++i, ++runs) runner_.run(kernel);
       device_.synchronize();
     } while (seconds_since(start) < options_.compute_seconds);
-    Rate rate{runs * static_cast<double>(work) / seconds_since(start) / giga};
-    if (costs_) rate.expected = static_cast<double>(work) / costs_->kernel(kernel).device_s / giga;
+    Rate rate{runs * work / seconds_since(start) / giga};
+    if (costs_) rate.expected = work / costs_->kernel(kernel).device_s / giga;
     return rate;
   }
 

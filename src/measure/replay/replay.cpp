@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/digest.hpp"
 #include "base/fail.hpp"
 #include "base/units.hpp"
 #include "measure/replay/host_work.hpp"
@@ -32,21 +33,18 @@ const Op& op_at(const Workload& workload, OpPlace place, std::uint32_t later = 0
 
 // Differs, but for chance, between ranks that would issue different things.
 std::string replay_fingerprint(const Workload& workload, const ReplayOptions& options) {
-  std::uint64_t hash = 0;
-  const auto add = [&hash](auto... items) {
-    ((hash = hash * 0x100'0000'01b3 + static_cast<std::uint64_t>(items)), ...);
-  };
+  SequenceDigest digest;
   for (const Block& block : workload.blocks) {
     for (const Op& op : block.ops) {
       if (const auto* comm = std::get_if<Comm>(&op.action)) {
-        add(comm->op, comm->dtype, comm->group, comm->peer, comm->in_elems, comm->out_elems);
+        digest.add(comm->op, comm->dtype, comm->group, comm->peer, comm->in_elems, comm->out_elems);
       }
-      if (const auto* repeat = std::get_if<Repeat>(&op.action)) add(repeat->block, repeat->times);
+      if (const auto* repeat = std::get_if<Repeat>(&op.action)) digest.add(repeat->block, repeat->times);
     }
   }
-  return fmt::format("workload {:016x} of {} ranks, {}+{} steps, scale {}, set-up {}, check {}, timeline {}", hash,
-                     workload.ranks, options.warmups, options.steps, options.scale, options.setup, options.check,
-                     options.timeline);
+  return fmt::format("workload {:016x} of {} ranks, {}+{} steps, scale {}, set-up {}, check {}, timeline {}",
+                     digest.value, workload.ranks, options.warmups, options.steps, options.scale, options.setup,
+                     options.check, options.timeline);
 }
 
 Workload workload_as_issued(Workload workload, const ReplayOptions& options) {
@@ -82,8 +80,7 @@ struct RankRow {
 };
 
 Count call_bytes(const Workload& workload, const Comm& comm, Count rank) {
-  const RankCall call = call_of_rank(workload, comm, rank);
-  return std::max(call.in_elems, call.out_elems) * bytes_of(comm.dtype);
+  return call_of_rank(workload, comm, rank).bytes(comm.dtype);
 }
 
 std::vector<RankRow> rows_of_rank(const Workload& workload, const Script& script, const std::vector<CallTimes>& times,

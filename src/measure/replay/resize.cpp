@@ -227,11 +227,8 @@ std::map<std::string_view, NamedTraffic> traffic_by_name(const Workload& workloa
 void describe_shrinking(const Workload& original, const Workload& result, std::span<const Count> kept,
                         std::vector<std::string>& changes) {
   constexpr std::size_t most_listed = 16;
-  std::vector<std::string> listed;
-  for (const Count rank : kept.first(std::min(kept.size(), most_listed))) listed.push_back(std::to_string(rank));
-  if (kept.size() > most_listed) listed.emplace_back("...");
   changes.push_back(fmt::format("{} of the job's {} ranks run ({}); the step time is not the whole job's", kept.size(),
-                                with_commas(original.ranks), join(listed, ", ")));
+                                with_commas(original.ranks), name_ranks(kept, most_listed)));
   std::vector<Count> renumbered(kept.size());
   std::iota(renumbered.begin(), renumbered.end(), 0);
   auto after = traffic_by_name(result, renumbered);
@@ -318,7 +315,7 @@ Workload with_staging_copies(Workload workload, std::vector<std::string>& change
     bool in_batch = false;
     for (const Op& op : std::exchange(block.ops, {})) {
       if (const auto* comm = std::get_if<Comm>(&op.action)) {
-        const Count bytes = std::max(comm->in_elems, comm->out_elems) * bytes_of(comm->dtype);
+        const Count bytes = comm->bytes();
         const Count staged = staged_bytes(comm->op, bytes, workload.groups[comm->group].size);
         if (!std::exchange(in_batch, comm->batch_continues) && staged > 0) {
           block.ops.push_back({MemoryPass{staged}, "staging copies"});

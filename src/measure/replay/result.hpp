@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/collective.hpp"
+#include "base/statistics.hpp"
 #include "measure/setting.hpp"
-#include "measure/statistics.hpp"
 
 namespace tutti {
 
@@ -29,6 +29,10 @@ struct ReplayRow {
   double min_s = 0;
   double max_s = 0;
   std::optional<double> predicted_s;  ///< With nothing beside it.
+
+  double bus_bytes_per_second() const {
+    return mean_s > 0 ? static_cast<double>(bytes) * bus_factor(op, group_size) / mean_s : 0;
+  }
 };
 
 /// A TimelineEvent that owns its text.

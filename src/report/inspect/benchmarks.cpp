@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "base/fail.hpp"
-#include "base/numbers.hpp"
 #include "base/units.hpp"
 #include "cluster/placement.hpp"
 #include "report/bench_report.hpp"
@@ -16,28 +15,18 @@ std::string operation_of(const BenchmarkRun& run) {
 }
 
 std::string title_of(const BenchmarkRun& run) {
-  return fmt::format("{}: {}{}{}{}", run.tool, operation_of(run),
-                     run.ranks > 0 ? fmt::format(" on {} ranks", run.ranks) : "",
-                     run.nodes() > 0 ? fmt::format(", {} host{}", run.nodes(), run.nodes() > 1 ? "s" : "") : "",
-                     run.device.empty() ? "" : ", " + run.device);
+  return fmt::format(
+      "{}: {}{}{}{}", run.tool, operation_of(run), run.ranks > 0 ? fmt::format(" on {} ranks", run.ranks) : "",
+      run.nodes() > 0 ? ", " + counted(run.nodes(), "host") : "", run.device.empty() ? "" : ", " + run.device);
 }
 
 /// Empty if they cannot be known.
 std::vector<double> expected_times_us(const BenchmarkRun& run, const Cluster* cluster, Warnings& warnings) {
   std::vector<double> times;
   if (cluster == nullptr || !run.op || run.ranks < 2) return times;
-  Count per_node = cluster->gpus_per_node;
-  if (run.nodes() > 0 && !cluster->host_is_device) per_node = ceil_div(run.ranks, run.nodes());
-  if (run.nodes() == 0 && per_node > 1) {
-    warnings.add(fmt::format("the log names no hosts, so its ranks are taken to fill nodes of {}; see --gpus-per-node",
-                             per_node));
-  }
-  const Placement placement = benchmark_placement(*cluster, run.ranks, per_node);
-  const CostModel costs(*cluster, "", run.ranks);
-  for (const BenchmarkPoint& point : run.points) {
-    const Cost cost = costs.collective(*run.op, point.bytes, placement);
-    times.push_back(1e6 * std::max(cost.host_s, cost.device_s));
-  }
+  const Placement placement = place_benchmark(run.group(), *cluster, "the benchmark", warnings);
+  for (const BenchmarkPoint& point : run.points)
+    times.push_back(1e6 * expected_seconds(*cluster, *run.op, point.bytes, placement));
   return times;
 }
 
@@ -86,7 +75,6 @@ Value add_points(const BenchmarkRun& run, const std::vector<double>& expected_us
 
 Value add_run(const BenchmarkRun& run, const std::vector<double>& expected_us, std::optional<double> threshold,
               Inspection& result) {
-  constexpr double usual_slack = 0.3;  // Healthy clusters of one kind differ by this much.
   result.add_line(title_of(run));
   Value data = Value::object({{"tool", run.tool},
                               {"test", run.test},
@@ -100,14 +88,14 @@ Value add_run(const BenchmarkRun& run, const std::vector<double>& expected_us, s
   }
   if (expected_us.empty()) return data;
   const double ratio = large_size_ratio(run, expected_us);
-  const bool slow = ratio > 1 + threshold.value_or(usual_slack);
+  const bool slow = ratio > (threshold ? 1 + *threshold : healthy_time_ratio);
   result.failed = result.failed || (slow && threshold);
   data.set("time_over_expected", ratio);
   data.set("slow", slow);
   result.add_line(fmt::format("{}: the largest sizes take {:.2f} times the expected time.",
-                              slow                      ? "Slow"
-                              : ratio < 1 - usual_slack ? "Faster than this cluster should be"
-                                                        : "As expected",
+                              slow                             ? "Slow"
+                              : ratio < 1 / healthy_time_ratio ? "Faster than this cluster should be"
+                                                               : "As expected",
                               ratio));
   result.text += '\n';
   return data;
@@ -166,24 +154,6 @@ class BenchmarkComparison {
 };
 
 }  // namespace
-
-std::vector<BenchmarkRun> runs_of(const BenchResult& result) {
-  std::vector<BenchmarkRun> runs;
-  std::map<std::tuple<std::string, Count, DType>, std::size_t> index_of;
-  for (const BenchPoint& point : result.points) {
-    const auto [index, is_new] = index_of.try_emplace({point.op, point.group, point.dtype}, runs.size());
-    if (is_new) {
-      runs.push_back({"tutti", point.op, point.collective, point.ranks, {}, result.setting.device});
-      if (point.group >= 0 && point.group < std::ssize(result.groups)) {
-        for (const Count rank : result.groups[point.group]) {
-          if (rank >= 0 && rank < result.setting.ranks()) runs.back().hosts.push_back(result.setting.hosts[rank]);
-        }
-      }
-    }
-    runs[index->second].points.push_back({point.bytes, point.time_us, wrong_in(point)});
-  }
-  return runs;
-}
 
 Inspection inspect_benchmarks(std::span<const BenchmarkRun> runs, const Cluster* cluster,
                               std::optional<double> threshold, Warnings& warnings) {

@@ -8,6 +8,7 @@
 #include "report/inspect/inspection.hpp"
 #include "report/workload_report.hpp"
 #include "workload/flat.hpp"
+#include "workload/meeting.hpp"
 #include "workload/totals.hpp"
 
 namespace tutti {
@@ -88,15 +89,6 @@ void add_phase(const Workload& workload, Phase phase, CallTotals& totals) {
   }
 }
 
-std::string ranks_text(const std::vector<Count>& ranks) {
-  constexpr std::size_t most_named = 8;
-  std::vector<std::string> names;
-  for (const Count rank : std::span(ranks).first(std::min(ranks.size(), most_named)))
-    names.push_back(std::to_string(rank));
-  return fmt::format("rank{} {}{}", ranks.size() > 1 ? "s" : "", join(names, ", "),
-                     ranks.size() > most_named ? fmt::format(" and {} more", ranks.size() - most_named) : "");
-}
-
 void add_standstills(const Arrivals& arrivals, Inspection& result) {
   constexpr std::size_t most_shown = 10;
   Value::Array standstills;
@@ -108,13 +100,13 @@ void add_standstills(const Arrivals& arrivals, Inspection& result) {
                                          {"differing", Value::array_of(found.differing)}}));
     if (standstills.size() > most_shown) continue;
     const std::string call = fmt::format("Call {} of the group {} ({})", found.call, found.group, found.what);
-    if (!found.missing.empty()) result.add_line(fmt::format("{} lacks {}.", call, ranks_text(found.missing)));
-    if (!found.differing.empty()) result.add_line(fmt::format("{} differs on {}.", call, ranks_text(found.differing)));
+    if (!found.missing.empty()) result.add_line(fmt::format("{} lacks {}.", call, name_ranks(found.missing)));
+    if (!found.differing.empty()) result.add_line(fmt::format("{} differs on {}.", call, name_ranks(found.differing)));
   }
   if (!arrivals.never_arrived.empty())
-    result.add_line(fmt::format("Never arrived: {}.", ranks_text(arrivals.never_arrived)));
+    result.add_line(fmt::format("Never arrived: {}.", name_ranks(arrivals.never_arrived)));
   if (!arrivals.without_file.empty())
-    result.add_line(fmt::format("No file from {}.", ranks_text(arrivals.without_file)));
+    result.add_line(fmt::format("No file from {}.", name_ranks(arrivals.without_file)));
   result.data.set("standstills", std::move(standstills));
   result.data.set("never_arrived", Value::array_of(arrivals.never_arrived));
   result.data.set("ranks_without_file", Value::array_of(arrivals.without_file));
@@ -150,7 +142,7 @@ class CallWalk {
       if (comm == nullptr) continue;
       const RankCall call = call_of_rank(workload_, *comm, rank_);
       const Group& group = workload_.groups[comm->group];
-      const Count bytes = std::max(call.in_elems, call.out_elems) * bytes_of(comm->dtype);
+      const Count bytes = call.bytes(comm->dtype);
       const std::string what = fmt::format("{} of {} bytes", name_of(comm->op), with_commas(bytes));
       if (is_point_to_point(comm->op)) return fmt::format("{} with rank {}", what, call.peer_rank);
       return fmt::format("{} among {} ranks from {} to {}{}", what, group.size, member_at(group, rank_, 0),
@@ -174,7 +166,7 @@ Value first_difference(const Workload& now, const Workload& before) {
   std::set<Count> ranks;
   for (const Workload* workload : {&now, &before}) {
     for (Count program = 0; program < std::ssize(workload->programs); ++program)
-      ranks.insert(program * workload->program_stride);
+      ranks.insert(first_rank_of(*workload, program));
   }
   for (const Count rank : ranks) {
     if (rank >= std::min(now.ranks, before.ranks)) break;
@@ -208,11 +200,11 @@ Inspection inspect_listing(const Listing& listing) {
   }
   Inspection result = inspection_of(totals);
   const Count steps = std::max<Count>(std::ssize(part.step_starts), 1);
-  result.text.insert(0, fmt::format("The calls of {}{}, in {}{} step{}:\n",
+  result.text.insert(0, fmt::format("The calls of {}{}, in {}{}:\n",
                                     part.rank == unlisted ? "one rank" : fmt::format("rank {}", part.rank),
                                     listing.ranks > 0 ? " of " + with_commas(listing.ranks) : "",
-                                    !part.step_starts.empty() && part.step_starts[0] > 0 ? "set-up and " : "", steps,
-                                    steps > 1 ? "s" : ""));
+                                    !part.step_starts.empty() && part.step_starts[0] > 0 ? "set-up and " : "",
+                                    counted(steps, "step")));
   result.data.set("ranks", listing.ranks > 0 ? listing.ranks : Value());
   result.data.set("steps", steps);
   if (listing.parts.size() > 1 && listing.kind != FileKind::aicb) {

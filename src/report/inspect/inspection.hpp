@@ -8,7 +8,6 @@
 #include "formats/aicb/aiob.hpp"
 #include "formats/benchmark_log.hpp"
 #include "formats/listing/listing.hpp"
-#include "measure/bench/result.hpp"
 #include "model/model.hpp"
 #include "report/table.hpp"
 #include "tutti/base/value.hpp"
@@ -33,8 +32,6 @@ Inspection inspect_workload(const Workload& workload);
 /// The steps' first differing call, and their totals. With a threshold, more bytes than that in `now` fail.
 Inspection compare_workloads(const Workload& now, const Workload& before, std::optional<double> threshold);
 
-/// A run for each operation and group.
-std::vector<BenchmarkRun> runs_of(const BenchResult& result);
 /// With a cluster, beside the times that it should give. With a threshold too, falling further behind those fails.
 Inspection inspect_benchmarks(std::span<const BenchmarkRun> runs, const Cluster* cluster,
                               std::optional<double> threshold, Warnings& warnings);

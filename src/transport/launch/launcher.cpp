@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
-#include <random>
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
+#include "base/process.hpp"
 #include "transport/watch/ledger.hpp"
 
 namespace tutti {
@@ -134,11 +134,6 @@ Meeting meeting_of(const Launch& launch, const std::optional<Endpoint>& given, c
     return {{first_slurm_host(hosts), 20000 + static_cast<int>(digest_of_text(launch.job) % 9000)}, launch.job};
   }
   fail("{} does not say where rank 0 is: give --rendezvous HOST:PORT, an address of rank 0's host", launch.launcher);
-}
-
-std::string random_token() {
-  std::random_device source;
-  return fmt::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());
 }
 
 }  // namespace tutti

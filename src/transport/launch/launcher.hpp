@@ -35,6 +35,4 @@ Meeting local_meeting(const std::string& token);
 /// launcher's. Throws InputError if there is none.
 Meeting meeting_of(const Launch& launch, const std::optional<Endpoint>& given, const Environment& environment);
 
-std::string random_token();
-
 }  // namespace tutti

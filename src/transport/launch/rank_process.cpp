@@ -8,10 +8,12 @@
 #include <numeric>
 
 #include "base/fail.hpp"
+#include "base/process.hpp"
 #include "device/module.hpp"
 #include "transport/host/host_backend.hpp"
 #include "transport/watch/watch.hpp"
 #include "transport/watch/wire.hpp"
+#include "transport/watched_transport.hpp"
 
 namespace tutti {
 namespace {

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/fail.hpp"
+#include "base/process.hpp"
 #include "device/module.hpp"
 #include "transport/launch/direct_line.hpp"
 #include "transport/launch/launcher.hpp"
@@ -80,12 +81,6 @@ pid_t spawn(std::vector<std::string> command, const Variables& variables, int si
   if (::getppid() == parent) ::execvpe(arguments[0], arguments.data(), environment.data());
   [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, complaint.data(), complaint.size());
   ::_exit(2);
-}
-
-std::string own_program() {
-  std::string path(4096, '\0');
-  path.resize(std::max<ssize_t>(::readlink("/proc/self/exe", path.data(), path.size()), 0));
-  return path;
 }
 
 class Supervisor {

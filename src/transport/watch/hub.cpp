@@ -9,6 +9,7 @@
 #include <chrono>
 #include <list>
 
+#include "base/units.hpp"
 #include "transport/watch/verdict.hpp"
 #include "transport/watch/wire.hpp"
 

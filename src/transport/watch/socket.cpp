@@ -85,10 +85,6 @@ bool admit_peer(const Descriptor& socket) {
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) ::close(number_);
-}
-
 std::string Endpoint::describe() const {
   if (is_local()) return "a socket of this host";
   return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);

@@ -207,15 +207,6 @@ std::string quote_error(Ranks ranks, int rank) {
 
 }  // namespace
 
-std::string name_ranks(std::span<const int> ranks) {
-  constexpr std::size_t most = 8;
-  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
-  for (std::size_t i = 0; i < std::min(ranks.size(), most); ++i) {
-    text += fmt::format("{}{}", i == 0 ? "" : (i + 1 == ranks.size() ? " and " : ", "), ranks[i]);
-  }
-  return ranks.size() > most ? fmt::format("{} and {} more", text, ranks.size() - most) : text;
-}
-
 std::string find_disagreement(Ranks ranks, bool finished) {
   for (const auto& [key, members] : records_by_group(ranks)) {
     std::string found = differing_call(ranks, members);

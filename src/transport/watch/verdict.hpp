@@ -28,9 +28,6 @@ struct Verdict {
   static void fields(auto& self, auto& visit) { visit(self.status, self.message); }
 };
 
-/// "ranks 1, 4 and 7", cut short if there are many.
-std::string name_ranks(std::span<const int> ranks);
-
 /// Names the cause of a fault rather than those that suffer from it. Testimonies are by rank.
 Verdict judge(std::span<const Testimony> ranks, double timeout_seconds);
 

@@ -2,10 +2,11 @@
 
 #include <condition_variable>
 
+#include "transport/backend.hpp"
+#include "transport/watch/faults.hpp"
 #include "transport/watch/hub.hpp"
 #include "transport/watch/signals.hpp"
 #include "transport/watch/verdict.hpp"
-#include "transport/watched_transport.hpp"
 
 namespace tutti {
 

@@ -1,4 +1,4 @@
-#include "reduce/over_transport.hpp"
+#include "measure/reduce_over_transport.hpp"
 
 #include <utility>
 

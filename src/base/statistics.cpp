@@ -1,4 +1,4 @@
-#include "measure/statistics.hpp"
+#include "base/statistics.hpp"
 
 #include <algorithm>
 #include <cmath>
