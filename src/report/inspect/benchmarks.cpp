@@ -24,7 +24,7 @@ std::string title_of(const BenchmarkRun& run) {
 std::vector<double> expected_times_us(const BenchmarkRun& run, const Cluster* cluster, Warnings& warnings) {
   std::vector<double> times;
   if (cluster == nullptr || !run.op || run.ranks < 2) return times;
-  const Placement placement = place_benchmark(run.group(), *cluster, "the benchmark", warnings);
+  const Placement placement = place_benchmark(run.group(), *cluster, "the log", warnings);
   for (const BenchmarkPoint& point : run.points)
     times.push_back(1e6 * expected_seconds(*cluster, *run.op, point.bytes, placement));
   return times;
