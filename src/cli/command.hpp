@@ -28,15 +28,16 @@ struct Invocation {
 /// A command's result in each form that it has.
 struct Report {
   struct View {
-    std::string_view format;  ///< As --format names it. "table" is the default, and "html" serves --html.
+    std::string_view format;  ///< As --format names it. "table" is the default.
     std::function<void(std::ostream&)> write;
   };
 
   Value data;  ///< What a library call returns, and what --format json prints unless a view does.
   std::vector<View> views;
-  int status = 0;         ///< 1 if a run or a check failed.
-  bool silent = false;    ///< Another process prints the result and the warnings.
-  bool exported = false;  ///< The command has itself written --output, and the report goes to standard output.
+  Value page = Value::object();  ///< What --html draws beside the members of `data`, or in their place.
+  int status = 0;                ///< 1 if a run or a check failed.
+  bool silent = false;           ///< Another process prints the result and the warnings.
+  bool exported = false;         ///< The command has itself written --output, and the report goes to standard output.
 };
 
 struct OptionGroup {

@@ -15,7 +15,6 @@ std::function<void(std::ostream&)> writer_of(const Report& report, std::string_v
   for (const Report::View& view : report.views) {
     if (view.format == format) return view.write;
   }
-  if (format == "html") return [&report](std::ostream& out) { write_page(report.data, out); };
   if (format != "json") fail("this result has no {} form", format);
   return [&report](std::ostream& out) { out << to_json(report.data) << '\n'; };
 }
@@ -34,9 +33,15 @@ void require_distinct_files(const Options& options) {
   }
 }
 
-void print_report(const Report& report, std::string_view format, const Options& options, std::ostream& out) {
-  const auto write = writer_of(report, format);
-  if (const auto page = options.text("html")) write_atomically(std::string(*page), writer_of(report, "html"));
+void write_report_page(const Report& report, const Warnings& warnings, const std::string& path) {
+  Value drawn = report.data;
+  for (const auto& [key, value] : report.page.as_object()) drawn.set(key, value);
+  write_atomically(path, [&](std::ostream& out) { write_page(drawn, warnings.messages(), out); });
+}
+
+void print_report(const Report& report, const Invocation& invocation, const Options& options, std::ostream& out) {
+  const auto write = writer_of(report, invocation.format);
+  if (const auto page = options.text("html")) write_report_page(report, invocation.warnings, std::string(*page));
   if (const auto path = options.text("output"); path && !report.exported)
     return write_atomically(std::string(*path), write);
   write(out);
@@ -71,7 +76,7 @@ int run_and_print(const Command& command, const Options& options, Invocation& in
     invocation.progress({});
     print_warnings(invocation.warnings, errors);
   };
-  invocation.print_early = [&](const Report& so_far) { print_report(so_far, format, options, out); };
+  invocation.print_early = [&](const Report& so_far) { print_report(so_far, invocation, options, out); };
   Report report;
   try {
     report = command.run(options, invocation);
@@ -81,7 +86,7 @@ int run_and_print(const Command& command, const Options& options, Invocation& in
   }
   if (report.silent) return report.status;
   finish();
-  print_report(report, format, options, out);
+  print_report(report, invocation, options, out);
   return report.status;
 }
 

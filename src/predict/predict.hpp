@@ -68,6 +68,7 @@ struct TimelineEvent {
 enum class Detail : std::uint8_t {
   blocks,      ///< An event for each named block, with the calls outside those.
   operations,  ///< An event for each kernel and call.
+  calls,       ///< As `blocks`, with the calls inside them too.
 };
 
 /// The step of each program's first rank. The views point into the workload.

@@ -79,7 +79,7 @@ bool Simulator::resume(Runner& runner) {
 
 void Simulator::enter(Runner& runner, BlockId id, Count times) {
   const BlockInfo& block = info(id, runner.program);
-  const bool wanted_in_detail = runner.recorded && (settings_.detail == Detail::operations || runner.shown_frames == 0);
+  const bool wanted_in_detail = runner.recorded && (settings_.detail != Detail::blocks || runner.shown_frames == 0);
   if (block.kind != BlockInfo::Kind::closed || wanted_in_detail || runner.state.uses(block.slots, block.groups)) {
     return walk(runner, id, times);
   }
@@ -94,7 +94,7 @@ void Simulator::walk(Runner& runner, BlockId id, Count times) {
     for (const Op& op : block.ops) costs.push_back(cost_of(op));
   }
   const bool shown =
-      runner.recorded && settings_.detail == Detail::blocks && runner.shown_frames == 0 && !block.name.empty();
+      runner.recorded && settings_.detail != Detail::operations && runner.shown_frames == 0 && !block.name.empty();
   runner.shown_frames += shown ? 1 : 0;
   runner.stack.push_back({id, 0, times, runner.state.clocks.device_s, shown});
 }
@@ -122,7 +122,8 @@ void Simulator::post(Runner& runner, const Op& op, const Cost& cost) {
   const bool transfer = is_point_to_point(comm.op);
   Flight flight{.op = &op, .stream = comm.group, .group = comm.group, .slot = blocks ? blocking_slot : comm.slot};
   flight.crosses = group_info(comm.group).parties > 1;
-  flight.shown = runner.recorded && (runner.shown_frames == 0 || !blocks || flight.crosses);
+  flight.shown =
+      runner.recorded && (runner.shown_frames == 0 || !blocks || flight.crosses || settings_.detail == Detail::calls);
   if (blocks && !comm.batch_continues) runner.awaited = Wait{.slot = blocking_slot};
   if (!transfer && !flight.crosses) {
     runner.state.post(flight, cost, comm.after);

@@ -1,7 +1,7 @@
 tutti_room(report USES base model cluster job workload frameworks predict plan measure formats)
 
 # The pages' style and scripts are compiled in. Later scripts use earlier ones.
-set(scripts elements table charts timeline step_page plan_page fabric_pages sweep_page main)
+set(scripts elements filter table charts timeline step_page plan_page fabric_pages sweep_page main)
 list(TRANSFORM scripts REPLACE ".+" "pages/\\0.js")
 set(page_script "")
 foreach(script IN LISTS scripts)

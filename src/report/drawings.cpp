@@ -4,8 +4,10 @@
 #include <map>
 
 #include "base/numbers.hpp"
+#include "formats/json.hpp"
 #include "predict/node_traffic.hpp"
 #include "report/page.hpp"
+#include "workload/flat.hpp"
 #include "workload/meeting.hpp"
 #include "workload/totals.hpp"
 
@@ -16,11 +18,12 @@ constexpr double timeline_ticks = 1e6;
 constexpr std::size_t most_bars = 100'000;
 constexpr Count most_drawn_ranks = 128;
 constexpr Count most_node_bins = 64;
+constexpr Count most_memory_bins = 256;
 
 struct Bar {
   Count start;
   Count end;
-  std::size_t label;
+  std::string_view label;
   Count bytes;
   Count merged = 1;
 };
@@ -46,6 +49,26 @@ std::size_t merge_short_bars(Lanes& lanes, Count ticks) {
   return left;
 }
 
+// Numbers the labels that are drawn. Those that come once their room is full share the first.
+class BarLabels {
+ public:
+  std::size_t id_of(std::string_view label) {
+    if (const auto known = ids_.find(label); known != ids_.end()) return known->second;
+    const std::size_t bytes = to_json(label).size() + 5 * std::ranges::count(label, '<') + 1;  // As a page spells it.
+    if (bytes > room_) return 0;
+    room_ -= bytes;
+    texts_.emplace_back(label);
+    return ids_[label] = texts_.size() - 1;
+  }
+
+  const Value::Array& texts() const { return texts_; }
+
+ private:
+  std::size_t room_ = 200'000;
+  std::map<std::string_view, std::size_t> ids_;
+  Value::Array texts_{Value("(name left out)")};
+};
+
 // Each lane's bars are one flat list of start, length, label, bytes and events merged, with times in ticks.
 Value timeline_drawing(const Workload& workload, std::span<const TimelineEvent> events) {
   double end_s = 0;
@@ -60,15 +83,11 @@ Value timeline_drawing(const Workload& workload, std::span<const TimelineEvent> 
   const Count every = ceil_div(place, most_drawn_ranks);
 
   Lanes lanes;
-  std::map<std::string_view, std::size_t> label_ids;
-  Value::Array labels;
   const auto tick = [&](double time_s) { return static_cast<Count>(std::llround(time_s / end_s * timeline_ticks)); };
   for (const TimelineEvent& event : events) {
     if (ranks[event.rank] % every != 0) continue;
-    const auto [label, is_new] = label_ids.try_emplace(event.label, labels.size());
-    if (is_new) labels.emplace_back(event.label);
     lanes[{event.rank, event.stream == "compute" ? "" : event.stream}].push_back(
-        {tick(event.start_s), tick(event.end_s), label->second, event.bytes});
+        {tick(event.start_s), tick(event.end_s), event.label, event.bytes});
   }
   for (auto& [key, bars] : lanes)
     std::stable_sort(bars.begin(), bars.end(), [](const Bar& a, const Bar& b) { return a.start < b.start; });
@@ -77,11 +96,12 @@ Value timeline_drawing(const Workload& workload, std::span<const TimelineEvent> 
 
   const bool staged =
       workload.programs.size() > 1 && workload.programs.front().layers + workload.programs.back().layers > 0;
+  BarLabels labels;
   Value::Array drawn;
   for (const auto& [key, bars] : lanes) {
     Value::Array numbers;
     for (const Bar& bar : bars)
-      numbers.insert(numbers.end(), {bar.start, bar.end - bar.start, bar.label, bar.bytes, bar.merged});
+      numbers.insert(numbers.end(), {bar.start, bar.end - bar.start, labels.id_of(bar.label), bar.bytes, bar.merged});
     drawn.push_back(Value::object({{"rank", key.first},
                                    {"stage", staged ? Value(workload.program_axis().position(key.first)) : Value()},
                                    {"stream", key.second.empty() ? "compute" : key.second},
@@ -90,7 +110,7 @@ Value timeline_drawing(const Workload& workload, std::span<const TimelineEvent> 
   return Value::object({{"tick_s", end_s / timeline_ticks},
                         {"ticks", timeline_ticks},
                         {"every", every},
-                        {"labels", std::move(labels)},
+                        {"labels", labels.texts()},
                         {"lanes", std::move(drawn)}});
 }
 
@@ -117,18 +137,24 @@ Value sizes_drawing(const Workload& workload) {
   return rows;
 }
 
+// Of too many stages, the fullest stands for its neighbours.
 Value memory_drawing(const Workload& workload, const CostModel* costs) {
+  const std::vector<MemoryPeak> peaks = memory_peaks(workload);
+  if (std::ranges::count(peaks, 0, &MemoryPeak::bytes) > 0) return {};
+  const Count each = ceil_div(std::ssize(peaks), most_memory_bins);
   Value::Array stages;
-  for (const MemoryPeak& peak : memory_peaks(workload)) {
-    if (peak.bytes == 0) return {};
+  for (Count first = 0; first < std::ssize(peaks); first += each) {
+    const auto bin = std::span(peaks).subspan(first, std::min(each, std::ssize(peaks) - first));
+    const MemoryPeak& peak = *std::ranges::max_element(bin, {}, &MemoryPeak::bytes);
     Value parts;
     for (std::size_t kind = 0; kind < memory_kinds; ++kind)
       parts.set(name_of(static_cast<MemoryKind>(kind)), peak.by_kind[kind]);
     if (costs != nullptr) parts.set("reserved", std::round(costs->reserved_bytes(static_cast<double>(peak.bytes))));
     stages.push_back(std::move(parts));
   }
-  return Value::object(
-      {{"stages", std::move(stages)}, {"capacity", costs != nullptr ? Value(costs->memory_bytes()) : Value()}});
+  return Value::object({{"stages", std::move(stages)},
+                        {"stages_per_bin", each},
+                        {"capacity", costs != nullptr ? Value(costs->memory_bytes()) : Value()}});
 }
 
 Value nodes_drawing(const Workload& workload, const CostModel& costs) {
@@ -144,6 +170,27 @@ Value nodes_drawing(const Workload& workload, const CostModel& costs) {
                         {"cells", std::move(cells)}});
 }
 
+// Whether every call can be a bar of its own, with a tenth of the bars left for the passes, and the step is short
+// enough to follow kernel by kernel.
+bool has_room_for_all_calls(const Workload& workload) {
+  constexpr double most_calls = 0.9 * most_bars;
+  constexpr double most_ops = 1e7;
+  double calls = 0;
+  double ops = 0;
+  for (const Program& program : workload.programs) {
+    const std::vector<Count> runs = run_counts(workload, program.step);
+    for (std::size_t id = 0; id < runs.size(); ++id) {
+      if (runs[id] == 0) continue;
+      for (const Op& op : workload.blocks[id].ops) {
+        ops += static_cast<double>(runs[id]);
+        if (std::holds_alternative<Comm>(op.action)) calls += static_cast<double>(runs[id]);
+      }
+    }
+    if (calls > most_calls || ops > most_ops) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Value drawings_value(const Workload& workload, const Cluster* cluster, std::span<const TimelineEvent> timeline) {
@@ -153,6 +200,12 @@ Value drawings_value(const Workload& workload, const Cluster* cluster, std::span
                         {"sizes", sizes_drawing(workload)},
                         {"memory", memory_drawing(workload, costs ? &*costs : nullptr)},
                         {"nodes", costs ? nodes_drawing(workload, *costs) : Value()}});
+}
+
+Value predicted_drawings_value(const Workload& workload, const Cluster& cluster) {
+  const bool all_calls = has_room_for_all_calls(workload);
+  const Detail detail = all_calls ? Detail::calls : Detail::blocks;
+  return drawings_value(workload, &cluster, predict_timeline(workload, cluster, detail)).set("all_calls", all_calls);
 }
 
 }  // namespace tutti

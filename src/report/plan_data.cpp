@@ -96,20 +96,6 @@ Value plan_value(const Plan& plan, Count most, const PlanContext& context) {
   return value;
 }
 
-Value brief_layouts(Value::Array layouts) {
-  constexpr std::string_view of_first_only[] = {
-      "layout",      "step_time_range_s", "median_error",      "calibrated", "tokens_per_s", "tokens_per_s_per_gpu",
-      "peak_tflops", "reserved_gib",      "device_memory_gib", "fits"};
-  for (std::size_t i = 1; i < layouts.size(); ++i) {
-    Value::Object members = layouts[i].as_object();
-    std::erase_if(members, [&](const Value::Member& member) {
-      return std::count(std::begin(of_first_only), std::end(of_first_only), member.first) > 0;
-    });
-    layouts[i] = std::move(members);
-  }
-  return layouts;
-}
-
 Value verdict_value(const Plan& rival, const Value& winner, const PlanContext& context) {
   if (rival.layouts.empty() && !rival.nearest) {
     return Value::object({{"verdict", "invalid"},

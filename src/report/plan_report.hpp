@@ -22,9 +22,6 @@ Value layout_value(const PlannedLayout& planned, const PlanContext& context);
 /// as outranked.
 Value plan_value(const Plan& plan, Count most, const PlanContext& context);
 
-/// The layouts with only what a page draws of those after the first.
-Value brief_layouts(Value::Array layouts);
-
 /// Why the best layout of `rival`, a plan with more options held, did not beat `winner`, a `layout_value`.
 Value verdict_value(const Plan& rival, const Value& winner, const PlanContext& context);
 

@@ -1,5 +1,6 @@
 """Opens the HTML pages in headless Chromium, and clicks."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -22,7 +23,7 @@ class Pages(ProgramTest):
 
     def show(self, line):
         page = self.folder / "page.html"
-        self.run_tutti(f"{line} --html page.html")
+        self.printed = self.run_tutti(f"{line} --html page.html")
         self.assertLess(page.stat().st_size, 5_000_000)
         self.browser.open(page)
         self.assertEqual([url for url in self.browser.requests if not url.startswith("data:")], [page.as_uri()])
@@ -30,24 +31,91 @@ class Pages(ProgramTest):
         self.addCleanup(lambda: self.assertEqual(self.browser.complaints, []))
         return self.browser
 
+    def column(self, title):
+        return self.browser.texts(f"tbody tr:not(.detail) td:nth-child({self.browser.texts('th').index(title) + 1})")
+
+    def filter_by(self, text):
+        """What the page then says beside the filter."""
+        self.browser.evaluate("document.querySelector('input').value = ''")
+        self.browser.click("input")
+        self.browser.call("Input.insertText", text=text)
+        return " ".join(self.browser.texts("input ~ span")).strip()
+
+    def drawn(self):
+        return json.loads(self.browser.texts("#result")[0])
+
     def test_plan_sorts_filters_and_gives_a_command_that_works(self):
         page = self.show(f"plan {SMALL}")
-        titles = page.texts("th")
-
-        def column(title):
-            return page.texts(f"tr.opens td:nth-child({titles.index(title) + 1})")
-
         command = page.texts("code")[0].removeprefix("tutti ")
         self.assertEqual(self.data(command)["step_time_s"], self.data(f"plan {SMALL}")["layouts"][0]["step_time_s"])
         page.click("th", "GiB")
-        memory = list(map(float, column("GiB")))
+        memory = list(map(float, self.column("GiB")))
         self.assertEqual(memory, sorted(memory))
-        page.click("input")
-        page.call("Input.insertText", text="tp=4 pp>1")
-        self.assertEqual(set(column("tp")), {"4"})
-        self.assertNotIn("1", column("pp"))
+        self.filter_by("tp=4 pp>1")
+        self.assertEqual(set(self.column("tp")), {"4"})
+        self.assertNotIn("1", self.column("pp"))
         page.click("tr.opens")
         self.assertIn("--tp 4", page.texts("code")[0])
+
+    def test_the_filter_takes_relations_and_units_and_names_what_it_does_not(self):
+        self.show(f"plan {SMALL} --max-pp 1 --max-cp 1")
+        layouts = self.drawn()["layouts"]
+        for text, test in {
+            "tp>=4": lambda layout: layout["tp"] >= 4,
+            "tp != 8, ZeRO==1": lambda layout: layout["tp"] != 8 and layout["zero_stage"] == 1,
+            "GiB <= 40 GiB": lambda layout: layout["peak_memory_gib"] <= 40,
+            "tp=2 GiB < 40": lambda layout: layout["tp"] == 2 and layout["peak_memory_gib"] < 40,
+            "step<1500ms": lambda layout: layout["step_time_s"] < 1.5,
+            "MFU>35%": lambda layout: layout["mfu"] > 0.35,
+            "tok/s/GPU>6,000": lambda layout: layout["tokens_per_s_per_gpu"] > 6000,
+            "recompute!=full": lambda layout: layout["recompute"] != "full",
+        }.items():
+            matching = sum(map(test, layouts))
+            self.assertTrue(0 < matching < len(layouts), text)
+            self.assertEqual(self.filter_by(text), f"{min(25, matching)} of {matching:,} shown", text)
+        self.assertEqual(self.filter_by("tp>64"), f"None of {len(layouts):,} matches")
+        self.assertIn("no column has that title", self.filter_by("speed>4"))
+        self.assertIn("step has no unit gib", self.filter_by("step<2GiB"))
+        self.assertIn("tp takes a number", self.filter_by("tp=>4"))
+
+    def test_plans_of_several_batches_compare_by_throughput(self):
+        job = "--model llama-3-8b --cluster h100 --gpus 16 --seq-len 4096 --max-pp 1 --max-cp 1 --tp 2"
+        page = self.show(f"plan {job} --batch-tokens 256Ki,512Ki,256Ki")
+        self.assertIn("Throughput against memory", page.texts("h2"))
+        rates = [int(text.replace(",", "")) for text in self.column("tok/s/GPU")]
+        self.assertEqual(rates, sorted(rates, reverse=True))
+        heights = page.evaluate("[...document.querySelectorAll('circle')].map((e) => e.cy.baseVal.value)")
+        self.assertEqual(page.evaluate("document.querySelector('.ring').cy.baseVal.value"), min(heights))
+
+    def test_a_plan_of_several_counts_rings_none(self):
+        page = self.show(f"plan {SMALL} --gpus 1,16,32 --max-pp 1 --max-cp 1")
+        self.assertEqual((len(page.texts("circle")), page.texts(".ring")), (2, []))
+        self.assertIn("the best layout of a GPU count", page.texts("main")[0])
+        self.assertIn("On 1 GPU, no layout fits.", page.texts("header .muted"))
+
+    def test_a_plan_for_16384_gpus_says_what_it_leaves_out(self):
+        job = "--model qwen3-235b-a22b --cluster h200 --gpus 16384 --seq-len 4096 --global-batch 16384"
+        page = self.show(f"plan {job} --max-pp 8 --max-vpp 2 --tokens 15T")
+        self.assertIn(f"only {len(self.drawn()['layouts']):,} are here", page.texts("main")[0])
+        self.assertIn("etp", page.texts("th"))
+
+    def test_a_page_has_the_warnings(self):
+        page = self.show(f"predict {TINY} --gpus 2 --framework fsdp2 --overlap --cluster cpu")
+        warnings = page.texts(".warnings p")
+        self.assertIn("add --no-overlap", warnings[-1])
+        self.assertEqual(" ".join(f"warning: {each}" for each in warnings).split(), self.printed.stderr.split())
+
+    def test_the_timeline_has_the_calls_within_passes(self):
+        job = "--model mixtral-8x7b --cluster h100 --gpus 64 --seq-len 4096 --global-batch 16"
+        line = f"predict {job} --tp 2 --cp 2 --ep 4 --pp 2 --sequence-parallel --zero-stage 1"
+        page = self.show(line)
+        self.assertLessEqual({"forward", "tp traffic", "cp traffic", "ep traffic"}, set(page.texts(".legend span")))
+        timeline = self.drawn()["drawings"]["timeline"]
+        self.assertAlmostEqual(timeline["ticks"] * timeline["tick_s"] / self.drawn()["step_time_s"], 1, delta=0.01)
+        colours = page.evaluate("[...document.querySelector('.split').children].map((e) => e.style.background)")
+        self.assertEqual(len(set(colours)), len(colours))
+        table = self.printed.stdout.split("Sent by a GPU")[1].split("  all")[0].splitlines()[1:]
+        self.assertEqual(self.column("calls"), [row.split()[2] for row in table])
 
     def test_a_prediction_for_16384_gpus_zooms_and_turns_dark(self):
         job = "--model llama-3.1-405b --cluster h100 --gpus 16384 --seq-len 8192 --global-batch 32768"
@@ -55,6 +123,7 @@ class Pages(ProgramTest):
         self.assertLessEqual(
             {"Timeline", "Memory per stage", "Traffic between nodes", "Message sizes"}, set(page.texts("h2"))
         )
+        self.assertIn("inside the pass's bar", page.texts("main")[0])
         whole = page.evaluate(PIXELS)
         page.click("button", "Zoom in")
         self.assertNotEqual(page.evaluate(PIXELS), whole)
@@ -78,7 +147,10 @@ class Pages(ProgramTest):
 
     def test_replay(self):
         page = self.show(f"replay {TINY} --pp 2 --ranks 2 --check --cluster cpu")
-        self.assertLessEqual({"Timeline", "Operations", "Memory per stage", "Message sizes"}, set(page.texts("h2")))
+        modelled = "Memory per stage of the job, as modelled"
+        self.assertLessEqual({"Timeline", "Operations", modelled, "Message sizes"}, set(page.texts("h2")))
+        self.assertIn("4 sequences of 32 tokens", page.texts("h1")[0])
+        self.assertIn("pp 2", page.texts("header .muted")[0])
         page.click("button", "calls")
         self.assertIn("calls", page.texts("svg text"))
 
@@ -88,6 +160,29 @@ class Pages(ProgramTest):
         self.assertEqual(
             page.evaluate("[...document.querySelectorAll('polyline')].map((e) => e.points.length)"), [4] * 4
         )
+
+    def test_bench_draws_each_kind_of_measurement(self):
+        def bench(line):
+            page = self.show(f"bench {line} -n 2 -w 1 --ranks 2")
+            return list(dict.fromkeys(page.texts(".legend span")))
+
+        self.assertEqual(bench("all_reduce,all_gather --sizes 1K"), ["all_reduce", "all_gather"])
+        self.assertEqual(bench("all_reduce --sizes 4K,8K --bits 32,8"), ["all_reduce", "all_reduce, in 8 bits"])
+        self.assertEqual(self.column("bits"), ["\u2013", "\u2013", "8", "8"])
+        self.assertGreater(float(self.column("rms error")[-1]), 0)
+        self.assertIn("beside 1 x matmul", bench("all_reduce --sizes 4K --beside matmul --matmul 32")[1])
+        self.assertEqual(self.column("overlap"), [f"{self.drawn()['results'][0]['overlap']['overlap']:.1%}"])
+        self.assertEqual(bench("pt2pt --sizes 4K")[:2], ["pt2pt, one way", "pt2pt, both ways"])
+        self.assertEqual(self.browser.texts(".figure b")[:1], self.column("bandwidth one way"))
+        self.assertEqual(bench("matmul --matmul 32"), [])
+        self.assertIn("FLOP/s", self.browser.texts(".figure b")[0])
+        self.assertNotIn("bandwidth", self.browser.texts("main")[0])
+
+    def test_slow_rates_and_long_names_stay_readable(self):
+        page = self.show(f"predict {TINY} --cluster h100")
+        self.assertEqual(page.evaluate("[8.01e-7, 2.5e-5, 40].map(rate)"), ["801 B/s", "25 kB/s", "40 GB/s"])
+        hosts = [f"gpu-cluster-prod-node00{number}.example.org" for number in (70, 80)]
+        self.assertEqual(page.evaluate(f"shortNames({hosts})"), ["\u2026node0070\u2026", "\u2026node0080\u2026"])
 
     def test_diagnose_draws_its_heat_map(self):
         # A busy machine may be found unhealthy, and must be drawn either way.
@@ -109,6 +204,13 @@ class Pages(ProgramTest):
         self.assertEqual(page.texts("td").count("completed"), 2)
         self.assertEqual(len(page.texts("circle")), 2)
         self.assertIn("Shortest step", page.texts(".figure span"))
+
+    def test_a_network_sweeps_report(self):
+        self.run_tutti("sweep create runs --cluster cpu --bench all_reduce --nodes 2 --args '-b 1K -e 4K -f 4 -n 2'")
+        self.run_tutti("sweep submit runs --local")
+        page = self.show("sweep report runs")
+        self.assertEqual(self.column("size"), ["1 KiB", "4 KiB"])
+        self.assertEqual(len(page.texts("circle")), 2)
 
     def test_a_log_of_another_batch_does_not_win_a_sweep(self):
         line = " iteration 9/ 9 | elapsed time per iteration (ms): 1.0 | global batch size: 1 |"

@@ -11,7 +11,6 @@
 #include "formats/versioned.hpp"
 #include "frameworks/framework.hpp"
 #include "plan/advice.hpp"
-#include "report/page.hpp"
 #include "report/plan_report.hpp"
 #include "report/table.hpp"
 
@@ -71,14 +70,6 @@ std::string predict_command_line(const Options& given) {
   return "tutti predict " + shell_line(command_words(kept, specs));
 }
 
-// `drawn` is a `plan_value` that takes the place of the table's.
-Report::View plan_page(const Options& given, Value page, const Value& drawn) {
-  for (const auto& [key, value] : drawn.as_object()) page.set(key, value);
-  page.set("layouts", brief_layouts(page.at("layouts").as_array()));
-  page.set("command", predict_command_line(given));
-  return {"html", [page = std::move(page)](std::ostream& out) { write_page(page, out); }};
-}
-
 Options with_framework_of_export(Options options) {
   const std::string format = lower(options.text("to").value_or("job"));
   if (!options.has("framework") && !options.has("from_file") && format != "job" && format != "config") {
@@ -89,7 +80,7 @@ Options with_framework_of_export(Options options) {
 
 Report run_plan(const Options& given, Invocation& invocation) {
   constexpr Count default_top = 10;
-  constexpr Count most_drawn = 7000;  // The page has all layouts that fit, as far as it stays small enough to mail.
+  constexpr Count most_drawn = 7000;  // About as many as a page has room for.
   const auto export_format = given.choice("to", job_export_formats());
   PlanInput input = load_plan_input(with_framework_of_export(given), invocation.warnings);
   const bool one_count = input.gpu_counts.size() <= 1;
@@ -137,8 +128,10 @@ Report run_plan(const Options& given, Invocation& invocation) {
                      print_plan(*data, out << '\n');
                    }},
                   {"csv", [data](std::ostream& out) { print_plan_csv(*data, out); }}};
-  if (given.has("html"))
-    report.views.push_back(plan_page(given, report.data, plan_value(plan, one_count ? most_drawn : listed, context)));
+  if (given.has("html")) {
+    report.page = plan_value(plan, one_count ? most_drawn : listed, context);
+    report.page.set("command", predict_command_line(given)).set("best_of_each_count", !one_count);
+  }
   return report;
 }
 

@@ -59,12 +59,7 @@ Report run_predict(const Options& given, Invocation& invocation) {
                      print_prediction(data, out << '\n');
                    }},
                   {"csv", [data = report.data](std::ostream& out) { print_prediction_csv(data, out); }}};
-  if (given.has("html")) {
-    Value page = report.data;
-    page.set("drawings",
-             drawings_value(subject.workload, &cluster, predict_timeline(subject.workload, cluster, Detail::blocks)));
-    report.views.push_back({"html", [page = std::move(page)](std::ostream& out) { write_page(page, out); }});
-  }
+  if (given.has("html")) report.page.set("drawings", predicted_drawings_value(subject.workload, cluster));
   return report;
 }
 

@@ -4,10 +4,11 @@
 #include "cli/commands.hpp"
 #include "cli/on_ranks.hpp"
 #include "cli/option_groups.hpp"
+#include "cli/subject.hpp"
 #include "formats/cluster_file.hpp"
-#include "formats/job_source.hpp"
 #include "formats/perfetto.hpp"
 #include "formats/replay_result.hpp"
+#include "report/job_text.hpp"
 #include "report/page.hpp"
 #include "report/replay_report.hpp"
 #include "transport/launch/launcher.hpp"
@@ -42,28 +43,24 @@ ReplayOptions read_replay_options(const Options& options) {
   return read;
 }
 
-Report report_of_replay(ReplayResult finished) {
+Report report_of_replay(ReplayResult finished, const Value& heading) {
   const auto result = std::make_shared<const ReplayResult>(std::move(finished));
   return {.data = replay_result_to_value(*result),
           .views = {{"table", [result](std::ostream& out) { print_replay(*result, out); }},
                     {"csv", [result](std::ostream& out) { print_replay_csv(*result, out); }}},
+          .page = heading,
           .status = result->wrong.value_or(0) > 0 ? 1 : 0};
 }
 
-Report::View replay_page(Value data, const ReplayResult& result, const Cluster* cluster) {
-  data.set("timeline", {}).set("drawings", drawings_value(*result.workload, cluster, timeline_of(result)));
-  return {"html", [page = std::move(data)](std::ostream& out) { write_page(page, out); }};
-}
-
 // Keeps the steps so far after 1, 2, 3 ... steps, and later after each further eighth, since each copies them all.
-void keep_steps(const ReplayResult& so_far, KeptResults& kept, Count& next_kept) {
+void keep_steps(const ReplayResult& so_far, const Value& heading, KeptResults& kept, Count& next_kept) {
   constexpr Count share = 8;
   const Count steps = std::ssize(so_far.steps_s);
   if (steps < next_kept) return;
   next_kept = steps + 1 + steps / share;
-  kept.keep([partial = so_far](std::string_view error) mutable {
+  kept.keep([partial = so_far, heading](std::string_view error) mutable {
     partial.error = error;
-    return report_of_replay(partial);
+    return report_of_replay(partial, heading);
   });
 }
 
@@ -80,7 +77,10 @@ Report run_replay(const Options& options, Invocation& invocation) {
   const std::optional<Cluster> cluster = optional_cluster(options, invocation.warnings);
   settings.cluster = cluster ? &*cluster : nullptr;
   const Options launched = with_launched_ranks(options);
-  const Workload workload = load_workload(launched, invocation.warnings);
+  const Subject subject = load_subject(launched, invocation.warnings);
+  const Workload& workload = subject.workload;
+  const Value heading =
+      Value::object({{"title", subject_title(subject)}, {"layout", subject.job ? layout_text(*subject.job) : ""}});
   require_replayable(workload, settings);
   if (!launched.has("ranks") && workload.ranks > most_default_ranks) {
     fail(
@@ -94,14 +94,15 @@ Report run_replay(const Options& options, Invocation& invocation) {
     warn_if_crowded(transport, invocation.warnings);
     Count next_kept = 1;
     ReplayResult result = replay(transport, workload, settings, [&](const ReplayResult& so_far) {
-      keep_steps(so_far, kept, next_kept);
+      keep_steps(so_far, heading, kept, next_kept);
       invocation.progress(fmt::format("step {} of {}", so_far.steps_s.size(), settings.steps));
     });
     if (transport.rank() != 0) return Report{};
     for (const std::string& change : result.changes) invocation.warnings.add(change);
     if (const auto path = options.text("timeline")) write_perfetto(timeline_of(result), std::string(*path));
-    Report report = report_of_replay(result);
-    if (options.has("html")) report.views.push_back(replay_page(report.data, result, settings.cluster));
+    Report report = report_of_replay(result, heading);
+    if (options.has("html"))
+      report.page.set("drawings", drawings_value(*result.workload, settings.cluster, timeline_of(result)));
     return report;
   });
 }

@@ -75,10 +75,29 @@ function curves(series, x, y) {
   return [legend(series.slice(0, 16).map((each, i) => [each.name, colour(i)])), chart];
 }
 
+// Names of at most 16 characters that keep what tells them apart: long ones lose the words that all begin and end
+// with, and then their heads.
+function shortNames(names) {
+  const longest = 16;
+  if (names.every((name) => name.length <= longest)) return names;
+  const shared = (texts) => {
+    let length = 0;
+    while (texts.every((text) => length < text.length - 1 && text[length] === texts[0][length])) length++;
+    return texts[0].slice(0, length);
+  };
+  const head = shared(names).replace(/[a-z]*\d*$/i, "").length;
+  const tail = shared(names.map((name) => name.slice(head).split("").reverse().join(""))).replace(/[a-z\d]*$/i, "").length;
+  return names.map((name) => {
+    const middle = name.slice(head, name.length - tail);
+    const kept = middle.slice(2 - longest);
+    return `${head > 0 || kept !== middle ? "\u2026" : ""}${kept}${tail > 0 ? "\u2026" : ""}`;
+  });
+}
+
 // Cells are [row, column, value]. The rows and columns of `marked` places are outlined.
 function heatMap(names, cells, { spell, about, marked = [] }) {
-  const shortName = (name) => (name.length > 16 ? `${name.slice(0, 15)}\u2026` : name);
-  const margin = 14 + 7.5 * most(names.map((name) => shortName(name).length));
+  const labels = shortNames(names);
+  const margin = 14 + 7.5 * most(labels.map((label) => label.length));
   const side = Math.min(250, 60 * names.length) / names.length;
   const span = side * names.length;
   const top = most(cells.map(([, , value]) => value));
@@ -89,10 +108,10 @@ function heatMap(names, cells, { spell, about, marked = [] }) {
     svg("rect", { class: "grid", x: left, y: 4, width: span, height: span, style: "fill:none" }),
     cells.map(([row, column, value]) => svg("rect", { x: left + column * side, y: 4 + row * side, width: side, height: side,
       style: shade(value), tip: `${about(names[row], names[column])}\n${spell(value)}` })),
-    names.map((name, i) => (marked[i] || (i % stride === 0 && !marked.slice(Math.max(0, i - stride + 1), i + stride).includes(true))) && [
-      svg("text", { class: marked[i] && "bad", x: left - 6, y: 8 + (i + 0.5) * side, "text-anchor": "end" }, shortName(name)),
+    labels.map((label, i) => (marked[i] || (i % stride === 0 && !marked.slice(Math.max(0, i - stride + 1), i + stride).includes(true))) && [
+      svg("text", { class: marked[i] && "bad", x: left - 6, y: 8 + (i + 0.5) * side, "text-anchor": "end" }, label),
       svg("text", { class: marked[i] && "bad", "text-anchor": "end",
-        transform: `translate(${left + (i + 0.5) * side + 4} ${span + 10}) rotate(-90)` }, shortName(name)),
+        transform: `translate(${left + (i + 0.5) * side + 4} ${span + 10}) rotate(-90)` }, label),
       marked[i] && [svg("rect", { class: "limit", x: left, y: 4 + i * side, width: span, height: side, style: "fill:none" }),
         svg("rect", { class: "limit", x: left + i * side, y: 4, width: side, height: span, style: "fill:none" })]]),
     [1, 0.75, 0.5, 0.25].map((share, i) => [
@@ -100,10 +119,24 @@ function heatMap(names, cells, { spell, about, marked = [] }) {
       svg("text", { x: left + span + 36, y: 16 + 20 * i }, spell(share * top))]));
 }
 
-// The parts of a step, from a result's time_s, as [name, seconds, colour].
+// The groups that get a colour in these time splits: those that are exposed for the largest share, with earlier
+// splits counting for more.
+function colouredGroups(times) {
+  const shares = new Map();
+  for (const [i, time] of times.entries()) {
+    const total = time.compute + sum(Object.values(time.exposed)) || 1;
+    for (const [group, exposed] of Object.entries(time.exposed)) shares.set(group, Math.max(shares.get(group) ?? 0, exposed / total / (i + 1)));
+  }
+  return [...shares.keys()].sort((a, b) => shares.get(b) - shares.get(a)).slice(0, groupColours.length);
+}
+
+// The parts of a step, from a result's time_s, as [name, seconds, colour]. No two share a colour.
 function stepParts(time, groups) {
+  const exposed = new Map(Object.entries(time.exposed));
+  const others = (time.exposed_others ?? 0) + sum([...exposed].filter(([group]) => !groups.includes(group)).map(([, value]) => value));
   return [["compute", time.compute, colour(0)],
-    ...groups.map((group, i) => [`exposed ${group}`, time.exposed[group] ?? 0, colour(1 + (i % 5))]),
+    ...groups.map((group, i) => [`exposed ${group}`, exposed.get(group) ?? 0, groupColours[i]]),
+    ["exposed in other groups", others, "var(--ink)"],
     ["bubble", time.bubble, "var(--idle)"], ["optimizer", time.optimizer, colour(6)], ["host", time.host, colour(7)]];
 }
 

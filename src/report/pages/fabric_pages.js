@@ -1,41 +1,86 @@
 // The pages of bench and diagnose.
 
-function benchSeries(rows) {
-  const varying = ["dtype", "reduction", "root", "group"].filter((key) => distinct(rows.map((row) => row[key])).length > 1);
-  const nameOf = (row) => [row.op, ...varying.map((key) => (typeof row[key] === "number" ? `${key} ${row[key]}` : row[key]))].filter(Boolean).join(", ");
-  return distinct(rows.map(nameOf)).map((name) => ({ name, rows: rows.filter((row) => nameOf(row) === name) }));
+const mostDrawnGroups = 8;
+
+// What a row may have been measured with. A series is named by those that vary.
+const benchSettings = [["dtype", (row) => row.dtype], ["reduction", (row) => (row.reduction === "none" ? null : row.reduction)],
+  ["root", (row) => (row.root < 0 ? null : row.root)], ["group", (row) => row.group], ["bits", (row) => row.quantised?.bits ?? null]];
+
+// As [name, rows]. Of many groups, the slowest stands for each size.
+function benchSeries(rows, manyGroups) {
+  const varying = benchSettings.filter(([title, of]) => (title === "bits" || distinct(rows.map(of).filter((value) => value !== null)).length > 1) &&
+    !(title === "group" && manyGroups));
+  const word = (title, value) => (title === "bits" ? `in ${value} bits` : typeof value === "number" ? `${title} ${value}` : value);
+  const nameOf = (row) => [row.op, ...varying.filter(([, of]) => of(row) !== null).map(([title, of]) => word(title, of(row)))].join(", ");
+  const slowest = (its) => its.reduce((a, b) => (b.time_us > a.time_us ? b : a));
+  return grouped(rows, nameOf).map(([name, its]) => [name, grouped(its, (row) => row.bytes).map(([, same]) => slowest(same))]);
+}
+
+// The curves that a row lies on, as [what the name adds, value, expected value].
+function bandwidthsOf(row) {
+  if (row.pair) return [[", one way", row.pair.one_way_gbs], [", both ways", row.pair.two_way_gbs]];
+  if (row.busbw_gbs === 0) return [];
+  return timesOf(row).map(([suffix, ...times]) => [suffix, ...times.map((time) => time && (row.busbw_gbs * row.time_us) / time)]);
+}
+
+function timesOf(row) {
+  if (row.pair) return [[", one way", row.pair.one_way_us], [", half a round trip", row.time_us, row.expected_us]];
+  if (row.overlap) return [[", alone", row.time_us, row.expected_us], [`, beside ${row.overlap.beside}`, row.overlap.together_us]];
+  return [["", row.time_us, row.expected_us]];
+}
+
+function benchTable(rows) {
+  const sparse = (title, of, show) => ({ title, of, show, sparse: true });
+  const part = (key, columns) => columns.map(([title, field, show]) => sparse(title, (row) => row[key]?.[field], show));
+  const error = known((value) => value.toExponential(1));
+  const plain = (row) => !row.pair && !row.overlap && !row.quantised;
+  return dataTable([
+    { title: "operation", of: (row) => row.op, text: true },
+    ...benchSettings.map(([title, of]) => ({ title, of, optional: title !== "bits", sparse: true })),
+    { title: "size", of: (row) => row.bytes, show: bytes },
+    sparse("time", (row) => (row.pair || row.overlap ? null : row.time_us), micros), sparse("alone", (row) => row.overlap && row.time_us, micros),
+    ...part("pair", [["one way", "one_way_us", micros], ["round trip", "round_trip_us", micros],
+      ["bandwidth one way", "one_way_gbs", rate], ["both ways", "two_way_gbs", rate]]),
+    { ...sparse("beside", (row) => row.overlap?.beside), text: true },
+    ...part("overlap", [["together", "together_us", micros], ["other alone", "beside_alone_us", micros],
+      ["other together", "beside_together_us", micros], ["both", "both_us", micros], ["overlap", "overlap", percent]]),
+    ...part("quantised", [["quantise", "quantise_us", micros], ["send", "send_us", micros], ["restore", "restore_us", micros],
+      ["sent as", "wire_bytes", bytes], ["rms error", "rms_error", error], ["max error", "max_error", error]]),
+    sparse("expected", (row) => row.expected_us, micros), sparse("rate", (row) => row.gflops, flops),
+    sparse("algorithm bandwidth", (row) => (plain(row) && !row.gflops ? row.algbw_gbs : null), rate),
+    sparse("bus bandwidth", (row) => (!row.pair && !row.overlap && row.busbw_gbs) || null, rate),
+    { ...sparse("slowest", (row) => (plain(row) ? `rank ${row.slowest_rank} on ${row.slowest_host}` : null)), text: true },
+    sparse("wrong", (row) => row.wrong, whole)], rows);
 }
 
 function benchPage(result) {
-  const rows = result.results;
-  const series = benchSeries(rows.filter((row) => row.bytes > 0 && row.time_us > 0));
-  const drawn = (point) => series.map(({ name, rows: its }) => ({ name, points: its.map(point) }));
-  const size = { title: "size", spell: bytes, base: 2 };
-  const note = rows.some((row) => row.expected_us) ? "Dashed: what the cluster should give." : "Give a cluster to see the expected curve.";
-  const wrong = rows.every((row) => row.wrong === null) ? null : sum(rows.map((row) => row.wrong ?? 0));
-  const table = dataTable([
-    { title: "operation", of: (row) => row.op, text: true },
-    ...["dtype", "reduction", "root", "group"].map((key) => ({ title: key, of: (row) => row[key], optional: true })),
-    { title: "size", of: (row) => row.bytes, show: bytes }, { title: "time", of: (row) => row.time_us, show: micros },
-    { title: "expected", of: (row) => row.expected_us, show: micros, optional: true },
-    { title: "algorithm bandwidth", of: (row) => row.algbw_gbs, show: rate }, { title: "bus bandwidth", of: (row) => row.busbw_gbs, show: rate },
-    { title: "slowest", of: (row) => `rank ${row.slowest_rank} on ${row.slowest_host}`, text: true },
-    { title: "wrong", of: (row) => row.wrong, show: whole }], rows);
-  return { title: `${distinct(rows.map((row) => row.op)).join(", ") || "A benchmark"} on ${whole(result.ranks)} ranks`, notes: runNotes(result), content: [
-    rows.length > 0 && figures(figure("Highest bus bandwidth", rate(most(rows.map((row) => row.busbw_gbs))), ""),
-      figure("Shortest time", micros(least(rows.map((row) => row.time_us))), ""),
+  const { results: rows, best, wrong } = result;
+  const manyGroups = result.group_count > mostDrawnGroups;
+  const series = benchSeries(rows.filter((row) => row.bytes > 0 && row.time_us > 0), manyGroups);
+  const chart = (title, curvesOf, y) => {
+    const points = series.flatMap(([name, its]) => its.flatMap((row) => curvesOf(row).map(([suffix, ...values]) => [name + suffix, row.bytes, ...values])));
+    const expected = points.some((point) => point[3]) ? "Dashed: what the cluster should give." : result.cluster ? "" : "Give a cluster to see the expected curve.";
+    return points.length > 0 && card(title, `${manyGroups ? "The slowest group at each size. " : ""}${expected}`,
+      curves(grouped(points, ([name]) => name).map(([name, its]) => ({ name, points: its.map((point) => point.slice(1)) })),
+        { title: "size", spell: bytes, base: 2 }, y));
+  };
+  const overlaps = rows.filter((row) => row.overlap).map((row) => row.overlap);
+  return { title: `${distinct(rows.map((row) => row.op)).join(", ") || "A benchmark"} on ${counted(result.ranks, "rank")}`, notes: runNotes(result), content: [
+    rows.length > 0 && figures(best.busbw_gbs > 0 && figure("Highest bus bandwidth", rate(best.busbw_gbs), overlaps.length > 0 ? "alone" : ""),
+      best.one_way_gbs > 0 && figure("Highest bandwidth one way", rate(best.one_way_gbs), "over a window of messages"),
+      best.gflops > 0 && figure("Highest rate of products", flops(best.gflops), ""),
+      overlaps.length > 0 && figure("Best overlap", percent(most(overlaps.map((each) => each.overlap))), `beside ${overlaps[0].beside}`),
+      figure("Shortest time", micros(best.time_us), ""),
       figure("Wrong elements", wrong === null ? "not checked" : whole(wrong), "", wrong === null ? undefined : wrong > 0 ? "bad" : "good")),
-    series.length > 0 && pair(
-      card("Bus bandwidth", note, curves(drawn((row) => [row.bytes, row.busbw_gbs, row.expected_us && (row.busbw_gbs * row.time_us) / row.expected_us]),
-        size, { title: "bandwidth", spell: rate, fromZero: true })),
-      card("Latency", note, curves(drawn((row) => [row.bytes, row.time_us, row.expected_us]), size, { title: "time", spell: micros, base: 10 }))),
-    card("Results", "", table)] };
+    pair(chart(rows.some((row) => row.pair) ? "Bandwidth" : "Bus bandwidth", bandwidthsOf, { title: "bandwidth", spell: rate, fromZero: true }),
+      rows.some((row) => !["matmul", "embedding"].includes(row.op)) && chart("Latency", timesOf, { title: "time", spell: micros, base: 10 })),
+    card("Results", "", benchTable(rows))] };
 }
 
 function diagnosePage(result) {
   const { matrix } = result;
-  const cells = matrix.cells.flatMap(({ row, column, gbs }) => (row === column ? [[row, row, gbs]] : [[row, column, gbs], [column, row, gbs]]));
-  const flops = known((gflops) => inUnits(gflops, 1000, ["GFLOP/s", "TFLOP/s"]));
+  const cells = matrix.cells.flatMap(([row, column, gbs]) => (row === column ? [[row, row, gbs]] : [[row, column, gbs], [column, row, gbs]]));
+  const binned = matrix.places_per_bin > 1 ? ` A row is ${matrix.places_per_bin} neighbouring ${matrix.by}s, named after a suspect or the first.` : "";
   const devices = dataTable([
     { title: "rank", of: (row) => row.rank },
     { title: "host", of: (row) => row.host, text: true, show: (host, row) => html("span", { class: row.suspect && "bad" }, host, row.suspect && " (suspect)") },
@@ -43,15 +88,15 @@ function diagnosePage(result) {
     { title: "best link", of: (row) => row.best_link_gbs, show: rate }], result.devices);
   const links = dataTable([
     { title: "rank", of: (row) => row.rank }, { title: "peer", of: (row) => row.peer },
-    { title: "hosts", of: (row) => `${result.hosts[row.rank]}, ${result.hosts[row.peer]}`, text: true },
+    { title: "hosts", of: (row) => row.hosts.join(", "), text: true },
     { title: "bandwidth", of: (row) => row.gbs, show: rate }, { title: "expected", of: (row) => row.expected_gbs, show: rate },
-    { title: "latency", of: (row) => row.latency_us, show: micros }], [...result.links].sort((a, b) => a.gbs - b.gbs));
+    { title: "latency", of: (row) => row.latency_us, show: micros }], result.links);
   return { title: `The health of ${whole(result.ranks)} ranks`, notes: runNotes(result), content: [
     figures(figure("Verdict", result.healthy ? "healthy" : "not healthy", `within ${percent(result.tolerance)}`, result.healthy ? "good" : "bad"),
-      figure("Suspects", whole(result.suspects.length), distinct(result.suspects.map((suspect) => suspect.host)).slice(0, 8).join(", ")),
-      figure("Links tested", whole(result.links.length), `in ${result.rounds} rounds`)),
-    result.findings.length > 0 && card("Findings", "", result.findings.map((finding) => html("p", {}, finding.text))),
-    pair(cells.length > 0 && card(`Bandwidth, ${matrix.by} by ${matrix.by}`, "The slowest link tested between each two. Suspects are outlined; blank pairs were not tested.",
-      heatMap(matrix.labels, cells, { spell: rate, about: (a, b) => `${a} and ${b}`, marked: matrix.suspect })), card("Ranks", "", devices)),
-    card("Links", "Slowest first.", links)] };
+      figure("Suspects", whole(result.suspect_count), result.suspect_hosts.join(", ")),
+      figure("Links tested", whole(result.link_count), `in ${result.rounds} rounds`)),
+    result.findings.length > 0 && card("Findings", "", result.findings.map((finding) => html("p", {}, finding))),
+    pair(cells.length > 0 && card(`Bandwidth, ${matrix.by} by ${matrix.by}`, `The slowest link tested between each two. Suspects are outlined; blank pairs were not tested.${binned}`,
+      heatMap(matrix.labels, cells, { spell: rate, about: (a, b) => `${a} and ${b}`, marked: matrix.suspect })), card("Ranks", "Suspects first, and then the slowest in products.", devices)),
+    card("Links", "The suspects' first, and then the slowest.", links)] };
 }

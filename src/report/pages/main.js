@@ -12,10 +12,13 @@ function switchTheme() {
     "tutti-bench": benchPage, "tutti-diagnose": diagnosePage, "tutti-sweep-report": sweepPage };
   const result = JSON.parse(document.getElementById("result").textContent);
   const page = pages[result.format](result);
+  const paragraphs = (texts) => texts.map((text) => html("p", {}, text));
   document.title = `${page.title} \u2013 tutti`;
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => dispatchEvent(new Event("themechange")));
   fill(document.querySelector("main"), {}, [
     html("header", {}, html("div", {}, html("h1", {}, page.title), page.notes.filter(Boolean).map((note) => html("div", { class: "muted" }, note))),
       html("button", { onclick: switchTheme }, "Light / dark")),
+    result.warnings.length > 0 && html("section", { class: "warnings" }, html("h2", {}, "Warnings"), paragraphs(result.warnings)),
+    result.left_out.length > 0 && card("Left out to keep this page small", "", paragraphs(result.left_out)),
     page.content.filter(Boolean), html("footer", {}, "Made by tutti.")]);
 }

@@ -5,10 +5,13 @@ function timelineCard(drawing, note) {
   return card("Timeline", drawing.every > 1 ? `${note} One rank in ${drawing.every} is drawn.` : note, timeline(drawing));
 }
 
-function memoryCard(memory) {
+// `whose` follows the title where the figures could be taken for measurements.
+function memoryCard(memory, whose = "") {
   if (!memory) return null;
-  const columns = memory.stages.map((parts, i) => ({ name: String(i), about: `stage ${i}`, parts: Object.entries(parts) }));
-  return card("Memory per stage", "On each GPU, at that stage's peak.",
+  const each = memory.stages_per_bin;
+  const columns = memory.stages.map((parts, i) =>
+    ({ name: String(i * each), about: `${each > 1 ? "the fullest from " : ""}stage ${i * each}`, parts: Object.entries(parts) }));
+  return card(`Memory per stage${whose}`, `On each GPU, at that stage's peak.${each > 1 ? ` A column is the fullest of ${each} stages.` : ""}`,
     stackedColumns(columns, Object.keys(memory.stages[0]),
       { x: "stage", y: { title: "memory", spell: bytes, binary: true }, limit: memory.capacity }));
 }
@@ -26,13 +29,13 @@ function sizesCard(sizes) {
   return card("Message sizes", "Of one GPU in a step, as the mean of the stages.", switchable(["bytes", "calls"], draw));
 }
 
-function nodesCard(nodes) {
+function nodesCard(nodes, whose = "") {
   if (!nodes) return null;
-  if (nodes.cells.length === 0) return card("Traffic between nodes", "Nothing crosses the network.");
+  if (nodes.cells.length === 0) return card(`Traffic between nodes${whose}`, "Nothing crosses the network.");
   const bin = nodes.nodes_per_bin;
   const names = Array.from({ length: Math.ceil(nodes.nodes / bin) }, (_, i) =>
     (bin === 1 ? `${i}` : `${i * bin}\u2013${Math.min(nodes.nodes, (i + 1) * bin) - 1}`));
-  return card("Traffic between nodes", "Bytes over the network in a step, from the row's node to the column's, with collectives as rings.",
+  return card(`Traffic between nodes${whose}`, "Bytes over the network in a step, from the row's node to the column's, with collectives as rings.",
     heatMap(names, nodes.cells, { spell: bytes, about: (from, to) => `node ${from} to node ${to}` }));
 }
 
@@ -42,10 +45,10 @@ function trustNote(result) {
 
 function predictionPage(result) {
   const { drawings } = result;
-  const parts = stepParts(result.time_s, Object.keys(result.time_s.exposed));
+  const parts = stepParts(result.time_s, colouredGroups([result.time_s]));
   const traffic = dataTable([
     { title: "group", of: (row) => row.group, text: true }, { title: "ranks", of: (row) => row.group_size, show: whole },
-    { title: "calls", of: (row) => row.calls, show: whole }, { title: "NVLink", of: (row) => row.nvlink_bytes, show: bytes },
+    { title: "calls", of: (row) => Math.ceil(row.calls - 1e-6), show: whole }, { title: "NVLink", of: (row) => row.nvlink_bytes, show: bytes },
     { title: "network", of: (row) => row.network_bytes, show: bytes }], result.traffic);
   return { title: result.title, notes: [result.layout, result.cluster, trustNote(result)], content: [
     figures(figure("Step time", seconds(result.step_time_s), result.step_time_range_s.map(seconds).join(" to ")),
@@ -54,13 +57,14 @@ function predictionPage(result) {
       result.peak_memory_gib > 0 && figure(result.fits ? "Fits" : "Does not fit", `${tenths(result.peak_memory_gib)} GiB`,
         `+ ${tenths(result.reserved_gib)} reserved, of ${tenths(result.device_memory_gib)}`, result.fits ? "good" : "bad")),
     card("Where the time goes", "The mean of the stages.", splitBar(parts), splitLegend(parts)),
-    timelineCard(drawings.timeline, "The predicted step of each stage's first rank."),
+    timelineCard(drawings.timeline, `The predicted step of each stage's first rank.${drawings.all_calls ? ""
+      : " It is too long to draw every call: a call that a pass waits for at once, as for tp, cp and ep, is inside the pass's bar."}`),
     pair(memoryCard(drawings.memory), nodesCard(drawings.nodes)),
     pair(sizesCard(drawings.sizes), result.traffic.length > 0 && card("Sent by a GPU in a step", "The mean of the stages.", traffic))] };
 }
 
 function runNotes(result) {
-  return [`${result.transport} (${result.library}) on ${result.device}, ${whole(distinct(result.hosts).length)} host(s)`,
+  return [`${result.transport} (${result.library}) on ${result.device}, ${counted(result.hosts, "host")}`,
     result.cluster && `Expected of: ${result.cluster}`, result.error && `The run ended early: ${result.error}`];
 }
 
@@ -72,12 +76,15 @@ function replayPage(result) {
     { title: "calls", of: (row) => row.calls, show: whole }, { title: "mean", of: (row) => row.mean_s, show: seconds },
     { title: "longest", of: (row) => row.max_s, show: seconds }, { title: "bus bandwidth", of: (row) => row.busbw_gbs, show: rate },
     { title: "predicted", of: (row) => row.predicted_s, show: seconds, optional: true }], result.operations);
-  return { title: `A replay on ${whole(result.ranks)} ranks`, notes: [...runNotes(result), ...result.changes], content: [
-    figures(figure("Step time", seconds(result.step_time_s), `median of ${result.steps_s.length}; compute: ${result.compute}`),
+  const changes = result.changes.filter((change) => !result.warnings.includes(change));
+  const modelled = " of the job, as modelled";
+  return { title: `A replay on ${counted(result.ranks, "rank")}: ${result.title}`, notes: [result.layout, ...runNotes(result), ...changes], content: [
+    figures(figure("Step time", seconds(result.step_time_s), `median of ${whole(result.step_spread_s.samples)}; compute: ${result.compute}`),
       result.predicted_step_time_s && figure("Predicted", seconds(result.predicted_step_time_s), "for this replay"),
       figure("Calls", whole(result.calls), "of rank 0 in a step"),
+      figure("Buffers", bytes(result.buffer_bytes), "on the fullest rank"),
       figure("Wrong elements", result.wrong === null ? "not checked" : whole(result.wrong), result.first_wrong ?? "",
         result.wrong === null ? undefined : result.wrong > 0 ? "bad" : "good")),
     timelineCard(drawings.timeline, "One more step, as measured."), card("Operations", "", operations),
-    pair(memoryCard(drawings.memory), nodesCard(drawings.nodes), sizesCard(drawings.sizes))] };
+    pair(memoryCard(drawings.memory, modelled), nodesCard(drawings.nodes, modelled), sizesCard(drawings.sizes))] };
 }

@@ -12,10 +12,9 @@ function sweepScatter(runs) {
 }
 
 function networkSweepPage(result) {
-  const rows = result.runs.flatMap((run) => (run.bench?.results ?? [{}]).map((row) => ({ ...row, id: run.id, status: run.status })));
-  const curvesOf = (op) => result.runs.map((run) => ({ name: run.id,
-    points: rows.filter((row) => row.id === run.id && row.op === op && row.bytes > 0).map((row) => [row.bytes, row.busbw_gbs]) }))
-    .filter((series) => series.points.length > 0);
+  const rows = result.runs;
+  const curvesOf = (op) => grouped(rows.filter((row) => row.op === op && row.bytes > 0), (row) => row.id)
+    .map(([name, its]) => ({ name, points: its.map((row) => [row.bytes, row.busbw_gbs]) }));
   const table = dataTable([
     ...[["run", "id"], ["status", "status"], ["operation", "op"]].map(([title, key]) => ({ title, of: (row) => row[key] ?? "", text: true })),
     ...[["ranks", "ranks", whole], ["size", "bytes", bytes], ["time", "time_us", micros], ["predicted", "expected_us", micros], ["bus bandwidth", "busbw_gbs", rate]]
@@ -41,8 +40,8 @@ function sweepPage(result) {
     { title: "run", of: (run) => run.id, text: true },
     { title: "status", of: (run) => run.status, text: true, show: (status) => html("span", { class: ["oom", "timeout", "failed"].includes(status) && "bad" }, status) },
     column("step", "step_time_s", seconds), column("predicted", "predicted_step_time_s", seconds), { title: "error", of: errorOf, show: percent },
-    column("tokens/s/GPU", "tokens_per_s_per_gpu", whole), column("MFU", "mfu", percent), column("GiB", "peak_memory_gib", tenths),
-    column("predicted GiB", "predicted_peak_memory_gib", tenths)], [...timed, ...runs.filter((run) => !run.step_time_s)]);
+    column("tokens/s/GPU", "tokens_per_s_per_gpu", whole), column("MFU", "mfu", percent), column("GiB", "peak_memory_gib", gibibytes),
+    column("predicted GiB", "predicted_peak_memory_gib", gibibytes)], [...timed, ...runs.filter((run) => !run.step_time_s)]);
   const noteOn = (note, ids) => `${ids.length > 3 ? `${whole(ids.length)} runs` : ids.join(", ")}: ${note}.`;
   const notes = distinct(runs.map((run) => run.note).filter(Boolean)).map((note) => noteOn(note, runs.filter((run) => run.note === note).map((run) => run.id)));
   return { title: result.title, notes: [result.cluster, ...notes], content: [

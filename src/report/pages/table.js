@@ -1,11 +1,14 @@
 // A table that sorts by a click on a title and filters by words. A column has a title and `of`, which gives a row's
-// value; `show` may draw it, `text` aligns it left, and `optional` hides it when all rows agree. `detail` opens a row.
+// value; `show` may draw it, `text` aligns it left, `optional` hides it when all rows agree, and `sparse` when no row
+// has a value. `units` are those that a filter may use, if not those of `show`. `detail` opens a row.
 function dataTable(allColumns, rows, { detail, hint = "Filter" } = {}) {
   const pageRows = 25;
-  const columns = allColumns.filter((column) => !column.optional || distinct(rows.map(column.of)).length > 1);
+  const columns = allColumns.filter((column) => (!column.optional || distinct(rows.map(column.of)).length > 1) &&
+    (!column.sparse || rows.some((row) => (column.of(row) ?? null) !== null)));
   const opened = new Set();
   const body = html("tbody");
   const count = html("span", { class: "muted" });
+  const complaint = html("span", { class: "muted bad", role: "alert" });
   const more = html("button", { onclick: () => { limit *= 4; draw(); } }, "Show more");
   const filter = html("input", { type: "search", placeholder: hint, "aria-label": "Filter", oninput: () => draw() });
   const titles = columns.map((column) =>
@@ -13,16 +16,6 @@ function dataTable(allColumns, rows, { detail, hint = "Filter" } = {}) {
   let [sorted, limit, order] = [rows, pageRows, {}];
 
   const shown = (column, row) => (column.show ? column.show(column.of(row), row) : String(column.of(row) ?? "\u2013"));
-
-  // "tp=8" and "GiB<60" compare a column; any other word is looked for in the row's text.
-  function matches(row, word) {
-    const [, title, relation, wanted] = word.match(/^(.+?)([=<>])(.+)$/) ?? [];
-    const column = allColumns.find((each) => each.title.toLowerCase() === title);
-    if (!column) return columns.some((each) => String(each.of(row)).toLowerCase().includes(word));
-    const value = column.of(row);
-    if (relation === "=") return String(value).toLowerCase() === wanted;
-    return relation === "<" ? value < Number(wanted) : value > Number(wanted);
-  }
 
   function sortBy(column) {
     order = { column, sign: order.column === column ? -order.sign : 1 };
@@ -41,16 +34,17 @@ function dataTable(allColumns, rows, { detail, hint = "Filter" } = {}) {
   }
 
   function draw() {
-    const words = filter.value.toLowerCase().split(/[\s,]+/).filter(Boolean);
-    const kept = sorted.filter((row) => words.every((word) => matches(row, word)));
+    const { tests, faults } = readFilter(filter.value, allColumns, columns, rows);
+    const kept = sorted.filter((row) => tests.every((test) => test(row)));
+    complaint.textContent = faults.join(" ");
     body.replaceChildren(...kept.slice(0, limit).flatMap(drawRow).filter(Boolean));
-    count.textContent = `${whole(Math.min(limit, kept.length))} of ${whole(kept.length)} shown`;
+    count.textContent = kept.length === 0 ? `None of ${whole(rows.length)} matches` : `${whole(Math.min(limit, kept.length))} of ${whole(kept.length)} shown`;
     more.hidden = kept.length <= limit;
   }
 
   if (detail && rows.length > 0) opened.add(rows[0]);
   draw();
-  const element = html("div", {}, html("div", { class: "controls" }, filter, count),
+  const element = html("div", {}, html("div", { class: "controls" }, filter, count, complaint),
     html("div", { class: "scroll" }, html("table", {}, html("thead", {}, html("tr", {}, titles)), body)),
     html("div", { class: "controls" }, more));
   element.reveal = (row) => {

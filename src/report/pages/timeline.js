@@ -14,8 +14,9 @@ function timeline({ lanes, labels, ticks, tick_s: tickS }) {
   const range = html("span", { class: "muted", id: "range" });
   const streams = distinct(lanes.map((lane) => lane.stream)).filter((stream) => stream !== "compute");
   const passes = ["forward", "backward", "optimizer"].filter((label) => labels.includes(label));
+  const streamColours = [...groupColours.filter((paint) => paint !== colour(2)), colour(7)];
   const paints = new Map([...passes.map((label, i) => [label, colour([0, 2, 6][i])]),
-    ["compute", passes.length ? "var(--idle)" : colour(0)], ...streams.map((stream, i) => [`${stream} traffic`, colour([1, 3, 4, 5, 7][i % 5])])]);
+    ["compute", passes.length ? "var(--idle)" : colour(0)], ...streams.map((stream, i) => [`${stream} traffic`, streamColours[i % streamColours.length]])]);
   const kindOf = (lane, label) => (lane.stream !== "compute" ? `${lane.stream} traffic` : passes.includes(label) ? label : "compute");
   const dense = lanes.length > 40;
   let height = 0;
@@ -36,13 +37,21 @@ function timeline({ lanes, labels, ticks, tick_s: tickS }) {
     const text = lane.first ? name + (lane.stream === "compute" ? "" : `, ${lane.stream}`) : lane.stream;
     if (lane.height > 5) pen.fillText(text, lane.first ? 0 : margin - 8, lane.top + lane.height / 2, margin - 8);
     const [bars, pixels] = [lane.bars, scale()];
+    // Calls thinner than a pixel shade it by the share that they fill, lest a lane of many look busy throughout.
+    const filled = new Map();
     for (let i = 0; i < bars.length && bars[i] < from + span; i += barFields) {
       if (bars[i] + bars[i + 1] < from) continue;
       const left = Math.max(0, (bars[i] - from) * pixels);
       const width = (Math.min(span, bars[i] + bars[i + 1] - from)) * pixels - left;
       pen.fillStyle = resolved.get(kindOf(lane, labels[bars[i + 2]]));
-      pen.fillRect(margin + left, lane.top, Math.max(0.6, width > 4 ? width - 1 : width), lane.height - 1);
+      if (width < 1 && lane.stream !== "compute") filled.set(Math.floor(left), (filled.get(Math.floor(left)) ?? 0) + width);
+      else pen.fillRect(margin + left, lane.top, Math.max(0.6, width > 4 ? width - 1 : width), lane.height - 1);
     }
+    for (const [left, share] of filled) {
+      pen.globalAlpha = Math.min(1, 0.3 + 0.7 * share);
+      pen.fillRect(margin + left, lane.top, 1, lane.height - 1);
+    }
+    pen.globalAlpha = 1;
   }
 
   function draw() {

@@ -1,0 +1,1 @@
+tutti_tests(report LINKS tutti_cli)
