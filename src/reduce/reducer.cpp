@@ -78,7 +78,9 @@ class Reducer::Progress {
     {
       const std::lock_guard lock(mutex_);
       is_closing_ = true;
-      for (const Started& started : queue_) started.state->close();
+      for (const Started& started : queue_) {
+        if (started.state) started.state->close();
+      }
       work_changed_.notify_all();
     }
     if (thread_.joinable()) thread_.join();
@@ -101,16 +103,18 @@ class Reducer::Progress {
     guarded([&] { announce_refusal(pipeline_, reason); });
   }
 
-  void start(std::shared_ptr<Reduction::State> state) {
+  /// Without a state, the turn goes to announcing `refusal`.
+  void start(std::shared_ptr<Reduction::State> state, std::string refusal = {}) {
     const std::lock_guard lock(mutex_);
     if (!thread_.joinable()) thread_ = std::thread([this] { serve(); });
-    queue_.push_back({std::move(state), tickets_++});
+    queue_.push_back({std::move(state), std::move(refusal), tickets_++});
     work_changed_.notify_all();
   }
 
  private:
   struct Started {
     std::shared_ptr<Reduction::State> state;
+    std::string refusal;
     std::uint64_t ticket = 0;
   };
 
@@ -174,16 +178,20 @@ class Reducer::Progress {
 
   void serve() {
     while (const std::optional<Started> started = next_started()) {
-      Reduction::State& state = *started->state;
+      Reduction::State* state = started->state.get();
       ReduceOutcome outcome;
       std::exception_ptr error;
       try {
         const Turn turn(*this, started->ticket);
-        outcome = run_buckets(PlanLayout::of(state.plan), state.tensors, &state);
+        if (state != nullptr) {
+          outcome = run_buckets(PlanLayout::of(state->plan), state->tensors, state);
+        } else {
+          guarded([&] { announce_refusal(pipeline_, started->refusal); });
+        }
       } catch (...) {
         error = std::current_exception();
       }
-      state.end(outcome, std::move(error));
+      if (state != nullptr) state->end(outcome, std::move(error));
       const std::lock_guard lock(mutex_);
       queue_.pop_front();
     }
@@ -248,7 +256,13 @@ ReduceOutcome Reducer::run(const ReducePlan& plan, std::span<const TensorData> t
 }
 
 Reduction Reducer::start(const ReducePlan& plan, std::function<void()> on_end) {
-  progress_->check_root(PlanLayout::of(plan));
+  try {
+    progress_->check_root(PlanLayout::of(plan));
+  } catch (const InputError& error) {
+    // Not `decline`, which would wait for earlier runs whose tensors this thread may have yet to hand over.
+    progress_->start(nullptr, error.what());
+    throw;
+  }
   auto state = std::make_shared<Reduction::State>(plan, std::move(on_end));
   progress_->start(state);
   return Reduction(std::move(state));

@@ -95,6 +95,27 @@ TEST(Reducer, BroadcastsAnyTypeFromAnyRoot) {
   });
 }
 
+TEST(Reducer, TellsTheOthersOfABadRootWithoutWaitingForEarlierRuns) {
+  on_reducers("aab", [](Reducer& reducer, int rank) {
+    Gradients first(rank, {4});
+    Gradients last(rank, {4});
+    const ReducePlan plan(first.specs, {});
+    Reduction earlier = reducer.start(plan);
+    if (rank == 1) {
+      EXPECT_REFUSED(reducer.start(ReducePlan::broadcast({}, 3)), "only 3 ranks");
+    }
+    earlier.ready(0, first.data[0]);
+    if (rank != 1) {
+      EXPECT_THAT(message_of<TransportError>([&] { reducer.start(ReducePlan::broadcast({}, 0)).wait(); }),
+                  HasSubstr("only 3 ranks"));
+    }
+    earlier.wait();
+    reducer.run(plan, last.data);
+    first.expect_reduced(3);
+    last.expect_reduced(3);
+  });
+}
+
 TEST(Reducer, NamesTheTensorOnWhichRanksDifferAndGoesOn) {
   on_reducers("aab", [](Reducer& reducer, int rank) {
     const auto complaint = [&](const std::vector<Count>& sizes, const ReduceOptions& options) {

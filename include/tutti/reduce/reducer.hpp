@@ -72,7 +72,8 @@ class Reducer {
   ReduceOutcome run(const ReducePlan& plan, std::span<const TensorData> tensors);
 
   /// Each bucket runs on the progress thread once its tensors are ready and the buckets before it have ended.
-  /// `on_end` is called on that thread when `wait` would no longer block, and must not throw.
+  /// `on_end` is called on that thread when `wait` would no longer block, and must not throw. A plan that is refused
+  /// counts as a call of `decline`.
   Reduction start(const ReducePlan& plan, std::function<void()> on_end = {});
 
   /// Takes the place of a call that this rank cannot make, so that the others get `reason` as an error at once.
