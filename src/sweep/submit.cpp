@@ -7,6 +7,7 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "formats/files.hpp"
+#include "formats/shell/sbatch.hpp"
 #include "formats/text/place.hpp"
 #include "sweep/process.hpp"
 #include "sweep/slurm.hpp"
@@ -140,12 +141,14 @@ std::vector<Batch> submit_arrays(const std::string& sweep, const Runs& runs, std
   return batches;
 }
 
+// In seconds, or 0 for none.
 Count local_time_limit(const Run& run, const SubmitRequest& request) {
-  const std::string flags = sbatch_header(run) + join(request.sbatch, "\n");
-  constexpr std::string_view flag = "--time=";
-  const std::size_t at = flags.rfind(flag);
-  if (at == std::string::npos) return 0;
-  return parse_time_limit(trim(text_before(std::string_view(flags).substr(at + flag.size()), "\n"))).value_or(0);
+  std::vector<std::string> words = sbatch_words(sbatch_header(run));
+  words.insert(words.end(), request.sbatch.begin(), request.sbatch.end());
+  const std::string limit = sbatch_value(words, "--time", "-t").value_or("0");
+  if (limit == "-1" || lower(limit) == "unlimited" || lower(limit) == "infinite") return 0;
+  if (const std::optional<Count> seconds = parse_time_limit(limit)) return *seconds;
+  fail("{}/job.slurm: the time limit \"{}\" must be minutes, M:S, H:M:S, D-H, D-H:M or D-H:M:S", run.folder, limit);
 }
 
 void run_locally(const Runs& runs, const SubmitRequest& request) {
@@ -172,6 +175,8 @@ std::vector<Batch> submit(const std::string& sweep, const SubmitRequest& request
   if (runs.empty()) return {};
   if (!request.local)
     return submit_arrays(sweep, runs, {found.live_arrays.begin(), found.live_arrays.end()}, request, *lock);
+  // A bad limit is refused before any attempt is noted.
+  for (const RunStatus* status : runs) local_time_limit(status->run, request);
   if (request.dry_run) return {{ids_of(runs)}};
 
   const std::string name = new_batch_name();

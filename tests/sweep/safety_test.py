@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -166,6 +167,21 @@ class LocalRunner(SweepTest):
         self.run_tutti("sweep submit s --local --max-jobs 3", 1)
         self.assertEqual(self.statuses(), ["timeout", "oom", "failed", "completed"])
         self.assertEqual(self.runs()[2]["reason"], "exit status 7")
+
+    def test_time_limit_that_was_edited_in(self):
+        names = self.create("sleep 100")
+
+        def edit(name, flags):
+            script = self.folder / "s" / name / "job.slurm"
+            script.write_text(re.sub(r"(?m)^#SBATCH (--time|-t).*", f"#SBATCH {flags}", script.read_text()))
+
+        edit(names[2], "-t soon")
+        self.assertIn('job.slurm: the time limit "soon"', self.run_tutti("sweep submit s --local", 2).stderr)
+        self.assertEqual(self.statuses(), ["init"] * 3)
+        for name, flags in zip(names, ["-t 0:01", "--time=9 -t0:01 --time-min=5", "--time '0:01' # -t 9"], strict=True):
+            edit(name, flags)
+        self.run_tutti("sweep submit s --local --max-jobs 3", 1)
+        self.assertEqual(self.statuses(), ["timeout"] * 3)
 
     def test_job_outlives_its_killed_runner_and_can_be_cancelled(self):
         ids = self.create(f"{COUNTING}; [[ $SWEEP_RUN != */001-* ]] || sleep 100")

@@ -4,6 +4,7 @@
 
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "formats/shell/sbatch.hpp"
 
 namespace tutti::shell {
 namespace {
@@ -46,33 +47,25 @@ std::string launch_left_in_variable(const Script& script, const std::vector<Comm
     if (std::ranges::any_of(command, is_program)) return {};
   }
   std::string longest;
-  for (const auto& [name, items] : script.variables) {
+  for (const auto& [name, items] : script.variables.all()) {
     if (items.size() == 1 && holds_launch(items[0]) && items[0].size() > longest.size()) longest = items[0];
   }
   return longest;
 }
 
 void take_sbatch_lines(std::string_view text, Script& script) {
-  std::optional<Count> nodes;
-  std::optional<Count> tasks;
-  std::optional<Count> tasks_per_node;
-  std::optional<Count> gpus_per_node;
-  for (const std::string_view line : split(text, '\n')) {
-    if (!line.starts_with("#SBATCH")) continue;
-    const std::string spaced = replace_all(replace_all(line, "=", " "), " -N", " -N ");
-    const std::vector<std::string_view> words = split_words(spaced);
-    for (std::size_t i = 1; i + 1 < words.size() && !words[i].starts_with('#'); ++i) {
-      const std::optional<Count> count = parse_count(words[i + 1]);
-      if (is_one_of(words[i], {"-N", "--nodes"})) nodes = count;
-      if (is_one_of(words[i], {"-n", "--ntasks"})) tasks = count;
-      if (words[i] == "--ntasks-per-node") tasks_per_node = count;
-      if (words[i] == "--gpus-per-node") gpus_per_node = count;
-    }
-  }
+  const std::vector<std::string> words = sbatch_words(text);
+  const auto count_of = [&](std::string_view name, std::string_view letter = {}) {
+    return parse_count(sbatch_value(words, name, letter).value_or(""));
+  };
+  const std::optional<Count> nodes = count_of("--nodes", "-N");
+  const std::optional<Count> tasks_per_node = count_of("--ntasks-per-node");
+  const std::optional<Count> gpus_per_node = count_of("--gpus-per-node");
+  std::optional<Count> tasks = count_of("--ntasks", "-n");
   if (Count all = 0; !tasks && nodes && !__builtin_mul_overflow(*nodes, tasks_per_node.value_or(1), &all)) tasks = all;
   const auto set = [&](std::initializer_list<const char*> names, std::optional<Count> count) {
     for (const char* name : names) {
-      if (count) script.variables[name] = {std::to_string(*count)};
+      if (count) script.variables.set(name, Items{std::to_string(*count)});
     }
   };
   set({"SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_STEP_NUM_NODES"}, nodes);

@@ -77,18 +77,42 @@ class Walker {
     }
   }
 
+  Variables::Values end_record() {
+    Variables::Values before = script_.variables.end_record();
+    for (const auto& [name, items] : before) in_.charge(name.size() + (items ? join(*items, " ").size() : 0));
+    return before;
+  }
+
+  /// Sets the variables, and gives the values that they had.
+  Variables::Values exchange(Variables::Values values) {
+    for (auto& [name, items] : values) items = script_.variables.set(name, std::move(items));
+    return values;
+  }
+
+  Truth subshell(const std::function<Truth()>& walk) {
+    script_.variables.begin_record();
+    const Truth outcome = walk();
+    exchange(end_record());
+    return outcome;
+  }
+
   /// Walks text that runs only if `runs`. What it changes is undone if it does not run, and marked if it may not.
   Truth branch(Truth runs, const std::function<Truth()>& walk) {
     if (runs == true) return walk();
-    for (const auto& [name, items] : script_.variables) in_.charge(name.size() + join(items, " ").size());
-    auto before = script_.variables;
-    const std::size_t listed = commands_.size();
-    const Truth outcome = walk();
     if (runs == false) {
-      script_.variables = std::move(before);
+      const std::size_t listed = commands_.size();
+      const Truth outcome = subshell(walk);
       commands_.resize(listed);
-    } else {
-      for (auto& [name, items] : script_.variables) blur(before[name], items);
+      return outcome;
+    }
+    script_.variables.begin_record();
+    const Truth outcome = walk();
+    for (const auto& [name, before] : end_record()) {
+      const Items* found = script_.variables.find(name);
+      if (found == nullptr && !before) continue;
+      Items now = found != nullptr ? *found : Items();
+      blur(before.value_or(Items()), now);
+      script_.variables.set(name, std::move(now));
     }
     return outcome;
   }
@@ -98,18 +122,37 @@ class Walker {
     for (;;) {
       skip_line_ends();
       if (in_.rest().empty() || !closer().empty()) return outcome;
-      if (!in_.take(";") && !in_.take("&") && !in_.take("|")) outcome = and_or_list();
+      if (in_.take(";") || in_.take("&") || in_.take("|")) continue;
+      script_.variables.begin_record();
+      outcome = and_or_list();
+      Variables::Values before = end_record();
+      if (in_.take("&")) exchange(std::move(before));  // A background job has a shell of its own.
     }
   }
 
   Truth and_or_list() {
-    Truth outcome = command();
+    Truth outcome = pipeline();
     for (;;) {
       const bool is_and = in_.take("&&");
       if (!is_and && !in_.take("||")) return outcome;
       skip_line_ends();
-      const Truth next = branch(is_and ? outcome : opposite(outcome), [&] { return command(); });
+      const Truth next = branch(is_and ? outcome : opposite(outcome), [&] { return pipeline(); });
       outcome = is_and ? both(outcome, next) : either(outcome, next);
+    }
+  }
+
+  /// Of several commands, each has a shell of its own.
+  Truth pipeline() {
+    for (bool piped = false;; piped = true) {
+      script_.variables.begin_record();
+      const Truth outcome = command();
+      in_.skip_blanks();
+      while (take_redirection()) in_.skip_blanks();
+      Variables::Values before = end_record();
+      const bool goes_on = !in_.rest().starts_with("||") && (in_.take("|&") || in_.take("|"));
+      if (piped || goes_on) exchange(std::move(before));
+      if (!goes_on) return piped ? Truth() : outcome;
+      skip_line_ends();
     }
   }
 
@@ -125,7 +168,7 @@ class Walker {
     if (in_.rest().starts_with("((")) return arithmetic_command();
     const bool braces = take_word("{");
     if (!braces && !in_.take("(")) return simple_command();
-    const Truth outcome = statements();
+    const Truth outcome = braces ? statements() : subshell([&] { return statements(); });
     expect(braces ? "}" : ")", braces ? "{" : "(", line);
     return outcome;
   }
@@ -164,13 +207,17 @@ class Walker {
     return {};
   }
 
+  void set_unknown(const std::string& name) {
+    script_.variables.set(name, Items{fmt::format("{}${}", unknown_mark, name)});
+  }
+
   /// The body is walked once, with the loop's variable unknown.
   Truth loop(int line) {
     if (take_word("for") || take_word("select")) {
       if (in_.take("(")) in_.enclosed('(', ')');
       in_.skip_blanks();
       const std::string name = in_.whole_word();
-      script_.variables[name] = {fmt::format("{}${}", unknown_mark, name)};
+      set_unknown(name);
     } else {
       in_.whole_word();
     }
@@ -212,7 +259,7 @@ class Walker {
     const bool assigns = after.starts_with('=') && !after.starts_with("==");
     std::string result = in_.arithmetic(assigns ? after.substr(1) : expression);
     if (assigns || is_one_of(after.substr(0, 2), {"+=", "-=", "*=", "/=", "%=", "++", "--"})) {
-      script_.variables[name] = {result};
+      script_.variables.set(name, Items{result});
     }
     return result;
   }
@@ -237,7 +284,7 @@ class Walker {
     in_.advance(name.size() + (appends ? 2 : 1));
     const bool is_array = in_.rest().starts_with('(');
     Items value = is_array ? array_items() : Items{in_.whole_word()};
-    Items& stored = script_.variables[name];
+    Items stored = script_.variables.set(name, std::nullopt).value_or(Items());
     if (!appends || stored.empty()) {
       stored = std::move(value);
     } else if (is_array) {
@@ -245,6 +292,7 @@ class Walker {
     } else {
       stored.front() += value.front();
     }
+    script_.variables.set(name, std::move(stored));
     return true;
   }
 
@@ -259,7 +307,17 @@ class Walker {
     return items;
   }
 
+  /// Takes the assignments ahead of a command's words, and gives their values without leaving them set.
+  Variables::Values leading_assignments() {
+    script_.variables.begin_record();
+    in_.skip_blanks();
+    while (take_redirection() || take_assignment()) in_.skip_blanks();
+    return exchange(end_record());
+  }
+
+  /// Leading assignments hold while the command runs, but not while its words expand. Without words, they stay.
   Truth simple_command() {
+    Variables::Values leading = leading_assignments();
     Command words;
     bool declares = true;
     for (;;) {
@@ -279,7 +337,11 @@ class Walker {
       for (std::string& field : in_.fields()) words.push_back({std::move(field), line});
       declares = words.empty() || is_one_of(words[0].text, {"export", "declare", "local", "readonly", "typeset"});
     }
-    return declares ? Truth(true) : carry_out(std::move(words));
+    const bool stay = words.empty();
+    Variables::Values before = exchange(std::move(leading));
+    const Truth outcome = declares ? Truth(true) : carry_out(std::move(words));
+    if (!stay) exchange(std::move(before));
+    return outcome;
   }
 
   Truth carry_out(Command words) {
@@ -291,8 +353,8 @@ class Walker {
     if (is_one_of(name, {"true", "false", ":"})) return name != "false";
     if (is_one_of(name, {"unset", "let", "read"})) {
       for (const std::string& argument : arguments) {
-        if (name == "unset") script_.variables.erase(argument);
-        if (name == "read") script_.variables[argument] = {fmt::format("{}${}", unknown_mark, argument)};
+        if (name == "unset") script_.variables.set(argument, std::nullopt);
+        if (name == "read") set_unknown(argument);
         if (name == "let") let(argument);
       }
       return {};
@@ -300,7 +362,7 @@ class Walker {
     if (name == "eval") return walk_inner(join(arguments, " "), words[0].line);
     if (const std::optional<ShellWord> inner = take_inner_script(words)) {
       commands_.push_back(std::move(words));
-      return walk_inner(inner->text, inner->line);
+      return subshell([&] { return walk_inner(inner->text, inner->line); });
     }
     commands_.push_back(std::move(words));
     return {};

@@ -196,9 +196,9 @@ Items WordReader::expansion() {
 
 Items WordReader::variable(std::string_view name, std::string_view subscript) {
   if (name == "@" || name == "*") return {};  // The script is read as if it had no arguments.
-  const auto found = script_.variables.find(name);
-  if (found == script_.variables.end()) return {fmt::format("{}${}", unset_mark, name)};
-  const Items& items = found->second;
+  const Items* found = script_.variables.find(name);
+  if (found == nullptr) return {fmt::format("{}${}", unset_mark, name)};
+  const Items& items = *found;
   for (const std::string& item : items) charge(item.size() + 1);
   if (subscript == "@") return items;
   if (subscript == "*") return {join(items, " ")};
@@ -221,13 +221,13 @@ Items WordReader::parameter(std::string_view body) {
 
   const bool or_empty = body.starts_with(':');
   const std::string_view rule = body.substr(or_empty ? 1 : 0, 1);
-  const bool absent = !script_.variables.contains(name) || (or_empty && join(value, "").empty());
+  const bool absent = script_.variables.find(name) == nullptr || (or_empty && join(value, "").empty());
   if (name.empty() || rule.find_first_of("-=+?") != 0) return {unknown_text(fmt::format("${}", name))};
   if (rule == "?" || (rule != "+" && !absent)) return value;
   if (rule == "+" && absent) return {""};
   if (rule == "+" && !is_known(join(value, ""))) return value;
   value = {expand_all(body.substr(or_empty ? 2 : 1))};
-  if (rule == "=") script_.variables[std::string(name)] = value;
+  if (rule == "=") script_.variables.set(std::string(name), value);
   return value;
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <algorithm>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "formats/shell/variables.hpp"
 #include "tutti/base/dtype.hpp"
 
 namespace tutti::shell {
@@ -21,13 +21,10 @@ inline bool is_one_of(std::string_view word, std::initializer_list<std::string_v
   return std::ranges::find(choices, word) != choices.end();
 }
 
-/// A plain variable has one item.
-using Items = std::vector<std::string>;
-
 /// What all parts of one script share, including text that it hands to eval.
 struct Script {
   std::string_view source;
-  std::map<std::string, Items, std::less<>> variables;
+  Variables variables;
   Count expanded_bytes = 0;
   int depth = 0;
 };
