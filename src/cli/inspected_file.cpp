@@ -63,14 +63,18 @@ InspectedFile inspected_model(const Value& config, const std::string& path, cons
           .model = make_model(options, read_hugging_face_config(config, path, warnings))};
 }
 
+InspectedFile inspected_own_workload(Workload workload, const std::string& path) {
+  if (const auto fault = find_fault(workload)) fail("{}: {}", path, *fault);
+  InspectedFile file{path, "workload", "tutti-workload", "tutti's workload file"};
+  file.workload = std::move(workload);
+  return file;
+}
+
 InspectedFile inspected_own_file(const Value& document, const std::string& path, Warnings& warnings) {
+  if (is_versioned(document, "workload")) return inspected_own_workload(read_workload_file(document, path), path);
   const std::string format = document.at("format").to_text();
   InspectedFile file{path, "result", format, fmt::format("tutti's {} file", format.substr(format.find('-') + 1))};
-  if (is_versioned(document, "workload")) {
-    file.kind = "workload";
-    file.workload = read_workload_file(document, path);
-    if (const auto fault = find_fault(*file.workload)) fail("{}: {}", path, *fault);
-  } else if (is_bench_result(document)) {
+  if (is_bench_result(document)) {
     file.kind = "benchmark";
     file.runs = runs_of(read_bench_result(document, path));
     if (file.runs.empty()) fail("{}: holds no results", path);
@@ -129,6 +133,8 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
   RecognisedFile file(path);
   const FileKind kind = file.kind();
   if (lists_calls(kind)) return inspected_listing(read_listing(file.input(), kind, options, warnings), options);
+  if (opens_as_workload_file(file.input().head()))
+    return inspected_own_workload(read_workload_file(file.input()), path);
   const std::string text = file.input().text();
   if (kind == FileKind::script) return inspected_job(path, text, options, warnings);
   if (kind == FileKind::document) return inspected_document(text, path, options, warnings);

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "formats/json.hpp"
+#include "formats/text/json_stream.hpp"
 #include "formats/versioned.hpp"
 #include "workload/check.hpp"
 
@@ -299,6 +300,67 @@ decltype(Op::action) read_action(KeyReader& reader) {
                    *reader.checked(find_collective(kind), "op", "a collective, a kernel, wait, memory or repeat"));
 }
 
+Op read_op(KeyReader& reader, Workload& workload) {
+  return {read_action(reader), read_kept_text(reader, "label", workload)};
+}
+
+/// `ops` are those that were read apart from the block's object, if any.
+void read_block(KeyReader& reader, std::vector<Op> ops, Workload& workload) {
+  Block block{.name = read_kept_text(reader, "name", workload), .ops = std::move(ops)};
+  reader.need("ops");
+  reader.each("ops", [&](KeyReader& op) { block.ops.push_back(read_op(op, workload)); });
+  workload.blocks.push_back(std::move(block));
+}
+
+void stream_block(JsonStream& json, const std::string& where, Workload& workload) {
+  std::vector<Op> ops;
+  Value rest = Value::Object{};
+  json.members([&](std::string_view member) {
+    const std::string key(member);
+    if (rest.find(key) != nullptr) json.reject(fmt::format("the key \"{:.60}\" comes twice", key));
+    if (key != "ops" || json.peek() != '[') {
+      rest.set(key, json.value());
+      return;
+    }
+    rest.set(key, Value::Array{});
+    json.items([&] {
+      const Value item = json.value();
+      KeyReader reader(item, fmt::format("{}.ops[{}]", where, ops.size()));
+      ops.push_back(read_op(reader, workload));
+      reader.finish();
+    });
+  });
+  KeyReader reader(rest, where);
+  read_block(reader, std::move(ops), workload);
+  reader.finish();
+}
+
+/// `workload` holds the blocks that were read apart from the document, if any.
+Workload read_into_workload(Workload workload, const Value& document, std::string_view source) {
+  version_of(document, "workload", workload_file_version, source);
+  KeyReader file(document, fmt::format("{}: workload", source));
+  for (const std::string_view key : {"format", "version", "programs", "blocks"}) file.need(key);
+  file.require("ranks", workload.ranks);
+  file.read("framework", workload.framework);
+  file.read("parameters", workload.facts.parameters);
+  file.read("tokens_per_step", workload.facts.tokens_per_step);
+  file.read("flops_per_step", workload.facts.flops_per_step);
+  file.read("matmul_dtype", workload.facts.matmul_dtype);
+  file.read("program_stride", workload.program_stride);
+  file.each("programs", [&](KeyReader& reader) {
+    Program& program = workload.programs.emplace_back();
+    reader.read("init", program.init);
+    reader.read("step", program.step);
+    reader.read("layers", program.layers);
+  });
+  file.each("groups", [&](KeyReader& reader) { read_group(reader, workload); });
+  file.each("splits", [&](KeyReader& reader) { workload.splits.push_back(read_splits(reader)); });
+  file.each("blocks", [&](KeyReader& reader) { read_block(reader, {}, workload); });
+  file.finish();
+  if (const auto malformation = find_malformation(workload)) fail("{}: {}", source, *malformation);
+  return workload;
+}
+
 }  // namespace
 
 void write_workload_file(const Workload& workload, std::ostream& out) {
@@ -325,35 +387,47 @@ void write_workload_file(const Workload& workload, std::ostream& out) {
 }
 
 Workload read_workload_file(const Value& document, std::string_view source) {
-  version_of(document, "workload", workload_file_version, source);
+  return read_into_workload({}, document, source);
+}
+
+bool opens_as_workload_file(std::string_view start) {
+  JsonStream json(start, "");
+  Value::Object first;
+  try {
+    json.members([&](std::string_view key) {
+      std::string name(key);
+      first.emplace_back(std::move(name), json.scalar());
+      if (first.size() == 2) json.reject("enough");
+    });
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): what is no such JSON is another reader's.
+  }
+  return first.size() == 2 && first[1].first == "version" && is_versioned(first, "workload");
+}
+
+Workload read_workload_file(Input& input) {
+  JsonStream json(input);
   Workload workload;
-  KeyReader file(document, fmt::format("{}: workload", source));
-  for (const std::string_view key : {"format", "version", "programs", "blocks"}) file.need(key);
-  file.require("ranks", workload.ranks);
-  file.read("framework", workload.framework);
-  file.read("parameters", workload.facts.parameters);
-  file.read("tokens_per_step", workload.facts.tokens_per_step);
-  file.read("flops_per_step", workload.facts.flops_per_step);
-  file.read("matmul_dtype", workload.facts.matmul_dtype);
-  file.read("program_stride", workload.program_stride);
-  file.each("programs", [&](KeyReader& reader) {
-    Program& program = workload.programs.emplace_back();
-    reader.read("init", program.init);
-    reader.read("step", program.step);
-    reader.read("layers", program.layers);
+  Value::Object rest;
+  json.members([&](std::string_view member) {
+    std::string key(member);
+    // Before all else, which another version may spell otherwise.
+    if (rest.size() == 2) version_of(rest, "workload", workload_file_version, input.source());
+    if (json.peek() != '[') {
+      rest.emplace_back(std::move(key), json.value());
+      return;
+    }
+    Value::Array list;
+    if (key == "blocks" && !workload.blocks.empty()) json.reject("the key \"blocks\" comes twice");
+    json.items([&] {
+      if (key != "blocks") return list.push_back(json.value());
+      stream_block(json, fmt::format("{}: workload.blocks[{}]", input.source(), workload.blocks.size()), workload);
+    });
+    rest.emplace_back(std::move(key), std::move(list));
   });
-  file.each("groups", [&](KeyReader& reader) { read_group(reader, workload); });
-  file.each("splits", [&](KeyReader& reader) { workload.splits.push_back(read_splits(reader)); });
-  file.each("blocks", [&](KeyReader& reader) {
-    Block block{.name = read_kept_text(reader, "name", workload)};
-    reader.need("ops");
-    reader.each("ops",
-                [&](KeyReader& op) { block.ops.push_back({read_action(op), read_kept_text(op, "label", workload)}); });
-    workload.blocks.push_back(std::move(block));
-  });
-  file.finish();
-  if (const auto malformation = find_malformation(workload)) fail("{}: {}", source, *malformation);
-  return workload;
+  if (const std::string* twice = conflicting_key(rest))
+    json.reject(fmt::format("the key \"{:.60}\" has two different values", *twice));
+  json.finish();
+  return read_into_workload(std::move(workload), Value(std::move(rest)), input.source());
 }
 
 }  // namespace tutti

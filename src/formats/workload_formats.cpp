@@ -24,8 +24,8 @@ void write_own_format(const Workload& workload, const std::string& path, const O
 constexpr std::array<std::string_view, 5> export_format_names{"tutti", "aicb", "simai", "chakra", "param"};
 constexpr std::array export_format_writers{write_own_format, write_aicb, write_simai, write_chakra, write_param_traces};
 
-Workload read_own_workload(const Value& document, const std::string& path, const Options& options) {
-  Workload workload = read_workload_file(document, path);
+/// Refuses the options that would change it.
+Workload as_it_is(Workload workload, const std::string& path, const Options& options) {
   if (options.count("gpus").value_or(workload.ranks) != workload.ranks)
     options.reject("gpus", fmt::format("{} has {} ranks", path, workload.ranks));
   for (const std::string_view name : {"dp", "tp", "pp", "ep", "step", "group", "input_format", "compute_times"}) {
@@ -66,8 +66,9 @@ Workload import_workload(const std::string& path, const Options& options, Warnin
   if (lists_calls(file.kind()))
     return workload_of_listing(read_listing(file.input(), file.kind(), options, warnings), options, warnings);
   if (file.kind() == FileKind::document) {
+    if (opens_as_workload_file(file.input().head())) return as_it_is(read_workload_file(file.input()), path, options);
     const Value document = parse_document(file.input().text(), path);
-    if (is_versioned(document, "workload")) return read_own_workload(document, path, options);
+    if (is_versioned(document, "workload")) return as_it_is(read_workload_file(document, path), path, options);
   }
   fail(
       "{}: is no workload or trace; give a job's file to --from and a model's to --model, or see what `tutti "

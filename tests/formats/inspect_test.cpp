@@ -10,6 +10,7 @@
 #include "formats/json.hpp"
 #include "formats/replay_result.hpp"
 #include "formats/sample.hpp"
+#include "formats/text/limits.hpp"
 #include "formats/workload_formats.hpp"
 #include "report/inspect/inspection.hpp"
 #include "support/errors.hpp"
@@ -299,6 +300,25 @@ TEST(BenchmarkLogs, KeepOsusFailedValidation) {
   const std::vector<BenchmarkPoint> points = parse_benchmark_log(log, "log", {}, warnings).at(0).points;
   EXPECT_EQ(points.at(0).wrong, 0);
   EXPECT_EQ(points.at(1).wrong, 1);
+}
+
+TEST(BenchmarkLogs, TakeNoOneSidedTestForASend) {
+  for (const std::string test : {"MPI_Put Latency", "MPI_Get-CUDA Bandwidth", "One Sided MPI_Accumulate Latency"}) {
+    Warnings warnings;
+    const BenchmarkRun run =
+        parse_benchmark_log("# OSU " + test + " Test v7.3\n# Size Latency (us)\n8 2.50\n", "log", {}, warnings).at(0);
+    EXPECT_EQ(run.op, std::nullopt);
+    EXPECT_THAT(warnings.messages(), ::testing::Contains(HasSubstr("no model of the test " + test)));
+  }
+}
+
+TEST(OwnWorkloads, OpenPastTheLimitOfOtherDocuments) {
+  const Scratch scratch;
+  const std::string text = read_text("data/stored/version-1/workload.json");
+  const std::size_t end = text.rfind(']');
+  const std::string large =
+      scratch.file("large", text.substr(0, end) + std::string(limits::whole_file_bytes, ' ') + text.substr(end));
+  EXPECT_EQ(step_of(large, 0), step_of(scratch.file("small", text), 0));
 }
 
 TEST(BenchmarkLogs, AreNotKnownByAComment) {

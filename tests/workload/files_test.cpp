@@ -21,7 +21,13 @@ std::string stored(const Workload& workload) {
   return out.str();
 }
 
-Workload restored(std::string_view text) { return read_workload_file(parse_json(text, "w.json"), "w.json"); }
+Workload restored(std::string_view text) {
+  EXPECT_TRUE(opens_as_workload_file(text));
+  Input input(text, "w.json");
+  Workload streamed = read_workload_file(input);
+  EXPECT_EQ(stored(read_workload_file(parse_json(text, "w.json"), "w.json")), stored(streamed));
+  return streamed;
+}
 
 TEST(WorkloadFile, RoundTripsEveryFramework) {
   std::mt19937 random(2);
@@ -69,6 +75,8 @@ TEST(WorkloadFile, RefusesWhatItCannotKeepWhole) {
   };
   EXPECT_REFUSED(changed(R"("version": 1)", R"("version": 2)"), "use a newer tutti");
   EXPECT_REFUSED(changed(R"("times")", R"("time")"), R"(blocks[1].ops[0]: unknown key "time")");
+  EXPECT_REFUSED(changed(R"("ops")", R"("ops": [], "ops")"), R"("ops" comes twice)");
+  EXPECT_REFUSED(changed(R"("ranks": 2)", R"("ranks": 2, "ranks": 4)"), "two different values");
   EXPECT_REFUSED(changed(R"("block": 0)", R"("block": 1)"), "must run an earlier block");
   EXPECT_REFUSED(changed(R"("group": 0)", R"("group": 7)"), "its group does not exist");
   EXPECT_REFUSED(changed(R"("slot": 9)", R"("slot": 265)"), "slot is 265");

@@ -14,6 +14,8 @@ namespace {
 /// From a title such as "# OSU MPI-CUDA Allreduce Latency Test v5.9".
 LoggedRun osu_run(std::string_view title) {
   Words words = split_words(text_before(text_after(title, "# OSU "), " Test"));
+  // A one-sided test names its call in place of the library: "# OSU MPI_Put Latency Test".
+  if (contains(title, " MPI_")) return {{.tool = "osu", .test = join(words, " ")}, false};
   if (!words.empty()) words.erase(words.begin());
   BenchmarkRun run{.tool = "osu", .test = join(words, " ")};
   if (run.test == "Latency" || run.test == "Bandwidth") {
