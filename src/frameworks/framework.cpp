@@ -111,7 +111,7 @@ std::optional<Rejection> check_job(const Job& job) {
                          "the framework lacks the kind of recomputation", [](Recompute kind) { return name_of(kind); });
   }
   if (!fault && abilities.own_split) fault = check_split(job);
-  if (!fault) fault = check_layout(job);
+  if (!fault) fault = check_layout(job, abilities.shares_kv_heads);
   if (!fault && framework.check != nullptr) fault = framework.check(job);
   return fault;
 }

@@ -22,6 +22,7 @@ struct Abilities {
   bool sequence_parallel = false;
   bool own_split = false;  ///< The user may choose the layers of each stage.
   bool fp8 = false;
+  bool shares_kv_heads = false;  ///< tp may be a multiple of the key/value heads, so that ranks share each.
   std::vector<int> zero_stages{0};
   std::vector<Recompute> recomputes{Recompute::none, Recompute::full};
 };

@@ -18,22 +18,38 @@ std::optional<Rejection> check_divides(std::string_view reason, std::string_view
                                        what, flag, nearest_divisors(whole, degree))};
 }
 
-std::optional<Rejection> check_tensor_parallelism(const Job& job) {
-  const Model& model = job.model;
-  const Count tp = job.layout.tp;
+struct UnsplitWidth {
+  std::string_view reason;
+  Count whole = 0;
+  std::string_view what;
+};
+
+/// The first of the model's widths that `tp` cannot split.
+std::optional<UnsplitWidth> unsplit_width(const Model& model, Count tp, bool shares_kv_heads) {
+  if (model.heads % tp != 0) return UnsplitWidth{"tp does not divide the heads", model.heads, "heads"};
+  if (model.kv_heads % tp != 0) {
+    if (!shares_kv_heads || tp % model.kv_heads != 0)
+      return UnsplitWidth{"tp does not divide the key/value heads", model.kv_heads, "key/value heads"};
+    if (const Count rows = (model.heads + 2 * model.kv_heads) * model.head_dim; rows % tp != 0)
+      return UnsplitWidth{"tp does not divide the qkv projection", rows, "outputs for queries, keys and values"};
+  }
   const bool has_dense_mlp = model.experts == 0 || model.dense_layers > 0 || model.expert_period > 1;
-  const Count dense_ffn = has_dense_mlp ? model.ffn : 0;
-  const Count common = std::gcd(std::gcd(model.heads, model.kv_heads), std::gcd(dense_ffn, model.shared_expert_ffn));
-  if (common % tp == 0) return std::nullopt;
-  const auto reject = [&](std::string_view reason, Count whole, std::string_view what) {
-    return Rejection{reason, fmt::format("--tp {} does not divide the {} {}; nearest valid: --tp {}", tp, whole, what,
-                                         nearest_divisors(common, tp))};
-  };
-  if (model.heads % tp != 0) return reject("tp does not divide the heads", model.heads, "heads");
-  if (model.kv_heads % tp != 0)
-    return reject("tp does not divide the key/value heads", model.kv_heads, "key/value heads");
-  return reject("tp does not divide the MLP", dense_ffn % tp != 0 ? dense_ffn : model.shared_expert_ffn,
-                "columns of the MLP");
+  for (const Count columns : {has_dense_mlp ? model.ffn : 0, model.shared_expert_ffn}) {
+    if (columns % tp != 0) return UnsplitWidth{"tp does not divide the MLP", columns, "columns of the MLP"};
+  }
+  return std::nullopt;
+}
+
+std::optional<Rejection> check_tensor_parallelism(const Job& job, bool shares_kv_heads) {
+  const Count tp = job.layout.tp;
+  const std::optional<UnsplitWidth> fault = unsplit_width(job.model, tp, shares_kv_heads);
+  if (!fault) return std::nullopt;
+  std::vector<Count> valid = divisors(job.model.heads);
+  std::erase_if(valid, [&](Count degree) { return unsplit_width(job.model, degree, shares_kv_heads).has_value(); });
+  const auto above = std::ranges::upper_bound(valid, tp);  // 1 is valid, so one lies below.
+  return Rejection{fault->reason,
+                   fmt::format("--tp {} does not divide the {} {}; nearest valid: --tp {}{}", tp, fault->whole,
+                               fault->what, *(above - 1), above == valid.end() ? "" : fmt::format(" or {}", *above))};
 }
 
 std::optional<Rejection> check_sequence(const Job& job) {
@@ -134,12 +150,13 @@ std::string chunk_name(const Layout& layout, Count chunk) {
 
 }  // namespace
 
-std::optional<Rejection> check_layout(const Job& job) {
+std::optional<Rejection> check_layout(const Job& job, bool shares_kv_heads) {
   if (job.layout.vpp > 1 && job.layout.pp == 1) {
     return Rejection{"virtual stages need a pipeline",
                      fmt::format("--vpp {} needs --pp above 1; nearest valid: --vpp 1", job.layout.vpp)};
   }
-  for (const auto check : {check_tensor_parallelism, check_sequence, check_batch, check_experts, check_sizes}) {
+  if (auto fault = check_tensor_parallelism(job, shares_kv_heads)) return fault;
+  for (const auto check : {check_sequence, check_batch, check_experts, check_sizes}) {
     if (auto fault = check(job)) return fault;
   }
   return std::nullopt;

@@ -70,8 +70,9 @@ struct Rejection {
   std::string message;      ///< With the numbers and the nearest valid choice.
 };
 
-/// The rules that hold under every framework: degrees divide what they split, and no size overflows.
-std::optional<Rejection> check_layout(const Job& job);
+/// The rules that hold under every framework: degrees divide what they split, and no size overflows. With
+/// `shares_kv_heads`, tp may also be a multiple of the key/value heads.
+std::optional<Rejection> check_layout(const Job& job, bool shares_kv_heads);
 
 /// Layers of each chunk: equal where they divide, and otherwise with the embedding and the loss filling a slot each.
 std::vector<Count> even_split(Count layers, Count chunks);

@@ -22,8 +22,9 @@ enum class Part : std::uint8_t {
   projection,
   attention_output_norm,  ///< Gemma only, as is mlp_output_norm.
   mlp_norm,
-  router,
   shared_expert,
+  shared_down,  ///< The shared expert's last product, where a framework tells it apart.
+  router,
   dispatch,  ///< Sends tokens to their experts.
   experts_up,
   experts_down,

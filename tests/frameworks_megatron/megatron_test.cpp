@@ -141,6 +141,7 @@ TEST(MegatronLimits, AreRefusedByName) {
   EXPECT_REFUSED(small_job("--experts 4 --top-k 2 --tp 2"), "sequence parallelism");
   EXPECT_REFUSED(small_job("--experts 4 --top-k 2 --tp 2 --sequence-parallel --bias"), "biases need --etp 1");
   EXPECT_EQ(small_job("--experts 4 --top-k 2 --tp 2 --sequence-parallel --bias --etp 1").layout.etp, 1);
+  EXPECT_REFUSED(small_job("--experts 4 --top-k 2 --shared-expert-ffn 32 --bias"), "shared expert cannot have biases");
   EXPECT_REFUSED(small_job("--set moe_pad_expert_input_to_capacity=true"), "needs moe_expert_capacity_factor");
   EXPECT_REFUSED(small_job("--set exp_avg_dtype=bf16"), "needs use_precision_aware_optimizer");
   EXPECT_REFUSED(small_job("--set ddp_bucket_sise=1"), "did you mean ddp_bucket_size");
@@ -233,6 +234,51 @@ TEST(MegatronTraffic, RoutersSendWhatTheirSettingsSay) {
   EXPECT_EQ(first_call("moe_router_load_balancing_type=aux_loss", "tokens per expert").in_elems, 4);
   EXPECT_EQ(first_call("moe_router_load_balancing_type=seq_aux_loss", "tokens per expert").in_elems, 3 * 4);
   EXPECT_EQ(first_call("moe_router_dtype=fp64", "gather probabilities").dtype, DType::fp64);
+}
+
+TEST(MegatronTraffic, RanksThatShareAKeyValueHeadGatherTheWholeProjection) {
+  constexpr Count whole = Count{32} * (8 + 2 * 2) * 12;
+  const auto shared = [](std::string_view flags) {
+    return workload_of(small_job(fmt::format("--layers 1 --kv-heads 2 --tp 4 {}", flags)));
+  };
+  const Workload workload = shared("--sequence-parallel");
+  EXPECT_EQ(find_fault(workload), std::nullopt);
+  const Comm gather = calls_for(workload, 0, "qkv output").at(0);
+  const Comm scatter = calls_for(workload, 0, "qkv output gradient").at(0);
+  EXPECT_EQ(std::tuple(gather.op, gather.in_elems, gather.out_elems),
+            std::tuple(Collective::all_gather, whole / 4, whole));
+  EXPECT_EQ(std::tuple(scatter.op, scatter.in_elems, scatter.out_elems),
+            std::tuple(Collective::reduce_scatter, whole, whole / 4));
+  EXPECT_EQ(calls_for(shared("--recompute full"), 0, "qkv output").size(), 2U);
+  EXPECT_EQ(calls_for(shared("--tp 2"), 0, "qkv output").size(), 0U);
+  // No weight is replicated but the three norms.
+  const Count sharded = parameter_count(small_job("--layers 1 --kv-heads 2").model) - Count{3} * 96;
+  EXPECT_EQ(peak_bytes(workload, 0, MemoryKind::weights), 2 * (sharded / 4 + Count{3} * 96));
+  EXPECT_GT(peak_bytes(shared("--recompute selective"), 0, MemoryKind::activations),
+            peak_bytes(shared(""), 0, MemoryKind::activations) + whole);
+  EXPECT_REFUSED(shared("--cp 2 --set cp_comm_type=a2a"), "each rank's 1 key/value heads");
+}
+
+TEST(MegatronTraffic, ASharedExpertsBucketsFollowItsOwnModules) {
+  const Workload workload = workload_of(small_job(
+      "--layers 1 --hidden 128 --experts 4 --top-k 2 --shared-expert-ffn 32 --shared-expert-gate --tp 2 --etp 1 "
+      "--dp 2 --sequence-parallel --zero-stage 1 --overlap --set ddp_bucket_size=1"));
+  std::vector<std::string> events;
+  OpCursor cursor(workload, 0, Phase::step);
+  while (const Op* op = cursor.next()) {
+    const auto* call = std::get_if<Comm>(&op->action);
+    if (call == nullptr) continue;
+    if (op->label == "parameters" || op->label == "gradients") {
+      events.push_back(std::to_string(std::max(call->in_elems, call->out_elems)));
+    } else if (op->label.starts_with("shared expert")) {
+      events.emplace_back(op->label.substr(op->label.find("t ") + 2));
+    }
+  }
+  // The router has 512 weights, the gate 128, and this rank's halves of the two products 4096 and 2048. Awaiting one
+  // bucket starts the gather of the next.
+  const std::string order = join(events, ", ");
+  EXPECT_THAT(order, testing::HasSubstr("128, 4096, 2048, input, 128, output"));
+  EXPECT_THAT(order, testing::HasSubstr("512, 128, output gradient, 2048, input, input gradient, 4096"));
 }
 
 TEST(MegatronTraffic, Fp8MatricesAreGatheredAsBytes) {

@@ -28,9 +28,9 @@ TEST(Buckets, CloseBeforeOrAfterTheTensorThatCrosses) {
   EXPECT_THAT(bucket_sizes({}, {.cap = 1}), ElementsAre());
 }
 
-Count product_flops(const Workload& workload) {
+Count product_flops(const Workload& workload, std::string_view label = {}) {
   Count flops = 0;
-  for (const Kernel& kernel : actions_of<Kernel>(workload, Phase::step)) {
+  for (const Kernel& kernel : actions_of<Kernel>(workload, Phase::step, label)) {
     if (const auto* product = std::get_if<Matmul>(&kernel))
       flops += product->m * product->n * product->k * product->batch;
   }
@@ -138,6 +138,30 @@ TEST(Fsdp2, TorchtitanShardsOverDpAndCpWhatTpLeaves) {
   EXPECT_EQ(actions_of<Comm>(workload, Phase::step, "replicated gradient").size(), 7U);
 }
 
+TEST(Fsdp2, TpDividesTheExpertsWork) {
+  constexpr Count states = Count{16} * 64;
+  const auto expert_job = [](std::string_view flags) {
+    return workload_of(small_job(fmt::format("--framework fsdp2 --layers 1 --experts 4 --top-k 2 {}", flags)));
+  };
+  const auto sizes = [](const Workload& workload, std::string_view label) {
+    std::vector<Count> found;
+    for (const Comm& call : actions_of<Comm>(workload, Phase::step, label)) found.push_back(call.bytes() / 2);
+    return found;
+  };
+  const Workload plain = expert_job("--tp 4");
+  const Workload sequence_parallel = expert_job("--tp 4 --sequence-parallel");
+  for (const Workload* workload : {&plain, &sequence_parallel}) {
+    EXPECT_EQ(find_fault(*workload), std::nullopt);
+    EXPECT_EQ(4 * product_flops(*workload, "experts"), product_flops(expert_job(""), "experts"));
+    EXPECT_THAT(sizes(*workload, "experts input gradient"), ElementsAre(2 * states));
+  }
+  EXPECT_THAT(sizes(plain, "gather"), ElementsAre());
+  EXPECT_THAT(sizes(plain, "experts output"), ElementsAre(states));
+  EXPECT_THAT(sizes(sequence_parallel, "gather"), ElementsAre(states));
+  EXPECT_THAT(sizes(sequence_parallel, "scatter tokens"), ElementsAre(states, states));
+  EXPECT_THAT(sizes(sequence_parallel, "replicated gradient"), ElementsAre(64, 64, 64));
+}
+
 TEST(Fsdp2, PaddedExpertsAreWarnedOf) {
   Warnings warnings;
   make_workload(small_job("--framework fsdp2 --gpus 8 --experts 4 --top-k 2"), warnings);
@@ -183,6 +207,7 @@ TEST(TorchFrameworks, BadSettingsAreRefusedByName) {
       {"fsdp2 --set offload_policy=cpu", "--set offload_policy cpu: tutti does not model offloading"},
       {"fsdp2 --set reduce_dtype=int8", "must be fp32, bf16 or fp16"},
       {"fsdp2 --set param_dtype=fp16 --dtype bf16", "stands for --dtype"},
+      {"fsdp2 --kv-heads 2 --tp 4", "--tp 4 does not divide the 2 key/value heads; nearest valid: --tp 2"},
       {"ddp --set comm_hook=powerSGD_hook", "--set comm_hook powerSGD_hook"},
       {"ddp --set bucket_cap=1", "did you mean bucket_cap_mb"},
       {"ddp --set fused=true --set foreach=true", "only one of them"},

@@ -18,7 +18,11 @@ TEST(Job, DpTakesTheGpusThatRemain) {
 
 TEST(Job, RefusalsGiveTheNumbersAndTheNearestValidChoice) {
   EXPECT_REFUSED(llama_70b("tp=3"), "--tp 3 does not divide the 64 heads; nearest valid: --tp 2 or 4");
-  EXPECT_REFUSED(llama_70b("tp=16"), "8 key/value heads; nearest valid: --tp 8");
+  EXPECT_REFUSED(llama_70b("tp=16 framework=nanotron"), "8 key/value heads; nearest valid: --tp 8");
+  EXPECT_REFUSED(llama_70b("tp=4 heads=24 kv_heads=6 head_dim=128 ffn=96"),
+                 "6 key/value heads; nearest valid: --tp 3 or 6");
+  EXPECT_REFUSED(llama_70b("tp=64 kv_heads=1 head_dim=8"),
+                 "528 outputs for queries, keys and values; nearest valid: --tp 16");
   EXPECT_REFUSED(llama_70b("gpus=500 tp=8"), "nearest valid: --gpus 496 or 504");
   EXPECT_REFUSED(llama_70b("gpus=64 dp=4 tp=8"), "nearest valid: --dp 8, or --gpus 32");
   EXPECT_REFUSED(llama_70b("dp=16 micro_batch=3 global_batch=1024"),

@@ -61,6 +61,8 @@ struct LayerRules {
   Count routing_seed = 0;
   /// Every rank gathers the tokens of all etp x ep ranks and picks its experts' own, in place of all-to-alls.
   bool gathers_tokens = false;
+  /// Every tp rank routes all of the group's tokens itself, to its shard of each expert. For etp = tp and no ep.
+  bool replicated_routing = false;
   RouterLoss router_loss = RouterLoss::none;
   std::optional<DType> router_dtype;  ///< Of the routing probabilities, on the wire too. By default the job's.
   bool grouped_experts = true;        ///< One launch for all of a rank's experts.

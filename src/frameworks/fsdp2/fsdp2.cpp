@@ -78,6 +78,7 @@ class Generator {
   LayerRules layer_rules() const {
     LayerRules rules = plain_layer_rules(job_);
     rules.overlap_tp = settings_.async_tp;
+    rules.replicated_routing = job_.layout.tp > 1;
     rules.context_exchange = settings_.context_exchange;
     if (job_.layout.tp > 1 && settings_.loss_parallel) rules.loss = LayerRules::Loss::parallel;
     return rules;

@@ -23,9 +23,10 @@ bool is_fp8_matrix(const Tensor& tensor) {
          tensor.part > Part::position_embedding && tensor.part < Part::final_norm;
 }
 
-/// A replicated weight that sees only a rank's own heads, or under sequence parallelism its own tokens.
+/// A replicated weight that sees only a rank's own heads, or under sequence parallelism its own tokens. The router
+/// sees them all.
 bool has_partial_gradient(const Tensor& tensor, const Layout& layout) {
-  return layout.tp > 1 && tensor.sharding == Sharding::replicated &&
+  return layout.tp > 1 && tensor.sharding == Sharding::replicated && tensor.part != Part::router &&
          (layout.sequence_parallel || tensor.part == Part::qk_norm);
 }
 

@@ -57,6 +57,9 @@ std::optional<Rejection> check_features(const Job& job, const Settings& settings
                                  "give biases unless they have --disable-bias-linear",
                                  layout.etp)};
   }
+  if (experts && job.model.mlp_bias && job.model.shared_expert_ffn > 0) {
+    return fixed_rule("a shared expert cannot have biases (--disable-bias-linear)");
+  }
   if (experts && layout.pp > 1 && settings.rank_order == RankOrder::tp_cp_pp_dp &&
       layout.etp * layout.ep != layout.tp * layout.cp) {
     return fixed_rule("use_tp_pp_dp_mapping needs etp x ep to equal tp x cp");
@@ -67,7 +70,7 @@ std::optional<Rejection> check_features(const Job& job, const Settings& settings
 std::optional<Rejection> check_context(const Job& job, const Settings& settings) {
   const Layout& layout = job.layout;
   if (layout.cp == 1) return std::nullopt;
-  const Count kv_heads = job.model.kv_heads / layout.tp;
+  const Count kv_heads = ceil_div(job.model.kv_heads, layout.tp);
   if (settings.layers.context_exchange == LayerRules::ContextExchange::all_to_all && kv_heads % layout.cp != 0) {
     return Rejection{"cp does not divide the key/value heads",
                      fmt::format("cp_comm_type a2a needs cp {} to divide each rank's {} key/value heads; {} would",

@@ -133,6 +133,7 @@ const Framework& megatron_framework() {
                     .sequence_parallel = true,
                     .own_split = true,
                     .fp8 = true,
+                    .shares_kv_heads = true,
                     .zero_stages = {0, 1},
                     .recomputes = {Recompute::none, Recompute::selective, Recompute::full}},
       .settings = megatron::setting_specs(),

@@ -120,10 +120,9 @@ void Modules::experts() {
   for (Count expert = 0; grouped && expert < held; ++expert) narrow(Part::experts_down, width, buffer);
 
   if (model_.shared_expert_ffn == 0) return;
-  // The shared expert runs just before the router, with no traffic of the experts between them.
-  if (model_.shared_expert_gate) replicated({Part::router}, model_.hidden);
-  widen(Part::router, model_.shared_expert_ffn / layout.tp);
-  narrow(Part::router, model_.shared_expert_ffn / layout.tp);
+  if (model_.shared_expert_gate) replicated(shared_gate_use, model_.hidden);
+  widen(Part::shared_expert, model_.shared_expert_ffn / layout.tp);
+  narrow(Part::shared_down, model_.shared_expert_ffn / layout.tp);
 }
 
 /// The end stages sum the two copies of a tied embedding, so the optimizer must shard both alike.

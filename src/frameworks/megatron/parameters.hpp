@@ -18,6 +18,9 @@ struct Use {
   auto operator<=>(const Use&) const = default;
 };
 
+/// A shared expert's gate is awaited as the expert begins, but applied to its output.
+inline constexpr Use shared_gate_use{Part::shared_expert, true};
+
 /// One rank's shard of a parameter.
 struct Parameter {
   Count elems = 0;

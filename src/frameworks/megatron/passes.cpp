@@ -53,9 +53,11 @@ class ReductionHooks {
  public:
   ReductionHooks(const Context& context, std::span<const GradientBucket> buckets)
       : context_(context), order_(buckets.begin(), buckets.end()) {
-    // Both embeddings get their gradients after the traffic that they share.
     for (GradientBucket& bucket : order_) {
-      if (bucket.first_use.use.part == Part::position_embedding) bucket.first_use.use = section_start;
+      Use& use = bucket.first_use.use;
+      // Both embeddings get their gradients after the traffic that they share.
+      if (use.part == Part::position_embedding) use = section_start;
+      if (use == shared_gate_use) use = {Part::shared_down, true};
     }
     std::ranges::stable_sort(order_, std::greater{}, &GradientBucket::first_use);
   }

@@ -10,6 +10,29 @@ Linear head_projection(const Setting& setting, const LinearLabels& labels, Count
   return {.labels = labels, .split = Linear::Split::column, .rows = setting.tokens, .in = in, .out = out, .bias = bias};
 }
 
+/// With more ranks than key/value heads, Megatron still splits the one product evenly, through the heads. Every rank
+/// then gathers all of it, and takes a view of its own queries and of the key/value head that they use.
+void write_gathered_qkv(SectionWriter& out, const Linear& linear) {
+  const Setting& setting = out.setting();
+  const GroupId tp = setting.groups->tp;
+  const Count own = linear.rows * linear.out;
+  const Count bytes = own * setting.tp * setting.width;
+  // The values keep the whole result alive where they are saved without a copy.
+  const bool multiplied_in_place = !setting.job->flash_attention && setting.model->heads == setting.tp;
+  const bool stays = out.recompute() == Recompute::selective || multiplied_in_place;
+  const Count values = head_elems(setting).values * setting.width;
+
+  linear_forward(out, linear);
+  out.forward([&](BlockBuilder& block) { block.all_gather("qkv output", tp, setting.dtype, own); });
+  out.forward_scratch((stays ? 1 : 2) * bytes);
+  out.backward_scratch(2 * bytes);
+  // Forward joins the ranks' shards. Backward pads the view's gradient with zeros, and cuts it into shards.
+  out.both({"arrange qkv", {2 * bytes, 1}, {3 * bytes, 3}, stays ? bytes - values : 0});
+  out.backward().reduce_scatter("qkv output gradient", tp, setting.dtype, own);
+  linear_backward(out, linear);
+  out.end_piece(Part::query);
+}
+
 void write_qkv(SectionWriter& out) {
   constexpr LinearLabels labels{"qkv", "qkv backward", "qkv input", "qkv input gradient"};
   const Setting& setting = out.setting();
@@ -17,6 +40,11 @@ void write_qkv(SectionWriter& out) {
   const Count queries = setting.shard(model.heads) * model.head_dim;
   const Count keys = setting.shard(model.kv_heads * model.head_dim);
   Linear linear = head_projection(setting, labels, model.hidden, queries, model.qkv_bias);
+  if (setting.tp > model.kv_heads) {
+    linear.out += setting.shard(2 * model.kv_heads * model.head_dim);
+    write_gathered_qkv(out, linear);
+    return;
+  }
   const bool one_matrix = model.module_layout == ModuleLayout::gpt2 || model.module_layout == ModuleLayout::phi3;
   if (!setting.rules->separate_projections || one_matrix) {
     linear.out += 2 * keys;

@@ -4,7 +4,8 @@
 #include "frameworks/common/decoder/routing.hpp"
 
 // Megatron's all-to-all and all-gather dispatchers. The routing probabilities travel with the tokens and scale the
-// experts' activations, so combining saves no outputs. Backward mirrors forward.
+// experts' activations, so combining saves no outputs. Backward mirrors forward. torchtitan's tensor parallelism needs
+// no dispatcher.
 
 namespace tutti::decoder {
 namespace {
@@ -17,13 +18,14 @@ void write_router(SectionWriter& out) {
   const Setting& setting = out.setting();
   const Count experts = setting.model->experts;
   const LayerRules::RouterLoss loss = setting.rules->router_loss;
+  const Count tokens = setting.rules->replicated_routing ? setting.tokens : setting.own_tokens;
   const Linear gate{.labels = {"router", "router backward"},
-                    .rows = setting.own_tokens,
+                    .rows = tokens,
                     .in = setting.model->hidden,
                     .out = experts,
                     .quantizable = false};
   // Softmax, top-k and the map of choices; the loss adds as many launches again.
-  const Count scores = setting.own_tokens * experts * fp32_width;
+  const Count scores = tokens * experts * fp32_width;
   const Count launches = Count{setting.job->fused_kernels ? 4 : 10} * (loss != LayerRules::RouterLoss::none ? 2 : 1);
   linear_forward(out, gate);
   out.both({"route", {launches * scores, launches}, {launches * scores, launches}, 2 * scores});
@@ -94,11 +96,11 @@ void write_dispatch(SectionWriter& out, const Routing& routing, const TokenCalls
   out.end_piece(Part::dispatch);
 }
 
-void write_expert_products(SectionWriter& out, const Routing& routing) {
+void write_expert_products(SectionWriter& out, Count all_rows) {
   const Setting& setting = out.setting();
   const Model& model = *setting.model;
   const Count matrices = local_experts(setting);
-  const Count rows = ceil_div(routing.expert_rows(), matrices);
+  const Count rows = ceil_div(all_rows, matrices);
   const Count columns = ceil_div(model.expert_ffn, setting.job->layout.etp);
   const auto product = [&](const LinearLabels& labels, Count in, Count width) {
     return Linear{.labels = labels,
@@ -146,7 +148,7 @@ void write_exchanged_experts(SectionWriter& out, const Routing& routing) {
   const Setting& setting = out.setting();
   const TokenCalls tokens = token_calls(routing, setting.dtype, setting.model->hidden);
   write_dispatch(out, routing, tokens);
-  write_expert_products(out, routing);
+  write_expert_products(out, routing.expert_rows());
   // The experts' shards sum their outputs in the probabilities' type.
   const TokenCalls sums = token_calls(routing, probability_dtype(setting), setting.model->hidden);
   write_combine(out, routing, {tokens.to_experts, sums.gather, sums.scatter, tokens.from_experts});
@@ -180,7 +182,7 @@ void write_gathered_experts(SectionWriter& out, const Routing& routing) {
   out.backward().reduce_scatter("gather probabilities gradient", group, sum_dtype, choices);
   out.end_piece(Part::dispatch);
 
-  write_expert_products(out, routing);
+  write_expert_products(out, routing.expert_rows());
 
   out.forward([&](BlockBuilder& block) {
     write_pass(block, "permute tokens", permute);
@@ -197,6 +199,42 @@ void write_gathered_experts(SectionWriter& out, const Routing& routing) {
   out.end_piece(Part::combine);
 }
 
+/// The ranks sum their outputs for each token, but their input gradients for each of a token's rows.
+void write_replicated_experts(SectionWriter& out) {
+  const Setting& setting = out.setting();
+  const GroupId tp = setting.groups->tp;
+  const Count states = setting.state_elems();
+  const Count rows = setting.tokens * setting.model->top_k;
+  const Count row_elems = rows * setting.model->hidden;
+  const MemoryPass permute = permutation(setting, setting.tokens, rows);
+
+  out.forward([&](BlockBuilder& block) {
+    if (setting.sequence_parallel) block.all_gather("gather tokens", tp, setting.dtype, states);
+    write_pass(block, "permute tokens", permute);
+  });
+  out.backward().all_reduce("experts input gradient", tp, setting.dtype, row_elems);
+  write_pass(out.backward(), "permute tokens", permute);
+  out.end_piece(Part::dispatch);
+
+  write_expert_products(out, rows);
+
+  out.forward([&](BlockBuilder& block) {
+    write_pass(block, "permute tokens", permute);
+    if (!setting.sequence_parallel) block.all_reduce("experts output", tp, setting.dtype, states);
+  });
+  if (setting.sequence_parallel) {
+    // Selective-op recomputation keeps the result of a reduce-scatter.
+    out.first_forward().reduce_scatter("scatter tokens", tp, setting.dtype, states);
+    if (out.again() != nullptr) out.keep(states * setting.width);
+  }
+  out.forward_scratch(2 * row_elems * setting.width);
+  out.backward_scratch(2 * row_elems * setting.width);
+  out.both(residual_work(setting));
+  if (setting.sequence_parallel) out.backward().all_gather("scatter tokens gradient", tp, setting.dtype, states);
+  write_pass(out.backward(), "permute tokens", permute);
+  out.end_piece(Part::combine);
+}
+
 }  // namespace
 
 void write_experts(SectionWriter& out) {
@@ -204,7 +242,9 @@ void write_experts(SectionWriter& out) {
   const Routing routing(out.workload(), setting);
   if (setting.model->shared_expert_ffn > 0) write_shared_expert(out);
   write_router(out);
-  if (setting.rules->gathers_tokens) {
+  if (setting.rules->replicated_routing) {
+    write_replicated_experts(out);
+  } else if (setting.rules->gathers_tokens) {
     write_gathered_experts(out, routing);
   } else {
     write_exchanged_experts(out, routing);

@@ -70,12 +70,22 @@ void write_shared_expert(SectionWriter& out) {
                                : Elementwise{"shared expert sum", {3 * bytes, 1}, {3 * bytes, 1}};
   linear_forward(out, up);
   out.forward(activation);
+  const auto end_widening = [&] {
+    out.backward(activation);
+    linear_backward(out, up);
+    out.end_piece(Part::shared_expert);
+  };
+  // Megatron's hooks come between the two products.
+  const bool two_pieces = setting.runs(Stack::megatron);
+  if (two_pieces) end_widening();
   linear_forward(out, down);
   out.both(join);
   linear_backward(out, down);
-  out.backward(activation);
-  linear_backward(out, up);
-  out.end_piece(Part::shared_expert);
+  if (two_pieces) {
+    out.end_piece(Part::shared_down);
+  } else {
+    end_widening();
+  }
 }
 
 }  // namespace tutti::decoder
