@@ -194,6 +194,30 @@ TEST(TorchFrameworks, AdamLoopsOverTensorsWhenPyTorchWould) {
   EXPECT_EQ(looped("fsdp2 --set foreach=false"), 3 * 30 * 8);
 }
 
+TEST(TorchFrameworks, FusedAdamMovesSevenValuesAndClippingThreeMore) {
+  const auto values = [](std::string_view flags) {
+    Count bytes = 0;
+    for (const Kernel& kernel : actions_of<Kernel>(workload_of(small_job(flags)), Phase::step)) {
+      if (const auto* pass = std::get_if<OptimizerPass>(&kernel)) bytes += pass->bytes;
+    }
+    return bytes / (4 * small_total);
+  };
+  for (const std::string framework : {"--framework ddp", "--framework fsdp2"}) {
+    EXPECT_EQ(values(framework), 7);
+    EXPECT_EQ(values(framework + " --set clip_grad_norm=1"), 10);
+  }
+}
+
+TEST(Ddp, AStaticGraphUnderNoSyncIsWarnedOf) {
+  const auto warnings_with = [](std::string_view flags) {
+    Warnings warnings;
+    make_workload(small_job(fmt::format("--framework ddp --gpus 2 --set static_graph=true {}", flags)), warnings);
+    return warnings.messages();
+  };
+  EXPECT_THAT(warnings_with("--micro-batches 2"), ElementsAre(HasSubstr("no_sync")));
+  EXPECT_THAT(warnings_with("--micro-batches 2 --set no_sync=false"), ElementsAre());
+}
+
 TEST(Registry, EveryFrameworkHasConstants) {
   for (const Framework* framework : all_frameworks()) EXPECT_THAT(costed_frameworks, Contains(framework->name));
 }

@@ -37,7 +37,7 @@ void emit_adam_step(BlockBuilder& block, const AdamShare& share) {
     ++passes;
   };
   if (share.always_clips) add_pass(2 * fp32);
-  add_pass(gradient);  // Zeroing.
+  if (share.zeroes_gradients) add_pass(gradient);
   if (gradient < fp32) add_pass(gradient + fp32);
   if (weight < fp32) add_pass(fp32 + weight);
   emit_optimizer_passes(block, "optimizer step", share, bytes, passes);

@@ -13,9 +13,10 @@ struct AdamShare {
   Count tensors = 1;
   DType weight_dtype = DType::bf16;  ///< Below fp32, the update goes through an fp32 master copy.
   DType gradient_dtype = DType::fp32;
-  bool fused = true;         ///< One pass over the state, and not one for each arithmetic step.
-  bool multi_tensor = true;  ///< A launch takes many tensors, and not one.
-  bool always_clips = true;  ///< Otherwise only when the norm is over the limit, which in a steady step it is not.
+  bool fused = true;             ///< One pass over the state, and not one for each arithmetic step.
+  bool multi_tensor = true;      ///< A launch takes many tensors, and not one.
+  bool always_clips = true;      ///< Otherwise only when the norm is over the limit, which in a steady step it is not.
+  bool zeroes_gradients = true;  ///< Otherwise they are freed.
 };
 
 /// The pass over the gradients that finds their norm.

@@ -13,7 +13,9 @@ AdamShare as_fp32_share(const TorchAdam& adam) {
           .weight_dtype = DType::fp32,
           .gradient_dtype = DType::fp32,
           .fused = adam.form == AdamForm::fused,
-          .multi_tensor = adam.form != AdamForm::loop};
+          .multi_tensor = adam.form != AdamForm::loop,
+          .always_clips = adam.clips,
+          .zeroes_gradients = false};
 }
 
 }  // namespace

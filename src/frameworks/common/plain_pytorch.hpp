@@ -24,6 +24,7 @@ struct TorchAdam {
   DType dtype = DType::fp32;
   AdamForm form = AdamForm::fused;
   bool dtensors = false;
+  bool clips = false;  ///< clip_grad_norm_ scales the gradients in every step, if only by 1.
 
   Count bytes() const { return elems * bytes_of(dtype); }
 

@@ -24,7 +24,8 @@ class Generator {
               .tensors = std::ssize(walk_.parameters),
               .largest_elems = std::ranges::max(walk_.parameters, {}, &ModelParameter::elems).elems,
               .dtype = job.storage_dtype,
-              .form = settings_.adam},
+              .form = settings_.adam,
+              .clips = settings_.clip_grad_norm > 0},
         blocks_(workload) {
     assign_buckets();
   }
@@ -126,7 +127,7 @@ class Generator {
 
   BlockId optimizer() {
     BlockBuilder block(workload_);
-    if (settings_.clip_grad_norm > 0) adam_.emit_norm(block);
+    if (adam_.clips) adam_.emit_norm(block);
     adam_.emit_step(block);
     if (!settings_.gradient_as_bucket_view) block.give_back(MemoryKind::gradients, adam_.bytes());
     return block.finish("optimizer");
@@ -154,6 +155,11 @@ class Generator {
 };
 
 Workload generate(const Job& job, Warnings& warnings) {
+  if (job.settings.toggle("static_graph") == true && job.microbatches() > 1 && settings_of(job).no_sync) {
+    warnings.add(
+        "with static_graph, PyTorch fails if the first backward runs under no_sync; the training loop must reduce in "
+        "that one");
+  }
   Workload workload;
   workload.ranks = job.layout.gpus();
   workload.programs.push_back(Generator(job, workload, warnings).program());

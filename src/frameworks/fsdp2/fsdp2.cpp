@@ -186,7 +186,7 @@ class Generator {
 
   BlockId optimizer() {
     BlockBuilder block(workload_);
-    if (settings_.clip_grad_norm > 0) {
+    if (adam_.clips) {
       adam_.emit_norm(block);
       block.all_reduce("gradient norm", mesh_.shard, job_.storage_dtype, adam_.tensors);
       block.all_reduce("gradient norm", mesh_.tp, job_.storage_dtype, adam_.tensors);
@@ -229,7 +229,8 @@ class Generator {
   Mesh mesh_;
   Hooks hooks_;
   Transformer transformer_;
-  TorchAdam adam_{.dtype = job_.storage_dtype, .form = settings_.adam, .dtensors = true};
+  TorchAdam adam_{
+      .dtype = job_.storage_dtype, .form = settings_.adam, .dtensors = true, .clips = settings_.clip_grad_norm > 0};
   Unit embeddings_;
   Unit last_;
   const Unit* first_ = &last_;
