@@ -36,19 +36,22 @@ constexpr std::array<bool Cluster::*, switch_specs.size()> switch_members{
     &Cluster::shared_bus, &Cluster::rings_only, &Cluster::reduce_scatter_as_all_reduce, &Cluster::staged_collectives,
     &Cluster::host_is_device};
 
-Cluster usual_cluster_of(const DevicePreset& device) {
+// CPUs talk through PyTorch's Gloo, and GPUs through NCCL.
+void take_habits_of(const DevicePreset& device, Cluster& cluster) {
   const bool cpu = device.family == "cpu";
-  return {.name = std::string(device.alias),
-          .device = std::string(device.name),
-          .network_kind = std::string(device.network),
-          .gpus_per_node = device.gpus_per_node,
-          .nvlink_domain = device.nvlink_domain,
-          .network_gbps = device.network_gbps,
-          .rings_only = cpu,
-          .reduce_scatter_as_all_reduce = cpu,
-          .staged_collectives = cpu,
-          .host_is_device = cpu,
-          .constants = preset_constants(device, *find_network_preset(device.network))};
+  cluster.rings_only = cluster.reduce_scatter_as_all_reduce = cluster.staged_collectives = cluster.host_is_device = cpu;
+}
+
+Cluster usual_cluster_of(const DevicePreset& device) {
+  Cluster cluster{.name = std::string(device.alias),
+                  .device = std::string(device.name),
+                  .network_kind = std::string(device.network),
+                  .gpus_per_node = device.gpus_per_node,
+                  .nvlink_domain = device.nvlink_domain,
+                  .network_gbps = device.network_gbps,
+                  .constants = preset_constants(device, *find_network_preset(device.network))};
+  take_habits_of(device, cluster);
+  return cluster;
 }
 
 const DevicePreset* given_device(const Options& options) {
@@ -82,7 +85,7 @@ void change_device(Cluster& cluster, const DevicePreset& device, Warnings& warni
   const NetworkConstants network = cluster.constants.network;
   if (cluster.name == find_device_preset(cluster.device)->alias) cluster.name = device.alias;
   cluster.device = device.name;
-  cluster.host_is_device = device.family == "cpu";
+  if (cluster.host_is_device != (device.family == "cpu")) take_habits_of(device, cluster);
   cluster.constants = preset_constants(device, *find_network_preset(cluster.network_kind));
   cluster.constants.network = network;
 }

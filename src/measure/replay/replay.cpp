@@ -34,6 +34,8 @@ const Op& op_at(const Workload& workload, OpPlace place, std::uint32_t later = 0
 // Differs, but for chance, between ranks that would issue different things.
 std::string replay_fingerprint(const Workload& workload, const ReplayOptions& options) {
   SequenceDigest digest;
+  digest.add(options.compute == ComputeMode::skip,
+             options.cluster != nullptr && options.cluster->reduce_scatter_as_all_reduce);
   for (const Block& block : workload.blocks) {
     for (const Op& op : block.ops) {
       if (const auto* comm = std::get_if<Comm>(&op.action)) {
