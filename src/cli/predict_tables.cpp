@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "cli/option_groups.hpp"
 #include "cluster/placement.hpp"
+#include "cluster/trust.hpp"
 #include "formats/run_table.hpp"
 #include "job/job_options.hpp"
 #include "predict/predict.hpp"
@@ -48,8 +49,9 @@ class DeviceCalibrations {
 
 /// Calls `predict_row(row, result, warnings)` for each row. A bad row keeps its reason and does not stop the others.
 template <typename PredictRow>
-Report predict_rows(const std::vector<TableRow>& rows, const std::vector<std::string_view>& columns, Warnings& warnings,
-                    PredictRow predict_row) {
+Report predict_rows(const std::vector<TableRow>& rows, const std::vector<std::string_view>& columns,
+                    Invocation& invocation, PredictRow predict_row) {
+  Warnings& warnings = invocation.warnings;
   constexpr std::size_t most_shown = 5;
   Value::Array results;
   results.reserve(rows.size());
@@ -61,6 +63,7 @@ Report predict_rows(const std::vector<TableRow>& rows, const std::vector<std::st
   std::size_t refused = 0;
   for (const TableRow& row : rows) {
     Value& result = results.emplace_back(Value::object({{"id", row.id}}));
+    invocation.progress(fmt::format("row {} of {}", results.size(), rows.size()));
     Warnings own;
     try {
       predict_row(row, result, own);
@@ -85,34 +88,37 @@ Report predict_rows(const std::vector<TableRow>& rows, const std::vector<std::st
   return report;
 }
 
-Report predict_run_table(const std::string& path, const Options& options, Warnings& warnings) {
+Report predict_run_table(const std::string& path, const Options& options, Invocation& invocation) {
+  Warnings& warnings = invocation.warnings;
   const std::vector<TableRow> rows = read_run_table(path, options, warnings);
   RowClusters clusters;
   const DeviceCalibrations calibrations(options, clusters, warnings);
   return predict_rows(rows, {"step_time_s", "peak_memory_gib", "fits", "calibrated", "median_error", "p90_error"},
-                      warnings, [&](const TableRow& row, Value& result, Warnings& own) {
+                      invocation, [&](const TableRow& row, Value& result, Warnings& own) {
                         Cluster cluster = clusters.of(row, own);
                         calibrations.apply_to(cluster, own);
                         const Prediction prediction = predict(workload_of_row(row, own), cluster);
-                        const ErrorRange range = CostModel(cluster, "").error_range();
                         result.set("step_time_s", prediction.step_time_s);
                         result.set("peak_memory_gib", prediction.peak_memory_gib);
                         result.set("fits", prediction.fits);
-                        result.set("calibrated", range.calibrated);
-                        result.set("median_error", range.median);
-                        result.set("p90_error", range.p90);
+                        result.set("calibrated", !cluster.calibrated_on.empty());
+                        if (const auto error = expected_error(cluster)) {
+                          result.set("median_error", error->median);
+                          result.set("p90_error", error->p90);
+                        }
                       });
 }
 
-Report predict_collective_table(const std::string& path, const Options& options, Warnings& warnings) {
+Report predict_collective_table(const std::string& path, const Options& options, Invocation& invocation) {
+  Warnings& warnings = invocation.warnings;
   for (const auto specs : {job_option_specs(), model_option_specs()}) {
     for (const OptionSpec& spec : specs) {
       if (spec.name != "gpus" && options.has(spec.name)) options.reject(spec.name, "has no bearing on --collectives");
     }
   }
   RowClusters clusters;
-  return predict_rows(read_collective_table(path, options, warnings), {"time_us", "busbw_gbps", "calibrated"}, warnings,
-                      [&](const TableRow& row, Value& result, Warnings& own) {
+  return predict_rows(read_collective_table(path, options, warnings), {"time_us", "busbw_gbps", "calibrated"},
+                      invocation, [&](const TableRow& row, Value& result, Warnings& own) {
                         const Cluster cluster = clusters.of(row, own);
                         const MeasuredCollective call = collective_of_row(row, cluster);
                         const double seconds = expected_seconds(cluster, call.op, call.bytes, call.placement);
@@ -120,7 +126,7 @@ Report predict_collective_table(const std::string& path, const Options& options,
                             static_cast<double>(call.bytes) * bus_factor(call.op, call.placement.ranks);
                         result.set("time_us", seconds * 1e6);
                         result.set("busbw_gbps", bus_bytes / seconds / 1e9);
-                        result.set("calibrated", CostModel(cluster, "").error_range().calibrated);
+                        result.set("calibrated", !cluster.calibrated_on.empty());
                       });
 }
 
@@ -142,8 +148,8 @@ std::optional<Report> predict_tables(const Options& options, Invocation& invocat
   for (const std::string_view name : of_one_job) {
     if (options.has(name)) options.reject(name, "is for one job, and cannot go with a table");
   }
-  return runs ? predict_run_table(std::string(*runs), options, invocation.warnings)
-              : predict_collective_table(std::string(*collectives), options, invocation.warnings);
+  return runs ? predict_run_table(std::string(*runs), options, invocation)
+              : predict_collective_table(std::string(*collectives), options, invocation);
 }
 
 }  // namespace tutti

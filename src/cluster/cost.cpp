@@ -6,7 +6,6 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
-#include "cluster/presets.hpp"
 
 namespace tutti {
 namespace {
@@ -59,13 +58,6 @@ double CostModel::memory_bytes() const { return cluster_->constants.device.memor
 double CostModel::reserved_bytes(double peak_bytes) const {
   const DeviceConstants& device = cluster_->constants.device;
   return device.reserved_gib * gib + device.fragmentation * peak_bytes;
-}
-
-ErrorRange CostModel::error_range() const {
-  // The smaller error was measured after calibrating on that many training runs, so nothing less earns it.
-  const MeasuredError error =
-      cluster_->calibration_runs >= calibrated_error_runs ? calibrated_error() : left_out_error();
-  return {.median = error.median, .p90 = error.p90, .calibrated = !cluster_->calibrated_on.empty()};
 }
 
 }  // namespace tutti

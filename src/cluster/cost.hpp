@@ -35,13 +35,6 @@ struct Cost {
 /// What a library with `staged_collectives` reads and writes beyond the call itself, whose larger buffer has `bytes`.
 Count staged_bytes(Collective op, Count bytes, Count ranks);
 
-/// How far real step times lay from predicted ones.
-struct ErrorRange {
-  double median = 0;  ///< Fractions of the step time.
-  double p90 = 0;
-  bool calibrated = false;
-};
-
 /// The one cost model: a cluster, as a framework drives it. The cluster must outlive it.
 class CostModel {
  public:
@@ -65,7 +58,6 @@ class CostModel {
   /// Device memory that tensors cannot have when they peak at `peak_bytes`: context, communicators, fragmentation.
   double reserved_bytes(double peak_bytes) const;
 
-  ErrorRange error_range() const;
   const Cluster& cluster() const { return *cluster_; }
 
  private:

@@ -191,11 +191,18 @@ constexpr ScopedValue fitted_table[] = {
     {"", "nanotron.pass_efficiency", 0.989},
 };
 
+constexpr FamilyError family_table[] = {
+    {"ampere", {.median = 0.104, .p90 = 0.227}},
+    {"blackwell", {.median = 0.180, .p90 = 0.342}},
+    {"hopper", {.median = 0.135, .p90 = 0.239}},
+};
+
 }  // namespace
 
 std::span<const ScopedValue> fitted_values() { return fitted_table; }
 
 MeasuredError left_out_error() { return {.median = 0.125, .p90 = 0.261}; }
+std::span<const FamilyError> family_errors() { return family_table; }
 MeasuredError calibrated_error() { return {.median = 0.049, .p90 = 0.135}; }
 
 }  // namespace tutti

@@ -54,8 +54,15 @@ struct MeasuredError {
   double p90 = 0;
 };
 
+struct FamilyError {
+  std::string_view family;
+  MeasuredError error;
+};
+
 /// On sources that were left out of the fit.
 MeasuredError left_out_error();
+/// The same on the runs of each family of devices.
+std::span<const FamilyError> family_errors();
 inline constexpr int calibrated_error_runs = 6;
 /// On a cluster's other runs, after calibrating on that many.
 MeasuredError calibrated_error();

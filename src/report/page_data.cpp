@@ -98,7 +98,7 @@ Value of_plan(const Value& result, Cutter& cutter) {
   for (const Value& layout : result.at("layouts").as_array()) {
     layouts.push_back(layouts.empty() ? layout
                                       : without(layout,
-                                                "layout step_time_range_s median_error calibrated tokens_per_s "
+                                                "layout step_time_range_s median_error calibrated trust tokens_per_s "
                                                 "peak_tflops reserved_gib device_memory_gib fits gpu_hours"));
   }
   layouts = cutter.first(std::move(layouts), room, "leading layouts", "best");

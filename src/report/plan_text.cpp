@@ -139,7 +139,7 @@ void print_plan(const Value& plan, std::ostream& out) {
     print_wrapped(out << '\n', fmt::format("Why not {}? {}", why->at("flags").as_string(), why->at("text").as_string()),
                   "  ");
   print_counts(plan, out);
-  if (!layouts.empty()) out << '\n' << trust_text(layouts.front()) << '\n';
+  if (!layouts.empty()) out << '\n' << layouts.front().at("trust").as_string() << '\n';
 }
 
 void print_plan_csv(const Value& plan, std::ostream& out) {

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "base/numbers.hpp"
+#include "cluster/trust.hpp"
 #include "report/prediction_report.hpp"
 #include "workload/meeting.hpp"
 #include "workload/totals.hpp"
@@ -97,7 +98,7 @@ Value traffic_value(const Workload& workload, const CostModel& costs) {
 }  // namespace
 
 Value headline_value(const CostModel& costs, const Prediction& prediction) {
-  const ErrorRange error = costs.error_range();
+  const std::optional<MeasuredError> error = expected_error(costs.cluster());
   const JobFacts& facts = prediction.facts;
   const double step_s = prediction.step_time_s;
   const auto gpus = static_cast<double>(prediction.gpus);
@@ -105,9 +106,11 @@ Value headline_value(const CostModel& costs, const Prediction& prediction) {
   const double peak_flops = costs.peak_flops(facts.matmul_dtype);
   const auto if_known = [](double value) { return value > 0 ? Value(value) : Value(); };
   return Value::object({{"step_time_s", step_s},
-                        {"step_time_range_s", Value::Array{step_s / (1 + error.p90), step_s * (1 + error.p90)}},
-                        {"median_error", error.median},
-                        {"calibrated", error.calibrated},
+                        {"step_time_range_s",
+                         error ? Value(Value::Array{step_s / (1 + error->p90), step_s * (1 + error->p90)}) : Value()},
+                        {"median_error", error ? Value(error->median) : Value()},
+                        {"calibrated", !costs.cluster().calibrated_on.empty()},
+                        {"trust", trust_text(costs.cluster())},
                         {"tokens_per_s", if_known(tokens_per_s)},
                         {"tokens_per_s_per_gpu", if_known(tokens_per_s / gpus)},
                         {"mfu", if_known(facts.flops_per_step / (step_s * gpus * peak_flops))},

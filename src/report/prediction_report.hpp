@@ -17,7 +17,4 @@ void print_prediction(const Value& prediction, std::ostream& out);
 /// A row for each stage.
 void print_prediction_csv(const Value& prediction, std::ostream& out);
 
-/// One sentence on whether the figures are calibrated and how far to trust them.
-std::string trust_text(const Value& headline);
-
 }  // namespace tutti

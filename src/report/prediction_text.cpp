@@ -23,10 +23,12 @@ std::string memory_verdict(const Value& prediction) {
 }
 
 void print_headline(const Value& prediction, std::ostream& out) {
-  const Value::Array& range = prediction.at("step_time_range_s").as_array();
-  out << fmt::format("Step time   {}  (nine in ten runs: {} to {})\n",
-                     human_seconds(figure_at(prediction, "step_time_s")), human_seconds(range[0].as_number()),
-                     human_seconds(range[1].as_number()));
+  out << "Step time   " << human_seconds(figure_at(prediction, "step_time_s"));
+  if (const Value& range = prediction.at("step_time_range_s"); !range.is_null()) {
+    out << fmt::format("  (nine in ten runs: {} to {})", human_seconds(range.as_array()[0].as_number()),
+                       human_seconds(range.as_array()[1].as_number()));
+  }
+  out << '\n';
   if (!prediction.at("mfu").is_null() && !prediction.at("tokens_per_s").is_null()) {
     out << fmt::format("Throughput  {} tokens/s, {} per GPU\n", human_count(figure_at(prediction, "tokens_per_s")),
                        human_count(figure_at(prediction, "tokens_per_s_per_gpu")));
@@ -102,19 +104,12 @@ void print_traffic(const Value& prediction, std::ostream& out) {
 
 }  // namespace
 
-std::string trust_text(const Value& headline) {
-  const std::string error = percent(figure_at(headline, "median_error"));
-  if (headline.at("calibrated").as_bool())
-    return fmt::format("Calibrated: expect step times off by {} in the median.", error);
-  return fmt::format("Not calibrated: expect step times off by {} in the median. See tutti calibrate.", error);
-}
-
 void print_prediction(const Value& prediction, std::ostream& out) {
   print_headline(prediction, out);
   print_time_split(prediction, out << '\n');
   if (figure_at(prediction, "peak_memory_gib") > 0) print_stage_memory(prediction, out << '\n');
   if (!prediction.at("traffic").as_array().empty()) print_traffic(prediction, out << '\n');
-  out << '\n' << trust_text(prediction) << '\n';
+  out << '\n' << prediction.at("trust").as_string() << '\n';
 }
 
 void print_prediction_csv(const Value& prediction, std::ostream& out) {

@@ -94,7 +94,7 @@ TEST(LinkCalibration, RecoversTheNetwork) {
   const CalibrationErrors errors = calibrate_links(cluster, benchmark_on(real, Collective::all_gather, 32), false);
   EXPECT_NEAR(cluster.constants.network.efficiency, 0.45, 0.02);
   EXPECT_LT(error_quantile(errors.after, 1), 0.05);
-  EXPECT_TRUE(CostModel(cluster, "").error_range().calibrated);
+  EXPECT_FALSE(cluster.calibrated_on.empty());
 }
 
 TEST(LinkCalibration, FindsAnUnknownLineRate) {

@@ -59,7 +59,8 @@ std::string lines_for(const Constant& constant, const std::vector<Subject>& subj
 
 }  // namespace
 
-std::string fitted_source(std::span<const Adjustment> adjustments, MeasuredError left_out, MeasuredError calibrated) {
+std::string fitted_source(std::span<const Adjustment> adjustments, MeasuredError left_out,
+                          std::span<const FamilyError> families, MeasuredError calibrated) {
   std::vector<Subject> devices;
   std::vector<Subject> networks;
   for (const DevicePreset& device : device_presets()) {
@@ -72,6 +73,11 @@ std::string fitted_source(std::span<const Adjustment> adjustments, MeasuredError
   std::string lines;
   for (const Constant& constant : all_constants())
     lines += lines_for(constant, constant.section == "network" ? networks : devices);
+  std::string family_lines;
+  for (const auto& [family, error] : families) {
+    family_lines +=
+        fmt::format("    {{\"{}\", {{.median = {:.3f}, .p90 = {:.3f}}}}},\n", family, error.median, error.p90);
+  }
   return fmt::format(R"(// Written by scripts/refit. constants.cpp says what each constant means.
 
 #include "cluster/presets.hpp"
@@ -82,16 +88,20 @@ namespace {{
 constexpr ScopedValue fitted_table[] = {{
 {}}};
 
+constexpr FamilyError family_table[] = {{
+{}}};
+
 }}  // namespace
 
 std::span<const ScopedValue> fitted_values() {{ return fitted_table; }}
 
 MeasuredError left_out_error() {{ return {{.median = {:.3f}, .p90 = {:.3f}}}; }}
+std::span<const FamilyError> family_errors() {{ return family_table; }}
 MeasuredError calibrated_error() {{ return {{.median = {:.3f}, .p90 = {:.3f}}}; }}
 
 }}  // namespace tutti
 )",
-                     lines, left_out.median, left_out.p90, calibrated.median, calibrated.p90);
+                     lines, family_lines, left_out.median, left_out.p90, calibrated.median, calibrated.p90);
 }
 
 }  // namespace tutti::refit

@@ -226,6 +226,19 @@ std::optional<MeasuredError> mean_over_sources(const Samples& samples, const Err
   return MeasuredError{sum.median / sources, sum.p90 / sources};
 }
 
+std::vector<FamilyError> by_family(const Samples& samples, const Errors& errors) {
+  std::map<std::string_view, Errors> of_family;
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    const std::string_view family = find_device_preset(samples[i].observation.cluster.device)->family;
+    of_family.try_emplace(family, samples.size()).first->second[i] = errors[i];
+  }
+  std::vector<FamilyError> families;
+  for (const auto& [family, own] : of_family) {
+    if (const auto error = mean_over_sources(samples, own)) families.push_back({family, *error});
+  }
+  return families;
+}
+
 void print_scores(std::string title, const Samples& samples, const Scores& scores) {
   Table table({std::move(title), "rows", "fitted", "p90", "left out", "p90", "calibrated", "p90"});
   const auto add_row = [&](std::string name, std::string count, const auto& summarise) {
@@ -289,6 +302,9 @@ void run(const Options& options) {
   const Scores step_scores = score(steps, leave_out, true);
   print_scores("step times", steps.samples, step_scores);
   add_error_rows(steps.samples, step_scores, errors);
+  const std::vector<FamilyError> families = by_family(steps.samples, step_scores.left_out);
+  for (const auto& [family, error] : families)
+    std::cout << fmt::format("{}, left out: {}, p90 {}\n", family, percent(error.median), percent(error.p90));
 
   for (const std::string& message : warnings.messages()) std::cerr << "warning: " << message << '\n';
   if (const auto path = options.text("errors"))
@@ -297,6 +313,7 @@ void run(const Options& options) {
     const auto left_out = mean_over_sources(steps.samples, step_scores.left_out);
     const auto calibrated = leave_out ? mean_over_sources(steps.samples, step_scores.calibrated) : std::nullopt;
     write_atomically(std::string(*path), fitted_source(adjustments, left_out.value_or(left_out_error()),
+                                                       leave_out ? std::span(families) : family_errors(),
                                                        calibrated.value_or(calibrated_error())));
   }
 }

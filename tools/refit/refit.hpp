@@ -23,6 +23,7 @@ std::vector<Unknown> collective_unknowns();
 std::vector<Unknown> step_unknowns();
 
 /// The text of src/cluster/fitted.cpp.
-std::string fitted_source(std::span<const Adjustment> adjustments, MeasuredError left_out, MeasuredError calibrated);
+std::string fitted_source(std::span<const Adjustment> adjustments, MeasuredError left_out,
+                          std::span<const FamilyError> families, MeasuredError calibrated);
 
 }  // namespace tutti::refit

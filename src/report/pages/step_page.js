@@ -39,10 +39,6 @@ function nodesCard(nodes, whose = "") {
     heatMap(names, nodes.cells, { spell: bytes, about: (from, to) => `node ${from} to node ${to}` }));
 }
 
-function trustNote(result) {
-  return `${result.calibrated ? "Calibrated" : "Not calibrated"}: expect step times off by ${percent(result.median_error)} in the median.`;
-}
-
 function predictionPage(result) {
   const { drawings } = result;
   const parts = stepParts(result.time_s, colouredGroups([result.time_s]));
@@ -50,8 +46,8 @@ function predictionPage(result) {
     { title: "group", of: (row) => row.group, text: true }, { title: "ranks", of: (row) => row.group_size, show: whole },
     { title: "calls", of: (row) => Math.ceil(row.calls - 1e-6), show: whole }, { title: "NVLink", of: (row) => row.nvlink_bytes, show: bytes },
     { title: "network", of: (row) => row.network_bytes, show: bytes }], result.traffic);
-  return { title: result.title, notes: [result.layout, result.cluster, trustNote(result)], content: [
-    figures(figure("Step time", seconds(result.step_time_s), result.step_time_range_s.map(seconds).join(" to ")),
+  return { title: result.title, notes: [result.layout, result.cluster, result.trust], content: [
+    figures(figure("Step time", seconds(result.step_time_s), result.step_time_range_s?.map(seconds).join(" to ")),
       result.tokens_per_s && figure("Tokens a second", amount(result.tokens_per_s), `${whole(result.tokens_per_s_per_gpu)} per GPU`),
       result.mfu && figure("MFU", percent(result.mfu), `of ${whole(result.peak_tflops)} dense TFLOP/s`),
       result.peak_memory_gib > 0 && figure(result.fits ? "Fits" : "Does not fit", `${tenths(result.peak_memory_gib)} GiB`,
