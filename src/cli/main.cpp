@@ -58,8 +58,9 @@ void declare_option(CLI::App& app, const OptionSpec& spec, std::string_view grou
     return;
   }
   const bool positional = spec.kind == Kind::positional || spec.kind == Kind::positionals;
-  const auto store = [&options, name](const CLI::results_t& values) {
-    for (const std::string& value : values) options.add(name, value);
+  const std::string origin(positional ? spec.value_name : "");
+  const auto store = [&options, name, origin](const CLI::results_t& values) {
+    for (const std::string& value : values) options.add(name, value, origin);
     return true;
   };
   CLI::Option* option = app.add_option(positional ? name : names, store, help);

@@ -18,7 +18,10 @@ namespace {
 using BenchCells = std::vector<std::pair<std::string, std::string>>;
 
 std::string from_us(double time_us) { return human_seconds(time_us / 1e6); }
-std::string in_gbs(double gbs) { return fmt::format(gbs < 0.1 ? fmt::runtime("{:.4f}") : fmt::runtime("{:.2f}"), gbs); }
+std::string in_gbs(double gbs) {
+  if (gbs > 0 && gbs < 0.001) return fmt::format("{:.1e}", gbs);
+  return fmt::format(gbs < 0.1 ? fmt::runtime("{:.4f}") : fmt::runtime("{:.2f}"), gbs);
+}
 
 // Rows with the same heading share a table.
 std::string heading_of(const BenchPoint& point) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <ostream>
+#include <utility>
 
 #include "base/units.hpp"
 #include "report/table.hpp"
@@ -60,13 +61,16 @@ std::string peer_text(const ListedCall& call) {
 
 }  // namespace
 
-void print_calls_csv(const Workload& workload, std::span<const RankRange> ranks, std::ostream& out) {
+void print_calls_csv(const Workload& workload, std::span<const RankRange> ranks, std::ostream& out,
+                     const std::function<void(Count)>& on_rank) {
   out << "rank,phase,op,group,peer,dtype,in_elems,out_elems,where\n";
   std::vector<std::string> members(workload.groups.size());
   Count members_of_rank = -1;
   for_each_listed_call(workload, ranks, [&](const ListedCall& call) {
-    if (members_of_rank != call.rank) std::fill(members.begin(), members.end(), "");
-    members_of_rank = call.rank;
+    if (std::exchange(members_of_rank, call.rank) != call.rank) {
+      std::fill(members.begin(), members.end(), "");
+      if (on_rank) on_rank(call.rank);
+    }
     std::string& group = members[call.comm.group];
     if (group.empty()) group = join_counts(members_of(workload.groups[call.comm.group], call.rank), " ");
     out << fmt::format("{},{},{},{},{},{},{},{},", call.rank, name_of(call.phase), name_of(call.comm.op), group,

@@ -1,6 +1,7 @@
 #include "report/table.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <ostream>
 
 #include "base/numbers.hpp"
@@ -55,12 +56,14 @@ void Table::print(std::ostream& out) const {
       if (&row != &rows_.front() && !reads_as_figure(row[i])) figures[i] = false;
     }
   }
+  const std::size_t spaced = std::accumulate(widths.begin(), widths.end(), 2 * widths.size());
+  const std::string_view gap = spaced > terminal_columns + 2 ? " " : "  ";
   for (const auto& row : rows_) {
     std::string line;
     for (std::size_t i = 0; i < row.size(); ++i) {
       const std::string padding(widths[i] - shown_width(row[i]), ' ');
       line += figures[i] ? padding + printable(row[i]) : printable(row[i]) + padding;
-      line += "  ";
+      line += gap;
     }
     line.erase(line.find_last_not_of(' ') + 1);
     if (!line.empty() || &row != &rows_.front()) out << line << '\n';

@@ -19,7 +19,8 @@ class Table {
 
   void add_row(std::vector<std::string> cells) { rows_.push_back(std::move(cells)); }
 
-  /// Aligns columns of figures to the right and the others to the left. A header of empty cells is left out.
+  /// Aligns columns of figures to the right and the others to the left, closer together if the terminal is too narrow
+  /// otherwise. A header of empty cells is left out.
   void print(std::ostream& out) const;
   void print_csv(std::ostream& out) const;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <iosfwd>
 #include <span>
 
@@ -20,7 +21,8 @@ Value workload_summary(const Workload& workload, std::span<const RankRange> rank
 void print_workload_summary(const Value& summary, std::ostream& out);
 
 /// Every call of the ranks. The CSV and the text are written as they are found, in constant memory.
-void print_calls_csv(const Workload& workload, std::span<const RankRange> ranks, std::ostream& out);
+void print_calls_csv(const Workload& workload, std::span<const RankRange> ranks, std::ostream& out,
+                     const std::function<void(Count)>& on_rank = {});
 void print_calls(const Workload& workload, std::span<const RankRange> ranks, std::ostream& out);
 Value calls_value(const Workload& workload, std::span<const RankRange> ranks);
 

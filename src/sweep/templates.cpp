@@ -69,9 +69,10 @@ const Template* find_template(std::string_view name) {
 }
 
 const Template& bench_template() {
-  static constexpr Template bench{"bench", "", "", R"sh(largest=1G
-[[ $SWEEP_TRANSPORT == nccl ]] || largest=32M
-with_tutti bench "$SWEEP_BENCH" --max-bytes $largest --iterations "$SWEEP_STEPS" --warmups "$SWEEP_WARMUPS" \
+  static constexpr Template bench{"bench", "", "", R"sh(largest=(--max-bytes 1G)
+[[ $SWEEP_TRANSPORT == nccl ]] || largest=(--max-bytes 32M)
+[[ " ${SWEEP_ARGS[*]}" != *" --sizes"* ]] || largest=()
+with_tutti bench "$SWEEP_BENCH" "${largest[@]}" --iterations "$SWEEP_STEPS" --warmups "$SWEEP_WARMUPS" \
   "${SWEEP_ARGS[@]}"
 )sh"};
   return bench;

@@ -14,13 +14,12 @@ namespace {
 constexpr int most_local_ranks = 256;
 
 RankSettings read_rank_settings(const Options& options, const std::optional<Launch>& launch, const RankNeeds& needs) {
-  static constexpr std::array<std::string_view, 3> transports{"mpi", "gloo", "nccl"};
   const bool under_torchrun = launch && launch->launcher == "torchrun";
   const bool only_gloo = find_module("mpi").empty() && !find_module("gloo").empty();
-  RankSettings settings{
-      .transport = transports.at(options.choice("transport", transports).value_or(under_torchrun || only_gloo ? 1 : 0)),
-      .timeout_seconds = options.number("timeout", 0.1, 1e6).value_or(120),
-      .posts = needs.posts};
+  RankSettings settings{.transport = transport_names.at(
+                            options.choice("transport", transport_names).value_or(under_torchrun || only_gloo ? 1 : 0)),
+                        .timeout_seconds = options.number("timeout", 0.1, 1e6).value_or(120),
+                        .posts = needs.posts};
   if (under_torchrun && settings.transport == "mpi")
     options.reject("transport", "torchrun cannot start MPI; use gloo or nccl");
   if (const auto address = options.text("rendezvous")) {

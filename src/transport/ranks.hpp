@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <span>
 #include <string>
@@ -8,6 +9,8 @@
 #include "transport/transport.hpp"
 
 namespace tutti {
+
+inline constexpr std::array<std::string_view, 3> transport_names{"mpi", "gloo", "nccl"};
 
 /// --ranks, --transport, --timeout and --rendezvous.
 std::span<const OptionSpec> running_option_specs();

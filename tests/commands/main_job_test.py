@@ -1,6 +1,8 @@
 """workload, predict and plan, from the command line."""
 
+import contextlib
 import json
+import os
 import re
 import subprocess
 import unittest
@@ -151,6 +153,7 @@ class MainJob(ProgramTest):
         self.assertTrue(all("Example:" in text for text in helps))
         lines = (
             f"plan {BIG} --framework all --top 200",
+            "plan --model qwen3-235b-a22b --cluster h100 --gpus 512 --seq-len 4096 --global-batch 4096 --tokens 15T",
             f"predict {BIG} --tp 8 --pp 8",
             f"workload {BIG} --tp 8",
             "presets",
@@ -159,12 +162,39 @@ class MainJob(ProgramTest):
             self.assertNotIn("\033", text)
             self.assertEqual([line for line in text.splitlines() if len(line) > 100], [])
 
+    def test_progress_is_shown_on_a_terminal_and_wiped(self):
+        ours, theirs = os.openpty()
+        self.addCleanup(os.close, ours)
+        words = f"workload {SMALL} --gpus 2 --format csv --output calls.csv".split()
+        subprocess.run([BINARY, *words], cwd=self.folder, stderr=theirs, env={"TERM": "xterm"}, check=True)
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):  # How a terminal ends.
+            while piece := os.read(ours, 4096):
+                shown += piece
+        self.assertTrue(shown.endswith(b"listing rank 1 of 2\r\033[K"), shown)
+
+    def test_an_argument_is_not_called_a_flag(self):
+        self.assertIn("tutti: SHELL fish: must be", self.run_tutti("completion fish", status=2).stderr)
+
+    def test_no_error_is_quoted_that_was_measured_on_other_hardware(self):
+        job = "predict --model gpt2 --seq-len 128 --cluster"
+        hopper, blackwell, cpu = (self.data(f"{job} {cluster}") for cluster in ("h100", "b200", "cpu"))
+        self.assertGreater(blackwell["median_error"], hopper["median_error"])
+        self.assertEqual((cpu["median_error"], cpu["step_time_range_s"]), (None, None))
+        self.assertNotIn("nine in ten", self.run_tutti(f"{job} cpu").stdout)
+
     def test_completion(self):
         script = self.run_tutti("completion bash").stdout
         for words, expected in (
             ("pl", "plan"),
             ("plan --exh", "--exhaustive"),
             ("predict --framework nan", "nanotron"),
+            ("replay --transport g", "gloo"),
+            ("plan --format j", "json"),
+            ("bench all_red", "all_reduce"),
+            ("presets mod", "models"),
+            ("inspect ''", ""),  # The shell then offers files.
         ):
             ask = f'COMP_WORDS=({BINARY} {words}); COMP_CWORD={len(words.split())}; _tutti; echo "${{COMPREPLY[@]}}"'
             self.assertEqual(subprocess.check_output(["bash", "-c", script + ask], text=True).strip(), expected)

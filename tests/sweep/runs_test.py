@@ -165,7 +165,7 @@ class Results(SweepTest):
             self.assertEqual(before == after, folder == "stated")
 
     def test_refine_calibrates_on_overlaps_alone(self):
-        self.run_tutti("sweep create s --cluster cpu --bench all_reduce --nodes 2 --args '-b 1K -e 1K'")
+        self.run_tutti("sweep create s --cluster cpu --bench all_reduce --nodes 2 --args '--sizes 1K'")
         self.run_tutti("sweep submit s --local")
         [path] = (self.folder / "s").glob("*/*/result.json")
         result = json.loads(path.read_text())

@@ -126,6 +126,7 @@ Report run_inspect(const Options& options, Invocation& invocation) {
   const auto against = options.text("against");
   if (against && options.has("to")) options.reject("to", "cannot be combined with --against");
   if (options.has("threshold") && options.has("to")) options.reject("threshold", "cannot be combined with --to");
+  invocation.progress("reading");
   const InspectedFile file = read_inspected(paths, options, invocation.warnings);
   if (!against) warn_of_idle_options(file, nullptr, options, invocation.warnings);
   if (const auto format = export_format_of(options)) return converted(file, *format, options, invocation.warnings);

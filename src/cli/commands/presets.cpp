@@ -114,8 +114,7 @@ void print_presets(const Value& data, std::ostream& out) {
 }
 
 Report run_presets(const Options& options, Invocation&) {
-  std::vector<std::string_view> keys;
-  for (const PresetKind& kind : preset_kinds) keys.push_back(kind.key);
+  const std::vector<std::string_view> keys = preset_kind_names();
   const auto only = options.choice("kind", keys);
   Report report;
   for (const PresetKind& kind : preset_kinds) {
@@ -126,6 +125,12 @@ Report run_presets(const Options& options, Invocation&) {
 }
 
 }  // namespace
+
+std::vector<std::string_view> preset_kind_names() {
+  std::vector<std::string_view> keys;
+  for (const PresetKind& kind : preset_kinds) keys.push_back(kind.key);
+  return keys;
+}
 
 Command presets_command() {
   static constexpr OptionSpec specs[] = {

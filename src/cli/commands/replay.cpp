@@ -93,6 +93,7 @@ Report run_replay(const Options& options, Invocation& invocation) {
   return report_from_ranks(options, invocation, needs, [&](Transport& transport, KeptResults& kept) {
     warn_if_crowded(transport, invocation.warnings);
     Count next_kept = 1;
+    invocation.progress("setting up and warming up");
     ReplayResult result = replay(transport, workload, settings, [&](const ReplayResult& so_far) {
       keep_steps(so_far, heading, kept, next_kept);
       invocation.progress(fmt::format("step {} of {}", so_far.steps_s.size(), settings.steps));

@@ -66,7 +66,14 @@ Report run_workload(const Options& given, Invocation& invocation) {
   if (format == "json" || (format == "table" && !listed)) report.data = workload_summary(subject->workload, ranks);
   if (format == "json") report.data.set("checked", checked || given.has("workload"));
   if (format == "json" && listed) report.data.set("calls", calls_value(subject->workload, ranks));
-  report.views = {{"csv", [=](std::ostream& out) { print_calls_csv(subject->workload, ranks, out); }},
+  std::function<void(Count)> on_rank;
+  // Without --output, the listing itself may be going to the terminal.
+  if (given.has("output")) {
+    on_rank = [progress = invocation.progress, all = subject->workload.ranks](Count rank) {
+      progress(fmt::format("listing rank {} of {}", rank, all));
+    };
+  }
+  report.views = {{"csv", [=](std::ostream& out) { print_calls_csv(subject->workload, ranks, out, on_rank); }},
                   {"table", [=, summary = report.data](std::ostream& out) {
                      out << subject_text(*subject);
                      if (checked) out << "Checked: the ranks agree, and nothing deadlocks.\n";
