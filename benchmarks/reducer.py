@@ -81,8 +81,17 @@ def large() -> tuple[str, bool]:
         lambda: [tensor.mul_(-1) for tensor in tensors],
     )
     extra = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    buckets = torch.ones(64 * MIB).split(25 * MIB // 4)
+
+    def as_ddp() -> None:
+        for pending in [dist.all_reduce(bucket.div_(2), async_op=True) for bucket in buckets]:
+            pending.wait()
+
+    ours, theirs = median_seconds(9, lambda: tutti.torch.group_allreduce(tensors, average=True), as_ddp)
     times = f"{fp32 * 1e3:.1f} ms, as bf16 {bf16 * 1e3:.1f} ms, one pass over the memory {floor * 1e3:.1f} ms"
-    return f"256 MiB: {times}; {extra:.1f} MiB of extra memory (most 64)", extra < 64
+    ratio = theirs / ours
+    line = f"256 MiB: {times}; {ratio:.1f}x gloo (least 4); {extra:.1f} MiB of extra memory (most 64)"
+    return line, ratio >= 4 and extra < 64
 
 
 CASES = {"large": large, "tiny": tiny, "shaped": shaped}
