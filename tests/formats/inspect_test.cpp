@@ -288,10 +288,11 @@ TEST(BenchmarkLogs, WarnOfParamWithFewerRowsThanSizes) {
   const Scratch scratch;
   const std::string head = "[Rank 0] allSizes: [8, 16] element_size: 4, groupSize 2\nCOMMS-RES total-size (B)\n";
   const std::string row = "COMMS-RES-all_reduce-float32 8 2 41.5 42 43 40 44 0.1 0.1 0.0\n";
-  EXPECT_EQ(warnings_of(scratch.file("log", head + row + row)), "");
-  for (const std::string& rest : {std::string(), head + row + row})
-    EXPECT_THAT(warnings_of(scratch.file("log", head + row + rest)),
-                HasSubstr("line 3: the table has 1 of the 2 sizes"));
+  const std::string cut = head + row;
+  const std::string whole = cut + row;
+  EXPECT_EQ(warnings_of(scratch.file("log", whole)), "");
+  for (const std::string& log : {cut, cut + whole})
+    EXPECT_THAT(warnings_of(scratch.file("log", log)), HasSubstr("line 3: the table has 1 of the 2 sizes"));
 }
 
 TEST(BenchmarkLogs, KeepOsusFailedValidation) {

@@ -162,8 +162,8 @@ TEST(MegatronScript, AWrittenJobReadsBackTheSame) {
        "--norm layer --positions 64 --tied-embeddings --recompute full --set recompute_method=block"),
       ("--dp 4 --experts 8 --top-k 3 --ep 2 --expert-ffn 48 --shared-expert-ffn 64 --dense-layers 2 --router-bias "
        "--kv-heads 8 --kv-lora-rank 16 --q-lora-rank 24 --rope-dim 8 --set moe_expert_capacity_factor=1.5"),
-      "--dp 4 --experts 4 --top-k 2 --ep 4 --expert-period 3 --expert-shift 2 --set "
-      "moe_token_dispatcher_type=allgather",
+      ("--dp 4 --experts 4 --top-k 2 --ep 4 --expert-period 3 --expert-shift 2 "
+       "--set moe_token_dispatcher_type=allgather"),
       "--dp 2 --experts 4 --top-k 1 --expert-period 2 --qk-norm --sliding-window 16 --full-attention-period 4"};
   for (const std::string& flags : jobs) {
     SCOPED_TRACE(flags);

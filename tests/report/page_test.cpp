@@ -77,6 +77,7 @@ TEST(Page, OfAReplayWithLongNamesStaysSmall) {
   Workload workload;
   workload.programs.emplace_back();
   std::vector<std::string> names;
+  names.reserve(400);
   for (int i = 0; i < 400; ++i) names.push_back(std::to_string(i) + std::string(5000, '<'));
   ReplayResult result{.setting = on_16384_gpus(), .changes = names, .steps_s = {1}};
   std::vector<TimelineEvent> events;

@@ -17,6 +17,7 @@ constexpr std::string_view completed_shells[] = {"bash", "zsh"};
 
 std::string joined_names(const auto& named) {
   std::vector<std::string_view> names;
+  names.reserve(named.size());
   for (const auto& each : named) names.push_back(each.name);
   return join(names, " ");
 }
