@@ -1,5 +1,6 @@
 #include "numeric/float_kernels.hpp"
 
+#include <array>
 #include <cmath>
 #include <type_traits>
 
@@ -52,20 +53,47 @@ HWY_INLINE auto magnitudes(hn::Vec<Floats> values) {
 
 HWY_INLINE void store(Fp32, hn::Vec<Floats> values, float* to) { hn::StoreU(values, Floats(), to); }
 
-// Highway 1.0's own conversion to bf16 truncates.
-HWY_INLINE void store(Bf16, hn::Vec<Floats> values, std::uint16_t* to) {
+// In the upper half of each word, for all but NaNs. Highway 1.0's own conversion truncates.
+HWY_INLINE auto rounded_to_bf16(hn::Vec<Floats> values) {
   const Words words;
   const auto bits = hn::BitCast(words, values);
   const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-  const auto rounded = hn::Add(hn::Add(bits, hn::Set(words, 0x7fff)), odd);
+  return hn::Add(hn::Add(bits, hn::Set(words, 0x7fff)), odd);
+}
+
+HWY_INLINE void store(Bf16, hn::Vec<Floats> values, std::uint16_t* to) {
+  const Words words;
+  const auto bits = hn::BitCast(words, values);
   const auto is_number = hn::RebindMask(words, hn::Eq(values, values));
-  const auto chosen = hn::IfThenElse(is_number, rounded, hn::Or(bits, hn::Set(words, 0x40'0000)));
+  const auto chosen = hn::IfThenElse(is_number, rounded_to_bf16(values), hn::Or(bits, hn::Set(words, 0x40'0000)));
   hn::StoreU(hn::DemoteTo(Shorts(), hn::BitCast(SignedWords(), hn::ShiftRight<16>(chosen))), Shorts(), to);
 }
 
 // One instruction on each of the enabled sets, which rounds correctly; Highway's emulation on others does not.
 HWY_INLINE void store(Fp16, hn::Vec<Floats> values, std::uint16_t* to) {
   hn::StoreU(hn::BitCast(Shorts(), hn::DemoteTo(Halves(), values)), Shorts(), to);
+}
+
+// Stores two vectors at a time while they hold only numbers that stay finite, which need neither of the checks in
+// `store_vectors`. Returns where it stopped.
+template <typename Source>
+HWY_INLINE Count store_ordinary_bf16(const Source& source, std::uint16_t* target, Count elements) {
+  const Words words;
+  const SignedWords signed_words;
+  const hn::Repartition<std::uint16_t, Floats> shorts;
+  const auto lanes = static_cast<Count>(hn::Lanes(words));
+  Count index = 0;
+  for (; index + 2 * lanes <= elements; index += 2 * lanes) {
+    source.prefetch(index, 2 * lanes);
+    const auto low = source.vector(index);
+    const auto high = source.vector(index + lanes);
+    const auto largest = hn::BitCast(signed_words, hn::Max(magnitudes(low), magnitudes(high)));
+    if (!hn::AllFalse(signed_words, hn::Gt(largest, hn::Set(signed_words, Bf16::overflow_bits - 1)))) break;
+    const auto both =
+        hn::ConcatOdd(shorts, hn::BitCast(shorts, rounded_to_bf16(high)), hn::BitCast(shorts, rounded_to_bf16(low)));
+    hn::StoreU(both, shorts, target + index);
+  }
+  return index;
 }
 
 // Stores whole vectors of `values_at(index)` and returns how many elements that was. A magnitude overflows if its
@@ -76,7 +104,14 @@ HWY_INLINE Count store_vectors(const Source& source, typename Format::Stored* ta
   const auto lanes = static_cast<Count>(hn::Lanes(words));
   auto least = hn::Set(words, ~0U);
   Count index = 0;
+  if constexpr (std::is_same_v<Format, Bf16>) index = store_ordinary_bf16(source, target, elements);
+  for (; std::is_same_v<Format, Fp32> && index + 4 * lanes <= elements; index += 4 * lanes) {
+    source.prefetch(index, 4 * lanes);
+#pragma GCC unroll 4
+    for (Count at = 0; at < 4 * lanes; at += lanes) store(Format(), source.vector(index + at), target + index + at);
+  }
   for (; index + lanes <= elements; index += lanes) {
+    source.prefetch(index, lanes);
     const auto values = source.vector(index);
     if constexpr (!std::is_same_v<Format, Fp32>)
       least = hn::Min(least, hn::Sub(magnitudes(values), hn::Set(words, Format::overflow_bits)));
@@ -97,16 +132,18 @@ struct OneRow {
 
   HWY_INLINE float element(Count index) const { return Format::widen(row[index]); }
 #if TUTTI_HAS_VECTORS
-  HWY_INLINE auto vector(Count index) const {
-    prefetch_beyond(row + index);
-    return load(Format(), row + index);
+  HWY_INLINE auto vector(Count index) const { return load(Format(), row + index); }
+  HWY_INLINE void prefetch(Count index, Count elements) const {
+    constexpr Count line_elements = 64 / sizeof(*row);
+    for (Count at = 0; at < elements; at += line_elements) prefetch_beyond(row + index + at);
   }
 #endif
 };
 
-template <typename Format>
+// `Rows` is a span, or an array where the loop over the rows is worth unrolling.
+template <typename Format, typename Rows>
 struct MeanOfRows {
-  std::span<const void* const> rows;
+  Rows rows;
   float divisor;
   float exact_reciprocal;  // Zero unless the divisor is a power of two, when multiplying gives the same bits sooner.
 
@@ -119,6 +156,9 @@ struct MeanOfRows {
     return sum / divisor;
   }
 #if TUTTI_HAS_VECTORS
+  HWY_INLINE void prefetch(Count index, Count elements) const {
+    for (std::size_t each = 0; each < rows.size(); ++each) row(each).prefetch(index, elements);
+  }
   HWY_INLINE auto vector(Count index) const {
     auto sum = row(0).vector(index);
     for (std::size_t next = 1; next < rows.size(); ++next) sum = hn::Add(sum, row(next).vector(index));
@@ -171,11 +211,19 @@ bool cast_kernel(const void* source, DType from, void* target, DType to, Count e
                              : cast_from<Fp16>(source, target, to, elements);
 }
 
-bool sum_kernel(std::span<const void* const> rows, void* target, DType type, Count elements, float divisor) {
+template <typename Format>
+bool sum_as(std::span<const void* const> rows, void* target, Count elements, float divisor) {
+  using Pair = std::array<const void*, 2>;
   const float reciprocal = (bits_of(divisor) & 0x7f'ffff) == 0 ? 1 / divisor : 0;
-  if (type == DType::fp32) return store_all<Fp32>(MeanOfRows<Fp32>{rows, divisor, reciprocal}, target, elements);
-  if (type == DType::bf16) return store_all<Bf16>(MeanOfRows<Bf16>{rows, divisor, reciprocal}, target, elements);
-  return store_all<Fp16>(MeanOfRows<Fp16>{rows, divisor, reciprocal}, target, elements);
+  if (rows.size() == 2)
+    return store_all<Format>(MeanOfRows<Format, Pair>{{rows[0], rows[1]}, divisor, reciprocal}, target, elements);
+  return store_all<Format>(MeanOfRows<Format, decltype(rows)>{rows, divisor, reciprocal}, target, elements);
+}
+
+bool sum_kernel(std::span<const void* const> rows, void* target, DType type, Count elements, float divisor) {
+  if (type == DType::fp32) return sum_as<Fp32>(rows, target, elements, divisor);
+  return type == DType::bf16 ? sum_as<Bf16>(rows, target, elements, divisor)
+                             : sum_as<Fp16>(rows, target, elements, divisor);
 }
 
 }  // namespace

@@ -76,6 +76,7 @@ class ReducePipeline::BucketRun {
 
  private:
   using Stage = SharedNode::Stage;
+  static constexpr Count block_bytes = 4096;
 
   struct Piece {
     Count position = 0;  // In the bucket.
@@ -145,28 +146,39 @@ class ReducePipeline::BucketRun {
   }
 
   // Moving a cache line between cores costs as much as fetching it from memory. So on one node the result replaces the
-  // values that it was made from, and each line travels once each way. The owner's own values stay in its first-level
-  // cache between the cast, the sum and the cast back.
+  // values that it was made from, and each line travels once each way. It goes by blocks that stay in the first-level
+  // cache from the cast to the cast back.
   void sum_in_place(Count chunk) {
-    constexpr Count block_bytes = 4096;
-    alignas(64) std::array<std::byte, block_bytes> values;
-    alignas(64) std::array<std::byte, block_bytes> sums;
     node_.await(Stage::packed, number(chunk) + 1, node_.size());
     const Piece own = piece_of(chunk, 0);
-    const int me = node_.here().local;
     rows_.resize(node_.size());
     for (Count done = 0; done < own.bytes; done += block_bytes) {
-      const Piece block{own.position + done / width_, own.offset_bytes + done, std::min(block_bytes, own.bytes - done)};
-      const auto row_of = [&](int local) { return node_.input(local, number(chunk)) + block.offset_bytes; };
-      const Count end = block.position + block.bytes / width_;
-      read_range(block.position, end, values.data());
-      for (int local = 0; local < node_.size(); ++local) rows_[local] = local == me ? values.data() : row_of(local);
-      sum_rows(block, sums.data(), layout_.average ? node_.size() : 1);
-      for (int local = 0; local < node_.size(); ++local) {
-        if (local != me) copy_bytes(sums.data(), row_of(local), block.bytes);
-      }
-      write_range(block.position, end, sums.data());
+      const Count begin = own.position + done / width_;
+      const Count end = begin + std::min(block_bytes, own.bytes - done) / width_;
+      bucket_.for_each_part(begin, end, [&](std::size_t index, Count first, Count size, Count at) {
+        sum_part(chunk, own.offset_bytes + done + at * width_, index, first, size);
+      });
     }
+  }
+
+  // At most a block of one tensor. If that already lies as on the wire, it is summed where it is.
+  void sum_part(Count chunk, Count offset_bytes, std::size_t index, Count first, Count size) {
+    alignas(64) std::array<std::byte, block_bytes> staged;
+    const TensorSpec& spec = layout_.tensors[index];
+    const TensorData& data = tensors_[index];
+    const bool direct = spec.dtype == bucket_.wire && data.data != nullptr && data.strides.empty();
+    std::byte* const mine = direct ? static_cast<std::byte*>(data.data) + first * width_ : staged.data();
+    const auto row_of = [&](int local) { return node_.input(local, number(chunk)) + offset_bytes; };
+    const int me = node_.here().local;
+    const auto divisor = static_cast<float>(layout_.average ? node_.size() : 1);
+
+    if (!direct && read_tensor(spec, data, first, size, bucket_.wire, mine)) note_overflow(index, bucket_.wire);
+    for (int local = 0; local < node_.size(); ++local) rows_[local] = local == me ? mine : row_of(local);
+    if (sum_floats(rows_, mine, bucket_.wire, size, divisor)) note_overflow(index, bucket_.wire);
+    for (int local = 0; local < node_.size(); ++local) {
+      if (local != me) copy_bytes(mine, row_of(local), size * width_);
+    }
+    if (!direct && write_tensor(spec, data, first, size, bucket_.wire, mine)) note_overflow(index, bucket_.dtype);
   }
 
   void sum_rows(const Piece& piece, std::byte* target, int divisor) {
