@@ -69,14 +69,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     numbers = range(1, len(SETTINGS) + 1)
     parser.add_argument("--only", type=int, nargs="+", choices=numbers, default=numbers, help="settings, by number")
-    parser.add_argument("--model", type=Path, metavar="CONFIG", help="the config.json of another small Llama")
+    parser.add_argument(
+        "--model", type=Path, default=LLAMA, metavar="CONFIG", help="the config.json of another small Llama"
+    )
     parser.add_argument("--rounds", type=int, default=5, help="times that each setting is run (default 5)")
     parser.add_argument("--steps", type=int, default=3, help="timed steps of each training and replay (default 3)")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the benchmarks and cluster files here")
     arguments = parser.parse_args()
     if min(arguments.rounds, arguments.steps) < 1:
         parser.error("--rounds and --steps must be at least 1")
-    if arguments.model and not arguments.model.is_file():
+    if not arguments.model.is_file():
         parser.error(f"--model {arguments.model}: there is no such file")
     if not TUTTI.is_file():
         parser.error(f"{TUTTI} is missing: run scripts/build, or set TUTTI")
@@ -85,11 +87,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        model = arguments.model or folder / "config.json"
-        if not arguments.model:
-            model.write_text(json.dumps(LLAMA))
         settings = [SETTINGS[number - 1] for number in sorted(set(arguments.only))]
-        rows = compare_all(settings, model, arguments.rounds, arguments.steps, folder)
+        rows = compare_all(settings, arguments.model, arguments.rounds, arguments.steps, folder)
     print_table(rows)
     verdicts = [print_verdict(rows, method) for method in rows[0].estimates_s]
     return 0 if all(verdicts) else 1

@@ -1,20 +1,12 @@
 """What is trained, said once for PyTorch and for tutti."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 RANKS = 2
 
 # A config.json of Transformers, which tutti reads too.
-LLAMA = {
-    "model_type": "llama",
-    "num_hidden_layers": 4,
-    "hidden_size": 384,
-    "intermediate_size": 1024,
-    "num_attention_heads": 6,
-    "num_key_value_heads": 2,
-    "vocab_size": 2048,
-    "tie_word_embeddings": False,
-}
+LLAMA = Path(__file__).with_name("llama.json")
 
 
 @dataclass(frozen=True)
