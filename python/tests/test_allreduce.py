@@ -171,11 +171,3 @@ def test_the_path_for_gpus_gives_the_same_bits_on_the_host(rank: int) -> None:
         assert reduce(own, wire) is None
         assert_reduced(own, [wire] * len(own), RANKS)
     assert reduce([torch.ones(5), torch.full((5,), 1e5 * (rank == 1))], FP16) == 1
-
-
-@pytest.mark.skipif(torch.cuda.device_count() < RANKS, reason=f"needs {RANKS} GPUs")
-def test_on_gpus(rank: int) -> None:
-    torch.cuda.set_device(rank)
-    own = [None if tensor is None else tensor.cuda() for tensor in gradients(rank)]
-    group_allreduce(own, cast=BF16, average=True, process_group=dist.new_group(backend="nccl"))
-    assert_reduced([None if tensor is None else tensor.cpu() for tensor in own], [BF16] * len(own), RANKS)

@@ -14,4 +14,5 @@ def make_model() -> nn.Module:
 
 def loss_of(model: nn.Module, rank: int, step: int) -> torch.Tensor:
     tokens = torch.randint(VOCAB, (4, LENGTH), generator=torch.Generator().manual_seed(1000 * rank + step))
+    tokens = tokens.to(next(model.parameters()).device)
     return nn.functional.cross_entropy(model(tokens).flatten(0, 1), (tokens.flatten() * 7 + 3) % VOCAB)

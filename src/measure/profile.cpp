@@ -13,10 +13,14 @@ namespace {
 
 double median_kernel_seconds(Device& device, KernelRunner& runner, const Kernel& kernel, double budget_s) {
   constexpr int samples = 5;
-  constexpr double most_runs = 10'000;
+  // A GPU runs small kernels faster than the host launches them. So it is held until the host has queued them all,
+  // and they are few enough for its queue.
+  const double most_runs = device.is_host() ? 10'000 : 256;
+  constexpr double longest_launch_s = 40e-6;
   const auto start = device.make_event();
   const auto end = device.make_event();
   const auto time_of = [&](Count runs) {
+    if (!device.is_host()) device.delay(static_cast<double>(runs) * longest_launch_s);
     start->record();
     for (Count run = 0; run < runs; ++run) runner.run(kernel);
     end->record();

@@ -36,7 +36,7 @@ class _Recorder(TorchDispatchMode):
         self.program = Program()
         self.guessed: set[str] = set()
         self._compute = compute
-        self._thread = threading.get_ident()
+        self._threads = {threading.get_ident()}
         self._stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -50,7 +50,7 @@ class _Recorder(TorchDispatchMode):
         if func.namespace == "c10d" and "process_group" in arguments:
             call, outputs = _operators.call_of(func._opname, arguments)
             result = func(*args, **kwargs)
-            self.program.wait_for_writers(inputs)
+            self._wait_for_inputs(inputs)
             if arguments.get("async_op", True) or self._is_on_another_stream(inputs):
                 self.program.post(call, _work_in(result), outputs)
             else:
@@ -78,13 +78,23 @@ class _Recorder(TorchDispatchMode):
         )
 
     def _is_on_training_thread(self) -> bool:
-        """Not in the callback of a future, which runs whenever its collective ends."""
-        return threading.get_ident() == self._thread or torch._C._current_autograd_node() is not None
+        """Not in the callback of a future, which runs whenever its collective ends.
+
+        Autograd has a thread for each GPU, on which DDP also finishes its buckets after the last node.
+        """
+        if torch._C._current_autograd_node() is not None:
+            self._threads.add(threading.get_ident())
+        return threading.get_ident() in self._threads
+
+    def _wait_for_inputs(self, inputs: list[torch.Tensor]) -> None:
+        """Work on another stream, such as FSDP's after a reduce-scatter, does not hold up the compute stream."""
+        if not self._is_on_another_stream(inputs):
+            self.program.wait_for_writers(inputs)
 
     def _note_work(
         self, func: Any, arguments: dict[str, Any], inputs: list[torch.Tensor], outputs: list[torch.Tensor]
     ) -> None:
-        self.program.wait_for_writers(inputs)
+        self._wait_for_inputs(inputs)
         if self._compute and (outputs or (inputs and func._schema.is_mutable)):
             kernel = _operators.kernel_of(func._opname, arguments, inputs, outputs)
             self.program.compute(kernel)

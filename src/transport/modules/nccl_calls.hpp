@@ -35,7 +35,8 @@ inline ncclDataType_t nccl_type(DType type) {
   fail<UnavailableError>("NCCL cannot reduce {}", name_of(type));
 }
 
-inline ncclRedOp_t nccl_op(const Call& call) {
+inline ncclRedOp_t nccl_op(const Call& call, int ranks) {
+  if (ranks == 1) return ncclSum;  // Every reduction is then a copy, and NCCL 2.28 has no one-rank average of FP8.
   if (call.dtype == DType::boolean)
     return call.reduction == ReduceOp::prod || call.reduction == ReduceOp::min ? ncclMin : ncclMax;
   constexpr ncclRedOp_t ops[] = {ncclSum, ncclProd, ncclMin, ncclMax, ncclAvg};  // In the order of ReduceOp.
@@ -66,10 +67,10 @@ struct NcclCalls {
     switch (call.op) {
       case Collective::all_reduce:
         return check_nccl(
-            ncclAllReduce(call.in, call.out, call.elems, nccl_type(call.dtype), nccl_op(call), comm, stream));
+            ncclAllReduce(call.in, call.out, call.elems, nccl_type(call.dtype), nccl_op(call, size), comm, stream));
       case Collective::reduce_scatter:
         return check_nccl(
-            ncclReduceScatter(call.in, call.out, call.elems, nccl_type(call.dtype), nccl_op(call), comm, stream));
+            ncclReduceScatter(call.in, call.out, call.elems, nccl_type(call.dtype), nccl_op(call, size), comm, stream));
       case Collective::reduce:
         return reduce(call, call.in, call.elems, call.peer);
       case Collective::all_gather:
@@ -123,7 +124,7 @@ struct NcclCalls {
   }
   void reduce(const Call& call, const void* in, Count elems, int root) const {
     if (elems == 0) return;
-    check_nccl(ncclReduce(in, me == root ? call.out : nullptr, elems, nccl_type(call.dtype), nccl_op(call), root, comm,
+    check_nccl(ncclReduce(in, me == root ? call.out : nullptr, elems, nccl_type(call.dtype), nccl_op(call, size), root, comm,
                           stream));
   }
 

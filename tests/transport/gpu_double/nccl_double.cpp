@@ -177,6 +177,8 @@ ncclResult_t issue(const Part& part) {
   const bool to_self = tutti::is_point_to_point(part.op) && part.peer == part.comm->rank;
   if (!rule(part.peer >= 0 && part.peer < part.comm->size(), "a peer or root must be a rank of the communicator") ||
       !rule(current_gpu() == part.comm->gpu, "a communicator is used on its own GPU") ||
+      !rule(part.comm->size() > 1 || part.reduction != ncclAvg || part.type != ncclFloat8e4m3,
+            "NCCL 2.28 has no average of FP8 over one rank") ||
       !rule(!to_self || group_depth > 0, "a message to oneself must be in a group") || !has_sound_buffers(part)) {
     return ncclInvalidArgument;
   }
