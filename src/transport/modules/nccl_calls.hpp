@@ -124,8 +124,8 @@ struct NcclCalls {
   }
   void reduce(const Call& call, const void* in, Count elems, int root) const {
     if (elems == 0) return;
-    check_nccl(ncclReduce(in, me == root ? call.out : nullptr, elems, nccl_type(call.dtype), nccl_op(call, size), root, comm,
-                          stream));
+    check_nccl(ncclReduce(in, me == root ? call.out : nullptr, elems, nccl_type(call.dtype), nccl_op(call, size), root,
+                          comm, stream));
   }
 
   static void grouped(const std::function<void()>& calls) {

@@ -1,0 +1,1 @@
+tutti_tests(golden LINKS tutti_formats tutti_predict)
