@@ -5,11 +5,11 @@ option(TUTTI_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_BENCHMARKS "Build the benchmarks" OFF)
 option(TUTTI_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(TUTTI_WERROR "Treat compiler warnings in the source as errors" OFF)
-option(TUTTI_UNITY "Compile each room as one unit, which makes a build from scratch several times faster" OFF)
+option(TUTTI_UNITY "Compile each library as one unit, which makes a build from scratch several times faster" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
 include(cmake/toolchain.cmake)
-include(cmake/rooms.cmake)
+include(cmake/libraries.cmake)
 include(cmake/cuda.cmake)
 
 find_package(fmt 9 REQUIRED)
@@ -18,12 +18,12 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 11)
 endif()
 find_package(Threads REQUIRED)
 
-# A room includes only from those in its USES, which are listed before it.
-set(TUTTI_ROOMS
+# A library includes only from those in its USES, which are listed before it.
+set(TUTTI_LIBRARIES
     base model cluster job workload frameworks predict plan
     numeric device transport reduce measure formats report sweep cli)
-foreach(room IN LISTS TUTTI_ROOMS)
-  add_subdirectory(src/${room})
+foreach(library IN LISTS TUTTI_LIBRARIES)
+  add_subdirectory(src/${library})
 endforeach()
 
 if(NOT SKBUILD)

@@ -3,7 +3,7 @@
 
 include(CMakePackageConfigHelpers)
 
-# One shared library holds every room, so that its users need none of tutti's own dependencies to compile. It
+# One shared library holds all of src/, so that its users need none of tutti's own dependencies to compile. It
 # exports only what include/tutti/ declares.
 add_library(tutti_library SHARED $<TARGET_OBJECTS:tutti_base> $<TARGET_OBJECTS:tutti_reduce> $<TARGET_OBJECTS:tutti_cli>)
 target_link_libraries(tutti_library PRIVATE tutti_cli)

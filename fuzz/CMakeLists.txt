@@ -1,4 +1,4 @@
-# A project of its own, since it needs clang and only a few of the rooms. scripts/fuzz builds and runs it.
+# A project of its own, since it needs clang and only a few of the libraries. scripts/fuzz builds and runs it.
 cmake_minimum_required(VERSION 3.25)
 project(tutti_fuzz LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 20)
@@ -12,17 +12,17 @@ set(src ${PROJECT_SOURCE_DIR}/../src)
 file(GLOB text_sources ${src}/base/*.cpp ${src}/formats/text/*.cpp
   ${src}/formats/shell/*.cpp ${src}/formats/files.cpp ${src}/formats/json.cpp ${src}/formats/yaml.cpp
   ${src}/workload/*.cpp)
-file(GLOB listing_sources ${src}/formats/listing/*.cpp ${src}/formats/logs/*.cpp ${src}/formats/pytorch/*.cpp
+file(GLOB trace_sources ${src}/formats/trace/*.cpp ${src}/formats/logs/*.cpp ${src}/formats/pytorch/*.cpp
   ${src}/formats/aicb/*.cpp ${src}/formats/param/*.cpp ${src}/formats/chakra/*.cpp ${src}/formats/op_names.cpp
   ${src}/formats/recognise.cpp)
-list(FILTER listing_sources EXCLUDE REGEX "/write[a-z_]*\\.cpp$")
+list(FILTER trace_sources EXCLUDE REGEX "/write[a-z_]*\\.cpp$")
 file(GLOB training_sources ${src}/formats/training/*.cpp)
 protobuf_generate_cpp(chakra_code chakra_header ${src}/formats/chakra/chakra.proto)
 
-add_executable(fuzz_parsers parsers.cpp ${text_sources} ${listing_sources} ${training_sources} ${chakra_code})
+add_executable(fuzz_parsers parsers.cpp ${text_sources} ${trace_sources} ${training_sources} ${chakra_code})
 set_target_properties(fuzz_parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${text_sources} PROPERTIES UNITY_GROUP text)
-set_source_files_properties(${listing_sources} PROPERTIES UNITY_GROUP listing)
+set_source_files_properties(${trace_sources} PROPERTIES UNITY_GROUP trace)
 set_source_files_properties(${training_sources} PROPERTIES UNITY_GROUP training)
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(fuzz_parsers PRIVATE -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers})

@@ -8,11 +8,11 @@
 #include "formats/aicb/aiob.hpp"
 #include "formats/benchmark_log.hpp"
 #include "formats/json.hpp"
-#include "formats/listing/arrivals.hpp"
-#include "formats/listing/assemble.hpp"
-#include "formats/listing/read_listing.hpp"
 #include "formats/shell/script.hpp"
 #include "formats/text/csv.hpp"
+#include "formats/trace/arrivals.hpp"
+#include "formats/trace/assemble.hpp"
+#include "formats/trace/read_trace.hpp"
 #include "formats/training_log.hpp"
 #include "formats/yaml.hpp"
 #include "tutti/base/error.hpp"
@@ -23,14 +23,14 @@ namespace {
 using Target = std::function<void(std::string_view)>;
 
 /// The reader, and all that `inspect` does with what it read.
-Target listing_target(FileKind kind) {
+Target trace_target(FileKind kind) {
   return [kind](std::string_view bytes) {
     Input input(bytes, "/fuzz/rank0");
     Warnings warnings;
     const Options options{{"ranks", "4"}};
-    const Listing listing = read_listing(input, kind, options, warnings);
-    compare_arrivals(listing);
-    assemble(listing, options, warnings);
+    const Trace trace = read_trace(input, kind, options, warnings);
+    compare_arrivals(trace);
+    assemble(trace, options, warnings);
   };
 }
 
@@ -51,10 +51,10 @@ Target chosen_target() {
       {"aiob", [](std::string_view bytes) { parse_aiob_times(bytes, ""); }},
       {"benchmark-log", fuzz_benchmark_log},
       {"training-log", [](std::string_view bytes) { steady_steps(parse_training_log(bytes), 1); }},
-      {"pickle", listing_target(FileKind::flight_recorder)},
+      {"pickle", trace_target(FileKind::flight_recorder)},
   };
   for (auto kind = FileKind{}; lists_calls(kind); kind = static_cast<FileKind>(static_cast<int>(kind) + 1)) {
-    targets[name_of(kind)] = listing_target(kind);
+    targets[name_of(kind)] = trace_target(kind);
   }
   const char* name = std::getenv("TUTTI_FUZZ");
   return targets.at(name == nullptr ? "" : name);

@@ -43,11 +43,11 @@ def environment() -> dict[str, str]:
 @contextmanager
 def started(port: int, *command: object) -> Iterator[list[Process]]:
     """A rank's messages go to this script's standard error."""
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(RANKS)}
+    rendezvous = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(RANKS)}
     processes = [
         subprocess.Popen(
             ["taskset", "--cpu-list", str(core), *map(str, command)],
-            env=os.environ | meeting | {"RANK": str(rank), "LOCAL_WORLD_SIZE": str(RANKS)},
+            env=os.environ | rendezvous | {"RANK": str(rank), "LOCAL_WORLD_SIZE": str(RANKS)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

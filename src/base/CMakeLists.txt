@@ -1,1 +1,1 @@
-tutti_room(base LINKS Threads::Threads)
+tutti_library(base LINKS Threads::Threads)

@@ -1,5 +1,5 @@
 find_package(CLI11 2.1 REQUIRED)
-tutti_room(cli USES base model cluster job workload frameworks predict plan numeric device transport reduce measure
+tutti_library(cli USES base model cluster job workload frameworks predict plan numeric device transport reduce measure
   formats report sweep)
 
 add_executable(tutti main.cpp)

@@ -65,13 +65,13 @@ constexpr OptionSpec beside_specs[] = {
     {"beside", "OP", "A collective, matmul or embedding to run at the same time", value, "--collective-pair,--kernel"},
     {"beside_bytes", "SIZE", "That collective's size (default: the same)", value, "--ssp"},
     {"beside_split", "RULE", "Its groups (default: the same)"},
-    {"matmul", "M,N,K", "The product's shape, or one side for a square (default 1024)", value, "--mm-dim"},
+    {"matmul", "M,N,K", "The GEMM's shape, or one side for a square (default 1024)", value, "--mm-dim"},
     {"matmul_dtype", "TYPE", "Its type (default fp32)", value, "--comp-data-type"},
     {"embedding_rows", "N", "The table's rows (default 100000)", value, "--num-embs"},
     {"embedding_width", "N", "Its width (default 128)", value, "--emb-dim"},
     {"bags", "N", "Sums in a look-up (default 512)", value, "--batch-size"},
     {"bag_size", "N", "Rows in each sum (default 20)"},
-    {"compute_repeats", "N", "Products or look-ups in an iteration (default 1)", value, "--num-compute"},
+    {"compute_repeats", "N", "GEMMs or look-ups in an iteration (default 1)", value, "--num-compute"},
     {"bits", "N,N", "Send all_reduce or all_to_all in 32, 16, 8, 4 or 2 bits", value, "--bitwidth"},
     {"block_elements", "N", "Values that share a scale at 8 bits or fewer (default 256)", value,
      "--quant-a2a-embedding-dim"},
@@ -257,7 +257,7 @@ void check_combination(const Options& options, const BenchPlan& plan) {
   refuse_unless(any_is(Form::uneven), options, {"weights"}, "is for all_gather_v, reduce_scatter_v and all_to_all_v");
   refuse_unless(any_is(Form::matmul), options, {"matmul", "matmul_dtype"}, "needs matmul as the operation or --beside");
   refuse_unless(!std::ranges::all_of(plan.ops, &BenchOp::is_compute), options, {"dtype"},
-                "is for messages; a product's type is --matmul-dtype, and a look-up's is fp32");
+                "is for messages; a GEMM's type is --matmul-dtype, and a look-up's is fp32");
   refuse_unless(any_is(Form::embedding), options, {"embedding_rows", "embedding_width", "bags", "bag_size"},
                 "needs embedding as the operation or --beside");
   refuse_unless(any_is(Form::matmul) || any_is(Form::embedding), options, {"compute_repeats"},
@@ -310,7 +310,7 @@ std::vector<OptionGroup> bench_option_groups() {
           cluster_option_group()};
 }
 
-Options with_nccl_tests_habits(Options options, Warnings& warnings) {
+Options with_nccl_tests_conventions(Options options, Warnings& warnings) {
   for (const char* variable : {"NCCL_TESTS_DEVICE", "NCCL_TESTS_ALLTOALLV_MATRIX_FILE"}) {
     if (std::getenv(variable) != nullptr) warnings.add(fmt::format("{} is set, but tutti does not read it", variable));
   }

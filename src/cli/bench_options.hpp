@@ -8,7 +8,7 @@ namespace tutti {
 std::vector<OptionGroup> bench_option_groups();
 
 /// The options with nccl-tests' environment variables beneath them, and its -g and -t turned into --ranks.
-Options with_nccl_tests_habits(Options options, Warnings& warnings);
+Options with_nccl_tests_conventions(Options options, Warnings& warnings);
 
 /// Throws InputError for options that are bad, contradict each other or would have no effect.
 BenchPlan read_bench_plan(const Options& options);

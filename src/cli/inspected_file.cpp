@@ -9,8 +9,8 @@
 #include "formats/hugging_face.hpp"
 #include "formats/job_file.hpp"
 #include "formats/job_source.hpp"
-#include "formats/listing/assemble.hpp"
-#include "formats/listing/read_listing.hpp"
+#include "formats/trace/assemble.hpp"
+#include "formats/trace/read_trace.hpp"
 #include "formats/versioned.hpp"
 #include "formats/workload_file.hpp"
 #include "formats/yaml.hpp"
@@ -23,18 +23,18 @@ namespace {
 
 constexpr int newest_result_version = 1;  ///< Of the kinds whose values are only shown.
 
-InspectedFile inspected_listing(Listing listing, const Options& options) {
-  InspectedFile file{listing.source, "workload", std::string(name_of(listing.kind)),
-                     std::string(description_of(listing.kind))};
-  if (listing.parts.front().source != listing.parts.back().source)
-    file.description += fmt::format(", {} files", listing.parts.size());
-  options.count("step", 1, std::max<Count>(std::ssize(listing.parts.front().step_starts), 1));
+InspectedFile inspected_trace(Trace trace, const Options& options) {
+  InspectedFile file{trace.source, "workload", std::string(name_of(trace.kind)),
+                     std::string(description_of(trace.kind))};
+  if (trace.parts.front().source != trace.parts.back().source)
+    file.description += fmt::format(", {} files", trace.parts.size());
+  options.count("step", 1, std::max<Count>(std::ssize(trace.parts.front().step_starts), 1));
   try {
-    file.workload = assemble(listing, options, file.assumptions);
+    file.workload = assemble(trace, options, file.assumptions);
   } catch (const InputError& error) {
     file.lack = error.what();
   }
-  file.listing = std::move(listing);
+  file.trace = std::move(trace);
   return file;
 }
 
@@ -114,7 +114,7 @@ InspectedFile inspected_folder(const std::string& path, const Options& options, 
     file.source = path;
     return file;
   }
-  return inspected_listing(read_listing(paths, path, options, warnings), options);
+  return inspected_trace(read_trace(paths, path, options, warnings), options);
 }
 
 }  // namespace
@@ -127,12 +127,12 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
         fail("{}: is no trace, but several files must be one for each rank", each);
     }
     const std::string source = fmt::format("{} and {} more", path, paths.size() - 1);
-    return inspected_listing(read_listing(paths, source, options, warnings), options);
+    return inspected_trace(read_trace(paths, source, options, warnings), options);
   }
   if (is_folder(path)) return inspected_folder(path, options, warnings);
   RecognisedFile file(path);
   const FileKind kind = file.kind();
-  if (lists_calls(kind)) return inspected_listing(read_listing(file.input(), kind, options, warnings), options);
+  if (lists_calls(kind)) return inspected_trace(read_trace(file.input(), kind, options, warnings), options);
   if (opens_as_workload_file(file.input().head()))
     return inspected_own_workload(read_workload_file(file.input()), path);
   const std::string text = file.input().text();

@@ -15,11 +15,11 @@ struct InspectedFile {
   std::string format;  ///< Such as aicb or hugging-face.
   std::string description;
 
-  std::optional<Listing> listing;
+  std::optional<Trace> trace;
   std::optional<Workload> workload;
   std::optional<Job> job;
-  std::string lack;      ///< Why a listing or a job's file gives no workload.
-  Warnings assumptions;  ///< That made a workload of the listing.
+  std::string lack;      ///< Why a trace or a job's file gives no workload.
+  Warnings assumptions;  ///< That made a workload of the trace.
   std::vector<BenchmarkRun> runs;
   std::optional<Model> model;
   std::optional<AiobTimes> compute_times;

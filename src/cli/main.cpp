@@ -166,7 +166,7 @@ int run_program(std::vector<std::string> arguments) {
   return dispatch(program, "tutti", std::span(invocation.arguments).subspan(1), invocation);
 }
 
-int complain(std::string_view message, int status) {
+int report_error(std::string_view message, int status) {
   std::vector<std::string> lines;
   for (const std::string_view line : split(message, '\n')) lines.push_back(printable(std::string(line)));
   std::cerr << fmt::format("{} {}\n", for_standard_error("tutti:", Tone::error), join(lines, "\n"));
@@ -180,12 +180,12 @@ int main(int argc, char** argv) {
   try {
     return tutti::run_program({argv, argv + argc});
   } catch (const tutti::InputError& error) {
-    return tutti::complain(error.what(), tutti::bad_input);
+    return tutti::report_error(error.what(), tutti::bad_input);
   } catch (const tutti::UnavailableError& error) {
-    return tutti::complain(error.what(), tutti::bad_input);
+    return tutti::report_error(error.what(), tutti::bad_input);
   } catch (const std::bad_alloc&) {
-    return tutti::complain("out of memory", tutti::run_failed);
+    return tutti::report_error("out of memory", tutti::run_failed);
   } catch (const std::exception& error) {
-    return tutti::complain(error.what(), tutti::run_failed);
+    return tutti::report_error(error.what(), tutti::run_failed);
   }
 }

@@ -1,1 +1,1 @@
-tutti_room(cluster USES base)
+tutti_library(cluster USES base)

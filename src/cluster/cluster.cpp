@@ -37,7 +37,7 @@ constexpr std::array<bool Cluster::*, switch_specs.size()> switch_members{
     &Cluster::host_is_device};
 
 // CPUs talk through PyTorch's Gloo, and GPUs through NCCL.
-void take_habits_of(const DevicePreset& device, Cluster& cluster) {
+void apply_backend_traits(const DevicePreset& device, Cluster& cluster) {
   const bool cpu = device.family == "cpu";
   cluster.rings_only = cluster.reduce_scatter_as_all_reduce = cluster.staged_collectives = cluster.host_is_device = cpu;
 }
@@ -50,7 +50,7 @@ Cluster usual_cluster_of(const DevicePreset& device) {
                   .nvlink_domain = device.nvlink_domain,
                   .network_gbps = device.network_gbps,
                   .constants = preset_constants(device, *find_network_preset(device.network))};
-  take_habits_of(device, cluster);
+  apply_backend_traits(device, cluster);
   return cluster;
 }
 
@@ -85,7 +85,7 @@ void change_device(Cluster& cluster, const DevicePreset& device, Warnings& warni
   const NetworkConstants network = cluster.constants.network;
   if (cluster.name == find_device_preset(cluster.device)->alias) cluster.name = device.alias;
   cluster.device = device.name;
-  if (cluster.host_is_device != (device.family == "cpu")) take_habits_of(device, cluster);
+  if (cluster.host_is_device != (device.family == "cpu")) apply_backend_traits(device, cluster);
   cluster.constants = preset_constants(device, *find_network_preset(cluster.network_kind));
   cluster.constants.network = network;
 }

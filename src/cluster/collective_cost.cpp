@@ -236,7 +236,7 @@ Cost CostModel::collective(Collective op, Count bytes, const Placement& placemen
   if (cluster_->host_is_device) cost.held_s = std::exchange(cost.host_s, 0);
   if (cluster_->staged_collectives && !is_bare()) {
     if (const Count staged = staged_bytes(op, bytes, placement.ranks); staged > 0)
-      cost.held_s += kernel(MemoryPass{staged}).device_s;
+      cost.held_s += kernel(ElementwiseKernel{staged}).device_s;
   }
   return cost;
 }

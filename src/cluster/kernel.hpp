@@ -10,7 +10,7 @@ namespace tutti {
 // The shapes of device work. `kind` and `fields` name them in workload files: `visit(name, member)` is called for each
 // member, which is a Count, double, bool or DType.
 
-/// `batch` products of an m x k by a k x n matrix.
+/// `batch` GEMMs of an m x k by a k x n matrix.
 struct Matmul {
   Count m = 0;
   Count n = 0;
@@ -32,7 +32,7 @@ struct Matmul {
   }
 };
 
-/// Flash attention. Attention without it is products and memory passes.
+/// Flash attention. Attention without it is GEMMs and elementwise kernels.
 struct Attention {
   Count heads = 0;  ///< Of all sequences together.
   Count queries = 0;
@@ -57,7 +57,7 @@ struct Attention {
 };
 
 /// Work bound by memory: norms, activations, casts, copies.
-struct MemoryPass {
+struct ElementwiseKernel {
   Count bytes = 0;  ///< Read and written, by all launches together.
   Count launches = 1;
 
@@ -68,8 +68,8 @@ struct MemoryPass {
   }
 };
 
-/// The optimizer's passes over gradients, state and weights.
-struct OptimizerPass {
+/// The optimizer's kernels over gradients, state and weights.
+struct OptimizerKernel {
   Count bytes = 0;  ///< Read and written, by all launches together.
   Count launches = 1;
 
@@ -95,6 +95,6 @@ struct MeasuredTime {
   static void fields(auto& self, auto&& visit) { visit("seconds", self.seconds); }
 };
 
-using Kernel = std::variant<Matmul, Attention, MemoryPass, OptimizerPass, HostOperations, MeasuredTime>;
+using Kernel = std::variant<Matmul, Attention, ElementwiseKernel, OptimizerKernel, HostOperations, MeasuredTime>;
 
 }  // namespace tutti

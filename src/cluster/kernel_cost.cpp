@@ -23,27 +23,27 @@ class KernelTimer {
         framework_(framework) {}
 
   // The output is cut into tiles, and each multiprocessor works through one tile at a time.
-  KernelWork operator()(const Matmul& product) const {
-    const auto m = static_cast<double>(product.m);
-    const auto n = static_cast<double>(product.n);
-    const auto k = static_cast<double>(product.k);
-    const auto batch = static_cast<double>(product.batch);
+  KernelWork operator()(const Matmul& matmul) const {
+    const auto m = static_cast<double>(matmul.m);
+    const auto n = static_cast<double>(matmul.n);
+    const auto k = static_cast<double>(matmul.k);
+    const auto batch = static_cast<double>(matmul.batch);
     if (m * n * k * batch == 0) return {};
-    const auto width = static_cast<double>(bytes_of(product.dtype));
+    const auto width = static_cast<double>(bytes_of(matmul.dtype));
 
     const double outputs = batch * padded(m) * padded(n);
     const double idle_outputs = kernels_.matmul_tail * (device_.multiprocessors - 1) * device_.tile * device_.tile;
     // With few tiles, the library splits the inner dimension to keep the multiprocessors busy.
     const double flops = 2 * (outputs + std::min(idle_outputs, outputs)) * (k + kernels_.matmul_ramp);
-    double rate = sustained_flops(product.dtype) * kernels_.matmul_efficiency;
+    double rate = sustained_flops(matmul.dtype) * kernels_.matmul_efficiency;
     if (width == 1) rate *= kernels_.fp8_efficiency;
-    if (width <= 2 && (product.n % 8 != 0 || product.k % 8 != 0)) rate *= kernels_.unaligned_efficiency;
+    if (width <= 2 && (matmul.n % 8 != 0 || matmul.k % 8 != 0)) rate *= kernels_.unaligned_efficiency;
 
     const double bytes = batch * ((m + n) * k * width + m * n * std::max(width, 2.0));
     return {roofline(flops / rate, bytes / streaming_rate())};
   }
 
-  // Forward makes two products for each visible pair. Backward repeats the first and adds four.
+  // Forward makes two GEMMs for each visible pair. Backward repeats the first and adds four.
   KernelWork operator()(const Attention& attention) const {
     const double rows = static_cast<double>(attention.heads) * static_cast<double>(attention.queries);
     const auto keys = static_cast<double>(attention.keys);
@@ -62,14 +62,14 @@ class KernelTimer {
     return {roofline(2 * pairs * depth / (sustained_flops(attention.dtype) * efficiency), bytes / streaming_rate())};
   }
 
-  KernelWork operator()(const MemoryPass& pass) const {
-    return {static_cast<double>(pass.bytes) / (streaming_rate() * framework_.pass_efficiency),
-            static_cast<double>(pass.launches)};
+  KernelWork operator()(const ElementwiseKernel& kernel) const {
+    return {static_cast<double>(kernel.bytes) / (streaming_rate() * framework_.pass_efficiency),
+            static_cast<double>(kernel.launches)};
   }
 
-  KernelWork operator()(const OptimizerPass& pass) const {
-    return {static_cast<double>(pass.bytes) / (device_.memory_gb_per_s * 1e9 * kernels_.optimizer_efficiency),
-            static_cast<double>(pass.launches)};
+  KernelWork operator()(const OptimizerKernel& kernel) const {
+    return {static_cast<double>(kernel.bytes) / (device_.memory_gb_per_s * 1e9 * kernels_.optimizer_efficiency),
+            static_cast<double>(kernel.launches)};
   }
 
   KernelWork operator()(const HostOperations& /*operations*/) const { return {0, 0}; }
@@ -106,7 +106,7 @@ Cost CostModel::kernel(const Kernel& kernel) const {
   double host_us = work.launches * framework_->launch_us;
   if (const auto* operations = std::get_if<HostOperations>(&kernel)) {
     host_us = static_cast<double>(operations->count) * framework_->operation_us;
-  } else if (std::holds_alternative<OptimizerPass>(kernel)) {
+  } else if (std::holds_alternative<OptimizerKernel>(kernel)) {
     // Its many launches come from one call, without the framework's work between them.
     host_us = framework_->launch_us + work.launches * constants.frameworks.front().launch_us;
   }

@@ -1,4 +1,4 @@
-tutti_room(device USES base cluster LINKS ${CMAKE_DL_LIBS})
+tutti_library(device USES base cluster LINKS ${CMAKE_DL_LIBS})
 # Its loops stand in for a device's kernels, so they are optimised in every preset.
 target_compile_options(tutti_device PRIVATE -O2 -ftree-vectorize)
 
@@ -8,7 +8,7 @@ if(TUTTI_OPENBLAS_LIBRARY AND TUTTI_OPENBLAS_INCLUDE)
   tutti_module(openblas SOURCES modules/openblas.cpp LINKS tutti_base ${TUTTI_OPENBLAS_LIBRARY})
   target_include_directories(tutti_module_openblas SYSTEM PRIVATE ${TUTTI_OPENBLAS_INCLUDE})
 else()
-  message(STATUS "No OpenBLAS: the CPU will have no matrix products")
+  message(STATUS "No OpenBLAS: the CPU will have no GEMMs")
 endif()
 
 if(TUTTI_HAS_CUDA)

@@ -7,7 +7,7 @@
 
 namespace tutti {
 
-/// A product's sizes as BLAS takes them.
+/// A GEMM's sizes as BLAS takes them.
 struct BlasShape {
   explicit BlasShape(const Matmul& shape)
       : m(narrow(shape.m)), n(narrow(shape.n)), k(narrow(shape.k)), batch(narrow(shape.batch)) {}
@@ -18,8 +18,7 @@ struct BlasShape {
 
  private:
   static int narrow(Count size) {
-    if (size < 0 || size > std::numeric_limits<int>::max())
-      fail("a matrix product's size of {} must be below 2^31", size);
+    if (size < 0 || size > std::numeric_limits<int>::max()) fail("a GEMM's size of {} must be below 2^31", size);
     return static_cast<int>(size);
   }
 };

@@ -69,7 +69,7 @@ class CpuDevice final : public Device {
     }
   }
 
-  void memory_pass(void* memory, Count bytes, Stream /*stream*/) override {
+  void elementwise(void* memory, Count bytes, Stream /*stream*/) override {
     static const volatile unsigned char unknown_zero = 0;  // Keeps the compiler from dropping the loop.
     const unsigned char zero = unknown_zero;
     auto* data = static_cast<unsigned char*>(memory);
@@ -86,7 +86,7 @@ class CpuDevice final : public Device {
   }
 
  private:
-  std::byte* take(Count bytes) override {
+  std::byte* raw_allocate(Count bytes) override {
     constexpr Count alignment = 256;
     auto* memory = static_cast<std::byte*>(std::aligned_alloc(alignment, round_up(bytes, alignment)));
     if (memory == nullptr) return nullptr;
@@ -96,7 +96,7 @@ class CpuDevice final : public Device {
     return memory;
   }
 
-  void give_back(std::byte* memory) noexcept override {
+  void raw_free(std::byte* memory) noexcept override {
     room_ += sizes_.extract(memory).mapped();
     std::free(memory);
   }

@@ -9,7 +9,7 @@
 
 namespace tutti {
 
-void Buffer::Release::operator()(std::byte* memory) const { device->give_back(memory); }
+void Buffer::Release::operator()(std::byte* memory) const { device->raw_free(memory); }
 
 void Device::require(Count bytes, std::string_view what) const {
   const Count room = std::max<Count>(available_bytes(), 0);
@@ -21,7 +21,7 @@ void Device::require(Count bytes, std::string_view what) const {
 Buffer Device::allocate(Count bytes, std::string_view what) {
   require(bytes, what);
   Buffer buffer;
-  buffer.memory_ = {take(std::max<Count>(bytes, 1)), Buffer::Release{this}};
+  buffer.memory_ = {raw_allocate(std::max<Count>(bytes, 1)), Buffer::Release{this}};
   if (!buffer.memory_) {
     fail("{} would take {}, which cannot be allocated on {}", what, human_bytes(static_cast<double>(bytes)), name());
   }

@@ -67,7 +67,7 @@ class Device {
   /// Whether the host may read and write its memory directly.
   virtual bool is_host() const = 0;
 
-  /// What this rank may still take. Ranks on one host share the CPU's memory equally.
+  /// What this rank may still allocate. Ranks on one host share the CPU's memory equally.
   virtual Count available_bytes() const = 0;
   /// Throws InputError, naming `what` and both sizes, unless `bytes` more would fit.
   void require(Count bytes, std::string_view what) const;
@@ -98,7 +98,7 @@ class Device {
   virtual void embedding_lookup(const EmbeddingLookup& shape, const float* table, const std::int64_t* indices,
                                 float* out, Stream stream = {}) = 0;
   /// Reads and rewrites the memory once, leaving it as it was: twice `bytes` of traffic.
-  virtual void memory_pass(void* memory, Count bytes, Stream stream = {}) = 0;
+  virtual void elementwise(void* memory, Count bytes, Stream stream = {}) = 0;
   /// Occupies the stream for this long. The CPU sleeps for most of it, which leaves the core to communication.
   virtual void delay(double seconds, Stream stream = {}) = 0;
 
@@ -108,11 +108,11 @@ class Device {
  protected:
   friend struct Buffer::Release;
   /// Null if there is no room.
-  virtual std::byte* take(Count bytes) = 0;
-  virtual void give_back(std::byte* memory) noexcept = 0;
+  virtual std::byte* raw_allocate(Count bytes) = 0;
+  virtual void raw_free(std::byte* memory) noexcept = 0;
 };
 
-/// `local_ranks` is the number of ranks that share this host's memory. Products use one thread.
+/// `local_ranks` is the number of ranks that share this host's memory. GEMMs use one thread.
 std::unique_ptr<Device> open_cpu(int local_ranks = 1);
 
 /// The GPU of this local rank, or the only one visible if the launcher gave each rank its own. Throws UnavailableError,

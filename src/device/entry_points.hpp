@@ -16,7 +16,7 @@ class Multiplier {
 extern "C" {
 Multiplier* tutti_open_openblas();
 Multiplier* tutti_open_cublas();
-/// `open_blas` is called at the first product, since cuBLAS is slow to load.
+/// `open_blas` is called at the first GEMM, since cuBLAS is slow to load.
 Device* tutti_open_cuda(int local_rank, Multiplier* (*open_blas)());
 }
 

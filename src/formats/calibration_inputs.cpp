@@ -23,10 +23,10 @@ void add_overlap(const BenchPoint& point, const std::string& path, CalibrationIn
   const OverlapFigures& figures = *point.overlap;
   const MeasuredOverlap overlap{figures.beside_alone_us / 1e6, figures.beside_together_us / 1e6,
                                 figures.together_us / 1e6};
-  // What a short call takes from long products is lost in their noise.
+  // What a short call takes from long GEMMs is lost in their noise.
   if (overlap.collective_s < overlap.alone_s / 4) {
     return warnings.add(
-        fmt::format("{}: calls under a quarter as long as the products beside them are not calibrated on", path));
+        fmt::format("{}: calls under a quarter as long as the GEMMs beside them are not calibrated on", path));
   }
   if (point.ranks > 1 && overlap.alone_s > 0 && overlap.together_s > 0) inputs.overlaps.push_back(overlap);
 }

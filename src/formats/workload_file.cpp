@@ -357,7 +357,7 @@ Workload read_into_workload(Workload workload, const Value& document, std::strin
   file.each("splits", [&](KeyReader& reader) { workload.splits.push_back(read_splits(reader)); });
   file.each("blocks", [&](KeyReader& reader) { read_block(reader, {}, workload); });
   file.finish();
-  if (const auto malformation = find_malformation(workload)) fail("{}: {}", source, *malformation);
+  if (const auto error = find_validation_error(workload)) fail("{}: {}", source, *error);
   return workload;
 }
 

@@ -7,8 +7,8 @@
 #include "base/text.hpp"
 #include "formats/export/writers.hpp"
 #include "formats/files.hpp"
-#include "formats/listing/assemble.hpp"
-#include "formats/listing/read_listing.hpp"
+#include "formats/trace/assemble.hpp"
+#include "formats/trace/read_trace.hpp"
 #include "formats/versioned.hpp"
 #include "formats/workload_file.hpp"
 #include "formats/yaml.hpp"
@@ -35,15 +35,15 @@ Workload as_it_is(Workload workload, const std::string& path, const Options& opt
   return workload;
 }
 
-Workload workload_of_listing(const Listing& listing, const Options& options, Warnings& warnings) {
-  const std::string_view kind = description_of(listing.kind);
+Workload workload_of_trace(const Trace& trace, const Options& options, Warnings& warnings) {
+  const std::string_view kind = description_of(trace.kind);
   for (const std::string_view degree : {"dp", "tp", "pp", "ep"}) {
-    if (!options.has(degree) || listing.kind == FileKind::aicb || listing.kind == FileKind::simai) continue;
+    if (!options.has(degree) || trace.kind == FileKind::aicb || trace.kind == FileKind::simai) continue;
     options.reject(degree, fmt::format("cannot change the layout of a {}; --group gives a group's members", kind));
   }
-  if (const auto format = options.text("input_format"); format && lower(*format) != name_of(listing.kind))
-    options.reject("input_format", fmt::format("{} is of the format {}", listing.source, name_of(listing.kind)));
-  return assemble(listing, options, warnings);
+  if (const auto format = options.text("input_format"); format && lower(*format) != name_of(trace.kind))
+    options.reject("input_format", fmt::format("{} is of the format {}", trace.source, name_of(trace.kind)));
+  return assemble(trace, options, warnings);
 }
 
 }  // namespace
@@ -60,11 +60,10 @@ std::span<const OptionSpec> import_option_specs() {
 }
 
 Workload import_workload(const std::string& path, const Options& options, Warnings& warnings) {
-  if (is_folder(path))
-    return workload_of_listing(read_listing(files_in(path), path, options, warnings), options, warnings);
+  if (is_folder(path)) return workload_of_trace(read_trace(files_in(path), path, options, warnings), options, warnings);
   RecognisedFile file(path);
   if (lists_calls(file.kind()))
-    return workload_of_listing(read_listing(file.input(), file.kind(), options, warnings), options, warnings);
+    return workload_of_trace(read_trace(file.input(), file.kind(), options, warnings), options, warnings);
   if (file.kind() == FileKind::document) {
     if (opens_as_workload_file(file.input().head())) return as_it_is(read_workload_file(file.input()), path, options);
     const Value document = parse_document(file.input().text(), path);

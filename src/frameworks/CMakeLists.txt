@@ -1,1 +1,1 @@
-tutti_room(frameworks USES base model cluster job workload)
+tutti_library(frameworks USES base model cluster job workload)

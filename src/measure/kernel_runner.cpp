@@ -14,27 +14,28 @@
 namespace tutti {
 namespace {
 
-// Batches and memory passes go through the scratch space in pieces of this size, which is far beyond any cache.
+// Batches and elementwise kernels go through the scratch space in pieces of this size, which is far beyond any cache.
 constexpr Count scratch_piece_bytes = 256 * mib;
 constexpr Count operand_alignment = 256;
 
-std::vector<Matmul> products_of(const Kernel& kernel) {
-  if (const auto* product = std::get_if<Matmul>(&kernel)) return {*product};
+std::vector<Matmul> matmuls_of(const Kernel& kernel) {
+  if (const auto* matmul = std::get_if<Matmul>(&kernel)) return {*matmul};
   const auto* attention = std::get_if<Attention>(&kernel);
   if (attention == nullptr) return {};
   const auto keys = static_cast<Count>(std::ceil(static_cast<double>(attention->keys) * attention->visible));
-  const auto product = [&](Count m, Count n, Count k) { return Matmul{m, n, k, attention->heads, attention->dtype}; };
+  const auto matmul = [&](Count m, Count n, Count k) { return Matmul{m, n, k, attention->heads, attention->dtype}; };
   const Count queries = attention->queries;
-  const Matmul scores = product(queries, keys, attention->qk_dim);
-  if (!attention->backward) return {scores, product(queries, attention->v_dim, keys)};
+  const Matmul scores = matmul(queries, keys, attention->qk_dim);
+  if (!attention->backward) return {scores, matmul(queries, attention->v_dim, keys)};
   // The scores again, then the gradients of values, weights, queries and keys.
-  return {scores, product(keys, attention->v_dim, queries), product(queries, keys, attention->v_dim),
-          product(queries, attention->qk_dim, keys), product(keys, attention->qk_dim, queries)};
+  return {scores, matmul(keys, attention->v_dim, queries), matmul(queries, keys, attention->v_dim),
+          matmul(queries, attention->qk_dim, keys), matmul(keys, attention->qk_dim, queries)};
 }
 
-MemoryPass pass_of(const Kernel& kernel) {
-  if (const auto* pass = std::get_if<MemoryPass>(&kernel)) return *pass;
-  if (const auto* pass = std::get_if<OptimizerPass>(&kernel)) return {pass->bytes, pass->launches};
+ElementwiseKernel elementwise_of(const Kernel& kernel) {
+  if (const auto* elementwise = std::get_if<ElementwiseKernel>(&kernel)) return *elementwise;
+  if (const auto* elementwise = std::get_if<OptimizerKernel>(&kernel))
+    return {elementwise->bytes, elementwise->launches};
   return {.launches = 0};
 }
 
@@ -74,7 +75,7 @@ KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels, Coun
   Footprint most{.in_bytes = 1, .out_bytes = 1};
   Warnings differences;
   for (const Kernel& kernel : kernels) {
-    for (Matmul shape : products_of(kernel)) {
+    for (Matmul shape : matmuls_of(kernel)) {
       const DType wanted = std::exchange(shape.dtype, device.matmul_dtype(shape.dtype));
       if (wanted != shape.dtype) {
         differences.add(fmt::format("this device multiplies {} matrices in {}", name_of(wanted), name_of(shape.dtype)));
@@ -83,8 +84,8 @@ KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels, Coun
       most.cover(
           {left_operand_bytes(shape) + matrix_bytes(shape, shape.k, shape.n), matrix_bytes(shape, shape.m, shape.n)});
     }
-    most.cover({.out_bytes = std::min(pass_of(kernel).bytes / 2, scratch_piece_bytes)});
-    if (std::holds_alternative<Attention>(kernel)) differences.add("attention runs as its matrix products");
+    most.cover({.out_bytes = std::min(elementwise_of(kernel).bytes / 2, scratch_piece_bytes)});
+    if (std::holds_alternative<Attention>(kernel)) differences.add("attention runs as its GEMMs");
     if (std::holds_alternative<MeasuredTime>(kernel))
       differences.add("kernels known only by their time are waited out");
   }
@@ -100,9 +101,9 @@ KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels, Coun
 
 void KernelRunner::run(const Kernel& kernel) {
   if (const auto* measured = std::get_if<MeasuredTime>(&kernel)) return device_.delay(measured->seconds);
-  for (const Matmul& shape : products_of(kernel)) multiply(shape);
-  const MemoryPass pass = pass_of(kernel);
-  pass_over_memory(pass.bytes, pass.launches);
+  for (const Matmul& shape : matmuls_of(kernel)) multiply(shape);
+  const ElementwiseKernel elementwise = elementwise_of(kernel);
+  run_elementwise(elementwise.bytes, elementwise.launches);
 }
 
 void KernelRunner::multiply(Matmul shape) {
@@ -117,12 +118,12 @@ void KernelRunner::multiply(Matmul shape) {
   }
 }
 
-void KernelRunner::pass_over_memory(Count bytes, Count launches) {
+void KernelRunner::run_elementwise(Count bytes, Count launches) {
   for (Count launch = 0; launch < launches; ++launch) {
     Count left = bytes / 2 / launches;
     do {
       const Count piece = std::min(left, results_.memory.bytes());
-      device_.memory_pass(results_.next(piece), piece);
+      device_.elementwise(results_.next(piece), piece);
       left -= piece;
     } while (left > 0);
   }

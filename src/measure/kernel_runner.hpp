@@ -32,7 +32,7 @@ class KernelRunner {
   };
 
   void multiply(Matmul shape);
-  void pass_over_memory(Count bytes, Count launches);
+  void run_elementwise(Count bytes, Count launches);
 
   Device& device_;
   Ring operands_;

@@ -56,7 +56,7 @@ DeviceProfile time_kernels(Device& device, std::span<const Kernel> kernels, doub
 DeviceProfile profile_device(Device& device, const ProfileOptions& options) {
   constexpr Count least_side = 32;
   constexpr Count most_side = 16384;
-  constexpr Count growth = 8;  // Of a product's time when its side doubles.
+  constexpr Count growth = 8;  // Of a GEMM's time when its side doubles.
   DeviceProfile profile;
   const auto add = [&](std::span<const Kernel> kernels) {
     const DeviceProfile times = time_kernels(device, kernels, options.kernel_seconds);
@@ -73,17 +73,17 @@ DeviceProfile profile_device(Device& device, const ProfileOptions& options) {
     done.push_back(dtype);
     for (Count side = least_side; side <= most_side; side *= 2) {
       if (6 * side * side * bytes_of(dtype) > device.available_bytes() / 2) break;
-      options.progress(fmt::format("{} matrix products of side {}", name_of(dtype), side));
+      options.progress(fmt::format("{} GEMMs of side {}", name_of(dtype), side));
       if (add(profile_shapes(side, dtype)) * growth / 2 > options.kernel_seconds) break;
     }
   }
 
-  options.progress("memory passes");
-  std::vector<Kernel> passes{MemoryPass{}};
+  options.progress("elementwise kernels");
+  std::vector<Kernel> elementwise{ElementwiseKernel{}};
   for (Count bytes = mib / 32; bytes <= std::min(512 * mib, device.available_bytes()); bytes *= 4) {
-    passes.emplace_back(MemoryPass{bytes});
+    elementwise.emplace_back(ElementwiseKernel{bytes});
   }
-  add(passes);
+  add(elementwise);
   return profile;
 }
 

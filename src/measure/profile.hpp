@@ -17,13 +17,13 @@ class Device;
 using DeviceProfile = std::vector<std::pair<Kernel, double>>;
 
 struct ProfileOptions {
-  std::vector<DType> dtypes;     ///< Of the matrix products. Empty: fp32 on a CPU; bf16, fp16 and fp32 on a GPU.
+  std::vector<DType> dtypes;     ///< Of the GEMMs. Empty: fp32 on a CPU; bf16, fp16 and fp32 on a GPU.
   double kernel_seconds = 0.05;  ///< Spent on each kernel. Shapes stop growing when one run nears this.
   std::function<void(std::string_view)> progress = [](std::string_view) {};
 };
 
-/// Matrix products, square and skinny, from tiny to large; memory passes, small to large; and
-/// a pass over no bytes, which is the launch time.
+/// GEMMs, square and skinny, from tiny to large; elementwise kernels, small to large; and
+/// a kernel over no bytes, which is the launch time.
 DeviceProfile profile_device(Device& device, const ProfileOptions& options = {});
 
 /// The median seconds of each of the given kernels.

@@ -1,1 +1,1 @@
-tutti_room(model USES base)
+tutti_library(model USES base)

@@ -1,5 +1,5 @@
 find_package(hwy REQUIRED)
-tutti_room(numeric USES base LINKS hwy::hwy)
+tutti_library(numeric USES base LINKS hwy::hwy)
 
 # These loops are what benchmarks time, so they are optimised in every preset. Highway includes its file once per
 # instruction set, which a unity build cannot do.

@@ -118,12 +118,12 @@ std::vector<double> fit_cluster(Cluster& cluster, std::vector<Observation> obser
 }
 
 Count streamed_bytes(const Kernel& kernel) {
-  if (const auto* pass = std::get_if<MemoryPass>(&kernel)) return pass->bytes;
-  if (const auto* pass = std::get_if<OptimizerPass>(&kernel)) return pass->bytes;
+  if (const auto* elementwise = std::get_if<ElementwiseKernel>(&kernel)) return elementwise->bytes;
+  if (const auto* elementwise = std::get_if<OptimizerKernel>(&kernel)) return elementwise->bytes;
   return 0;
 }
 
-std::vector<MeasuredKernel> without_cached_passes(std::span<const MeasuredKernel> profile) {
+std::vector<MeasuredKernel> without_cached_kernels(std::span<const MeasuredKernel> profile) {
   Count largest = 0;
   for (const MeasuredKernel& measured : profile) largest = std::max(largest, streamed_bytes(measured.kernel));
   std::vector<MeasuredKernel> kept;
@@ -140,8 +140,8 @@ void take_peaks_from(std::span<const MeasuredKernel> profile, Constants& constan
   double bytes_per_s = 0;
   for (const auto& [kernel, seconds] : profile) {
     bytes_per_s = std::max(bytes_per_s, static_cast<double>(streamed_bytes(kernel)) / seconds);
-    if (const auto* product = std::get_if<Matmul>(&kernel)) {
-      flops = std::max(flops, product->flops() / seconds);
+    if (const auto* matmul = std::get_if<Matmul>(&kernel)) {
+      flops = std::max(flops, matmul->flops() / seconds);
     }
   }
   DeviceConstants& device = constants.device;
@@ -182,7 +182,7 @@ Observation observe_collective(const MeasuredCollective& measured, Cluster clust
 }
 
 CalibrationErrors calibrate_device(Cluster& cluster, std::span<const MeasuredKernel> profile) {
-  const std::vector<MeasuredKernel> kept = without_cached_passes(profile);
+  const std::vector<MeasuredKernel> kept = without_cached_kernels(profile);
   if (kept.empty()) fail("the device profile holds no measured kernel");
   std::vector<Observation> observations;
   for (const auto& [kernel, seconds] : kept) {

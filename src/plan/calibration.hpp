@@ -23,7 +23,7 @@ struct MeasuredCollective {
   double seconds = 0;
 };
 
-/// Matrix products, alone and started together with a collective.
+/// GEMMs, alone and started together with a collective.
 struct MeasuredOverlap {
   double alone_s = 0;
   double together_s = 0;
@@ -66,7 +66,7 @@ Observation observe_run(std::shared_ptr<const Workload> workload, Cluster cluste
 Observation observe_collective(const MeasuredCollective& measured, Cluster cluster);
 
 /// Fits the kernels' constants. A CPU has no data sheet, so its peaks are taken from the profile too.
-/// Passes that fit in a cache are left out, since a training step's tensors do not.
+/// Elementwise kernels that fit in a cache are left out, since a training step's tensors do not.
 CalibrationErrors calibrate_device(Cluster& cluster, std::span<const MeasuredKernel> profile);
 
 /// Fits the links' constants. With `open_line_rate`, `network_gbps` is a guess, and is measured too.

@@ -11,7 +11,7 @@
 
 namespace tutti {
 
-/// A constant that the fit may move. Several may name one constant, and their moves then add up: one for all devices
+/// A constant that the fit may move. Several may name one constant, and their steps then add up: one for all devices
 /// and one for each family make a family with few measurements follow the others.
 struct Unknown {
   std::string key;        ///< As in a cluster file; "*.launch_us" stands for that of every framework.
@@ -20,55 +20,55 @@ struct Unknown {
   bool may_jump = false;  ///< Usually within its spread, but sometimes far off: a Cauchy prior, not a normal one.
 };
 
-/// How far each unknown moves from what a cluster holds. A move never takes a constant out of its bounds.
+/// How far each unknown moves from what a cluster holds. A step never takes a constant out of its bounds.
 class Adjustment {
  public:
   Adjustment() = default;
-  /// Without any move yet. Throws InputError for an unknown key.
+  /// Without any step yet. Throws InputError for an unknown key.
   explicit Adjustment(std::vector<Unknown> unknowns);
 
   void apply_to(Cluster& cluster) const;
 
   const std::vector<Unknown>& unknowns() const { return unknowns_; }
-  const std::vector<double>& moves() const { return moves_; }
+  const std::vector<double>& steps() const { return steps_; }
 
  private:
   friend class Fitter;
 
   /// A constant of one cluster, and the unknowns that move it.
-  struct Lever {
+  struct Parameter {
     const Constant* constant = nullptr;
     std::vector<std::size_t> unknowns;
   };
-  std::vector<Lever> levers_of(const Cluster& cluster) const;
+  std::vector<Parameter> parameters_of(const Cluster& cluster) const;
 
   std::vector<Unknown> unknowns_;
   std::vector<std::vector<const Constant*>> constants_;  ///< By unknown.
-  std::vector<double> moves_;
+  std::vector<double> steps_;
 };
 
 struct Observation {
   Cluster cluster;        ///< Before the adjustment.
   std::string framework;  ///< The only one whose constants bear on it.
   std::function<double(const Cluster&)> predict_s;
-  /// A cheaper prediction that changes by nearly the same shares, which then gives the slopes. May be empty.
+  /// A cheaper prediction that changes by nearly the same shares, which then gives the Jacobian. May be empty.
   std::function<double(const Cluster&)> sketch_s;
   double measured_s = 0;
   double weight = 1;  ///< How many independent measurements it counts for.
 };
 
 /// Of one observation's log error, by unknown.
-using Slopes = std::vector<std::pair<std::size_t, double>>;
+using JacobianRow = std::vector<std::pair<std::size_t, double>>;
 
 struct FitOptions {
   double noise = 0.03;      ///< The relative error beyond which a measurement's pull stops growing.
   double tolerance = 1e-3;  ///< The fit ends once a round gains less than this share of the loss.
-  /// For repeated fits to the same observations under other weights. The first fit leaves its last slopes here, and
-  /// the others search along those, which saves most of their predictions. May be null.
-  std::vector<Slopes>* shared_slopes = nullptr;
+  /// For repeated fits to the same observations under other weights. The first fit leaves its last Jacobian here, and
+  /// the others search along that, which saves most of their predictions. May be null.
+  std::vector<JacobianRow>* shared_jacobian = nullptr;
 };
 
-/// The most probable moves, searched from those of `start`.
+/// The most probable steps, searched from those of `start`.
 Adjustment fit_unknowns(std::span<const Observation> observations, Adjustment start, const FitOptions& options = {});
 
 /// Predicted over measured, less one.

@@ -1,1 +1,1 @@
-tutti_room(predict USES base cluster job workload)
+tutti_library(predict USES base cluster job workload)

@@ -84,13 +84,13 @@ void Simulator::time_in_series(BlockInfo& block, const std::vector<Op>& ops) {
 
 // Walks the block twice from rest: with the host far ahead, and with no lead. False if it cannot end by itself.
 bool Simulator::time_alone(BlockInfo& block, BlockId id, Count program) {
-  Meetings meetings;
-  Runner ahead = make_runner(program, meetings, false);
-  Runner level = make_runner(program, meetings, false);
+  RendezvousTable rendezvous_table;
+  Runner ahead = make_runner(program, rendezvous_table, false);
+  Runner level = make_runner(program, rendezvous_table, false);
   ahead.state.clocks.host_s = long_ago;
   for (Runner* runner : {&ahead, &level}) {
     walk(*runner, id, 1);
-    if (!resume(*runner) || !meetings.all_met()) return false;
+    if (!resume(*runner) || !rendezvous_table.all_met()) return false;
   }
   block.span = ahead.state.work;
   block.span.set_clocks(level.state.clocks, ahead.state.clocks);

@@ -7,7 +7,7 @@
 #include "predict/placement.hpp"
 #include "predict/predict.hpp"
 #include "workload/flat.hpp"
-#include "workload/meeting.hpp"
+#include "workload/rendezvous.hpp"
 #include "workload/totals.hpp"
 
 namespace tutti {

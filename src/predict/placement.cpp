@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "workload/flat.hpp"
-#include "workload/meeting.hpp"
+#include "workload/rendezvous.hpp"
 
 namespace tutti {
 namespace {

@@ -46,10 +46,10 @@ void RankState::run_kernel(const Span& span, bool optimizer) {
 RankState::Delays RankState::advance(const Span& span) {
   const double length_s = span.device_after_device;
   Delays delays;
-  if (!flights_.empty() && length_s > 0) {
+  if (!pending_ops_.empty() && length_s > 0) {
     double busy_until_s = clocks.device_s;
-    for (const Flight& flight : flights_) {
-      if (flight.stream != no_stream) busy_until_s = std::max(busy_until_s, flight.end_s);
+    for (const PendingOp& pending : pending_ops_) {
+      if (pending.stream != no_stream) busy_until_s = std::max(busy_until_s, pending.end_s);
     }
     const double all_slowed_s = overlap_slowdown_ * span.kernel_s;
     delays.kernels_s = all_slowed_s * std::min(1.0, (busy_until_s - clocks.device_s) / (length_s + all_slowed_s));
@@ -64,9 +64,9 @@ RankState::Delays RankState::advance(const Span& span) {
 
 double RankState::share_links(double start_s, double length_s, const PerLink& wire_s, Count stream) {
   double delay_s = 0;
-  // From the last, so that a flight's overlap is measured before the one ahead of it pushes it.
-  for (std::size_t i = flights_.size(); i-- > 0;) {
-    Flight& other = flights_[i];
+  // From the last, so that a pending op's overlap is measured before the one ahead of it pushes it.
+  for (std::size_t i = pending_ops_.size(); i-- > 0;) {
+    PendingOp& other = pending_ops_[i];
     const double overlap_s = std::min(other.end_s, start_s + length_s) - std::max(other.start_s, start_s);
     if (overlap_s <= 0 || other.stream == stream) continue;
     double both_s = 0;
@@ -81,10 +81,10 @@ double RankState::share_links(double start_s, double length_s, const PerLink& wi
 }
 
 void RankState::push_queue_behind(std::size_t index) {
-  const Count stream = flights_[index].stream;
-  double free_s = flights_[index].end_s;
-  for (std::size_t i = index + 1; i < flights_.size() && stream != no_stream; ++i) {
-    Flight& queued = flights_[i];
+  const Count stream = pending_ops_[index].stream;
+  double free_s = pending_ops_[index].end_s;
+  for (std::size_t i = index + 1; i < pending_ops_.size() && stream != no_stream; ++i) {
+    PendingOp& queued = pending_ops_[i];
     if (queued.stream != stream) continue;
     if (queued.start_s >= free_s) return;
     queued.end_s += free_s - queued.start_s;
@@ -93,59 +93,59 @@ void RankState::push_queue_behind(std::size_t index) {
   }
 }
 
-const Flight& RankState::post(Flight flight, const Cost& cost, Slot after) {
+const PendingOp& RankState::post(PendingOp pending, const Cost& cost, Slot after) {
   clocks.host_s += cost.host_s;
   time.host_s += std::max(0.0, clocks.host_s - clocks.device_s) + cost.held_s;
   clocks.device_s = std::max(clocks.device_s, clocks.host_s) + cost.held_s;
-  flight.serial = next_serial_++;
-  flight.start_s = flight.end_s = clocks.device_s;
-  if (flight.stream == no_stream) return flights_.emplace_back(flight);
+  pending.serial = next_serial_++;
+  pending.start_s = pending.end_s = clocks.device_s;
+  if (pending.stream == no_stream) return pending_ops_.emplace_back(pending);
 
-  for (const Flight& earlier : flights_) {
-    if (earlier.stream == flight.stream || earlier.slot == after)
-      flight.start_s = std::max(flight.start_s, earlier.end_s);
+  for (const PendingOp& earlier : pending_ops_) {
+    if (earlier.stream == pending.stream || earlier.slot == after)
+      pending.start_s = std::max(pending.start_s, earlier.end_s);
   }
-  flight.end_s = flight.start_s + cost.device_s;
+  pending.end_s = pending.start_s + cost.device_s;
   if (cost.device_s > 0) {
-    flight.end_s += share_links(flight.start_s, cost.device_s, cost.wire_s, flight.stream);
-    for (std::size_t link = 0; link < link_kinds; ++link) flight.share[link] = cost.wire_s[link] / cost.device_s;
+    pending.end_s += share_links(pending.start_s, cost.device_s, cost.wire_s, pending.stream);
+    for (std::size_t link = 0; link < link_kinds; ++link) pending.share[link] = cost.wire_s[link] / cost.device_s;
   }
   work.add_work(Span::of(cost));
-  return flights_.emplace_back(flight);
+  return pending_ops_.emplace_back(pending);
 }
 
-const Flight* RankState::find(Count serial) const {
-  for (std::size_t i = flights_.size(); i-- > 0;) {
-    if (flights_[i].serial == serial) return &flights_[i];
+const PendingOp* RankState::find(Count serial) const {
+  for (std::size_t i = pending_ops_.size(); i-- > 0;) {
+    if (pending_ops_[i].serial == serial) return &pending_ops_[i];
   }
   return nullptr;
 }
 
-const Flight& RankState::meet(Count serial, double start_s, double least_end_s) {
-  const auto index = static_cast<std::size_t>(find(serial) - flights_.data());
-  Flight& flight = flights_[index];
-  const double late_s = std::max(0.0, start_s - flight.start_s);
-  flight.start_s += late_s;
-  flight.end_s = std::max(flight.end_s + late_s, least_end_s);
-  flight.unmet = false;
+const PendingOp& RankState::meet(Count serial, double start_s, double least_end_s) {
+  const auto index = static_cast<std::size_t>(find(serial) - pending_ops_.data());
+  PendingOp& pending = pending_ops_[index];
+  const double late_s = std::max(0.0, start_s - pending.start_s);
+  pending.start_s += late_s;
+  pending.end_s = std::max(pending.end_s + late_s, least_end_s);
+  pending.unmet = false;
   push_queue_behind(index);
-  return flight;
+  return pending;
 }
 
-void RankState::wait_for(const Flight& flight) {
-  if (flight.end_s <= clocks.device_s) return;
-  const double idle_s = flight.crosses ? std::max(0.0, flight.start_s - clocks.device_s) : 0;
+void RankState::wait_for(const PendingOp& pending) {
+  if (pending.end_s <= clocks.device_s) return;
+  const double idle_s = pending.crosses ? std::max(0.0, pending.start_s - clocks.device_s) : 0;
   time.bubble_s += idle_s;
-  if (!time.exposed_s.empty()) time.exposed_s[flight.group] += flight.end_s - clocks.device_s - idle_s;
-  clocks.device_s = flight.end_s;
+  if (!time.exposed_s.empty()) time.exposed_s[pending.group] += pending.end_s - clocks.device_s - idle_s;
+  clocks.device_s = pending.end_s;
 }
 
 bool RankState::wait(Slot slot, bool host) {
-  const Flight* last = nullptr;
-  for (const Flight& flight : flights_) {
-    if (flight.slot != slot) continue;
-    if (flight.unmet) return false;
-    if (last == nullptr || flight.end_s > last->end_s) last = &flight;
+  const PendingOp* last = nullptr;
+  for (const PendingOp& pending : pending_ops_) {
+    if (pending.slot != slot) continue;
+    if (pending.unmet) return false;
+    if (last == nullptr || pending.end_s > last->end_s) last = &pending;
   }
   if (last != nullptr) {
     wait_for(*last);
@@ -156,36 +156,37 @@ bool RankState::wait(Slot slot, bool host) {
 }
 
 bool RankState::wait_for_all() {
-  if (std::any_of(flights_.begin(), flights_.end(), [](const Flight& flight) { return flight.unmet; })) return false;
-  for (const Flight& flight : flights_) wait_for(flight);
+  if (std::any_of(pending_ops_.begin(), pending_ops_.end(), [](const PendingOp& pending) { return pending.unmet; }))
+    return false;
+  for (const PendingOp& pending : pending_ops_) wait_for(pending);
   drop_ended();
   return true;
 }
 
 bool RankState::uses(std::uint64_t slots, std::uint64_t groups) {
-  if (flights_.empty()) return false;
+  if (pending_ops_.empty()) return false;
   drop_ended();
-  return std::any_of(flights_.begin(), flights_.end(), [&](const Flight& flight) {
-    return (slots & bit_of(flight.slot)) != 0 ||
-           (flight.stream == flight.group && (groups & bit_of(flight.group)) != 0);
+  return std::any_of(pending_ops_.begin(), pending_ops_.end(), [&](const PendingOp& pending) {
+    return (slots & bit_of(pending.slot)) != 0 ||
+           (pending.stream == pending.group && (groups & bit_of(pending.group)) != 0);
   });
 }
 
 void RankState::drop_ended() {
   std::size_t kept = 0;
-  for (const Flight& flight : flights_) {
-    if (flight.unmet || flight.end_s > clocks.device_s) {
-      flights_[kept++] = flight;
-    } else if (flight.shown) {
+  for (const PendingOp& pending : pending_ops_) {
+    if (pending.unmet || pending.end_s > clocks.device_s) {
+      pending_ops_[kept++] = pending;
+    } else if (pending.shown) {
       timeline_->push_back({.rank = rank_,
-                            .stream = workload_->groups[flight.group].name,
-                            .label = flight.op->label,
-                            .start_s = flight.start_s,
-                            .end_s = flight.end_s,
-                            .bytes = std::get<Comm>(flight.op->action).bytes()});
+                            .stream = workload_->groups[pending.group].name,
+                            .label = pending.op->label,
+                            .start_s = pending.start_s,
+                            .end_s = pending.end_s,
+                            .bytes = std::get<Comm>(pending.op->action).bytes()});
     }
   }
-  flights_.resize(kept);
+  pending_ops_.resize(kept);
 }
 
 }  // namespace tutti

@@ -12,7 +12,7 @@ inline constexpr Slot blocking_slot = slot_count;
 inline constexpr Count no_stream = -1;
 
 /// A call that has been posted. Until it has met its counterparts, its times assume that they are as early as it is.
-struct Flight {
+struct PendingOp {
   const Op* op = nullptr;
   Count serial = 0;
   Count stream = no_stream;
@@ -46,12 +46,12 @@ class RankState {
   void run(const Span& span, Count times, const TimeSplit& split);
   void run_kernel(const Span& span, bool optimizer);
 
-  /// Fills in the flight's times, and gives it as stored. The reference lasts until the next call.
-  const Flight& post(Flight flight, const Cost& cost, Slot after);
+  /// Fills in the pending op's times, and gives it as stored. The reference lasts until the next call.
+  const PendingOp& post(PendingOp pending, const Cost& cost, Slot after);
   /// Null once the call has ended and been dropped.
-  const Flight* find(Count serial) const;
+  const PendingOp* find(Count serial) const;
   /// The call has met its counterparts. It and those queued behind it move to start no earlier than `start_s`.
-  const Flight& meet(Count serial, double start_s, double least_end_s = 0);
+  const PendingOp& meet(Count serial, double start_s, double least_end_s = 0);
 
   /// False, with nothing changed, if a call in the slot has not met its counterparts.
   bool wait(Slot slot, bool host);
@@ -72,14 +72,14 @@ class RankState {
   Delays advance(const Span& span);
   double share_links(double start_s, double length_s, const PerLink& wire_s, Count stream);
   void push_queue_behind(std::size_t index);
-  void wait_for(const Flight& flight);
+  void wait_for(const PendingOp& pending);
   void drop_ended();
 
   const Workload* workload_;
   Count rank_;
   double overlap_slowdown_;
   std::vector<TimelineEvent>* timeline_;
-  std::vector<Flight> flights_;  ///< In the order of posting.
+  std::vector<PendingOp> pending_ops_;  ///< In the order of posting.
   Count next_serial_ = 0;
 };
 

@@ -13,21 +13,21 @@ Simulator::Simulator(const Workload& workload, const CostModel& costs, Settings 
       blocks_(workload.blocks.size()),
       groups_(workload.groups.size()) {}
 
-Simulator::Runner Simulator::make_runner(Count program, Meetings& meetings, bool recorded) const {
+Simulator::Runner Simulator::make_runner(Count program, RendezvousTable& rendezvous_table, bool recorded) const {
   return {.state = RankState(workload_, first_rank_of(workload_, program), costs_.overlap_slowdown(), split_groups_,
                              settings_.timeline),
           .program = program,
-          .meetings = &meetings,
+          .rendezvous_table = &rendezvous_table,
           .recorded = recorded};
 }
 
 std::vector<RankState> Simulator::run_step() {
   const Count programs = std::ssize(workload_.programs);
-  Meetings meetings;
+  RendezvousTable rendezvous_table;
   std::vector<Runner> runners;
-  runners.reserve(programs);  // Meetings point at their states.
+  runners.reserve(programs);  // The rendezvous table points at their states.
   for (Count program = 0; program < programs; ++program) {
-    runners.push_back(make_runner(program, meetings, settings_.timeline != nullptr));
+    runners.push_back(make_runner(program, rendezvous_table, settings_.timeline != nullptr));
     const BlockId step = workload_.programs[program].step;
     if (step != no_block) walk(runners.back(), step, 1);
     woken_.push_back(programs - 1 - program);
@@ -120,22 +120,22 @@ void Simulator::post(Runner& runner, const Op& op, const Cost& cost) {
   const Comm& comm = std::get<Comm>(op.action);
   const bool blocks = comm.slot == no_slot;
   const bool transfer = is_point_to_point(comm.op);
-  Flight flight{.op = &op, .stream = comm.group, .group = comm.group, .slot = blocks ? blocking_slot : comm.slot};
-  flight.crosses = group_info(comm.group).parties > 1;
-  flight.shown =
-      runner.recorded && (runner.shown_frames == 0 || !blocks || flight.crosses || settings_.detail == Detail::calls);
+  PendingOp pending{.op = &op, .stream = comm.group, .group = comm.group, .slot = blocks ? blocking_slot : comm.slot};
+  pending.crosses = group_info(comm.group).parties > 1;
+  pending.shown =
+      runner.recorded && (runner.shown_frames == 0 || !blocks || pending.crosses || settings_.detail == Detail::calls);
   if (blocks && !comm.batch_continues) runner.awaited = Wait{.slot = blocking_slot};
-  if (!transfer && !flight.crosses) {
-    runner.state.post(flight, cost, comm.after);
+  if (!transfer && !pending.crosses) {
+    runner.state.post(pending, cost, comm.after);
     return;
   }
   // Sends in one direction queue behind each other. A receive only says from when on the receiver is ready.
   const Route& route = route_of(runner, comm);
   if (transfer)
-    flight.stream = comm.op == Collective::send ? static_cast<Count>(groups_.size() + route.meeting) : no_stream;
-  flight.unmet = !comm.buffered;
-  const Flight& posted = runner.state.post(flight, transfer ? route.cost : cost, comm.after);
-  runner.meetings->arrive(route.meeting, runner.state, runner.program, posted, woken_);
+    pending.stream = comm.op == Collective::send ? static_cast<Count>(groups_.size() + route.rendezvous) : no_stream;
+  pending.unmet = !comm.buffered;
+  const PendingOp& posted = runner.state.post(pending, transfer ? route.cost : cost, comm.after);
+  runner.rendezvous_table->arrive(route.rendezvous, runner.state, runner.program, posted, woken_);
 }
 
 Simulator::Route& Simulator::route_of(Runner& runner, const Comm& comm) {
@@ -146,10 +146,10 @@ Simulator::Route& Simulator::route_of(Runner& runner, const Comm& comm) {
     return known.group == comm.group && known.op == op && known.peer == peer;
   });
   if (route == runner.routes.end()) {
-    const Meetings::Id meeting =
-        runner.meetings->find_or_add(meeting_of(workload_, comm, runner.program), group_info(comm.group).parties);
+    const RendezvousTable::Id rendezvous = runner.rendezvous_table->find_or_add(
+        rendezvous_of(workload_, comm, runner.program), group_info(comm.group).parties);
     route = runner.routes.insert(
-        route, {comm.group, op, peer, meeting, transfer ? placer_.of_pair(comm, runner.program) : Placement{}});
+        route, {comm.group, op, peer, rendezvous, transfer ? placer_.of_pair(comm, runner.program) : Placement{}});
   }
   if (transfer && route->bytes != comm.bytes()) {
     route->bytes = comm.bytes();

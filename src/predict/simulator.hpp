@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
-#include "predict/meetings.hpp"
 #include "predict/placement.hpp"
 #include "predict/rank_state.hpp"
+#include "predict/rendezvous_table.hpp"
 
 namespace tutti {
 
@@ -55,7 +55,7 @@ class Simulator {
     GroupId group;
     Collective op;
     Count peer;
-    Meetings::Id meeting;
+    RendezvousTable::Id rendezvous;
     Placement placement;
     Count bytes = -1;  ///< Of the last transfer, which took `cost`.
     Cost cost;
@@ -72,7 +72,7 @@ class Simulator {
   struct Runner {
     RankState state;
     Count program;
-    Meetings* meetings;
+    RendezvousTable* rendezvous_table;
     bool recorded;  ///< Its events go on the timeline.
     std::vector<Frame> stack;
     std::vector<Route> routes;
@@ -89,7 +89,7 @@ class Simulator {
   Cost cost_of(const Op& op);
 
   // Walking: simulator.cpp.
-  Runner make_runner(Count program, Meetings& meetings, bool recorded) const;
+  Runner make_runner(Count program, RendezvousTable& rendezvous_table, bool recorded) const;
   bool resume(Runner& runner);
   void enter(Runner& runner, BlockId id, Count times);
   void walk(Runner& runner, BlockId id, Count times);
@@ -109,7 +109,7 @@ class Simulator {
   std::vector<Count> woken_;
 };
 
-inline bool is_optimizer(const Op& op) { return std::holds_alternative<OptimizerPass>(std::get<Kernel>(op.action)); }
+inline bool is_optimizer(const Op& op) { return std::holds_alternative<OptimizerKernel>(std::get<Kernel>(op.action)); }
 
 /// Traffic beside a kernel slows it, unless its time was measured and so has that in it already.
 inline Span kernel_span(const Op& op, const Cost& cost) {

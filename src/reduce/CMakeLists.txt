@@ -1,4 +1,4 @@
-tutti_room(reduce USES base numeric device LINKS Threads::Threads)
+tutti_library(reduce USES base numeric device LINKS Threads::Threads)
 target_compile_options(tutti_reduce PRIVATE -O2)  # Benchmarks time it, whatever the preset.
 
 if(TUTTI_HAS_CUDA)

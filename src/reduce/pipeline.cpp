@@ -8,6 +8,12 @@
 #include "numeric/float_kernels.hpp"
 #include "reduce/tensor_access.hpp"
 
+// A hierarchical all-reduce of one gradient bucket: shared memory within a node, and a reduce-scatter followed by an
+// all-gather between nodes. The bucket is cut into chunks, and each chunk goes through three stages. Every rank copies
+// its values into shared memory (pack), each piece of the chunk is added up by the one rank that owns it (sum), and
+// every rank copies the result back into its tensors (unpack). The stages are software-pipelined: iteration i packs
+// chunk i, sums chunk i - 1 and unpacks chunk i - 2, so that the network works while the ranks copy.
+
 namespace tutti {
 namespace {
 

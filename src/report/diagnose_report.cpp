@@ -16,7 +16,7 @@ namespace tutti {
 namespace {
 
 constexpr int diagnose_version = 1;
-constexpr std::string_view health_test_words[] = {"matrix products", "memory passes", "links within a host",
+constexpr std::string_view health_test_words[] = {"GEMMs", "elementwise kernels", "links within a host",
                                                   "links between hosts"};
 
 std::string_view name_of_test(HealthTest test) { return health_test_names[static_cast<std::size_t>(test)]; }

@@ -8,7 +8,7 @@
 #include "predict/node_traffic.hpp"
 #include "report/page.hpp"
 #include "workload/flat.hpp"
-#include "workload/meeting.hpp"
+#include "workload/rendezvous.hpp"
 #include "workload/totals.hpp"
 
 namespace tutti {

@@ -2,9 +2,9 @@
 #include <map>
 
 #include "base/numbers.hpp"
-#include "cluster/trust.hpp"
+#include "cluster/error_estimate.hpp"
 #include "report/prediction_report.hpp"
-#include "workload/meeting.hpp"
+#include "workload/rendezvous.hpp"
 #include "workload/totals.hpp"
 
 namespace tutti {
@@ -110,7 +110,7 @@ Value headline_value(const CostModel& costs, const Prediction& prediction) {
                          error ? Value(Value::Array{step_s / (1 + error->p90), step_s * (1 + error->p90)}) : Value()},
                         {"median_error", error ? Value(error->median) : Value()},
                         {"calibrated", !costs.cluster().calibrated_on.empty()},
-                        {"trust", trust_text(costs.cluster())},
+                        {"trust", error_estimate_text(costs.cluster())},
                         {"tokens_per_s", if_known(tokens_per_s)},
                         {"tokens_per_s_per_gpu", if_known(tokens_per_s / gpus)},
                         {"mfu", if_known(facts.flops_per_step / (step_s * gpus * peak_flops))},

@@ -8,7 +8,7 @@
 #include "base/units.hpp"
 #include "report/table.hpp"
 #include "report/workload_report.hpp"
-#include "workload/meeting.hpp"
+#include "workload/rendezvous.hpp"
 #include "workload/totals.hpp"
 
 namespace tutti {

@@ -1,1 +1,1 @@
-tutti_room(sweep USES base model cluster job workload frameworks predict plan measure formats report)
+tutti_library(sweep USES base model cluster job workload frameworks predict plan measure formats report)

@@ -42,7 +42,7 @@ void read_foreign_run(const std::string& folder, const Cluster& cluster, Count w
                       Warnings& warnings) {
   const std::string word(trim(read_text(folder + "status.txt")));
   const auto status = find_status(word);
-  result.verdict = {status.value_or(Status::failed), status ? "" : "status.txt holds no status that tutti knows"};
+  result.diagnosis = {status.value_or(Status::failed), status ? "" : "status.txt holds no status that tutti knows"};
 
   const std::string config = folder + "config.yaml";
   try {
@@ -54,7 +54,7 @@ void read_foreign_run(const std::string& folder, const Cluster& cluster, Count w
   } catch (const InputError& error) {
     result.note = "tutti cannot predict it: " + replace_all(error.what(), folder, "");
   }
-  if (result.verdict.status != Status::completed) return;
+  if (result.diagnosis.status != Status::completed) return;
 
   constexpr Count profiled_steps = 7;
   const Value document = read_document(config);

@@ -39,21 +39,21 @@ std::string excerpt(std::string_view line) {
 
 }  // namespace
 
-Verdict verdict_of_log(const std::string& path) {
-  Verdict verdict{Status::failed, ""};
+Diagnosis diagnosis_of_log(const std::string& path) {
+  Diagnosis diagnosis{Status::failed, ""};
   const Sign* best = std::end(signs);
   std::ifstream log(path, std::ios::binary);
   for (std::string line; std::getline(log, line);) {
     const std::string text = lower(line);
     // srun only repeats that a task failed.
-    if (trim(text).empty() || (text.starts_with("srun: ") && !contains(text, "memory") && !verdict.reason.empty()))
+    if (trim(text).empty() || (text.starts_with("srun: ") && !contains(text, "memory") && !diagnosis.reason.empty()))
       continue;
     const Sign* found = std::find_if(std::begin(signs), best, [&](Sign sign) { return contains(text, sign.words); });
-    if (found != best) verdict.status = found->status;
-    if (found != best || best == std::end(signs)) verdict.reason = excerpt(line);
+    if (found != best) diagnosis.status = found->status;
+    if (found != best || best == std::end(signs)) diagnosis.reason = excerpt(line);
     best = found;
   }
-  return verdict;
+  return diagnosis;
 }
 
 }  // namespace tutti::sweep

@@ -86,7 +86,7 @@ std::vector<PlannedLayout> best_after_results(const Settings& settings, const Cl
                                               Warnings& warnings) {
   std::vector<Value> too_large;
   for (const RunResult& result : results) {
-    if (result.job && result.verdict.status == Status::oom) too_large.push_back(to_job_file(*result.job));
+    if (result.job && result.diagnosis.status == Status::oom) too_large.push_back(to_job_file(*result.job));
   }
   const Count wanted = search.top;
   search.top += std::min(std::ssize(too_large), std::numeric_limits<Count>::max() - wanted);

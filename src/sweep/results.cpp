@@ -16,7 +16,7 @@
 #include "frameworks/framework.hpp"
 #include "measure/replay/resize.hpp"
 #include "sweep/create.hpp"
-#include "sweep/survey.hpp"
+#include "sweep/status_reader.hpp"
 
 namespace tutti::sweep {
 namespace {
@@ -108,10 +108,10 @@ void take_attempt(const std::string& attempt, const Cluster& cluster, Count warm
 }
 
 std::size_t last_completed_attempt(const RunStatus& status) {
-  if (status.verdict.status == Status::completed) return status.attempt;
+  if (status.diagnosis.status == Status::completed) return status.attempt;
   for (std::size_t number = status.run.attempts.size(); number > 0; --number) {
-    const std::optional<Verdict>& verdict = status.run.attempts[number - 1].verdict;
-    if (verdict && verdict->status == Status::completed) return number;
+    const std::optional<Diagnosis>& diagnosis = status.run.attempts[number - 1].diagnosis;
+    if (diagnosis && diagnosis->status == Status::completed) return number;
   }
   return 0;
 }
@@ -164,9 +164,9 @@ void take_training_log(const TrainingLog& log, Count warmups, RunResult& result)
 std::vector<RunResult> read_results(const std::string& sweep, Count warmups, Warnings& warnings) {
   std::vector<RunResult> results;
   const Cluster cluster = load_sweep_cluster(sweep, warnings);
-  const Survey found = look_at(sweep, warnings);
+  const SweepStatus found = look_at(sweep, warnings);
   for (const RunStatus& status : found.runs) {
-    RunResult& result = results.emplace_back(RunResult{.id = status.run.id, .verdict = status.verdict});
+    RunResult& result = results.emplace_back(RunResult{.id = status.run.id, .diagnosis = status.diagnosis});
     try {
       read_run(status, cluster, warmups, result, warnings);
     } catch (const InputError& error) {
@@ -191,8 +191,8 @@ Value result_value(const RunResult& result) {
   };
   Value value = Value::object(
       {{"id", result.id},
-       {"status", name_of(result.verdict.status)},
-       {"reason", result.verdict.reason},
+       {"status", name_of(result.diagnosis.status)},
+       {"reason", result.diagnosis.reason},
        {"measured", timed ? Value(measured_names[static_cast<std::size_t>(result.measured)]) : Value()},
        {"steps", timed ? Value(result.steps) : Value()},
        {"step_time_s", timed ? Value(result.step_time_s) : Value()},

@@ -20,7 +20,7 @@ enum class Measured : std::uint8_t {
 
 struct RunResult {
   std::string id;
-  Verdict verdict;
+  Diagnosis diagnosis;
   std::string source;  ///< The file that the figures are from.
   std::optional<Job> job;
   Value prediction;  ///< As `layout_value` gives it. Null without a job.

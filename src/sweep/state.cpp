@@ -15,7 +15,7 @@ Attempt read_attempt(const Value& value) {
   if (const Value* name = value.find("status")) {
     const auto status = find_status(name->to_text());
     if (!status || is_live(*status)) fail("status {} is not one that ends an attempt", name->to_text());
-    attempt.verdict = {*status, value.at("reason").as_string("reason")};
+    attempt.diagnosis = {*status, value.at("reason").as_string("reason")};
   }
   return attempt;
 }
@@ -56,7 +56,8 @@ void save_state(const Run& run) {
   for (const Attempt& attempt : run.attempts) {
     Value& value = attempts.emplace_back(
         Value::object({{"batch", attempt.batch}, {"index", attempt.index}, {"local", attempt.local}}));
-    if (attempt.verdict) value.set("status", name_of(attempt.verdict->status)).set("reason", attempt.verdict->reason);
+    if (attempt.diagnosis)
+      value.set("status", name_of(attempt.diagnosis->status)).set("reason", attempt.diagnosis->reason);
   }
   write_record(run.folder + "/state.json", "sweep-state", Value::object({{"attempts", std::move(attempts)}}));
 }

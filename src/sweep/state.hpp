@@ -25,7 +25,7 @@ inline std::string_view name_of(Status status) { return status_names[static_cast
 inline bool is_live(Status status) { return status == Status::pending || status == Status::running; }
 std::optional<Status> find_status(std::string_view name);
 
-struct Verdict {
+struct Diagnosis {
   Status status = Status::init;
   std::string reason;
 };
@@ -34,7 +34,7 @@ struct Attempt {
   std::string batch;  ///< The random name of its job array, or of its local runner.
   Count index = 0;    ///< In that.
   bool local = false;
-  std::optional<Verdict> verdict;  ///< Once it is final. `init` for an attempt that never came to be.
+  std::optional<Diagnosis> diagnosis;  ///< Once it is final. `init` for an attempt that never came to be.
 };
 
 struct Run {

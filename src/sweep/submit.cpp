@@ -41,7 +41,7 @@ bool close_last_attempt(RunStatus& status) {
   const bool withdrawn = claim_record(start, "sweep-start", Value::object({{"withdrawn", true}})) ||
                          read_record(start, "sweep-start")->find("withdrawn") != nullptr;
   if (!withdrawn && !status.started) return false;
-  run.attempts.back().verdict = status.last;
+  run.attempts.back().diagnosis = status.last;
   return true;
 }
 
@@ -170,7 +170,7 @@ void run_locally(const Runs& runs, const SubmitRequest& request) {
 std::vector<Batch> submit(const std::string& sweep, const SubmitRequest& request) {
   request.progress("waiting for other commands on this sweep");
   std::optional<FileLock> lock(std::in_place, lock_path(sweep));
-  Survey found = survey(sweep, &*lock, nullptr);
+  SweepStatus found = read_status(sweep, &*lock, nullptr);
   Runs runs = select_runs(found, request.statuses, request.names);
   if (runs.empty()) return {};
   if (!request.local)
@@ -191,9 +191,9 @@ std::vector<Batch> submit(const std::string& sweep, const SubmitRequest& request
 std::vector<std::string> cancel(const std::string& sweep, const std::vector<Status>& statuses,
                                 const std::vector<std::string>& names, bool dry_run) {
   const FileLock lock(lock_path(sweep));
-  Survey found = survey(sweep, &lock, nullptr);
+  SweepStatus found = read_status(sweep, &lock, nullptr);
   Runs runs = select_runs(found, statuses, names);
-  std::erase_if(runs, [](const RunStatus* status) { return !is_live(status->verdict.status); });
+  std::erase_if(runs, [](const RunStatus* status) { return !is_live(status->diagnosis.status); });
   if (dry_run) return ids_of(runs);
 
   // The ids are those that Slurm has just listed under this sweep's names. A local job sees the file by itself.

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "sweep/survey.hpp"
+#include "sweep/status_reader.hpp"
 
 namespace tutti::sweep {
 

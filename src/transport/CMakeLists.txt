@@ -1,4 +1,4 @@
-tutti_room(transport USES base numeric device LINKS Threads::Threads)
+tutti_library(transport USES base numeric device LINKS Threads::Threads)
 # Timed loops run through these, so they are optimised in every preset.
 set_source_files_properties(watched_transport.cpp host/host_backend.cpp modules/mpi.cpp PROPERTIES COMPILE_OPTIONS -O2)
 

@@ -5,7 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
-#include "transport/watch/wire.hpp"
+#include "transport/watchdog/wire.hpp"
 
 namespace tutti {
 namespace {
@@ -35,19 +35,19 @@ void Control::agree(std::string_view what, std::string_view text) {
   const std::vector<std::string> texts = gather(text);
   std::map<std::string_view, int> votes;
   for (const std::string& each : texts) ++votes[each];
-  std::string complaint;
+  std::string error;
   if (votes.size() > 1) {
     const auto usual = std::ranges::max_element(texts, {}, [&](const std::string& each) { return votes[each]; });
     std::vector<int> odd;
     for (int rank = 0; rank < std::ssize(texts); ++rank) {
       if (texts[rank] != *usual) odd.push_back(rank);
     }
-    complaint = fmt::format(
+    error = fmt::format(
         "the ranks disagree on {}: {} against the rest; rank {} has \"{:.200}\" and rank {} has \"{:.200}\"", what,
         name_ranks(odd), odd.front(), texts[odd.front()], usual - texts.begin(), *usual);
   }
-  complaint = broadcast(complaint);
-  if (!complaint.empty()) throw TransportError(complaint);
+  error = broadcast(error);
+  if (!error.empty()) throw TransportError(error);
 }
 
 }  // namespace tutti

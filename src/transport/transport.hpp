@@ -105,7 +105,7 @@ class Transport {
   virtual std::unique_ptr<Graph> capture(const std::function<void()>& issue) = 0;
 
   /// A rank inside MPI cannot be called back, so a fault (a rank dies, hangs or disagrees, or Ctrl-C) ends the process
-  /// from a watching thread, with a message and status 1. Just before, that thread calls `keep` with the message, on
+  /// from a watchdog thread, with a message and status 1. Just before, that thread calls `keep` with the message, on
   /// the one rank that reports: rank 0, or rank 1 if rank 0 is lost. It has a few seconds to print or save the results
   /// so far, and must lock what it shares with the rank's own thread. Pass null before what it uses is destroyed, or
   /// use KeepOnFault. Ranks that are threads throw TransportError instead, and never call it.

@@ -12,12 +12,12 @@ namespace {
 
 // Runs steps that wait for other ranks.
 struct Watcher {
-  Ledger& ledger;
+  FlightRecorder& recorder;
   Faults& faults;
 
   template <typename Step>
   auto wait(const GroupLog* group, const char* activity, const Step& step) const {
-    const Ledger::Waiting waiting(ledger, group, activity);
+    const FlightRecorder::Waiting waiting(recorder, group, activity);
     try {
       return step();
     } catch (const TransportError& error) {
@@ -27,7 +27,7 @@ struct Watcher {
   }
 
   [[gnu::cold, gnu::noinline]] void raise(const TransportError& error) const {
-    faults.raise(fmt::format("{} failed: {}", ledger.place(), error.what()));
+    faults.raise(fmt::format("{} failed: {}", recorder.place(), error.what()));
   }
 };
 
@@ -83,7 +83,7 @@ class WatchedCommunicator final : public Communicator {
       [[maybe_unused]] const Communicator* still_in_use = inner_.release();
       return;
     }
-    const Ledger::Waiting waiting(watcher_.ledger, &log_, "the last calls");
+    const FlightRecorder::Waiting waiting(watcher_.recorder, &log_, "the last calls");
     inner_.reset();
   }
 
@@ -193,11 +193,11 @@ class WatchedTransport final : public Transport {
  public:
   explicit WatchedTransport(TransportParts parts)
       : parts_(std::move(parts)),
-        watcher_{*parts_.ledger, *parts_.faults},
+        watcher_{*parts_.recorder, *parts_.faults},
         control_backend_(make_host_backend(*parts_.control, {.posts = false})),
         control_(open(*control_backend_, everyone(), "control")) {
-    parts_.backend->device().hold_host = [ledger = parts_.ledger](const std::function<void()>& step) {
-      const Ledger::Waiting waiting(*ledger, nullptr, "the wait for the device");
+    parts_.backend->device().hold_host = [recorder = parts_.recorder](const std::function<void()>& step) {
+      const FlightRecorder::Waiting waiting(*recorder, nullptr, "the wait for the device");
       step();
     };
     world_ = open(*parts_.backend, everyone(), "world");
@@ -249,7 +249,7 @@ class WatchedTransport final : public Transport {
     const bool is_world = members.size() == parts_.hosts.size();
     const GroupSpec group{std::move(members), position, fmt::format("{:016x}.{}", digest, groups_made_[digest]++)};
     return std::make_unique<WatchedCommunicator>(group, backend, watcher_,
-                                                 watcher_.ledger.add_group(group, name, is_world));
+                                                 watcher_.recorder.add_group(group, name, is_world));
   }
 
   TransportParts parts_;

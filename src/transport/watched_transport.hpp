@@ -1,8 +1,8 @@
 #pragma once
 
 #include "transport/backend.hpp"
-#include "transport/watch/faults.hpp"
-#include "transport/watch/ledger.hpp"
+#include "transport/watchdog/faults.hpp"
+#include "transport/watchdog/flight_recorder.hpp"
 
 namespace tutti {
 
@@ -14,12 +14,12 @@ struct TransportParts {
   double timeout_seconds = 0;
   Backend* backend = nullptr;
   Fabric* control = nullptr;
-  Ledger* ledger = nullptr;
+  FlightRecorder* recorder = nullptr;
   Faults* faults = nullptr;
 };
 
-/// What every transport shares: it checks each call, notes it in the ledger and passes its errors to `faults`. All
-/// ranks call this together.
+/// What every transport shares: it checks each call, notes it in the flight recorder and passes its errors to `faults`.
+/// All ranks call this together.
 std::unique_ptr<Transport> make_watched_transport(TransportParts parts);
 
 }  // namespace tutti

@@ -1,1 +1,1 @@
-tutti_room(workload USES base cluster job)
+tutti_library(workload USES base cluster job)

@@ -73,7 +73,7 @@ void BlockBuilder::wait(Slot slot) {
 
 void BlockBuilder::synchronize(Slot slot) { append({Wait{.slot = slot, .host = true}}); }
 
-void BlockBuilder::take(MemoryKind kind, Count bytes) {
+void BlockBuilder::allocate(MemoryKind kind, Count bytes) {
   if (bytes != 0) append({Memory{kind, bytes}});
 }
 

@@ -33,8 +33,8 @@ class BlockBuilder {
   /// The host waits for the device, and for the slot if one is given.
   void synchronize(Slot slot = no_slot);
 
-  void take(MemoryKind kind, Count bytes);
-  void give_back(MemoryKind kind, Count bytes) { take(kind, -bytes); }
+  void allocate(MemoryKind kind, Count bytes);
+  void free(MemoryKind kind, Count bytes) { allocate(kind, -bytes); }
 
   /// Runs of the same block in a row become one operation.
   void run(BlockId block, Count times = 1);

@@ -9,8 +9,8 @@
 
 #include "base/fail.hpp"
 #include "workload/flat.hpp"
-#include "workload/meeting.hpp"
 #include "workload/memory.hpp"
+#include "workload/rendezvous.hpp"
 
 namespace tutti {
 namespace {
@@ -59,7 +59,7 @@ class Rehearsal {
     for (Count program = 0; program < std::ssize(hosts_); ++program) {
       if (!hosts_[program].calls.empty()) fail<FaultFound>("deadlock in {}: {}", name_of(phase_), who_waits(program));
     }
-    for (const auto& [key, queue] : meetings_) {
+    for (const auto& [key, queue] : rendezvous_queues_) {
       if (!queue.empty()) fail<FaultFound>("in {}, {} is never received", name_of(phase_), spelled(queue.front()));
     }
   }
@@ -184,7 +184,7 @@ class Rehearsal {
 
   void arrive(Arrival arrival) {
     const Comm& comm = comm_of(arrival.op);
-    std::deque<Arrival>& queue = meetings_[meeting_of(workload_, comm, arrival.program)];
+    std::deque<Arrival>& queue = rendezvous_queues_[rendezvous_of(workload_, comm, arrival.program)];
     if (!is_point_to_point(comm.op)) {
       queue.push_back(arrival);
       require_agreement(queue.front(), arrival);
@@ -250,7 +250,7 @@ class Rehearsal {
   std::vector<Count> most_runs_;
   std::vector<Host> hosts_;
   std::vector<Count> woken_;
-  std::map<MeetingKey, std::deque<Arrival>> meetings_;
+  std::map<RendezvousKey, std::deque<Arrival>> rendezvous_queues_;
   std::set<std::pair<std::uint32_t, GroupId>> checked_splits_;
   Count operations_ = 0;
 };
@@ -271,7 +271,7 @@ std::optional<std::string> find_leak(const Workload& workload) {
 }  // namespace
 
 std::optional<std::string> find_fault(const Workload& workload) {
-  if (auto malformation = find_malformation(workload)) return malformation;
+  if (auto error = find_validation_error(workload)) return error;
   try {
     for (const Phase phase : {Phase::init, Phase::step}) Rehearsal(workload, phase).run();
   } catch (const FaultFound& fault) {

@@ -9,10 +9,10 @@ namespace tutti {
 
 /// The first fault that makes the workload unsafe to walk: an index out of range, a rank outside its group, sizes that
 /// do not suit the operation. Takes time linear in the stored form.
-std::optional<std::string> find_malformation(const Workload& workload);
+std::optional<std::string> find_validation_error(const Workload& workload);
 
-/// The first fault of any kind: malformation, members of a group that disagree, a send without its receive, deadlock,
-/// or memory that a step does not give back. Follows one rank of each program.
+/// The first fault of any kind: a validation error, members of a group that disagree, a send without its receive,
+/// deadlock, or memory that a step does not free. Follows one rank of each program.
 std::optional<std::string> find_fault(const Workload& workload);
 
 }  // namespace tutti

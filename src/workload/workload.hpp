@@ -73,8 +73,8 @@ enum class MemoryKind : std::uint8_t { weights, gradients, optimizer, activation
 inline constexpr std::size_t memory_kinds = 5;
 std::string_view name_of(MemoryKind kind);
 
-/// Device memory taken, or given back if negative. Set-up takes what stays for the whole run; a step gives back all
-/// that it takes.
+/// Device memory allocated, or freed if negative. Set-up allocates what stays for the whole run; a step frees all
+/// that it allocates.
 struct Memory {
   MemoryKind kind = MemoryKind::buffers;
   Count bytes = 0;

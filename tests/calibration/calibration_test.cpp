@@ -113,12 +113,12 @@ TEST(DeviceCalibration, RecoversACpuAndIgnoresItsCaches) {
   real.constants.device.fp32_tflops = 0.03;
   real.constants.device.memory_gb_per_s = 40;
   const CostModel costs(real, "");
-  std::vector<Kernel> kernels{MemoryPass{0}, MemoryPass{1 << 28}, MemoryPass{1 << 29}};
+  std::vector<Kernel> kernels{ElementwiseKernel{0}, ElementwiseKernel{1 << 28}, ElementwiseKernel{1 << 29}};
   for (Count size = 32; size <= 2048; size *= 2) kernels.emplace_back(Matmul{size, size, size, 1, DType::fp32});
-  std::vector<MeasuredKernel> profile{{MemoryPass{1 << 20}, 1e-6}};
+  std::vector<MeasuredKernel> profile{{ElementwiseKernel{1 << 20}, 1e-6}};
   for (const Kernel& kernel : kernels) profile.push_back({kernel, costs.kernel(kernel).device_s});
   calibrate_device(cluster, profile);
-  for (const Kernel& other : {Kernel(Matmul{4096, 512, 1376, 1, DType::fp32}), Kernel(MemoryPass{1 << 26})}) {
+  for (const Kernel& other : {Kernel(Matmul{4096, 512, 1376, 1, DType::fp32}), Kernel(ElementwiseKernel{1 << 26})}) {
     EXPECT_NEAR(CostModel(cluster, "").kernel(other).device_s / costs.kernel(other).device_s, 1, 0.03);
   }
 }

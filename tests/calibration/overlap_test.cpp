@@ -11,7 +11,7 @@ double slowdown_from(const std::vector<MeasuredOverlap>& measured) {
 }
 
 TEST(OverlapCalibration, CountsOnlyTheTimeBesideTheCollective) {
-  // In the collective's 5 s, the products did 4 s of work.
+  // In the collective's 5 s, the GEMMs did 4 s of work.
   EXPECT_DOUBLE_EQ(slowdown_from({{.alone_s = 10, .together_s = 11, .collective_s = 5}}), 0.25);
   EXPECT_DOUBLE_EQ(slowdown_from({{.alone_s = 10, .together_s = 11, .collective_s = 50}}), 0.1);
 }

@@ -1,8 +1,8 @@
 #include "cluster/cluster.hpp"
 
 #include "cluster/cost.hpp"
+#include "cluster/error_estimate.hpp"
 #include "cluster/presets.hpp"
-#include "cluster/trust.hpp"
 #include "support/errors.hpp"
 
 namespace tutti {
@@ -40,7 +40,7 @@ TEST(Cluster, AnotherDeviceEndsTheCalibration) {
   EXPECT_TRUE(warnings.messages().empty());
   const Cluster changed = make_cluster({{"device", "b200"}}, calibrated, warnings);
   EXPECT_EQ(changed.constants.device.time_scale, 1);
-  EXPECT_THAT(trust_text(changed), testing::StartsWith("Not calibrated"));
+  EXPECT_THAT(error_estimate_text(changed), testing::StartsWith("Not calibrated"));
   EXPECT_THAT(warnings.messages(), ElementsAre(HasSubstr("calibrated with another device")));
 }
 
@@ -79,7 +79,7 @@ TEST(Presets, EveryConstantHasItsOwnPlace) {
   for (const Constant& constant : all_constants()) EXPECT_EQ(constant.of(constants), 1) << constant.key();
 }
 
-TEST(Presets, GloosHabitsComeAndGoWithTheCpu) {
+TEST(Presets, GloosBackendTraitsComeAndGoWithTheCpu) {
   const Cluster gpus = cluster_of({{"cluster", "cpu"}, {"device", "h100"}});
   EXPECT_FALSE(gpus.rings_only || gpus.reduce_scatter_as_all_reduce || gpus.staged_collectives || gpus.host_is_device);
   EXPECT_TRUE(cluster_of({{"cluster", "h100"}, {"device", "cpu"}}).staged_collectives);
@@ -93,7 +93,7 @@ TEST(Presets, OnlySixRunsNarrowTheErrorRange) {
   cluster.calibrated_on = {"training runs"};
   cluster.calibration_runs = 5;
   EXPECT_EQ(error().median, preset.median);
-  EXPECT_THAT(trust_text(cluster), testing::HasSubstr("fewer than 6 training runs"));
+  EXPECT_THAT(error_estimate_text(cluster), testing::HasSubstr("fewer than 6 training runs"));
   cluster.calibration_runs = 6;
   EXPECT_THAT(error().median, testing::AllOf(testing::Gt(0), testing::Lt(preset.median)));
 }

@@ -46,8 +46,8 @@ TEST(CollectiveCost, StagingHoldsAFrameworksKernelsButNotABenchmark) {
   const Cluster cluster = ideal_cluster({{"staged_collectives", "true"}});
   const CostModel costs(cluster, "fsdp2");
   const auto held_s = [&](Collective op) { return costs.collective(op, gigabyte, {.ranks = 4}).held_s; };
-  EXPECT_DOUBLE_EQ(held_s(Collective::all_gather), costs.kernel(MemoryPass{2 * gigabyte}).device_s);
-  EXPECT_DOUBLE_EQ(held_s(Collective::reduce_scatter), costs.kernel(MemoryPass{2'500'000'000}).device_s);
+  EXPECT_DOUBLE_EQ(held_s(Collective::all_gather), costs.kernel(ElementwiseKernel{2 * gigabyte}).device_s);
+  EXPECT_DOUBLE_EQ(held_s(Collective::reduce_scatter), costs.kernel(ElementwiseKernel{2'500'000'000}).device_s);
   EXPECT_EQ(held_s(Collective::all_reduce), 0);
   EXPECT_EQ(call_cost(cluster, Collective::all_gather, gigabyte, 4).held_s, 0);
 }
@@ -112,7 +112,7 @@ double share_of_peak(const CostModel& costs, const Matmul& shape) {
          costs.peak_flops(shape.dtype);
 }
 
-TEST(KernelCost, ProductsNearThePeakOnlyWhenLargeAndAligned) {
+TEST(KernelCost, GemmsNearThePeakOnlyWhenLargeAndAligned) {
   const Cluster cluster = *find_cluster_preset("h100");
   const CostModel costs(cluster, "megatron");
   const double large = share_of_peak(costs, {8192, 8192, 8192});
@@ -135,17 +135,17 @@ TEST(KernelCost, AttentionPaysForVisiblePairs) {
   EXPECT_GT(time_s(0.5, true), 2 * time_s(0.5, false));
 }
 
-TEST(KernelCost, APassIsItsBytesAndItsLaunches) {
+TEST(KernelCost, AnElementwiseKernelIsItsBytesAndItsLaunches) {
   Cluster cluster = *find_cluster_preset("h100");
   cluster.constants.device.memory_gb_per_s = 2000;
   cluster.constants.kernels.memory_efficiency = 0.5;
   cluster.constants.kernels.gap_us = 2;
   cluster.constants.device.host_slowdown = 1;
-  const Cost apart = CostModel(cluster, "").kernel(MemoryPass{gigabyte, 3});
+  const Cost apart = CostModel(cluster, "").kernel(ElementwiseKernel{gigabyte, 3});
   EXPECT_DOUBLE_EQ(apart.device_s, 1006e-6);
   EXPECT_DOUBLE_EQ(apart.host_s, 15e-6);
   cluster.host_is_device = true;
-  const Cost same_core = CostModel(cluster, "").kernel(MemoryPass{gigabyte, 3});
+  const Cost same_core = CostModel(cluster, "").kernel(ElementwiseKernel{gigabyte, 3});
   EXPECT_DOUBLE_EQ(same_core.device_s, 1021e-6);
   EXPECT_EQ(same_core.host_s, 0);
 }

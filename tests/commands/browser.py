@@ -11,7 +11,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shuti
 
 class Browser:
     def __init__(self):
-        self.complaints, self.requests = [], []
+        self.errors, self.requests = [], []
         self._profile = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(120)
@@ -45,7 +45,7 @@ class Browser:
         text, self._unread = self._unread.split(b"\0", 1)
         message = json.loads(text)
         if message.get("method") in ("Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded"):
-            self.complaints.append(message["params"])
+            self.errors.append(message["params"])
         if message.get("method") == "Network.requestWillBeSent":
             self.requests.append(message["params"]["request"]["url"])
         return message
@@ -64,7 +64,7 @@ class Browser:
         return message["result"]
 
     def open(self, path):
-        self.complaints, self.requests = [], []
+        self.errors, self.requests = [], []
         self._send("Page.navigate", {"url": path.as_uri()})
         while self._receive().get("method") != "Page.loadEventFired":
             pass

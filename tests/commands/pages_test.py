@@ -28,7 +28,7 @@ class Pages(ProgramTest):
         self.browser.open(page)
         self.assertEqual([url for url in self.browser.requests if not url.startswith("data:")], [page.as_uri()])
         self.assertNotRegex(self.browser.texts("main")[0], r"NaN|undefined|Infinity|\[object|false")
-        self.addCleanup(lambda: self.assertEqual(self.browser.complaints, []))
+        self.addCleanup(lambda: self.assertEqual(self.browser.errors, []))
         return self.browser
 
     def column(self, title):
@@ -195,7 +195,7 @@ class Pages(ProgramTest):
         self.browser.open(self.folder / "page.html")
         self.assertIn("Bandwidth, rank by rank", self.browser.texts("h2"))
         self.assertLessEqual({"rank 0", "rank 1", "rank 2"}, set(self.browser.texts("svg text")))
-        self.assertEqual(self.browser.complaints, [])
+        self.assertEqual(self.browser.errors, [])
 
     def test_a_sweeps_report(self):
         self.run_tutti(f"sweep create runs {TINY} --cluster cpu --gpus 2 --top 2 --template replay")

@@ -58,7 +58,7 @@ TEST_P(EachDevice, SumsEmbeddingBags) {
   device->embedding_lookup({.rows = 3, .width = 2, .bags = 2, .rows_per_bag = 2},
                            reinterpret_cast<float*>(table.data()), reinterpret_cast<std::int64_t*>(indices.data()),
                            reinterpret_cast<float*>(out.data()));
-  device->memory_pass(out.data() + 1, 14);
+  device->elementwise(out.data() + 1, 14);
   EXPECT_THAT(floats_in(out), ElementsAre(101, 202, 20, 40));
 }
 
@@ -78,7 +78,7 @@ TEST_P(EachDevice, RefusesWhatWillNotFitBeforeTakingIt) {
   EXPECT_THAT(floats_in(device->allocate(8, "a test")), ElementsAre(0, 0));
 }
 
-TEST(Cpu, CountsWhatIsTakenAndGivenBack) {
+TEST(Cpu, CountsWhatIsAllocatedAndFreed) {
   const auto cpu = open_cpu();
   const Count room = cpu->available_bytes();
   Buffer buffer = cpu->allocate(1000, "a test");

@@ -3,8 +3,8 @@
 
 #include "formats/files.hpp"
 #include "formats/json.hpp"
-#include "formats/listing/listing.hpp"
 #include "formats/perfetto.hpp"
+#include "formats/trace/trace.hpp"
 #include "formats/workload_formats.hpp"
 #include "support/errors.hpp"
 #include "support/jobs.hpp"

@@ -198,7 +198,7 @@ TEST(TorchFrameworks, FusedAdamMovesSevenValuesAndClippingThreeMore) {
   const auto values = [](std::string_view flags) {
     Count bytes = 0;
     for (const Kernel& kernel : actions_of<Kernel>(workload_of(small_job(flags)), Phase::step)) {
-      if (const auto* pass = std::get_if<OptimizerPass>(&kernel)) bytes += pass->bytes;
+      if (const auto* pass = std::get_if<OptimizerKernel>(&kernel)) bytes += pass->bytes;
     }
     return bytes / (4 * small_total);
   };

@@ -41,10 +41,10 @@ TEST(BenchOptions, RefusesWhatIsWrongOrWouldDoNothing) {
   for (const auto& bad : cases) EXPECT_REFUSED(read_bench_plan(bad.first), bad.second);
 }
 
-TEST(BenchOptions, TakesTheHabitsOfNcclTests) {
+TEST(BenchOptions, FollowsTheConventionsOfNcclTests) {
   Warnings warnings;
   ::setenv("NCCL_TESTS_SPLIT", "DIV 8", 1);
-  const Options options = with_nccl_tests_habits({{"ngpus", "4"}, {"nthreads", "2"}}, warnings);
+  const Options options = with_nccl_tests_conventions({{"ngpus", "4"}, {"nthreads", "2"}}, warnings);
   ::unsetenv("NCCL_TESTS_SPLIT");
   EXPECT_EQ(options.text("ranks"), "8");
   EXPECT_EQ(read_bench_plan(options).split.rule, GroupSplit::Rule::quotient);
@@ -53,12 +53,12 @@ TEST(BenchOptions, TakesTheHabitsOfNcclTests) {
 
 TEST(BenchOptions, NeverRunsOnFewerDevicesThanNcclTestsWould) {
   Warnings warnings;
-  EXPECT_EQ(with_nccl_tests_habits({{"ngpus", "1"}, {"transport", "nccl"}}, warnings).text("ranks"), "1");
+  EXPECT_EQ(with_nccl_tests_conventions({{"ngpus", "1"}, {"transport", "nccl"}}, warnings).text("ranks"), "1");
   ::setenv("OMPI_COMM_WORLD_RANK", "0", 1);
   ::setenv("OMPI_COMM_WORLD_SIZE", "8", 1);
-  EXPECT_REFUSED(with_nccl_tests_habits({{"ngpus", "8"}}, warnings), "have mpirun start 64 ranks and not 8");
+  EXPECT_REFUSED(with_nccl_tests_conventions({{"ngpus", "8"}}, warnings), "have mpirun start 64 ranks and not 8");
   EXPECT_THAT(warnings.messages(), IsEmpty());
-  EXPECT_FALSE(with_nccl_tests_habits({{"ngpus", "1"}}, warnings).has("ranks"));
+  EXPECT_FALSE(with_nccl_tests_conventions({{"ngpus", "1"}}, warnings).has("ranks"));
   ::unsetenv("OMPI_COMM_WORLD_RANK");
   ::unsetenv("OMPI_COMM_WORLD_SIZE");
   EXPECT_THAT(warnings.messages(), ElementsAre(HasSubstr("add --transport nccl")));

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "measure/calls.hpp"
+#include "measure/diagnose/diagnosis.hpp"
 #include "measure/diagnose/rounds.hpp"
-#include "measure/diagnose/verdict.hpp"
 #include "measure/faults.hpp"
 #include "report/diagnose_report.hpp"
 
@@ -36,8 +36,8 @@ DiagnoseResult fabric(int hosts, int ranks_per_host, const std::function<bool(Co
   return result;
 }
 
-std::vector<std::string> verdict_on(DiagnoseResult result) {
-  judge(result, 0.3);
+std::vector<std::string> diagnosis_of(DiagnoseResult result) {
+  diagnose_measurements(result, 0.3);
   std::vector<std::string> words;
   for (const Finding& finding : result.findings) {
     words.emplace_back(culprit_names[static_cast<std::size_t>(finding.culprit)]);
@@ -68,47 +68,47 @@ TEST(PairRounds, AllPairsMeetOnce) {
   }
 }
 
-TEST(Verdict, NamesTheRankWhoseLinksAreSlowAndNoneOfItsPartners) {
+TEST(Diagnosis, NamesTheRankWhoseLinksAreSlowAndNoneOfItsPartners) {
   for (const int hosts : {3, 4, 5, 16, 33}) {
-    EXPECT_THAT(verdict_on(fabric(hosts, 1)), IsEmpty());
+    EXPECT_THAT(diagnosis_of(fabric(hosts, 1)), IsEmpty());
     for (Count bad = 0; bad < hosts; ++bad) {
-      EXPECT_THAT(verdict_on(fabric(hosts, 1, [bad](Count end, Count) { return end == bad; })),
+      EXPECT_THAT(diagnosis_of(fabric(hosts, 1, [bad](Count end, Count) { return end == bad; })),
                   ElementsAre("rank " + std::to_string(bad)));
     }
   }
 }
 
-TEST(Verdict, TellsHostsAndLinksFromRanks) {
-  EXPECT_THAT(verdict_on(fabric(5, 2, [](Count end, Count other) { return end / 2 == 3 && other / 2 != 3; })),
+TEST(Diagnosis, TellsHostsAndLinksFromRanks) {
+  EXPECT_THAT(diagnosis_of(fabric(5, 2, [](Count end, Count other) { return end / 2 == 3 && other / 2 != 3; })),
               ElementsAre("host 6 7"));
-  EXPECT_THAT(verdict_on(fabric(4, 1, [](Count end, Count other) { return end == 1 && other == 2; })),
+  EXPECT_THAT(diagnosis_of(fabric(4, 1, [](Count end, Count other) { return end == 1 && other == 2; })),
               ElementsAre("link 1 2"));
-  EXPECT_THAT(verdict_on(fabric(16, 1, [](Count end, Count) { return end == 2 || end == 14; })),
+  EXPECT_THAT(diagnosis_of(fabric(16, 1, [](Count end, Count) { return end == 2 || end == 14; })),
               ElementsAre("rank 2", "rank 14"));
 }
 
-TEST(Verdict, SlowComputeExplainsSlowAnswers) {
+TEST(Diagnosis, SlowComputeExplainsSlowAnswers) {
   DiagnoseResult result = fabric(1, 4, [](Count end, Count other) { return end == 2 && other == 0; });
   result.ranks[2].matmul_gflops.measured = 60;
-  EXPECT_THAT(verdict_on(result), ElementsAre("rank 2"));
+  EXPECT_THAT(diagnosis_of(result), ElementsAre("rank 2"));
 }
 
-TEST(Verdict, IsNotSettledWhileOneRankIsFarAheadOfTheOthers) {
+TEST(Diagnosis, IsNotSettledWhileOneRankIsFarAheadOfTheOthers) {
   DiagnoseResult result = fabric(1, 4);
   EXPECT_TRUE(is_settled(result));
   result.ranks[2].memory_gbs.measured = 200;
-  EXPECT_THAT(verdict_on(result), IsEmpty());
+  EXPECT_THAT(diagnosis_of(result), IsEmpty());
   EXPECT_FALSE(is_settled(result));
 }
 
-TEST(Verdict, NoticesWhenEverythingIsSlowerThanPromised) {
+TEST(Diagnosis, NoticesWhenEverythingIsSlowerThanPromised) {
   DiagnoseResult result = fabric(2, 1);
-  judge(result, 0.3);
+  diagnose_measurements(result, 0.3);
   EXPECT_THAT(result.unjudged, ElementsAre(HealthTest::network_links));
   result.links.front().gbs.expected = 120;
-  EXPECT_THAT(verdict_on(result), IsEmpty());
+  EXPECT_THAT(diagnosis_of(result), IsEmpty());
   result.links.front().gbs.expected = 200;
-  EXPECT_THAT(verdict_on(result), ElementsAre("everything"));
+  EXPECT_THAT(diagnosis_of(result), ElementsAre("everything"));
 }
 
 TEST(RanksPerCore, CountsOnlyTheCoresThatTheRanksMayUse) {

@@ -38,25 +38,25 @@ class CountingDevice : public Device {
     flops += 2 * static_cast<double>(shape.batch * shape.m * shape.n * shape.k);
   }
   void embedding_lookup(const EmbeddingLookup&, const float*, const std::int64_t*, float*, Stream) override {}
-  void memory_pass(void* memory, Count bytes, Stream) override {
+  void elementwise(void* memory, Count bytes, Stream) override {
     passed_bytes += 2 * bytes;
     passed_places.insert(memory);
   }
   void delay(double, Stream) override {}
 
  protected:
-  std::byte* take(Count bytes) override {
+  std::byte* raw_allocate(Count bytes) override {
     taken_bytes += bytes;
     return static_cast<std::byte*>(std::malloc(bytes));
   }
-  void give_back(std::byte* memory) noexcept override { std::free(memory); }
+  void raw_free(std::byte* memory) noexcept override { std::free(memory); }
 };
 
 TEST(KernelRunner, DoesAllTheWorkInBoundedMemory) {
   const Attention forward{.heads = 100, .queries = 4096, .keys = 4096, .qk_dim = 128, .v_dim = 128};
   Attention backward = forward;
   backward.backward = true;
-  const std::vector<Kernel> kernels{forward, backward, OptimizerPass{6000 * mib, 3}};
+  const std::vector<Kernel> kernels{forward, backward, OptimizerKernel{6000 * mib, 3}};
   CountingDevice device;
   KernelRunner runner(device, kernels);
   EXPECT_LE(device.taken_bytes, 512 * mib);
@@ -73,7 +73,7 @@ TEST(KernelRunner, DoesAllTheWorkInBoundedMemory) {
 
 TEST(KernelRunner, TakesTurnsThroughAsMuchMemoryAsTheJobHolds) {
   // Each reads 2 MiB.
-  for (const Kernel& kernel : {Kernel{Matmul{512, 512, 512}}, Kernel{MemoryPass{4 * mib}}}) {
+  for (const Kernel& kernel : {Kernel{Matmul{512, 512, 512}}, Kernel{ElementwiseKernel{4 * mib}}}) {
     const auto places = [&](Count tensor_bytes) {
       CountingDevice device;
       KernelRunner runner(device, {&kernel, 1}, tensor_bytes);
@@ -86,7 +86,7 @@ TEST(KernelRunner, TakesTurnsThroughAsMuchMemoryAsTheJobHolds) {
   }
 }
 
-TEST(KernelRunner, RefusesAProductThatDoesNotFit) {
+TEST(KernelRunner, RefusesAGemmThatDoesNotFit) {
   CountingDevice device;
   EXPECT_REFUSED(KernelRunner(device, std::vector<Kernel>{Matmul{65536, 65536, 8}}), "the largest kernel");
   EXPECT_EQ(device.taken_bytes, 0);

@@ -182,7 +182,9 @@ TEST(Replay, MakesTheLibrarysCopiesAndPredictsThemOnce) {
   workload.framework = "fsdp2";
   std::vector<std::string> changes;
   const std::vector<Op> layer = with_staging_copies(workload, changes).blocks[0].ops;
-  const auto copied = [&](std::size_t i) { return std::get<MemoryPass>(std::get<Kernel>(layer[i].action)).bytes; };
+  const auto copied = [&](std::size_t i) {
+    return std::get<ElementwiseKernel>(std::get<Kernel>(layer[i].action)).bytes;
+  };
   ASSERT_EQ(layer.size(), 6);
   EXPECT_EQ(std::pair(copied(0), copied(3)), (std::pair<Count, Count>(2 * 4004, 3 * 4004)));
 
@@ -202,14 +204,14 @@ TEST(Replay, RunningComputeSpendsTheFrameworksHostTime) {
   set("ddp.call_us", 20'005);
   set("ddp.step_ms", 20);
   const HostWork work(cluster, "ddp");
-  EXPECT_NEAR(work.kernel_s(MemoryPass{1000, 20}), 0.02, 1e-9);
+  EXPECT_NEAR(work.kernel_s(ElementwiseKernel{1000, 20}), 0.02, 1e-9);
   EXPECT_NEAR(work.call_s(), 0.02, 1e-9);
   EXPECT_EQ(work.kernel_s(MeasuredTime{1}), 0);
-  EXPECT_EQ(HostWork(cluster, "").kernel_s(MemoryPass{1000, 20}), 0);
+  EXPECT_EQ(HostWork(cluster, "").kernel_s(ElementwiseKernel{1000, 20}), 0);
 
   Workload workload = posting_workload(1, true);
   workload.framework = "ddp";
-  workload.blocks[0].ops[1].action = MemoryPass{1000, 20};
+  workload.blocks[0].ops[1].action = ElementwiseKernel{1000, 20};
   ReplayOptions options{.steps = 1, .warmups = 0, .compute = ComputeMode::run};
   EXPECT_THAT(replayed({}, workload, options).changes, Contains(HasSubstr("host time is left out")));
   options.cluster = &cluster;

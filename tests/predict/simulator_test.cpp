@@ -119,7 +119,7 @@ TEST(Simulator, ACoreThatIssuesACallRunsNoKernelMeanwhile) {
 
 TEST(Simulator, TinyKernelsWaitForTheHost) {
   Quartet ranks;
-  const MemoryPass tiny{.bytes = 4};
+  const ElementwiseKernel tiny{.bytes = 4};
   const Cost cost = costs_for(ranks.workload, ranks.cluster).kernel(tiny);
   ranks.block.compute("tiny", tiny);
   const BlockId once = ranks.block.finish();

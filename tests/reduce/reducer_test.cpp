@@ -118,17 +118,17 @@ TEST(Reducer, TellsTheOthersOfABadRootWithoutWaitingForEarlierRuns) {
 
 TEST(Reducer, NamesTheTensorOnWhichRanksDifferAndGoesOn) {
   on_reducers("aab", [](Reducer& reducer, int rank) {
-    const auto complaint = [&](const std::vector<Count>& sizes, const ReduceOptions& options) {
+    const auto error_of = [&](const std::vector<Count>& sizes, const ReduceOptions& options) {
       Gradients own(rank, sizes);
       return message_of<TransportError>([&] { reducer.run(ReducePlan(own.specs, options), own.data); });
     };
-    EXPECT_THAT(complaint({4, rank == 2 ? 6 : 5}, {}),
+    EXPECT_THAT(error_of({4, rank == 2 ? 6 : 5}, {}),
                 HasSubstr("rank 2 has t1 as fp32[6] where rank 0 has t1 as fp32[5]"));
-    EXPECT_THAT(complaint(std::vector<Count>(rank == 0 ? 1 : 2, 4), {}),
+    EXPECT_THAT(error_of(std::vector<Count>(rank == 0 ? 1 : 2, 4), {}),
                 HasSubstr("rank 1 has t1 as fp32[4] where rank 0 has no more"));
-    EXPECT_THAT(complaint({4}, {.wire = rank == 1 ? DType::bf16 : DType::fp32}),
+    EXPECT_THAT(error_of({4}, {.wire = rank == 1 ? DType::bf16 : DType::fp32}),
                 HasSubstr("t0 in bucket 0, sent as bf16"));
-    EXPECT_THAT(complaint({4}, {.average = rank == 1}), HasSubstr("an average where rank 0 has a sum"));
+    EXPECT_THAT(error_of({4}, {.average = rank == 1}), HasSubstr("an average where rank 0 has a sum"));
 
     Gradients own(rank, {4, 4});
     const ReducePlan plan(own.specs, {});

@@ -6,7 +6,7 @@
 #include "base/fail.hpp"
 #include "support/shared_process.hpp"
 #include "transport/host/host_backend.hpp"
-#include "transport/watch/verdict.hpp"
+#include "transport/watchdog/diagnosis.hpp"
 #include "transport/watched_transport.hpp"
 
 namespace tutti {
@@ -36,11 +36,11 @@ class ThreadRun {
       std::vector<std::jthread> threads;
       threads.reserve(ranks_.size());
       for (Rank& rank : ranks_) threads.emplace_back([&] { serve(rank, open, body); });
-      watch();
+      run_watchdog();
     }
     if (error_) std::rethrow_exception(error_);
     if (stopped_) throw TransportError("a rank gave up on calls that were in flight");
-    const std::string disagreement = find_disagreement(testimonies(), true);
+    const std::string disagreement = find_disagreement(rank_statuses(), true);
     if (!disagreement.empty()) throw TransportError(disagreement);
   }
 
@@ -49,7 +49,7 @@ class ThreadRun {
     Rank(ThreadRun& owner, int number) : run(owner), rank(number) {}
 
     void raise(const std::string& message) override {
-      run.accuse<TransportError>(rank, {Complaint::Kind::failed_call, message});
+      run.report_error<TransportError>(rank, {RankError::Kind::failed_call, message});
       abandon();
       throw RunStopped(message);
     }
@@ -65,7 +65,7 @@ class ThreadRun {
 
     ThreadRun& run;
     int rank;
-    Ledger ledger;
+    FlightRecorder recorder;
     StallClock clock;
     Backend* backend = nullptr;  // Other threads read it under the run's lock.
   };
@@ -77,9 +77,9 @@ class ThreadRun {
       backend = open(rank.rank, process_);
       publish(rank, backend.get());
       const std::unique_ptr<Fabric> through_store = make_store_fabric(process_);
-      transport =
-          make_watched_transport({name_, rank.rank, hosts_, world_.timeout_seconds, backend.get(),
-                                  backend->device().is_host() ? &process_ : through_store.get(), &rank.ledger, &rank});
+      transport = make_watched_transport({name_, rank.rank, hosts_, world_.timeout_seconds, backend.get(),
+                                          backend->device().is_host() ? &process_ : through_store.get(), &rank.recorder,
+                                          &rank});
       body(*transport);
       transport->synchronize();
     } catch (const RunStopped&) {
@@ -96,26 +96,26 @@ class ThreadRun {
     changed_.notify_all();
   }
 
-  void watch() {
+  void run_watchdog() {
     constexpr std::chrono::duration<double> tick{0.02};
     std::unique_lock lock(mutex_);
     while (!changed_.wait_for(lock, tick, [this] { return ended_ == world_.ranks; })) {
       for (Rank& rank : ranks_) {
         const std::string failure = rank.backend != nullptr ? rank.backend->failure() : "";
-        const bool stalled = rank.clock.waited(rank.ledger, tick.count()) > world_.timeout_seconds;
+        const bool stalled = rank.clock.waited(rank.recorder, tick.count()) > world_.timeout_seconds;
         lock.unlock();
-        if (!failure.empty()) accuse<TransportError>(rank.rank, {Complaint::Kind::failed_call, failure});
-        if (stalled) accuse<TimeoutError>(rank.rank, {Complaint::Kind::stalled, {}});
+        if (!failure.empty()) report_error<TransportError>(rank.rank, {RankError::Kind::failed_call, failure});
+        if (stalled) report_error<TimeoutError>(rank.rank, {RankError::Kind::stalled, {}});
         lock.lock();
       }
     }
   }
 
   template <typename Kind>
-  void accuse(int rank, Complaint complaint) {
-    std::vector<Testimony> all = testimonies();
-    all[rank].complaint = std::move(complaint);
-    const std::string message = judge(all, world_.timeout_seconds).message;
+  void report_error(int rank, RankError error) {
+    std::vector<RankStatus> all = rank_statuses();
+    all[rank].error = std::move(error);
+    const std::string message = diagnose_fault(all, world_.timeout_seconds).message;
     {
       const std::lock_guard lock(mutex_);
       if (!stopped_ && !error_) error_ = std::make_exception_ptr(Kind(message));
@@ -142,10 +142,10 @@ class ThreadRun {
     rank.backend = backend;
   }
 
-  std::vector<Testimony> testimonies() const {
-    std::vector<Testimony> all;
+  std::vector<RankStatus> rank_statuses() const {
+    std::vector<RankStatus> all;
     all.reserve(ranks_.size());
-    for (const Rank& rank : ranks_) all.push_back({.host = hosts_[rank.rank], .record = rank.ledger.record()});
+    for (const Rank& rank : ranks_) all.push_back({.host = hosts_[rank.rank], .record = rank.recorder.record()});
     return all;
   }
 

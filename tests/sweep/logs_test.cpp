@@ -67,27 +67,27 @@ TEST(TrainingLog, CountsAResumedRunsWarmUpFromItsFirstLine) {
   EXPECT_FALSE(steady_steps(log, 2)->only_warm_up);
 }
 
-Verdict verdict_of_text(const std::string& text) {
+Diagnosis diagnosis_of_text(const std::string& text) {
   const Scratch scratch;
-  return verdict_of_log(scratch.file("log.txt", text));
+  return diagnosis_of_log(scratch.file("log.txt", text));
 }
 
 TEST(FailedLog, PutsMemoryBeforeTheTimeOutsThatFollowFromIt) {
   const std::string watchdog = "[rank1]: Watchdog caught collective operation timeout: WorkNCCL\n";
   const std::string limit = "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2025-01-01 DUE TO TIME LIMIT ***\n";
-  EXPECT_EQ(verdict_of_text(watchdog + "torch.OutOfMemoryError: CUDA out of memory.\n" + limit).status, Status::oom);
-  EXPECT_EQ(verdict_of_text(watchdog).status, Status::timeout);
-  EXPECT_EQ(verdict_of_text(limit).status, Status::timeout);
-  EXPECT_EQ(verdict_of_text("slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2025 ***\n").status, Status::cancelled);
+  EXPECT_EQ(diagnosis_of_text(watchdog + "torch.OutOfMemoryError: CUDA out of memory.\n" + limit).status, Status::oom);
+  EXPECT_EQ(diagnosis_of_text(watchdog).status, Status::timeout);
+  EXPECT_EQ(diagnosis_of_text(limit).status, Status::timeout);
+  EXPECT_EQ(diagnosis_of_text("slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2025 ***\n").status, Status::cancelled);
 }
 
 TEST(FailedLog, GivesTheFirstErrorOrElseTheLastLine) {
-  const Verdict verdict = verdict_of_text(
+  const Diagnosis diagnosis = diagnosis_of_text(
       "  distributed_timeout_minutes ... 10\nRuntimeError: CUDA error: an illegal memory access\n"
       "slurmstepd: error: *** STEP 7.0 ON a CANCELLED AT 2025 ***\nChildFailedError: \n");
-  EXPECT_EQ(verdict.status, Status::failed);
-  EXPECT_EQ(verdict.reason, "RuntimeError: CUDA error: an illegal memory access");
-  EXPECT_EQ(verdict_of_text("one\ntwo\x1b\n\nsrun: error: a: task 0: Exited with exit code 1\n").reason, "two ");
+  EXPECT_EQ(diagnosis.status, Status::failed);
+  EXPECT_EQ(diagnosis.reason, "RuntimeError: CUDA error: an illegal memory access");
+  EXPECT_EQ(diagnosis_of_text("one\ntwo\x1b\n\nsrun: error: a: task 0: Exited with exit code 1\n").reason, "two ");
 }
 
 TEST(TimeLimit, IsReadAsSbatchReadsIt) {

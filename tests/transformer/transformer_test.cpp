@@ -51,10 +51,10 @@ void add_kernel(Tally& tally, const Kernel& kernel) {
     const Count pairs = shape->heads * shape->queries * shape->keys;
     tally.flops +=
         (shape->backward ? 4 : 2) * shape->visible * static_cast<double>(pairs * (shape->qk_dim + shape->v_dim));
-  } else if (const auto* pass = std::get_if<MemoryPass>(&kernel)) {
+  } else if (const auto* pass = std::get_if<ElementwiseKernel>(&kernel)) {
     tally.moved_bytes += pass->bytes;
   } else {
-    tally.moved_bytes += std::get<OptimizerPass>(kernel).bytes;
+    tally.moved_bytes += std::get<OptimizerKernel>(kernel).bytes;
   }
 }
 

@@ -13,7 +13,7 @@ Environment holding(std::map<std::string, std::string> variables) {
 }
 
 Endpoint endpoint_in(const Environment& environment) {
-  return meeting_of(*find_launch(environment), {}, environment).endpoint;
+  return rendezvous_of(*find_launch(environment), {}, environment).endpoint;
 }
 
 TEST(Launcher, ABatchScriptIsNoRank) {

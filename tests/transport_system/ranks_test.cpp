@@ -4,7 +4,7 @@
 
 #include "device/device.hpp"
 #include "device/module.hpp"
-#include "transport/watch/wire.hpp"
+#include "transport/watchdog/wire.hpp"
 #include "transport_system/shell_job.hpp"
 
 namespace tutti {
@@ -154,27 +154,28 @@ class Rendezvous : public testing::Test {
     socklen_t length = sizeof address;
     ASSERT_EQ(::bind(probe.get(), reinterpret_cast<sockaddr*>(&address), length), 0);
     ::getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &length);
-    hub = {"127.0.0.1", ntohs(address.sin_port)};
+    coordinator = {"127.0.0.1", ntohs(address.sin_port)};
   }
 
   std::string rank(int number, int size, const std::string& words = "") const {
     return "TORCHELASTIC_RUN_ID=test LOCAL_WORLD_SIZE=1 MASTER_ADDR=127.0.0.1 MASTER_PORT=" +
-           std::to_string(hub.port - 1) + " RANK=" + std::to_string(number) + " WORLD_SIZE=" + std::to_string(size) +
-           " \"$P\" fine " + words;
+           std::to_string(coordinator.port - 1) + " RANK=" + std::to_string(number) +
+           " WORLD_SIZE=" + std::to_string(size) + " \"$P\" fine " + words;
   }
 
-  Endpoint hub;
+  Endpoint coordinator;
 };
 
 TEST_F(Rendezvous, StraysNeitherJoinNorStallIt) {
   ShellJob first(rank(0, 2));
   ASSERT_TRUE(eventually([&] { return !first.listeners().empty(); }));
   EXPECT_THAT(first.listeners(), testing::ElementsAre("0100007F"));
-  const Descriptor silent = try_to_connect(hub);
-  const Descriptor browser = try_to_connect(hub);
+  const Descriptor silent = try_to_connect(coordinator);
+  const Descriptor browser = try_to_connect(coordinator);
   ASSERT_GT(::write(browser.get(), "GET / HTTP/1.1\r\n\r\n", 18), 0);
-  Connection other_job(try_to_connect(hub));
-  other_job.send(HubMessage::hello, to_wire(hub_protocol, std::string("another token"), 1, 2, std::string("host")));
+  Connection other_job(try_to_connect(coordinator));
+  other_job.send(CoordinatorMessage::hello,
+                 to_wire(coordinator_protocol, std::string("another token"), 1, 2, std::string("host")));
   EXPECT_TRUE(eventually([&] {
     other_job.pump();
     return !other_job.is_open();
@@ -194,7 +195,7 @@ TEST_F(Rendezvous, AWorldOfAnotherSizeIsAnError) {
 
 TEST_F(Rendezvous, RanksThatNeverComeAreNamed) {
   expect_run(rank(0, 3, "--timeout 1"), 1, "ranks 1 and 2 of the 3 that the launcher promised never joined");
-  expect_run(rank(0, 2, "--timeout 1 --rendezvous localhost:" + std::to_string(hub.port)), 1,
+  expect_run(rank(0, 2, "--timeout 1 --rendezvous localhost:" + std::to_string(coordinator.port)), 1,
              "which other hosts cannot reach");
 }
 

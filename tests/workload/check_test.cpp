@@ -99,7 +99,7 @@ TEST(Check, FindsMalformedCallsAndLeaks) {
                 b.comm("bad", {.op = Collective::all_gather, .in_elems = 4, .out_elems = 4});
               }),
               HasSubstr("do not suit all_gather"));
-  EXPECT_THAT(fault_of_pair([](BlockBuilder& b, int, Workload&) { b.take(MemoryKind::buffers, 64); }),
+  EXPECT_THAT(fault_of_pair([](BlockBuilder& b, int, Workload&) { b.allocate(MemoryKind::buffers, 64); }),
               HasSubstr("buffers by 64 bytes"));
 }
 

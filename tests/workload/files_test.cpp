@@ -50,7 +50,7 @@ TEST(WorkloadFile, KeepsAGroupThatEndsBeforeTheLastStage) {
   EXPECT_EQ(find_fault(workload), std::nullopt);
   EXPECT_THAT(members_of(workload.groups.back(), 0), ::testing::ElementsAre(0, 1));
   workload.groups.back().axes.front().end_inset = 2;
-  EXPECT_THAT(find_malformation(workload).value_or(""), ::testing::HasSubstr("end_inset"));
+  EXPECT_THAT(find_validation_error(workload).value_or(""), ::testing::HasSubstr("end_inset"));
 }
 
 constexpr std::string_view workload_of_version_1 = R"({"format": "tutti-workload", "version": 1, "ranks": 2,

@@ -126,7 +126,7 @@ class Problem {
   Problem(Samples all, std::vector<Unknown> unknowns, std::size_t most_jobs_of_source, double noise)
       : samples(std::move(all)),
         start_(std::move(unknowns)),
-        options_{.noise = noise, .tolerance = 0.01, .shared_slopes = &slopes_} {
+        options_{.noise = noise, .tolerance = 0.01, .shared_jacobian = &jacobian_} {
     for (const auto& [source, rows] : grouped(samples, &Sample::source)) {
       std::vector<Observation> jobs = distinct_jobs(samples, rows, most_jobs_of_source);
       double total = 0;
@@ -155,7 +155,7 @@ class Problem {
 
  private:
   Adjustment start_;
-  std::vector<Slopes> slopes_;
+  std::vector<JacobianRow> jacobian_;
   FitOptions options_;
   std::vector<Observation> observations_;
   std::vector<std::string> sources_;  ///< By observation.

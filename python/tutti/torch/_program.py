@@ -80,14 +80,14 @@ def _share_a_batch(first: Call, second: Call) -> bool:
 
 def _drop_even_splits(programs: list[list[Op]]) -> None:
     """A call keeps its splits, on all members, if any member's are uneven."""
-    meetings: dict[tuple[tuple[int, ...], int], list[Call]] = {}
+    rendezvous: dict[tuple[tuple[int, ...], int], list[Call]] = {}
     for ops in programs:
         seen: Counter[tuple[int, ...]] = Counter()
         for call in ops:
             if isinstance(call, Call) and (call.send or call.recv):
                 seen[call.members] += 1
-                meetings.setdefault((call.members, seen[call.members]), []).append(call)
-    for calls in meetings.values():
+                rendezvous.setdefault((call.members, seen[call.members]), []).append(call)
+    for calls in rendezvous.values():
         if len({share for call in calls for share in call.send + call.recv}) == 1:
             for call in calls:
                 call.send, call.recv = [], []

@@ -23,7 +23,7 @@ Report report_of_bench(BenchResult finished) {
 
 Report run_bench(const Options& given, Invocation& invocation) {
   constexpr double least_share = 0.9;  // As in nccl-tests.
-  const Options options = with_nccl_tests_habits(given, invocation.warnings);
+  const Options options = with_nccl_tests_conventions(given, invocation.warnings);
   BenchPlan plan = read_bench_plan(options);
   warn_of_idle_options(options, plan, invocation.warnings);
   const std::optional<double> wanted_gbs = options.number("min_busbw");

@@ -4,10 +4,10 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "cli/command_input.hpp"
 #include "cli/commands.hpp"
 #include "cli/inspected_file.hpp"
 #include "cli/option_groups.hpp"
-#include "cli/subject.hpp"
 #include "formats/cluster_file.hpp"
 #include "formats/versioned.hpp"
 #include "formats/workload_formats.hpp"
@@ -60,11 +60,11 @@ bool bears_on(const InspectedFile& file, std::string_view name, const Options& o
   const bool is_job = file.kind == "job";
   const bool is_log = !file.runs.empty() && file.format != "tutti-bench";
   if (name == "op") return is_log;
-  if (name == "gpus") return is_job || is_log || file.listing;
-  if (name == "input_format") return file.listing && lower(*options.text(name)) == file.format;
+  if (name == "gpus") return is_job || is_log || file.trace;
+  if (name == "input_format") return file.trace && lower(*options.text(name)) == file.format;
   if (name == "dp" || name == "tp" || name == "pp" || name == "ep")
     return is_job || file.format == "aicb" || file.format == "simai";
-  if (find_spec(import_option_specs(), name) != nullptr) return file.listing.has_value();
+  if (find_spec(import_option_specs(), name) != nullptr) return file.trace.has_value();
   if (find_spec(model_option_specs(), name) != nullptr) return is_job || file.model;
   if (find_spec(job_option_specs(), name) != nullptr) return is_job;
   if (find_spec(cluster_option_specs(), name) == nullptr) return true;
@@ -102,7 +102,7 @@ Inspection summarised(const InspectedFile& file, const Options& options, Warning
   if (options.has("threshold")) options.reject("threshold", "needs --against");
   if (file.model) return inspect_model(*file.model);
   if (file.compute_times) return inspect_compute_times(*file.compute_times);
-  Inspection result = file.listing    ? inspect_listing(*file.listing)
+  Inspection result = file.trace      ? inspect_trace(*file.trace)
                       : file.workload ? inspect_workload(*file.workload)
                                       : Inspection();
   if (!file.settings.is_null()) {

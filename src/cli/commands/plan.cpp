@@ -3,10 +3,10 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "cli/command_input.hpp"
 #include "cli/commands.hpp"
 #include "cli/option_groups.hpp"
 #include "cli/plan_input.hpp"
-#include "cli/subject.hpp"
 #include "formats/job_export.hpp"
 #include "formats/versioned.hpp"
 #include "frameworks/framework.hpp"

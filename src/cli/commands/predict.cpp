@@ -1,9 +1,9 @@
 #include <ostream>
 
+#include "cli/command_input.hpp"
 #include "cli/commands.hpp"
 #include "cli/option_groups.hpp"
 #include "cli/predict_tables.hpp"
-#include "cli/subject.hpp"
 #include "formats/cluster_file.hpp"
 #include "formats/job_file.hpp"
 #include "formats/perfetto.hpp"
@@ -24,42 +24,42 @@ constexpr OptionSpec timeline_specs[] = {
     {"timeline_detail", "KIND", "blocks (default): forward and backward passes; or operations: every kernel and call"},
 };
 
-void write_predicted_timeline(const Subject& subject, const Cluster& cluster) {
+void write_predicted_timeline(const CommandInput& input, const Cluster& cluster) {
   static constexpr std::string_view details[] = {"blocks", "operations"};
-  const auto detail = subject.options.choice("timeline_detail", details);
-  const auto path = subject.options.text("timeline");
-  if (detail && !path) subject.options.reject("timeline_detail", "needs --timeline FILE");
+  const auto detail = input.options.choice("timeline_detail", details);
+  const auto path = input.options.text("timeline");
+  if (detail && !path) input.options.reject("timeline_detail", "needs --timeline FILE");
   if (!path) return;
   const std::vector<TimelineEvent> events =
-      predict_timeline(subject.workload, cluster, static_cast<Detail>(detail.value_or(0)));
+      predict_timeline(input.workload, cluster, static_cast<Detail>(detail.value_or(0)));
   write_perfetto(events, std::string(*path));
 }
 
 Report run_predict(const Options& given, Invocation& invocation) {
   if (auto tables = predict_tables(given, invocation)) return *std::move(tables);
-  const Subject subject = load_subject(given, invocation.warnings);
-  const Cluster cluster = load_cluster(subject.options, invocation.warnings);
-  if (cluster.host_is_device && subject.job && subject.job->framework == "fsdp2" && subject.job->overlap) {
+  const CommandInput input = load_input(given, invocation.warnings);
+  const Cluster cluster = load_cluster(input.options, invocation.warnings);
+  if (cluster.host_is_device && input.job && input.job->framework == "fsdp2" && input.job->overlap) {
     invocation.warnings.add("FSDP2 overlaps by means of streams, which a CPU does not have: add --no-overlap");
   }
-  const Prediction prediction = predict(subject.workload, cluster);
-  write_predicted_timeline(subject, cluster);
+  const Prediction prediction = predict(input.workload, cluster);
+  write_predicted_timeline(input, cluster);
 
-  Report report{
-      .data = versioned("prediction", prediction_version, prediction_value(subject.workload, cluster, prediction))};
-  report.data.set("title", subject_title(subject));
-  if (subject.job) {
-    report.data.set("layout", layout_text(*subject.job));
-    report.data.set("model", subject.job->model.name);
-    report.data.set("job", to_value(options_of(*subject.job)));
+  Report report{.data =
+                    versioned("prediction", prediction_version, prediction_value(input.workload, cluster, prediction))};
+  report.data.set("title", input_title(input));
+  if (input.job) {
+    report.data.set("layout", layout_text(*input.job));
+    report.data.set("model", input.job->model.name);
+    report.data.set("job", to_value(options_of(*input.job)));
   }
   report.views = {{"table",
-                   [data = report.data, head = subject_text(subject)](std::ostream& out) {
+                   [data = report.data, head = input_text(input)](std::ostream& out) {
                      print_wrapped(out << head, data.at("cluster").as_string(), "  ");
                      print_prediction(data, out << '\n');
                    }},
                   {"csv", [data = report.data](std::ostream& out) { print_prediction_csv(data, out); }}};
-  if (given.has("html")) report.page.set("drawings", predicted_drawings_value(subject.workload, cluster));
+  if (given.has("html")) report.page.set("drawings", predicted_drawings_value(input.workload, cluster));
   return report;
 }
 

@@ -1,10 +1,10 @@
 #include "measure/replay/replay.hpp"
 
 #include "base/fail.hpp"
+#include "cli/command_input.hpp"
 #include "cli/commands.hpp"
 #include "cli/on_ranks.hpp"
 #include "cli/option_groups.hpp"
-#include "cli/subject.hpp"
 #include "formats/cluster_file.hpp"
 #include "formats/perfetto.hpp"
 #include "formats/replay_result.hpp"
@@ -77,10 +77,10 @@ Report run_replay(const Options& options, Invocation& invocation) {
   const std::optional<Cluster> cluster = optional_cluster(options, invocation.warnings);
   settings.cluster = cluster ? &*cluster : nullptr;
   const Options launched = with_launched_ranks(options);
-  const Subject subject = load_subject(launched, invocation.warnings);
-  const Workload& workload = subject.workload;
+  const CommandInput input = load_input(launched, invocation.warnings);
+  const Workload& workload = input.workload;
   const Value heading =
-      Value::object({{"title", subject_title(subject)}, {"layout", subject.job ? layout_text(*subject.job) : ""}});
+      Value::object({{"title", input_title(input)}, {"layout", input.job ? layout_text(*input.job) : ""}});
   require_replayable(workload, settings);
   if (!launched.has("ranks") && workload.ranks > most_default_ranks) {
     fail(

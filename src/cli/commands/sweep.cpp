@@ -5,7 +5,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "cli/sweep_growth.hpp"
+#include "cli/sweep_create.hpp"
 #include "formats/cluster_file.hpp"
 #include "formats/job_file.hpp"
 #include "formats/versioned.hpp"
@@ -67,23 +67,23 @@ Report sweep_status_report(const Options& options, const std::vector<sweep::Stat
   const std::string folder = existing_sweep(options);
   std::string_view named = *options.text("folder");
   if (named.ends_with('/')) named.remove_suffix(1);
-  sweep::Survey survey = sweep::look_at(folder, warnings);
+  sweep::SweepStatus sweep_status = sweep::look_at(folder, warnings);
   Value::Array runs;
-  for (const sweep::RunStatus* status : sweep::select_runs(survey, statuses, names)) {
+  for (const sweep::RunStatus* status : sweep::select_runs(sweep_status, statuses, names)) {
     const std::string log = status->log();
     const bool listed = !status->array_id.empty();
     runs.push_back(Value::object(
         {{"id", status->run.id},
-         {"status", name_of(status->verdict.status)},
-         {"reason", status->verdict.reason},
+         {"status", name_of(status->diagnosis.status)},
+         {"reason", status->diagnosis.reason},
          {"attempt", status->attempt},
          {"job", listed ? Value(fmt::format("{}_{}", status->array_id, status->run.attempts.back().index)) : Value()},
          {"log", log.empty() ? Value() : Value(std::string(named) + log.substr(folder.size()))}}));
   }
   Value counts;
   for (const std::string_view name : sweep::status_names) {
-    counts.set(name, std::ranges::count(survey.runs, name,
-                                        [](const sweep::RunStatus& run) { return name_of(run.verdict.status); }));
+    counts.set(name, std::ranges::count(sweep_status.runs, name,
+                                        [](const sweep::RunStatus& run) { return name_of(run.diagnosis.status); }));
   }
   const auto data = std::make_shared<const Value>(
       versioned("sweep-status", 1, Value::object({{"counts", std::move(counts)}, {"runs", std::move(runs)}})));

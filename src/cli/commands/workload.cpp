@@ -3,9 +3,9 @@
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
+#include "cli/command_input.hpp"
 #include "cli/commands.hpp"
 #include "cli/option_groups.hpp"
-#include "cli/subject.hpp"
 #include "formats/cluster_file.hpp"
 #include "report/workload_report.hpp"
 #include "workload/check.hpp"
@@ -34,50 +34,50 @@ std::vector<RankRange> shown_ranks(const Options& options, std::string_view form
   return *ranges;
 }
 
-std::optional<Report> export_subject(const Subject& subject, Warnings& warnings) {
-  const Options& options = subject.options;
+std::optional<Report> export_input(const CommandInput& input, Warnings& warnings) {
+  const Options& options = input.options;
   const auto format = export_format_of(options);
   if (!format) return std::nullopt;
   for (const std::string_view listing_only : {"show_ranks", "list"}) {
     if (options.has(listing_only)) options.reject(listing_only, "cannot go with --to, which writes every rank");
   }
   if (format->of_job) {
-    if (!subject.job) options.reject("to", "needs a job, and a workload file holds none");
-    return job_export_report(*subject.job, format->name, options, warnings);
+    if (!input.job) options.reject("to", "needs a job, and a workload file holds none");
+    return job_export_report(*input.job, format->name, options, warnings);
   }
-  return workload_export_report(subject.workload, format->name, options, warnings);
+  return workload_export_report(input.workload, format->name, options, warnings);
 }
 
 Report run_workload(const Options& given, Invocation& invocation) {
-  const auto subject = std::make_shared<const Subject>(load_subject(given, invocation.warnings));
-  if (names_cluster(subject->options))
-    require_room_for(load_cluster(subject->options, invocation.warnings), subject->workload.ranks);
+  const auto input = std::make_shared<const CommandInput>(load_input(given, invocation.warnings));
+  if (names_cluster(input->options))
+    require_room_for(load_cluster(input->options, invocation.warnings), input->workload.ranks);
   const bool checked = given.toggle("check").value_or(false);
   if (checked) {
-    if (const auto fault = find_fault(subject->workload)) fail<Error>("the check failed: {}", *fault);
+    if (const auto fault = find_fault(input->workload)) fail<Error>("the check failed: {}", *fault);
   }
-  if (auto exported = export_subject(*subject, invocation.warnings)) return *std::move(exported);
+  if (auto exported = export_input(*input, invocation.warnings)) return *std::move(exported);
 
   const std::string_view format = invocation.format;
-  const std::vector<RankRange> ranks = shown_ranks(given, format, subject->workload);
+  const std::vector<RankRange> ranks = shown_ranks(given, format, input->workload);
   const bool listed = given.toggle("list").value_or(false);
   // A listing is streamed, and must not first build data for every rank.
   Report report;
-  if (format == "json" || (format == "table" && !listed)) report.data = workload_summary(subject->workload, ranks);
+  if (format == "json" || (format == "table" && !listed)) report.data = workload_summary(input->workload, ranks);
   if (format == "json") report.data.set("checked", checked || given.has("workload"));
-  if (format == "json" && listed) report.data.set("calls", calls_value(subject->workload, ranks));
+  if (format == "json" && listed) report.data.set("calls", calls_value(input->workload, ranks));
   std::function<void(Count)> on_rank;
   // Without --output, the listing itself may be going to the terminal.
   if (given.has("output")) {
-    on_rank = [progress = invocation.progress, all = subject->workload.ranks](Count rank) {
+    on_rank = [progress = invocation.progress, all = input->workload.ranks](Count rank) {
       progress(fmt::format("listing rank {} of {}", rank, all));
     };
   }
-  report.views = {{"csv", [=](std::ostream& out) { print_calls_csv(subject->workload, ranks, out, on_rank); }},
+  report.views = {{"csv", [=](std::ostream& out) { print_calls_csv(input->workload, ranks, out, on_rank); }},
                   {"table", [=, summary = report.data](std::ostream& out) {
-                     out << subject_text(*subject);
+                     out << input_text(*input);
                      if (checked) out << "Checked: the ranks agree, and nothing deadlocks.\n";
-                     if (listed) return print_calls(subject->workload, ranks, out);
+                     if (listed) return print_calls(input->workload, ranks, out);
                      print_workload_summary(summary, out);
                    }}};
   return report;

@@ -118,8 +118,8 @@ class CudaDevice final : public Device {
       return launch_embedding_lookup(table, indices, out, shape.width, shape.bags, shape.rows_per_bag, of(stream));
     });
   }
-  void memory_pass(void* memory, Count bytes, Stream stream) override {
-    queue_on(*this, "the memory pass", [&] { return launch_memory_pass(memory, bytes, of(stream)); });
+  void elementwise(void* memory, Count bytes, Stream stream) override {
+    queue_on(*this, "the elementwise kernel", [&] { return launch_elementwise(memory, bytes, of(stream)); });
   }
   void delay(double seconds, Stream stream) override {
     const auto nanoseconds = static_cast<std::uint64_t>(std::max(seconds, 0.0) * 1e9);
@@ -142,7 +142,7 @@ class CudaDevice final : public Device {
     });
   }
 
-  std::byte* take(Count bytes) override {
+  std::byte* raw_allocate(Count bytes) override {
     void* memory = nullptr;
     const cudaError_t status = cudaMalloc(&memory, bytes);
     if (status == cudaErrorMemoryAllocation) {
@@ -156,7 +156,7 @@ class CudaDevice final : public Device {
   }
 
   // cudaFree waits for all of the device's work, which a run that is failing may never finish.
-  void give_back(std::byte* memory) noexcept override {
+  void raw_free(std::byte* memory) noexcept override {
     if (std::uncaught_exceptions() == 0 || is_idle()) hold_host([&] { cudaFree(memory); });
   }
 

@@ -60,7 +60,7 @@ cudaError_t launch_embedding_lookup(const float* table, const std::int64_t* indi
   return cudaGetLastError();
 }
 
-cudaError_t launch_memory_pass(void* memory, std::int64_t bytes, cudaStream_t stream) {
+cudaError_t launch_elementwise(void* memory, std::int64_t bytes, cudaStream_t stream) {
   const auto unaligned = static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(memory) % 16);
   rewrite<<<blocks_for(bytes / 16), threads_per_block, 0, stream>>>(static_cast<unsigned char*>(memory),
                                                                     unaligned < bytes ? unaligned : bytes, bytes, 0);

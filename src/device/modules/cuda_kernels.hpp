@@ -10,7 +10,7 @@ namespace tutti {
 
 cudaError_t launch_embedding_lookup(const float* table, const std::int64_t* indices, float* out, std::int64_t width,
                                     std::int64_t bags, std::int64_t rows_per_bag, cudaStream_t stream);
-cudaError_t launch_memory_pass(void* memory, std::int64_t bytes, cudaStream_t stream);
+cudaError_t launch_elementwise(void* memory, std::int64_t bytes, cudaStream_t stream);
 cudaError_t launch_delay(std::uint64_t nanoseconds, cudaStream_t stream);
 
 }  // namespace tutti

@@ -10,7 +10,7 @@
 namespace tutti::aicb {
 namespace {
 
-bool uses(const RankListing& part, Role role) { return part.group_index.contains(name_of(role)); }
+bool uses(const RankTrace& part, Role role) { return part.group_index.contains(name_of(role)); }
 
 void fill_from_options(Degrees& degrees, const Options& options) {
   for (const auto& [name, degree] :
@@ -23,7 +23,7 @@ void fill_from_options(Degrees& degrees, const Options& options) {
 }
 
 /// Gives what is missing, if anything is.
-std::string derive(Degrees& degrees, const RankListing& part, Count started_ranks) {
+std::string derive(Degrees& degrees, const RankTrace& part, Count started_ranks) {
   if (degrees.tp == 0 && !uses(part, Role::tp)) degrees.tp = 1;
   if (degrees.gpus == 0 && degrees.dp == 0) degrees.gpus = started_ranks;
   const bool shows_replicas = uses(part, Role::dp) || uses(part, Role::ep) || uses(part, Role::ep_dp) ||
@@ -80,12 +80,12 @@ Axis Degrees::axis_of(Role role) const {
   }
 }
 
-void place_groups(RankListing& part, Degrees stated, const Options& options) {
+void place_groups(RankTrace& part, Degrees stated, const Options& options) {
   part.world = stated.gpus;
   fill_from_options(stated, options);
   const std::string lack = derive(stated, part, options.count("ranks", 1, limits::ranks).value_or(0));
   if (stated.gpus <= limits::ranks) part.least_world = stated.gpus;
-  for (ListedGroup& group : part.groups) {
+  for (TraceGroup& group : part.groups) {
     const auto role = static_cast<Role>(std::ranges::find(role_names, group.id) - role_names.begin());
     const bool of_experts = role == Role::ep || role == Role::ep_dp || role == Role::ep_tp;
     group.lack = lack.empty() && of_experts ? expert_lack(stated) : lack;

@@ -3,11 +3,11 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "formats/aicb/layout.hpp"
-#include "formats/listing/readers.hpp"
 #include "formats/op_names.hpp"
 #include "formats/text/csv.hpp"
 #include "formats/text/limits.hpp"
 #include "formats/text/place.hpp"
+#include "formats/trace/readers.hpp"
 
 namespace tutti::aicb {
 namespace {
@@ -70,10 +70,10 @@ Matmul matmul_of(std::string_view shapes, const Place& place) {
   }
   if (sides.size() != 2)
     place.reject(fmt::format("msg_size is \"{:.40}\", but a computation needs two shapes", shapes));
-  Matmul product{.m = 1, .n = sides[1].back(), .k = sides[0].back()};
+  Matmul matmul{.m = 1, .n = sides[1].back(), .k = sides[0].back()};
   sides[0].pop_back();
-  for (const Count rows : sides[0]) product.m = checked_product(place.source, {product.m, rows});
-  return product;
+  for (const Count rows : sides[0]) matmul.m = checked_product(place.source, {matmul.m, rows});
+  return matmul;
 }
 
 class SectionReader {
@@ -87,7 +87,7 @@ class SectionReader {
     part_.rank = section.first_rank;
   }
 
-  RankListing read(Warnings& warnings) {
+  RankTrace read(Warnings& warnings) {
     for (const CsvRow& row : table_.rows) {
       row_ = &row;
       place_.number = row.line;
@@ -127,7 +127,7 @@ class SectionReader {
       place_.reject(fmt::format("count is {}, but AICB lists every call on a row of its own", cell("count")));
     }
     const bool sized = *op != Collective::barrier;
-    ListedEntry call = call_of_bytes(*op, sized ? place_.count(cell("msg_size"), "msg_size", limits::call_bytes) : 0);
+    TraceEntry call = call_of_bytes(*op, sized ? place_.count(cell("msg_size"), "msg_size", limits::call_bytes) : 0);
     call.group = group_of(*op);
     call.label = part_.keep(cell("stage"));
     for (const std::string_view column : {"_elapsed_time", "elapsed_time"}) {
@@ -154,16 +154,16 @@ class SectionReader {
     return part_.group(name);
   }
 
-  void set_peer(ListedEntry& call) const {
+  void set_peer(TraceEntry& call) const {
     if (call.op == Collective::reduce && !cell("dst").empty()) {
-      call.peer_is = ListedEntry::Peer::position;
+      call.peer_is = TraceEntry::Peer::position;
       call.peer = place_.count(cell("dst"), "dst", limits::ranks);
     } else if (is_point_to_point(call.op)) {
       const std::string direction = lower(cell("additional"));
       if (!direction.ends_with("_next") && !direction.ends_with("_prev")) {
         place_.reject(fmt::format("additional is \"{:.40}\", but must name the peer, as send_next does", direction));
       }
-      call.peer_is = ListedEntry::Peer::offset;
+      call.peer_is = TraceEntry::Peer::offset;
       call.peer = direction.ends_with("_next") ? 1 : -1;
     }
   }
@@ -172,7 +172,7 @@ class SectionReader {
   Place place_;
   std::array<Count, role_names.size()>& sizes_;  ///< By role; 0 until a row gives it.
   const CsvRow* row_ = nullptr;
-  RankListing part_;
+  RankTrace part_;
 };
 
 Degrees stated_degrees(const std::vector<Section>& sections, const std::array<Count, role_names.size()>& sizes) {
@@ -199,7 +199,7 @@ Parts read_aicb(Input& input, const Options& options, Warnings& warnings) {
     parts.push_back(aicb::SectionReader(section, input.source(), sizes).read(warnings));
     if (sections.size() > 1) parts.back().span = section.ranks;
   }
-  for (RankListing& part : parts) aicb::place_groups(part, aicb::stated_degrees(sections, sizes), options);
+  for (RankTrace& part : parts) aicb::place_groups(part, aicb::stated_degrees(sections, sizes), options);
   return parts;
 }
 

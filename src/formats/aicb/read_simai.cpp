@@ -6,9 +6,9 @@
 #include "formats/aicb/layout.hpp"
 #include "formats/aicb/simai.hpp"
 #include "formats/files.hpp"
-#include "formats/listing/readers.hpp"
 #include "formats/text/limits.hpp"
 #include "formats/text/place.hpp"
+#include "formats/trace/readers.hpp"
 
 namespace tutti::aicb {
 namespace {
@@ -105,7 +105,7 @@ bool apply_compute_times(const AiobTimes& times, std::vector<SimaiRow>& rows) {
   return applied;
 }
 
-void list_pass(std::string_view name, const SimaiPass& pass, Role bare, RankListing& part, Warnings& warnings) {
+void list_pass(std::string_view name, const SimaiPass& pass, Role bare, RankTrace& part, Warnings& warnings) {
   part.add_time(name, pass.seconds);
   if (pass.collective == "none") return;
   const std::string_view suffix = text_after(pass.collective, "_");
@@ -114,10 +114,10 @@ void list_pass(std::string_view name, const SimaiPass& pass, Role bare, RankList
     return warnings.add(fmt::format("{}: SimAI sends nothing for the word {:.40}, so neither does this workload",
                                     part.source, pass.collective));
   }
-  ListedEntry call = call_of_bytes(*op, pass.bytes);
+  TraceEntry call = call_of_bytes(*op, pass.bytes);
   call.group = part.group(name_of(suffix.empty() ? bare : suffix == "ep" ? Role::ep : Role::ep_dp));
   call.label = part.keep(name);
-  if (bare == Role::dp) call.request = ListedEntry::never_awaited;
+  if (bare == Role::dp) call.request = TraceEntry::never_awaited;
   part.entries.push_back(call);
 }
 
@@ -140,7 +140,7 @@ Parts read_simai(Input& input, const Options& options, Warnings& warnings) {
     if (!aicb::apply_compute_times(parse_aiob_times(read_text(std::string(*path)), *path), file.rows))
       options.reject("compute_times", fmt::format("{} has no attention, MLP or embedding rows", input.source()));
   }
-  RankListing part{.source = input.source()};
+  RankTrace part{.source = input.source()};
   for (const aicb::SimaiRow& row : file.rows) aicb::list_pass(row.name, row.forward, Role::tp, part, warnings);
   if (file.policy != "micro") std::ranges::reverse(file.rows);
   for (const aicb::SimaiRow& row : file.rows) {

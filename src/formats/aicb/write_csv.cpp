@@ -5,8 +5,8 @@
 #include "formats/aicb/layout.hpp"
 #include "formats/export/writers.hpp"
 #include "formats/files.hpp"
-#include "formats/listing/assemble.hpp"
-#include "formats/listing/readers.hpp"
+#include "formats/trace/assemble.hpp"
+#include "formats/trace/readers.hpp"
 #include "workload/flat.hpp"
 
 namespace tutti::aicb {
@@ -65,7 +65,7 @@ class CsvWriter {
         return plain_word(has_context ? std::string(op->label) : fmt::format("{}.{}", context, op->label));
       };
       if (const auto* kernel = std::get_if<Kernel>(&op->action)) {
-        if (const auto* product = std::get_if<Matmul>(kernel)) write_product(*product, stage());
+        if (const auto* matmul = std::get_if<Matmul>(kernel)) write_matmul(*matmul, stage());
       } else if (const auto* comm = std::get_if<Comm>(&op->action)) {
         write_call(*comm, stage());
       } else if (const auto* wait = std::get_if<Wait>(&op->action)) {
@@ -76,9 +76,9 @@ class CsvWriter {
     text_ += epoch_end;
   }
 
-  void write_product(const Matmul& product, std::string_view stage) {
+  void write_matmul(const Matmul& matmul, std::string_view stage) {
     text_ += fmt::format("CommType.computation,None,None,(({0} {1} {2}) ({2} {3})),{4},None,None,,None,None,None,1\n",
-                         product.m, product.batch, product.k, product.n, stage);
+                         matmul.m, matmul.batch, matmul.k, matmul.n, stage);
   }
 
   void write_late_receives(Slot slot) {
@@ -154,9 +154,9 @@ bool runs_blocking(std::string_view text) {
   Input input(text, "the export");
   Warnings unused;
   try {
-    Listing listing{.parts = read_aicb(input, {}, unused)};
-    settle(listing, {});
-    assemble(listing, {}, unused, Transfers::as_listed);
+    Trace trace{.parts = read_aicb(input, {}, unused)};
+    resolve(trace, {});
+    assemble(trace, {}, unused, Transfers::as_listed);
     return true;
   } catch (const InputError&) {
     return false;
@@ -181,7 +181,7 @@ void write_aicb(const Workload& workload, const std::string& path, const Options
   if (std::ssize(workload.programs) > aicb::RoleMap(workload).degrees().pp) {
     warnings.add("AICB lists one rank of each pipeline stage, so rank 0 stands for all");
   }
-  warnings.add("AICB holds no element types, overlap or memory, and of compute only matrix products");
+  warnings.add("AICB holds no element types, overlap or memory, and of compute only GEMMs");
   write_atomically(path, text);
 }
 

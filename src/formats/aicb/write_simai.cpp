@@ -12,7 +12,7 @@
 #include "formats/export/writers.hpp"
 #include "formats/files.hpp"
 #include "workload/flat.hpp"
-#include "workload/meeting.hpp"
+#include "workload/rendezvous.hpp"
 
 namespace tutti::aicb {
 namespace {

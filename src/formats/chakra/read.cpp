@@ -9,9 +9,9 @@
 #include "formats/chakra/chakra.hpp"
 #include "formats/files.hpp"
 #include "formats/json.hpp"
-#include "formats/listing/readers.hpp"
 #include "formats/text/fields.hpp"
 #include "formats/text/limits.hpp"
+#include "formats/trace/readers.hpp"
 
 namespace tutti::chakra {
 namespace {
@@ -79,7 +79,7 @@ struct Task {
   std::uint64_t id = 0;
   std::vector<std::uint64_t> data_needs;
   std::vector<std::uint64_t> control_needs;
-  std::optional<ListedEntry> entry;
+  std::optional<TraceEntry> entry;
   bool on_host = false;
 };
 
@@ -87,7 +87,7 @@ class GraphReader {
  public:
   explicit GraphReader(Input& input) : messages_(input) { part_.source = input.source(); }
 
-  RankListing read() {
+  RankTrace read() {
     Metadata metadata;
     messages_.read(metadata);
     for (Node node; messages_.read(node);) {
@@ -119,26 +119,26 @@ class GraphReader {
     return task;
   }
 
-  std::optional<ListedEntry> work_of(const Node& node, const Fields& attributes) {
-    ListedEntry work{.kind = ListedEntry::Kind::compute, .seconds = static_cast<double>(node.duration_us()) / 1e6};
+  std::optional<TraceEntry> work_of(const Node& node, const Fields& attributes) {
+    TraceEntry work{.kind = TraceEntry::Kind::compute, .seconds = static_cast<double>(node.duration_us()) / 1e6};
     if (node.duration_us() > 0) return work;
     const Count flops = attributes.count_or("num_ops", std::numeric_limits<Count>::max(), 0);
     const Count bytes = attributes.count_or("tensor_size", std::numeric_limits<Count>::max(), 0);
     if (flops == 0 && bytes == 0) return {};
     const Count side = std::llround(std::cbrt(static_cast<double>(flops) / 2));
     work.detail = static_cast<std::uint32_t>(part_.kernels.size());
-    part_.kernels.push_back(flops > 0 ? Kernel(Matmul{side, side, side}) : MemoryPass{bytes});
+    part_.kernels.push_back(flops > 0 ? Kernel(Matmul{side, side, side}) : ElementwiseKernel{bytes});
     return work;
   }
 
-  ListedEntry call_of(const Node& node, const Fields& attributes) {
+  TraceEntry call_of(const Node& node, const Fields& attributes) {
     Collective op = node.type() == Node::SEND ? Collective::send : Collective::recv;
     if (node.type() == Node::COLLECTIVE) {
       op = collectives.at(attributes.count("comm_type", std::ssize(collectives) - 1));
       op = find_collective(attributes.text("tutti_op")).value_or(op);
     }
     const Count bytes = op == Collective::barrier ? 0 : attributes.count("comm_size", limits::call_bytes);
-    ListedEntry call = call_of_input_bytes(op, bytes, find_dtype(attributes.text("tutti_dtype")));
+    TraceEntry call = call_of_input_bytes(op, bytes, find_dtype(attributes.text("tutti_dtype")));
     const std::string group = attributes.text("pg_name");
     call.group = group.empty() || group == "0" ? part_.world_group() : part_.group(group);
     part_.groups[call.group].description = attributes.text("tutti_group");
@@ -146,7 +146,7 @@ class GraphReader {
                                   : op == Collective::recv ? "comm_src"
                                                            : "tutti_root";
     call.peer = attributes.count_or(peer, limits::ranks - 1, unlisted);
-    if (call.peer != unlisted) call.peer_is = ListedEntry::Peer::rank;
+    if (call.peer != unlisted) call.peer_is = TraceEntry::Peer::rank;
     if (is_point_to_point(op)) {
       part_.rank = attributes.count_or(op == Collective::send ? "comm_src" : "comm_dst", limits::ranks - 1, part_.rank);
       call.batch_continues = attributes.text("tutti_batch") == "1";
@@ -198,17 +198,17 @@ class GraphReader {
         stuck != open_needs.end()) {
       Place{part_.source, stuck - open_needs.begin() + 1, "node"}.reject("its dependencies form a cycle");
     }
-    for (ListedEntry& entry : part_.entries) {
-      if (entry.is_call() && in_flight_.contains(entry.request)) entry.request = ListedEntry::never_awaited;
+    for (TraceEntry& entry : part_.entries) {
+      if (entry.is_call() && in_flight_.contains(entry.request)) entry.request = TraceEntry::never_awaited;
     }
   }
 
   /// Every call is posted, and waited for before the first task that needs it.
   void list(std::size_t index, const std::vector<std::size_t>& needed) {
-    std::optional<ListedEntry>& entry = tasks_[index].entry;
+    std::optional<TraceEntry>& entry = tasks_[index].entry;
     const bool is_call = entry && entry->is_call();
     for (const std::size_t need : needed) {
-      const std::optional<ListedEntry>& earlier = tasks_[need].entry;
+      const std::optional<TraceEntry>& earlier = tasks_[need].entry;
       if (!earlier || !earlier->is_call()) continue;
       // Calls of one group run in order without a wait, unless this edge alone holds the later one back.
       if (is_call && needed.size() > 1 && entry->group == earlier->group && !is_point_to_point(entry->op)) continue;
@@ -223,13 +223,13 @@ class GraphReader {
   }
 
   MessageStream messages_;
-  RankListing part_;
+  RankTrace part_;
   std::deque<Task> tasks_;
   std::set<Count> in_flight_;
   bool device_computes_ = false;
 };
 
-void read_group_file(RankListing& part) {
+void read_group_file(RankTrace& part) {
   const std::string path = part.source.substr(0, part.source.rfind('/') + 1) + std::string(group_file);
   if (::access(path.c_str(), F_OK) != 0) return;
   const Value file = parse_json(read_text(path), path);
@@ -247,7 +247,7 @@ void read_group_file(RankListing& part) {
 namespace tutti {
 
 Parts read_chakra(Input& input, const Options& /*options*/, Warnings& /*warnings*/) {
-  RankListing part = chakra::GraphReader(input).read();
+  RankTrace part = chakra::GraphReader(input).read();
   chakra::read_group_file(part);
   return one_part(std::move(part));
 }

@@ -37,12 +37,11 @@ struct Work {
   double flops = 0;
   double bytes = 0;
 
-  void add(const Matmul& product) {
+  void add(const Matmul& matmul) {
     const auto real = [](Count count) { return static_cast<double>(count); };
-    flops += product.flops();
-    bytes +=
-        real(product.batch) * real(bytes_of(product.dtype)) *
-        (real(product.m) * real(product.k) + real(product.k) * real(product.n) + real(product.m) * real(product.n));
+    flops += matmul.flops();
+    bytes += real(matmul.batch) * real(bytes_of(matmul.dtype)) *
+             (real(matmul.m) * real(matmul.k) + real(matmul.k) * real(matmul.n) + real(matmul.m) * real(matmul.n));
   }
   void add(const Attention& attention) {
     const auto real = [](Count count) { return static_cast<double>(count); };
@@ -51,8 +50,8 @@ struct Work {
     flops += 2 * row * real(attention.queries) * real(attention.keys) * attention.visible;
     bytes += row * real(attention.queries + attention.keys) * real(bytes_of(attention.dtype));
   }
-  void add(const MemoryPass& pass) { bytes += static_cast<double>(pass.bytes); }
-  void add(const OptimizerPass& pass) { bytes += static_cast<double>(pass.bytes); }
+  void add(const ElementwiseKernel& kernel) { bytes += static_cast<double>(kernel.bytes); }
+  void add(const OptimizerKernel& kernel) { bytes += static_cast<double>(kernel.bytes); }
   void add(const HostOperations& /*operations*/) {}
   void add(const MeasuredTime& /*time*/) {}
 };

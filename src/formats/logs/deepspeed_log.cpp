@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "base/text.hpp"
-#include "formats/listing/readers.hpp"
 #include "formats/logs/tools.hpp"
 #include "formats/op_names.hpp"
 #include "formats/text/limits.hpp"
 #include "formats/text/place.hpp"
+#include "formats/trace/readers.hpp"
 
 namespace tutti {
 namespace {
@@ -52,7 +52,7 @@ class DeepSpeedLog {
     }
   }
 
-  RankListing finish() {
+  RankTrace finish() {
     if (part_.step_starts.empty() && every_step_printed_ && printed_ends_.size() > 1) part_.step_starts = printed_ends_;
     if (part_.entries.empty() && !summary_.empty()) list_summary();
     while (!part_.step_starts.empty() && part_.step_starts.back() == part_.entries.size()) part_.step_starts.pop_back();
@@ -87,14 +87,14 @@ class DeepSpeedLog {
     model_parallel_ = model_parallel_ || number_after("mp_world_size=") > 1;
   }
 
-  std::optional<ListedEntry> entry_of(std::string_view name, std::string_view size, const Place& place) {
+  std::optional<TraceEntry> entry_of(std::string_view name, std::string_view size, const Place& place) {
     if (name == "log_summary_barrier") return {};
     const std::optional<Collective> op = find_foreign_collective(name);
     if (!op) {
       warn(fmt::format("calls of {:.40} are left out", name));
       return {};
     }
-    ListedEntry entry = call_of_input_bytes(*op, deepspeed_bytes(size, place));
+    TraceEntry entry = call_of_input_bytes(*op, deepspeed_bytes(size, place));
     entry.label = part_.keep(name);
     return entry;
   }
@@ -134,10 +134,10 @@ class DeepSpeedLog {
   }
 
   Warnings& warnings_;
-  RankListing part_;
+  RankTrace part_;
   std::string_view first_rank_;
   std::string_view summary_op_;
-  std::vector<std::pair<ListedEntry, Count>> summary_;
+  std::vector<std::pair<TraceEntry, Count>> summary_;
   std::vector<std::size_t> printed_ends_;  ///< The first is the end of set-up.
   bool every_step_printed_ = true;
   bool in_summary_ = false;

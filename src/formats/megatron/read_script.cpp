@@ -45,7 +45,7 @@ class ScriptReader {
     options.set("overlap", overlap ? "true" : "false", origin("--overlap-grad-reduce"));
     if (!options.has("dtype")) options.set("dtype", "fp32", origin("without --bf16 or --fp16, the type"));
     warn_of_replaced_model();
-    settle_gpus(options, launch.gpus);
+    resolve_gpus(options, launch.gpus);
     return options;
   }
 
@@ -66,7 +66,7 @@ class ScriptReader {
   void assume_setting_defaults();
   bool take_overlap();
   void warn_of_replaced_model();
-  void settle_gpus(Options& options, std::optional<Count> launched);
+  void resolve_gpus(Options& options, std::optional<Count> launched);
 
   std::string_view source_;
   const Options& given_;
@@ -128,7 +128,7 @@ Options ScriptReader::read_aicb_deepspeed() {
   Options options = translate_flags(shared, given_, warnings_);
   for (const Options::Entry& entry : zero.entries()) options.add(entry.name, entry.value, entry.origin);
   warn_of_replaced_model();
-  settle_gpus(options, std::nullopt);
+  resolve_gpus(options, std::nullopt);
   return options;
 }
 
@@ -214,7 +214,7 @@ void ScriptReader::warn_of_replaced_model() {
   }
 }
 
-void ScriptReader::settle_gpus(Options& options, std::optional<Count> launched) {
+void ScriptReader::resolve_gpus(Options& options, std::optional<Count> launched) {
   if (given_.has("gpus") || given_.has("dp")) {
     options.erase("gpus");
   } else if (launched) {

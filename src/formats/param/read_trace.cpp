@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "formats/listing/readers.hpp"
 #include "formats/op_names.hpp"
 #include "formats/text/fields.hpp"
 #include "formats/text/json_stream.hpp"
 #include "formats/text/limits.hpp"
+#include "formats/trace/readers.hpp"
 
 namespace tutti {
 namespace {
@@ -25,7 +25,7 @@ class ParamReader {
     if (name == "batch_isend_irecv") return flush_batch(record);
     const std::optional<Collective> op = find_foreign_collective(name);
     if (!op) record.place().reject(fmt::format("comms is \"{:.40}\", which is no operation", name));
-    const ListedEntry call = call_of(*op, record);
+    const TraceEntry call = call_of(*op, record);
     const bool batched = is_point_to_point(*op) && parse_bool(record.text("use_batch")).value_or(false);
     if (batched) {
       batch_.push_back(call);
@@ -34,7 +34,7 @@ class ParamReader {
     }
   }
 
-  RankListing finish(const Place& end) {
+  RankTrace finish(const Place& end) {
     if (!batch_.empty()) end.reject("calls with use_batch are not followed by batch_isend_irecv");
     part_.block_unawaited_calls();
     return std::move(part_);
@@ -61,7 +61,7 @@ class ParamReader {
   std::uint32_t group_of(const Fields& record) {
     if (record.find("pg_id") == nullptr) return part_.world_group();
     const std::uint32_t index = part_.group(record.text("pg_id"));
-    ListedGroup& group = part_.groups[index];
+    TraceGroup& group = part_.groups[index];
     group.size = record.count_or("world_size", limits::ranks, group.size);
     group.everyone = group.id == "0" && group.size == 0;
     return index;
@@ -72,8 +72,8 @@ class ParamReader {
     part_.groups[index].members = record.counts("global_ranks", limits::ranks - 1);
   }
 
-  ListedEntry call_of(Collective op, const Fields& record) {
-    ListedEntry call{.op = op, .group = group_of(record), .request = request_of(record)};
+  TraceEntry call_of(Collective op, const Fields& record) {
+    TraceEntry call{.op = op, .group = group_of(record), .request = request_of(record)};
     const Value::Array& markers = record.items("markers");
     call.label = part_.keep(markers.empty() ? record.text("marker_stack") : markers.back().to_text());
     const double latency_us = record.amount_or("global_latency_us", -1);
@@ -89,7 +89,7 @@ class ParamReader {
     const bool sends = op == Collective::send;
     call.peer = record.count_or(is_point_to_point(op) ? (sends ? "dst_rank" : "src_rank") : "root", limits::ranks - 1,
                                 unlisted);
-    if (call.peer != unlisted) call.peer_is = ListedEntry::Peer::rank;
+    if (call.peer != unlisted) call.peer_is = TraceEntry::Peer::rank;
     if (is_point_to_point(op)) {
       part_.rank = record.count_or(sends ? "src_rank" : "dst_rank", limits::ranks - 1, part_.rank);
       part_.least_world = std::max({part_.least_world, part_.rank + 1, call.peer + 1});
@@ -99,7 +99,7 @@ class ParamReader {
 
   void flush_batch(const Fields& record) {
     const Count request = request_of(record);
-    for (ListedEntry& call : batch_) {
+    for (TraceEntry& call : batch_) {
       call.request = request;
       call.batch_continues = &call != &batch_.back();
       part_.entries.push_back(call);
@@ -121,14 +121,14 @@ class ParamReader {
       const Count bytes =
           checked_product(part_.source, {size("batch_size"), size("num_emb_tables"), size("bag_size"), size("emb_dim"),
                                          bytes_of(DType::fp32), record.count_or("count", largest_dimension, 1)});
-      part_.add_kernel(kind, MemoryPass{.bytes = bytes});
+      part_.add_kernel(kind, ElementwiseKernel{.bytes = bytes});
     } else {
       record.place().reject("an entry needs \"comms\", or \"compute\" with gemm or emb_lookup");
     }
   }
 
-  RankListing part_;
-  std::vector<ListedEntry> batch_;
+  RankTrace part_;
+  std::vector<TraceEntry> batch_;
   std::map<std::string, Count> requests_;
 };
 

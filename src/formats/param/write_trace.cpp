@@ -50,15 +50,15 @@ class ParamWriter {
   static constexpr Slot until_the_end = slot_count;
 
   void write_kernel(const Kernel& kernel) {
-    if (const auto* product = std::get_if<Matmul>(&kernel)) {
-      const DType dtype = product->dtype == DType::fp8 ? DType::bf16 : product->dtype;
+    if (const auto* matmul = std::get_if<Matmul>(&kernel)) {
+      const DType dtype = matmul->dtype == DType::fp8 ? DType::bf16 : matmul->dtype;
       out_ << fmt::format(
           ",\n"
           R"({{"compute":"gemm","mm0_dim0":{0},"mm0_dim1":{1},"mm1_dim0":{1},"mm1_dim1":{2},)"
           R"("count":{3},"dtype":"{4}"}})",
-          product->m, product->k, product->n, product->batch, param_dtype(dtype));
+          matmul->m, matmul->k, matmul->n, matmul->batch, param_dtype(dtype));
     } else if (!std::exchange(warned_, true)) {
-      warnings_.add("of compute, PARAM holds only matrix products, so the other kernels are left out");
+      warnings_.add("of compute, PARAM holds only GEMMs, so the other kernels are left out");
     }
   }
 

@@ -9,12 +9,12 @@
 
 namespace tutti::pytorch {
 
-ListedEntry c10d_call(Collective op, std::span<const Argument> arguments, RankListing& part) {
+TraceEntry c10d_call(Collective op, std::span<const Argument> arguments, RankTrace& part) {
   static const Argument absent;
   const auto at = [&](std::size_t index) -> const Argument& {
     return index < arguments.size() ? arguments[index] : absent;
   };
-  ListedEntry call{.op = op};
+  TraceEntry call{.op = op};
   if (op == Collective::barrier) return call;
   const bool in_place =
       op == Collective::all_reduce || op == Collective::broadcast || op == Collective::reduce || is_point_to_point(op);
@@ -25,12 +25,12 @@ ListedEntry c10d_call(Collective op, std::span<const Argument> arguments, RankLi
   if (op == Collective::all_to_all) part.set_splits(call, at(4).numbers, at(3).numbers);
   if (has_root(op) || is_point_to_point(op)) {
     call.peer = at(op == Collective::broadcast || is_point_to_point(op) ? 2 : 3).number;
-    if (call.peer >= 0) call.peer_is = ListedEntry::Peer::position;
+    if (call.peer >= 0) call.peer_is = TraceEntry::Peer::position;
   }
   return call;
 }
 
-std::optional<Collective> op_of_name(std::string_view name, const RankListing& part, Warnings& warnings) {
+std::optional<Collective> op_of_name(std::string_view name, const RankTrace& part, Warnings& warnings) {
   const std::string_view bare = text_before(name.substr(name.rfind(':') + 1), " ");
   const std::optional<Collective> op = find_foreign_collective(bare);
   const bool moves_nothing = bare == "wait" || bare == "init" || bare == "coalesced" || bare == "check_for_nan";
@@ -53,10 +53,10 @@ Count elems_of_shapes(const Value& shapes, const Place& place) {
   return elems;
 }
 
-std::uint32_t note_group(RankListing& part, std::string_view name, std::string_view description, Count size,
+std::uint32_t note_group(RankTrace& part, std::string_view name, std::string_view description, Count size,
                          std::vector<Count> members) {
   const std::uint32_t index = part.group(name);
-  ListedGroup& group = part.groups[index];
+  TraceGroup& group = part.groups[index];
   if (group.size == 0) group.size = size > 0 ? size : std::ssize(members);
   if (group.members.empty() && std::ssize(members) == group.size) group.members = std::move(members);
   if (description == "default_pg") {
@@ -69,7 +69,7 @@ std::uint32_t note_group(RankListing& part, std::string_view name, std::string_v
   return index;
 }
 
-void declare_group(RankListing& part, const Fields& config) {
+void declare_group(RankTrace& part, const Fields& config) {
   const Count size = config.count_or("pg_size", limits::ranks, config.count_or("group_size", limits::ranks, 0));
   std::vector<Count> members = config.counts("ranks", limits::ranks - 1);
   const bool everyone = members.empty() && config.find("ranks") != nullptr;
@@ -86,17 +86,17 @@ std::vector<Count> strided_members(Count first, Count stride, Count size) {
   return members;
 }
 
-GroupGuesser::GroupGuesser(RankListing& part) : part_(part) {
+GroupGuesser::GroupGuesser(RankTrace& part) : part_(part) {
   std::set<std::vector<Count>> seen;
   for (std::uint32_t index = 0; index < part.groups.size(); ++index) {
-    const ListedGroup& group = part.groups[index];
+    const TraceGroup& group = part.groups[index];
     const bool everyone = group.everyone || group.size == part.world;
     if (group.size > 1 && seen.insert(everyone ? std::vector<Count>() : group.members).second)
       distinct_.push_back(index);
   }
 }
 
-std::uint32_t GroupGuesser::group_of(const ListedEntry& call) {
+std::uint32_t GroupGuesser::group_of(const TraceEntry& call) {
   const Count shard = std::min(call.in_elems, call.out_elems);
   const bool shows_size = shard > 0 && (call.op == Collective::all_gather || call.op == Collective::reduce_scatter);
   const Count size = shows_size ? std::min(std::max(call.in_elems, call.out_elems) / shard, limits::ranks) : 0;

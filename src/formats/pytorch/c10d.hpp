@@ -3,8 +3,8 @@
 #include <span>
 
 #include "base/warnings.hpp"
-#include "formats/listing/listing.hpp"
 #include "formats/text/fields.hpp"
+#include "formats/trace/trace.hpp"
 
 // What the profiler, execution traces and the flight recorder share: PyTorch's process groups and c10d:: operators.
 
@@ -19,20 +19,20 @@ struct Argument {
 };
 
 /// The call that an operator such as c10d::allreduce_ makes, without its group.
-ListedEntry c10d_call(Collective op, std::span<const Argument> arguments, RankListing& part);
+TraceEntry c10d_call(Collective op, std::span<const Argument> arguments, RankTrace& part);
 
 /// The operation that the name of an operator or record stands for. Warns of a name that may hide traffic.
-std::optional<Collective> op_of_name(std::string_view name, const RankListing& part, Warnings& warnings);
+std::optional<Collective> op_of_name(std::string_view name, const RankTrace& part, Warnings& warnings);
 
 /// Elements of a shape, or of a list of shapes.
 Count elems_of_shapes(const Value& shapes, const Place& place);
 
 /// Records what is known of a group. Members that are not `size` many were shortened, and are passed over.
-std::uint32_t note_group(RankListing& part, std::string_view name, std::string_view description, Count size,
+std::uint32_t note_group(RankTrace& part, std::string_view name, std::string_view description, Count size,
                          std::vector<Count> members);
 
 /// The same from an item of pg_config.
-void declare_group(RankListing& part, const Fields& config);
+void declare_group(RankTrace& part, const Fields& config);
 
 /// Members from a first rank and a stride; empty if the stride is not known.
 std::vector<Count> strided_members(Count first, Count stride, Count size);
@@ -41,11 +41,11 @@ std::vector<Count> strided_members(Count first, Count stride, Count size);
 /// `lack` asks for it.
 class GroupGuesser {
  public:
-  explicit GroupGuesser(RankListing& part);
-  std::uint32_t group_of(const ListedEntry& call);
+  explicit GroupGuesser(RankTrace& part);
+  std::uint32_t group_of(const TraceEntry& call);
 
  private:
-  RankListing& part_;
+  RankTrace& part_;
   std::vector<std::uint32_t> distinct_;  ///< The first of each set of members.
 };
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "formats/json.hpp"
-#include "formats/listing/readers.hpp"
 #include "formats/op_names.hpp"
 #include "formats/pytorch/c10d.hpp"
 #include "formats/text/json_stream.hpp"
 #include "formats/text/limits.hpp"
+#include "formats/trace/readers.hpp"
 
 namespace tutti::pytorch {
 namespace {
@@ -53,7 +53,7 @@ struct Node {
   Kind kind = Kind::step;
   Count id = 0;
   Count parent = unlisted;
-  ListedEntry entry;
+  TraceEntry entry;
 };
 
 class ExecutionTraceReader {
@@ -62,7 +62,7 @@ class ExecutionTraceReader {
     part_.source = input.source();
   }
 
-  RankListing read() {
+  RankTrace read() {
     json_.members([&](std::string_view key) {
       if (key != "nodes") return json_.skip();
       json_.items([&] { read_node(); });
@@ -153,7 +153,7 @@ class ExecutionTraceReader {
     const std::optional<Collective> op = op_of_name(name, part_, warnings_);
     if (!op) return;
 
-    ListedEntry& call = node.entry;
+    TraceEntry& call = node.entry;
     call.op = *op;
     call.label = part_.keep(name);
     const Count size = std::max<Count>(number_at(name_at + 5), 0);
@@ -163,14 +163,14 @@ class ExecutionTraceReader {
         part_, first_of(group).to_text(), described ? group.as_array()[1].to_text() : "", size,
         is_new ? strided_members(number_at(name_at + 3), number_at(name_at + 4), size) : std::vector<Count>());
     call.peer = number_at(name_at - 1);
-    if (call.peer >= 0) call.peer_is = ListedEntry::Peer::position;
+    if (call.peer >= 0) call.peer_is = TraceEntry::Peer::position;
     if (*op == Collective::all_to_all)
       part_.set_splits(call, arguments[name_at + 1].numbers, arguments[name_at + 2].numbers);
     if (*op != Collective::barrier) set_sizes(call, arguments[0], fields);
     nodes_.push_back(node);
   }
 
-  static void set_sizes(ListedEntry& call, const Argument& tensors, const Fields& fields) {
+  static void set_sizes(TraceEntry& call, const Argument& tensors, const Fields& fields) {
     Value attributes = Value::object();
     for (const Value& attribute : fields.items("attrs")) {
       const Fields pair(attribute, fields.place());
@@ -213,7 +213,7 @@ class ExecutionTraceReader {
 
   JsonStream json_;
   Warnings& warnings_;
-  RankListing part_;
+  RankTrace part_;
   std::string name_;  ///< Of the node being read.
   std::deque<Node> nodes_;
   std::map<std::string, Count> requests_;

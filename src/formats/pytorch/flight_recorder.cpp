@@ -1,12 +1,12 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "formats/listing/readers.hpp"
 #include "formats/op_names.hpp"
 #include "formats/pytorch/c10d.hpp"
 #include "formats/pytorch/pickle.hpp"
 #include "formats/text/json_stream.hpp"
 #include "formats/text/limits.hpp"
+#include "formats/trace/readers.hpp"
 
 namespace tutti::pytorch {
 namespace {
@@ -33,7 +33,7 @@ class FlightReader {
     if (name.empty()) entry.place().reject("the key \"profiling_name\" is missing");
     const std::optional<Collective> op = op_of_name(name, part_, warnings_);
     if (!op) return;
-    ListedEntry call{.op = *op, .progress = progress_of(entry), .group = group_of(entry), .label = part_.keep(name)};
+    TraceEntry call{.op = *op, .progress = progress_of(entry), .group = group_of(entry), .label = part_.keep(name)};
     const Count largest = std::numeric_limits<Count>::max();
     const Count sequence = entry.count_or(is_point_to_point(*op) ? "p2p_seq_id" : "collective_seq_id", largest,
                                           entry.count_or("seq_id", largest, unlisted));
@@ -52,7 +52,7 @@ class FlightReader {
     part_.entries.push_back(call);
   }
 
-  RankListing finish() {
+  RankTrace finish() {
     if (!unnamed_members_.empty()) {
       part_.least_world = std::ranges::max(unnamed_members_) + 1;
       if (part_.groups.size() == 1 && part_.groups[0].members.empty()) part_.groups[0].members = unnamed_members_;
@@ -61,11 +61,11 @@ class FlightReader {
   }
 
  private:
-  static ListedEntry::Progress progress_of(const Fields& entry) {
+  static TraceEntry::Progress progress_of(const Fields& entry) {
     const std::string state = entry.text("state");
-    if (state == "started") return ListedEntry::Progress::started;
+    if (state == "started") return TraceEntry::Progress::started;
     const bool waiting = state == "scheduled" && entry.text("retired") != "true";
-    return waiting ? ListedEntry::Progress::queued : ListedEntry::Progress::finished;
+    return waiting ? TraceEntry::Progress::queued : TraceEntry::Progress::finished;
   }
 
   std::uint32_t group_of(const Fields& entry) {
@@ -76,20 +76,20 @@ class FlightReader {
   }
 
   /// The names are "nccl:send 0->1" and "nccl:recv 1<-0". The calls of a batch share their sequence number.
-  void take_peer(std::string_view name, Count sequence, ListedEntry& call, const Place& place) {
+  void take_peer(std::string_view name, Count sequence, TraceEntry& call, const Place& place) {
     const std::string_view peer = text_after(name, call.op == Collective::send ? "->" : "<-");
     if (!peer.empty()) {
       call.peer = place.count(peer, "the peer", limits::ranks);
-      call.peer_is = ListedEntry::Peer::position;
+      call.peer_is = TraceEntry::Peer::position;
     }
     if (!part_.entries.empty() && sequence != unlisted && sequence == last_transfer_) {
-      ListedEntry& before = part_.entries.back();
+      TraceEntry& before = part_.entries.back();
       before.batch_continues = is_point_to_point(before.op) && before.group == call.group;
     }
     last_transfer_ = sequence;
   }
 
-  static void take_sizes(const Fields& entry, ListedEntry& call) {
+  static void take_sizes(const Fields& entry, TraceEntry& call) {
     const Value::Array& types = entry.items(entry.items("input_dtypes").empty() ? "output_dtypes" : "input_dtypes");
     const std::optional<DType> dtype = types.empty() ? std::nullopt : find_foreign_dtype(types[0].to_text());
     if (!dtype) return;  // Early versions record no types, so the bytes are unknown.
@@ -100,7 +100,7 @@ class FlightReader {
   }
 
   Warnings& warnings_;
-  RankListing part_;
+  RankTrace part_;
   std::vector<Count> unnamed_members_;
   Count last_transfer_ = unlisted;
 };

@@ -4,13 +4,13 @@
 #include <cmath>
 #include <utility>
 
-#include "formats/listing/readers.hpp"
 #include "formats/op_names.hpp"
 #include "formats/pytorch/c10d.hpp"
 #include "formats/pytorch/kineto_calls.hpp"
 #include "formats/pytorch/overlap.hpp"
 #include "formats/text/json_stream.hpp"
 #include "formats/text/limits.hpp"
+#include "formats/trace/readers.hpp"
 
 namespace tutti::pytorch {
 namespace {
@@ -72,7 +72,7 @@ class KinetoReader {
  public:
   KinetoReader(Input& input, Warnings& warnings) : json_(input), warnings_(warnings) { part_.source = input.source(); }
 
-  RankListing read() {
+  RankTrace read() {
     if (json_.peek() == '[') {
       read_events();
     } else {
@@ -185,7 +185,7 @@ class KinetoReader {
     const std::string name = record.text("Collective name");
     const std::optional<Collective> op = name.empty() ? std::nullopt : op_of_name(name, part_, warnings_);
     if (!op) return;
-    ListedEntry call{.op = *op, .group = group_of_record(record), .label = part_.keep(name)};
+    TraceEntry call{.op = *op, .group = group_of_record(record), .label = part_.keep(name)};
     if (*op != Collective::barrier) {
       const std::optional<DType> dtype = find_foreign_dtype(record.text("dtype"));
       if (!dtype)
@@ -200,7 +200,7 @@ class KinetoReader {
     }
     if (is_point_to_point(*op)) {
       call.peer = record.count_or(*op == Collective::send ? "Dst Rank" : "Src Rank", limits::ranks, unlisted);
-      if (call.peer != unlisted) call.peer_is = ListedEntry::Peer::rank;
+      if (call.peer != unlisted) call.peer_is = TraceEntry::Peer::rank;
     } else {
       call.sequence = record.count_or("Seq", std::numeric_limits<Count>::max(), unlisted);
     }
@@ -245,7 +245,7 @@ class KinetoReader {
 
   JsonStream json_;
   Warnings& warnings_;
-  RankListing part_;
+  RankTrace part_;
   CallSigns signs_;
   std::deque<Interval> kernels_;
   std::deque<Interval> host_ops_;

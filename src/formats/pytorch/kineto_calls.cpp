@@ -18,7 +18,7 @@ void sort_by_start(Events& events) {
 
 class CallJoiner {
  public:
-  CallJoiner(CallSigns signs, double origin_s, RankListing& part)
+  CallJoiner(CallSigns signs, double origin_s, RankTrace& part)
       : signs_(std::move(signs)), origin_s_(origin_s), part_(part) {}
 
   std::deque<TimedCall> join() {
@@ -45,7 +45,7 @@ class CallJoiner {
       signs_.operators.pop_front();
       if (signs_.records.empty() || signs_.records.front().time.start_s > launch.time.end_s) {
         if (operators_count) calls.push_back(timed_operator(launch, groups));
-      } else if (ListedEntry& call = signs_.records.front().call; call.peer_is == ListedEntry::Peer::unknown) {
+      } else if (TraceEntry& call = signs_.records.front().call; call.peer_is == TraceEntry::Peer::unknown) {
         call.peer_is = launch.call.peer_is;
         call.peer = launch.call.peer;
       }
@@ -104,7 +104,7 @@ class CallJoiner {
   /// Old traces have no c10d:: operators, so the back end's annotations are the only sign of a call.
   void launch_annotations() {
     for (const Run& run : signs_.annotations) {
-      const ListedEntry call{.op = run.op, .label = part_.keep(name_of(run.op))};
+      const TraceEntry call{.op = run.op, .label = part_.keep(name_of(run.op))};
       signs_.operators.push_back({call, run.time, run.id, run.op == Collective::barrier});
     }
   }
@@ -124,12 +124,12 @@ class CallJoiner {
 
   CallSigns signs_;
   double origin_s_;
-  RankListing& part_;
+  RankTrace& part_;
 };
 
 }  // namespace
 
-std::deque<TimedCall> joined_calls(CallSigns signs, double origin_s, RankListing& part) {
+std::deque<TimedCall> joined_calls(CallSigns signs, double origin_s, RankTrace& part) {
   return CallJoiner(std::move(signs), origin_s, part).join();
 }
 

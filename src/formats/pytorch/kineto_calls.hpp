@@ -12,7 +12,7 @@ namespace tutti::pytorch {
 
 /// A call as the host made it.
 struct Launch {
-  ListedEntry call;
+  TraceEntry call;
   Interval time;
   Count id = unlisted;
   bool typed = true;
@@ -41,6 +41,6 @@ struct CallSigns {
 
 /// Each call once, in the order of issue: from the event that says most, with the duration of the kernel or the
 /// annotation. The events' times count from `origin_s` on the host's clock.
-std::deque<TimedCall> joined_calls(CallSigns signs, double origin_s, RankListing& part);
+std::deque<TimedCall> joined_calls(CallSigns signs, double origin_s, RankTrace& part);
 
 }  // namespace tutti::pytorch

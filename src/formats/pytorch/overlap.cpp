@@ -49,7 +49,7 @@ Coverage with_calls(const Coverage& busy, const std::deque<TimedCall>& calls) {
 
 class TimedLister {
  public:
-  TimedLister(const std::deque<TimedCall>& calls, std::deque<Interval> busy, double start_s, RankListing& part)
+  TimedLister(const std::deque<TimedCall>& calls, std::deque<Interval> busy, double start_s, RankTrace& part)
       : busy_(std::move(busy)), active_(with_calls(busy_, calls)), part_(part), now_s_(start_s) {}
 
   /// Lists the compute and the waits up to a moment.
@@ -70,7 +70,7 @@ class TimedLister {
     const double end_s = timed.start_s + seconds;
     if (seconds > 0 && busy_.within(timed.start_s, end_s) > least_overlap * seconds) {
       const bool exposed = busy_.within(end_s - (last_share * seconds), end_s) < 0.5 * last_share * seconds;
-      timed.call.request = exposed ? std::ssize(part_.entries) : ListedEntry::never_awaited;
+      timed.call.request = exposed ? std::ssize(part_.entries) : TraceEntry::never_awaited;
       if (exposed) waits_.emplace(end_s, timed.call.request);
     }
     part_.entries.push_back(timed.call);
@@ -87,7 +87,7 @@ class TimedLister {
 
   Coverage busy_;
   Coverage active_;  ///< Busy or in a call.
-  RankListing& part_;
+  RankTrace& part_;
   double now_s_;
   std::multimap<double, Count> waits_;
 };
@@ -95,7 +95,7 @@ class TimedLister {
 }  // namespace
 
 void list_timed_calls(std::deque<TimedCall> calls, std::deque<Interval> busy, std::vector<Interval> steps,
-                      RankListing& part) {
+                      RankTrace& part) {
   if (calls.empty()) return;
   std::ranges::sort(steps, {}, &Interval::start_s);
   Interval whole{calls.front().issued_s, calls.back().start_s + std::max(calls.back().call.seconds, 0.0)};

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "formats/listing/listing.hpp"
+#include "formats/trace/trace.hpp"
 
 namespace tutti::pytorch {
 
@@ -12,7 +12,7 @@ struct Interval {
 };
 
 struct TimedCall {
-  ListedEntry call;     ///< With `seconds`, if the trace has its duration.
+  TraceEntry call;      ///< With `seconds`, if the trace has its duration.
   double issued_s = 0;  ///< When the host made it.
   double start_s = 0;   ///< When it began to run.
 };
@@ -21,6 +21,6 @@ struct TimedCall {
 /// and nothing was `busy` is left out, since a prediction or a replay supplies its own. A call beside which compute
 /// ran is posted, and is waited for where compute stood idle at its end.
 void list_timed_calls(std::deque<TimedCall> calls, std::deque<Interval> busy, std::vector<Interval> steps,
-                      RankListing& part);
+                      RankTrace& part);
 
 }  // namespace tutti::pytorch

@@ -85,7 +85,7 @@ bool runs_block(const Block& caller, BlockId block) {
 BlockId rest_of_recomputation(Workload& workload, const Section& section) {
   BlockBuilder block(workload);
   for (const Op& op : workload.blocks[section.before_backward].ops) {
-    if (const auto* memory = std::get_if<Memory>(&op.action)) block.take(memory->kind, memory->bytes);
+    if (const auto* memory = std::get_if<Memory>(&op.action)) block.allocate(memory->kind, memory->bytes);
   }
   return block.finish();
 }

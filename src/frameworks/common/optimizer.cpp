@@ -16,7 +16,7 @@ Count multi_tensor_launches(const AdamShare& share) {
 void emit_optimizer_passes(BlockBuilder& block, std::string_view label, const AdamShare& share, Count bytes_per_elem,
                            Count passes) {
   if (share.elems == 0) return;
-  block.compute(label, OptimizerPass{share.elems * bytes_per_elem, passes * multi_tensor_launches(share)});
+  block.compute(label, OptimizerKernel{share.elems * bytes_per_elem, passes * multi_tensor_launches(share)});
 }
 
 }  // namespace

@@ -42,8 +42,8 @@ AdamForm adam_form_of(const Options& settings, bool fused_by_default) {
 }
 
 void TorchAdam::take_state(BlockBuilder& init) const {
-  init.take(MemoryKind::weights, bytes());
-  init.take(MemoryKind::optimizer, 2 * bytes());
+  init.allocate(MemoryKind::weights, bytes());
+  init.allocate(MemoryKind::optimizer, 2 * bytes());
 }
 
 void TorchAdam::emit_norm(BlockBuilder& block) const { emit_gradient_norm(block, as_fp32_share(*this)); }
@@ -57,9 +57,9 @@ void TorchAdam::emit_step(BlockBuilder& block) const {
     // shards.
     block.compute("optimizer loop", HostOperations{tensors * unfused_adam_passes * (dtensors ? 3 : 1)});
   }
-  block.take(MemoryKind::buffers, scratch);
+  block.allocate(MemoryKind::buffers, scratch);
   emit_adam_step(block, as_fp32_share(*this));
-  block.give_back(MemoryKind::buffers, scratch);
+  block.free(MemoryKind::buffers, scratch);
 }
 
 }  // namespace tutti

@@ -22,8 +22,8 @@ bool same_action(const Action& left, const Action& right) {
 
 /// Frameworks write only memory passes between a model's blocks. Other kernels just go unshared.
 bool same_action(const Kernel& left, const Kernel& right) {
-  const auto* first = std::get_if<MemoryPass>(&left);
-  const auto* second = std::get_if<MemoryPass>(&right);
+  const auto* first = std::get_if<ElementwiseKernel>(&left);
+  const auto* second = std::get_if<ElementwiseKernel>(&right);
   return first != nullptr && second != nullptr && first->bytes == second->bytes && first->launches == second->launches;
 }
 

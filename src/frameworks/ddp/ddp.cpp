@@ -60,8 +60,8 @@ class Generator {
   BlockId init() {
     BlockBuilder block(workload_);
     adam_.take_state(block);
-    block.take(MemoryKind::buffers, walk_.workspace_bytes);
-    block.take(MemoryKind::gradients, adam_.bytes());  // The buckets.
+    block.allocate(MemoryKind::buffers, walk_.workspace_bytes);
+    block.allocate(MemoryKind::gradients, adam_.bytes());  // The buckets.
     if (!settings_.init_sync) return block.finish();
     Count dimensions = 0;
     std::vector<Count> sizes;
@@ -89,7 +89,7 @@ class Generator {
     const Count compressed = settings_.wire_dtype == job_.storage_dtype ? 0 : bytes_of(settings_.wire_dtype);
     // Gradients are divided by the number of ranks on their way into the bucket. A hook casts there and back.
     const Count bytes_per_elem = 2 * stored_bytes(1) + (compressed > 0 ? 2 * (stored_bytes(1) + compressed) : 0);
-    block.compute("fill bucket", MemoryPass{bucket.elems * bytes_per_elem, bucket.tensors});
+    block.compute("fill bucket", ElementwiseKernel{bucket.elems * bytes_per_elem, bucket.tensors});
     block.all_reduce("gradient bucket", world_, settings_.wire_dtype, bucket.elems,
                      job_.overlap ? bucket_slot : no_slot);
   }
@@ -101,8 +101,8 @@ class Generator {
     std::size_t sent = 0;
     write_backward(walk_, blocks_, [&](std::size_t parameter) {
       const Count elems = walk_.parameters[parameter].elems;
-      if (!first) block.compute("accumulate gradient", MemoryPass{3 * stored_bytes(elems)});
-      if (first && !settings_.gradient_as_bucket_view) block.take(MemoryKind::gradients, stored_bytes(elems));
+      if (!first) block.compute("accumulate gradient", ElementwiseKernel{3 * stored_bytes(elems)});
+      if (first && !settings_.gradient_as_bucket_view) block.allocate(MemoryKind::gradients, stored_bytes(elems));
       if (!reduces) return;
       ++ready[bucket_of_[parameter]];
       for (; sent < buckets_.size() && ready[sent] == buckets_[sent].tensors; ++sent) send(block, buckets_[sent]);
@@ -111,7 +111,7 @@ class Generator {
       if (settings_.find_unused_parameters) block.all_reduce("used parameters", world_, DType::int32, adam_.tensors);
       block.wait(bucket_slot);
       if (!settings_.gradient_as_bucket_view) {
-        block.compute("empty buckets", MemoryPass{2 * adam_.bytes(), adam_.tensors});
+        block.compute("empty buckets", ElementwiseKernel{2 * adam_.bytes(), adam_.tensors});
       }
     }
     return blocks_.finish("backward");
@@ -129,7 +129,7 @@ class Generator {
     BlockBuilder block(workload_);
     if (adam_.clips) adam_.emit_norm(block);
     adam_.emit_step(block);
-    if (!settings_.gradient_as_bucket_view) block.give_back(MemoryKind::gradients, adam_.bytes());
+    if (!settings_.gradient_as_bucket_view) block.free(MemoryKind::gradients, adam_.bytes());
     return block.finish("optimizer");
   }
 

@@ -29,7 +29,7 @@ void Engine::broadcast_parameters(BlockBuilder& block) const {
 }
 
 void Engine::take_optimizer_state(BlockBuilder& block, Count elems) const {
-  block.take(MemoryKind::optimizer, (has_master_copy(job) ? 3 : 2) * elems * bytes_of(DType::fp32));
+  block.allocate(MemoryKind::optimizer, (has_master_copy(job) ? 3 : 2) * elems * bytes_of(DType::fp32));
 }
 
 void Engine::emit_norm(BlockBuilder& block, Count elems, Count tensors) const {
@@ -40,9 +40,9 @@ void Engine::emit_update(BlockBuilder& block, Count elems) const {
   const Count fp32_bytes = elems * bytes_of(DType::fp32);
   // Unfused, Adam holds the square roots of the second moments as well.
   const Count scratch = (has_master_copy(job) ? fp32_bytes : 0) + (settings.fused_adam ? 0 : fp32_bytes);
-  block.take(MemoryKind::buffers, scratch);
+  block.allocate(MemoryKind::buffers, scratch);
   emit_adam_step(block, {elems, 1, job.dtype(), settings.accumulation_dtype, settings.fused_adam});
-  block.give_back(MemoryKind::buffers, scratch);
+  block.free(MemoryKind::buffers, scratch);
 }
 
 }  // namespace tutti::deepspeed

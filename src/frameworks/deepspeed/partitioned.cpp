@@ -35,7 +35,7 @@ class GatherWriter {
       shard += shard_of(engine_, parameter);
       gather_of_[parameter] = gathers_.size() + 1;
     }
-    block_.take(MemoryKind::weights, engine_.model_bytes(shard * engine_.ranks()));
+    block_.allocate(MemoryKind::weights, engine_.model_bytes(shard * engine_.ranks()));
     if (engine_.settings.sequential_gathers) {
       for (const std::size_t parameter : parameters) post(label, shard_of(engine_, parameter), gather.slot);
     } else {
@@ -57,13 +57,13 @@ class GatherWriter {
   void drop(std::span<const std::size_t> parameters) {
     Count shard = 0;
     for (const std::size_t parameter : parameters) shard += shard_of(engine_, parameter);
-    block_.give_back(MemoryKind::weights, engine_.model_bytes(shard * engine_.ranks()));
+    block_.free(MemoryKind::weights, engine_.model_bytes(shard * engine_.ranks()));
   }
 
  private:
   struct Gather {
     Slot slot = no_slot;
-    MemoryPass copy_out;
+    ElementwiseKernel copy_out;
   };
 
   void post(std::string_view label, Count shard, Slot slot) {
@@ -112,7 +112,7 @@ class ReductionWriter {
   void finish(Slot turn) {
     if (staged_bytes_.at(turn) == 0) return;
     if (engine_.job.overlap) block_.wait(first_framework_slot + turn);
-    block_.give_back(MemoryKind::buffers, std::exchange(staged_bytes_.at(turn), 0));
+    block_.free(MemoryKind::buffers, std::exchange(staged_bytes_.at(turn), 0));
   }
 
   void send() {
@@ -123,11 +123,11 @@ class ReductionWriter {
     const Count wire_bytes = shard_ * engine_.ranks() * bytes_of(dtype);
     finish(turn_);
     staged_bytes_.at(turn_) = wire_bytes + (in_buffer ? 0 : engine_.model_bytes(elems_));
-    block_.take(MemoryKind::buffers, staged_bytes_.at(turn_));
+    block_.allocate(MemoryKind::buffers, staged_bytes_.at(turn_));
     // Gradients are copied into the bucket, sorted by owner and divided; the result is added to the rank's own.
     const Count moved_bytes = (in_buffer ? 3 : 1) * engine_.model_bytes(elems_) + 3 * wire_bytes +
                               3 * shard_ * bytes_of(settings.accumulation_dtype);
-    block_.compute("fill bucket", MemoryPass{moved_bytes, 2 * tensors_ + 2});
+    block_.compute("fill bucket", ElementwiseKernel{moved_bytes, 2 * tensors_ + 2});
     const Slot slot = engine_.job.overlap ? static_cast<Slot>(first_framework_slot + turn_) : no_slot;
     if (in_buffer && !settings.reduce_scatter) {
       block_.all_reduce("gradient bucket", engine_.world, dtype, elems_, slot);
@@ -196,11 +196,12 @@ BlockId partitioned_init(const Engine& engine, const Coordinator& coordinator, c
     owned += shards[parameter];
     if (coordinator.is_persistent(parameter)) persistent += shards[parameter] * engine.ranks();
   }
-  block.take(MemoryKind::weights, engine.model_bytes(owned + persistent));
-  block.take(MemoryKind::gradients, owned * bytes_of(settings.accumulation_dtype));
-  block.take(MemoryKind::buffers, engine.walk.workspace_bytes);
+  block.allocate(MemoryKind::weights, engine.model_bytes(owned + persistent));
+  block.allocate(MemoryKind::gradients, owned * bytes_of(settings.accumulation_dtype));
+  block.allocate(MemoryKind::buffers, engine.walk.workspace_bytes);
   engine.take_optimizer_state(block, owned);
-  if (settings.contiguous_gradients) block.take(MemoryKind::buffers, engine.model_bytes(settings.reduce_bucket_size));
+  if (settings.contiguous_gradients)
+    block.allocate(MemoryKind::buffers, engine.model_bytes(settings.reduce_bucket_size));
 
   BlockBuilder broadcasts(engine.workload);
   engine.broadcast_parameters(broadcasts);

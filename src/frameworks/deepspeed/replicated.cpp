@@ -51,10 +51,10 @@ class ReplicatedStages {
 
   BlockId init() const {
     BlockBuilder block(engine_.workload);
-    block.take(MemoryKind::weights, engine_.model_bytes(stage_ == 0 ? total_ : owned_ * engine_.ranks()));
-    block.take(MemoryKind::buffers, engine_.walk.workspace_bytes);
+    block.allocate(MemoryKind::weights, engine_.model_bytes(stage_ == 0 ? total_ : owned_ * engine_.ranks()));
+    block.allocate(MemoryKind::buffers, engine_.walk.workspace_bytes);
     engine_.take_optimizer_state(block, owned_);
-    if (uses_bf16_optimizer()) block.take(MemoryKind::gradients, accumulated_bytes(total_));
+    if (uses_bf16_optimizer()) block.allocate(MemoryKind::gradients, accumulated_bytes(total_));
     engine_.broadcast_parameters(block);
     return block.finish();
   }
@@ -93,17 +93,17 @@ class ReplicatedStages {
   void send(BlockBuilder& block, const Bucket& bucket) const {
     const Count staged_bytes = bucket.size * bytes_of(settings_.communication_dtype);
     if (overlaps()) block.wait(bucket_slot);  // For the bucket before, whose buffer is filled next.
-    block.take(MemoryKind::buffers, staged_bytes);
+    block.allocate(MemoryKind::buffers, staged_bytes);
     // Gradients are read and written to copy them in, to divide them, and to flatten or copy them out.
-    block.compute("fill bucket",
-                  MemoryPass{6 * engine_.model_bytes(bucket.size), static_cast<Count>(bucket.end - bucket.begin) + 2});
+    block.compute("fill bucket", ElementwiseKernel{6 * engine_.model_bytes(bucket.size),
+                                                   static_cast<Count>(bucket.end - bucket.begin) + 2});
     if (engine_reduces() || !settings_.reduce_scatter || !settings_.contiguous_gradients) {
       all_reduce(block, bucket.size);
     } else {
       const auto slices = flat_.slices(std::span(order_).subspan(bucket.begin, bucket.end - bucket.begin));
       settings_.multi_rank_all_reduce ? all_reduce_slices(block, slices) : reduce_to_owners(block, slices);
     }
-    block.give_back(MemoryKind::buffers, staged_bytes);
+    block.free(MemoryKind::buffers, staged_bytes);
   }
 
   /// The buckets that backward fills: one is sent while the other fills. They have their full size for any model.
@@ -116,17 +116,18 @@ class ReplicatedStages {
   void keep_gradient(BlockBuilder& block, std::size_t parameter, bool first) const {
     if (stage_ == 2) return;
     const Count bytes = engine_.model_bytes(engine_.elems_of(parameter));
-    if (first) block.take(MemoryKind::gradients, bytes);
+    if (first) block.allocate(MemoryKind::gradients, bytes);
     if (uses_bf16_optimizer()) {
-      block.compute("accumulate gradient", MemoryPass{bytes + 2 * accumulated_bytes(engine_.elems_of(parameter))});
+      block.compute("accumulate gradient",
+                    ElementwiseKernel{bytes + 2 * accumulated_bytes(engine_.elems_of(parameter))});
     } else if (!first) {
-      block.compute("accumulate gradient", MemoryPass{3 * bytes});
+      block.compute("accumulate gradient", ElementwiseKernel{3 * bytes});
     }
   }
 
   BlockId backward(bool first, bool reduces) {
     BlockBuilder& block = blocks_.piece();
-    block.take(MemoryKind::buffers, bucket_buffer_bytes());
+    block.allocate(MemoryKind::buffers, bucket_buffer_bytes());
     std::size_t ready = 0;
     std::size_t sent = 0;
     write_backward(engine_.walk, blocks_, [&](std::size_t parameter) {
@@ -136,8 +137,8 @@ class ReplicatedStages {
     });
     for (; reduces && sent < buckets_.size(); ++sent) send(block, buckets_[sent]);
     if (reduces && overlaps()) block.synchronize(bucket_slot);
-    if (stage_ == 2 && !first) block.compute("accumulate gradients", MemoryPass{3 * accumulated_bytes(owned_)});
-    block.give_back(MemoryKind::buffers, bucket_buffer_bytes());
+    if (stage_ == 2 && !first) block.compute("accumulate gradients", ElementwiseKernel{3 * accumulated_bytes(owned_)});
+    block.free(MemoryKind::buffers, bucket_buffer_bytes());
     return blocks_.finish("backward");
   }
 
@@ -152,7 +153,7 @@ class ReplicatedStages {
   BlockId optimizer() const {
     BlockBuilder block(engine_.workload);
     const Count tensors = std::max<Count>(1, std::ssize(order_) * owned_ / total_);
-    if (stage_ < 2) block.give_back(MemoryKind::gradients, engine_.model_bytes(total_ - std::min(owned_, total_)));
+    if (stage_ < 2) block.free(MemoryKind::gradients, engine_.model_bytes(total_ - std::min(owned_, total_)));
     if (settings_.checks_overflow && !engine_reduces()) {
       engine_.emit_norm(block, owned_, tensors);
       block.all_reduce("overflow", engine_.world, DType::uint8, 1);
@@ -163,8 +164,8 @@ class ReplicatedStages {
     if (plain_adam ? settings_.clips : !engine_reduces())
       block.all_reduce("gradient norm", engine_.world, DType::fp32, 1);
     engine_.emit_update(block, owned_);
-    block.give_back(MemoryKind::gradients,
-                    stage_ == 2 ? accumulated_bytes(owned_) : engine_.model_bytes(std::min(owned_, total_)));
+    block.free(MemoryKind::gradients,
+               stage_ == 2 ? accumulated_bytes(owned_) : engine_.model_bytes(std::min(owned_, total_)));
     if (stage_ > 0) block.all_gather("updated parameters", engine_.world, job_.dtype(), owned_);
     return block.finish("optimizer");
   }
@@ -172,7 +173,7 @@ class ReplicatedStages {
   BlockId step() {
     const Count microbatches = job_.microbatches();
     BlockBuilder block(engine_.workload);
-    if (stage_ == 2) block.take(MemoryKind::gradients, accumulated_bytes(owned_));
+    if (stage_ == 2) block.allocate(MemoryKind::gradients, accumulated_bytes(owned_));
     block.run(microbatch(true, microbatches == 1 || stage_ == 2));
     const Count unreduced = stage_ == 2 ? 0 : std::max<Count>(microbatches - 2, 0);
     if (unreduced > 0) block.run(microbatch(false, false), unreduced);

@@ -41,7 +41,7 @@ class Generator {
   Program program() {
     BlockBuilder init(workload_);
     adam_.take_state(init);
-    init.take(MemoryKind::buffers, transformer_.workspace_bytes());
+    init.allocate(MemoryKind::buffers, transformer_.workspace_bytes());
     return {.init = init.finish(), .step = step(), .layers = job_.model.layers};
   }
 
@@ -164,7 +164,7 @@ class Generator {
   BlockId backward(Sync sync, bool creates_gradients) {
     const auto finish_unit = [&](BlockBuilder& block, const Unit& unit, const Unit* previous) {
       hooks_.after_backward(block, unit, previous, sync);
-      if (creates_gradients) block.take(MemoryKind::gradients, unit.shard_elems * bytes_of(job_.storage_dtype));
+      if (creates_gradients) block.allocate(MemoryKind::gradients, unit.shard_elems * bytes_of(job_.storage_dtype));
     };
     const std::vector<BlockId> layers = blocks_of_runs([&](BlockBuilder& block, const LayerRun& run) {
       hooks_.before_backward(block, *run.unit, run.before != nullptr || has_root() ? run.before : first_);
@@ -192,7 +192,7 @@ class Generator {
       block.all_reduce("gradient norm", mesh_.tp, job_.storage_dtype, adam_.tensors);
     }
     adam_.emit_step(block);
-    block.give_back(MemoryKind::gradients, adam_.bytes());
+    block.free(MemoryKind::gradients, adam_.bytes());
     return block.finish("optimizer");
   }
 
@@ -209,7 +209,7 @@ class Generator {
     if (microbatches > 1) {
       const Sync sync{settings_.sync_every_microbatch, settings_.all_reduce_every_microbatch};
       if (!sync.reduce_scatter) unreduced_bytes = adam_.elems * settings_.shards * bytes_of(settings_.reduce_dtype);
-      block.take(MemoryKind::gradients, adam_.bytes() + unreduced_bytes);
+      block.allocate(MemoryKind::gradients, adam_.bytes() + unreduced_bytes);
       BlockBuilder microbatch(workload_);
       microbatch.run(forward_block);
       microbatch.run(sync.reduce_scatter && sync.all_reduce ? last_backward : backward(sync, false));
@@ -217,7 +217,7 @@ class Generator {
     }
     block.run(forward_block);
     block.run(last_backward);
-    block.give_back(MemoryKind::gradients, unreduced_bytes);
+    block.free(MemoryKind::gradients, unreduced_bytes);
     block.run(optimizer());
     return block.finish();
   }

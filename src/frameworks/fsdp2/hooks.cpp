@@ -38,21 +38,22 @@ void Hooks::post_gather(BlockBuilder& block, const Unit& unit, bool backward) co
   // A unit of several types is gathered as bytes.
   const DType dtype = unit.fp8_elems > 0 ? DType::uint8 : job_->dtype();
   run_hook(block, unit, gather_operations);
-  block.compute("all-gather copy-in", MemoryPass{unit.shard_elems * bytes_of(job_->storage_dtype) + shard_bytes});
+  block.compute("all-gather copy-in",
+                ElementwiseKernel{unit.shard_elems * bytes_of(job_->storage_dtype) + shard_bytes});
   block.all_gather(backward ? "unshard for backward" : "unshard", backward ? mesh_.backward_shard : mesh_.shard, dtype,
                    shard_bytes / bytes_of(dtype), posted(gather_slot));
 }
 
 void Hooks::start_gather(BlockBuilder& block, const Unit& unit, bool backward) const {
-  block.take(MemoryKind::buffers, gathered_bytes(unit));
+  block.allocate(MemoryKind::buffers, gathered_bytes(unit));
   post_gather(block, unit, backward);
 }
 
 void Hooks::copy_out(BlockBuilder& block, const Unit& unit) const {
-  block.take(MemoryKind::weights, gathered_bytes(unit));
+  block.allocate(MemoryKind::weights, gathered_bytes(unit));
   run_hook(block, unit, copy_out_operations);
-  if (settings_->shards > 1) block.compute("all-gather copy-out", MemoryPass{2 * gathered_bytes(unit)});
-  block.give_back(MemoryKind::buffers, gathered_bytes(unit));
+  if (settings_->shards > 1) block.compute("all-gather copy-out", ElementwiseKernel{2 * gathered_bytes(unit)});
+  block.free(MemoryKind::buffers, gathered_bytes(unit));
 }
 
 // Forward has no explicit prefetch. The host runs ahead of the device and the gather has a stream of its own, so the
@@ -61,20 +62,20 @@ void Hooks::before_forward(BlockBuilder& block, const Unit& unit, const Unit* ne
   block.wait(posted(gather_slot));
   if (next != nullptr) post_gather(block, *next, false);
   copy_out(block, unit);
-  if (next != nullptr) block.take(MemoryKind::buffers, gathered_bytes(*next));
+  if (next != nullptr) block.allocate(MemoryKind::buffers, gathered_bytes(*next));
 }
 
 void Hooks::after_forward(BlockBuilder& block, const Unit& unit) const {
   if (!unit.reshards) return;
   run_hook(block, unit, reshard_operations);
-  block.give_back(MemoryKind::weights, gathered_bytes(unit) - kept_bytes(unit));
+  block.free(MemoryKind::weights, gathered_bytes(unit) - kept_bytes(unit));
 }
 
 void Hooks::before_backward(BlockBuilder& block, const Unit& unit, const Unit* next) const {
   if (unit.reshards) {
     block.wait(posted(gather_slot));
     copy_out(block, unit);
-    block.give_back(MemoryKind::weights, kept_bytes(unit));
+    block.free(MemoryKind::weights, kept_bytes(unit));
   }
   if (next != nullptr && next->reshards) start_gather(block, *next, true);
 }
@@ -83,10 +84,10 @@ void Hooks::after_backward(BlockBuilder& block, const Unit& unit, const Unit* pr
   const Count gradient_bytes = whole_bytes(unit, job_->dtype());
   const Count reduced_bytes = whole_bytes(unit, settings_->reduce_dtype);
   run_hook(block, unit, reshard_operations + (sync.reduce_scatter ? reduce_operations : 0));
-  block.take(MemoryKind::gradients, gradient_bytes);
-  block.give_back(MemoryKind::weights, gathered_bytes(unit));
+  block.allocate(MemoryKind::gradients, gradient_bytes);
+  block.free(MemoryKind::weights, gathered_bytes(unit));
   if (!settings_->sync_every_microbatch && job_->microbatches() > 1) {
-    block.compute("accumulate gradients", MemoryPass{gradient_bytes + 2 * reduced_bytes, unit.tensors});
+    block.compute("accumulate gradients", ElementwiseKernel{gradient_bytes + 2 * reduced_bytes, unit.tensors});
   }
   if (sync.reduce_scatter) {
     for (const Count elems : unit.partial_gradients) {
@@ -94,12 +95,12 @@ void Hooks::after_backward(BlockBuilder& block, const Unit& unit, const Unit* pr
     }
     if (previous != nullptr) {
       block.wait(posted(scatter_slot));
-      block.give_back(MemoryKind::buffers, whole_bytes(*previous, settings_->reduce_dtype));
+      block.free(MemoryKind::buffers, whole_bytes(*previous, settings_->reduce_dtype));
     }
-    block.take(MemoryKind::buffers, reduced_bytes);
+    block.allocate(MemoryKind::buffers, reduced_bytes);
     reduce(block, unit, sync);
   }
-  block.give_back(MemoryKind::gradients, gradient_bytes);
+  block.free(MemoryKind::gradients, gradient_bytes);
 }
 
 void Hooks::reduce(BlockBuilder& block, const Unit& unit, Sync sync) const {
@@ -108,7 +109,7 @@ void Hooks::reduce(BlockBuilder& block, const Unit& unit, Sync sync) const {
   const Count stored_passes = (dtype != job_->storage_dtype ? 1 : 0) + (job_->microbatches() > 1 ? 3 : 0);
   const Count result_bytes = stored_passes * unit.shard_elems * bytes_of(job_->storage_dtype);
   block.compute("reduce-scatter copy-in",
-                MemoryPass{whole_bytes(unit, job_->dtype()) + whole_bytes(unit, dtype) + result_bytes});
+                ElementwiseKernel{whole_bytes(unit, job_->dtype()) + whole_bytes(unit, dtype) + result_bytes});
   block.reduce_scatter("gradients", mesh_.shard, dtype, unit.shard_elems, posted(scatter_slot));
   if (!sync.all_reduce) return;
   block.comm("gradients across replicas", {.op = Collective::all_reduce,
@@ -124,7 +125,7 @@ void Hooks::end_backward(BlockBuilder& block, const Unit& last, Sync sync) const
   if (!sync.reduce_scatter) return;
   block.wait(posted(scatter_slot));
   if (sync.all_reduce && settings_->replicas > 1) block.wait(posted(replica_slot));
-  block.give_back(MemoryKind::buffers, whole_bytes(last, settings_->reduce_dtype));
+  block.free(MemoryKind::buffers, whole_bytes(last, settings_->reduce_dtype));
 }
 
 }  // namespace tutti::fsdp2

@@ -101,11 +101,11 @@ void emit_gradient_reduction(BlockBuilder& block, const Context& context, const 
   const Settings& settings = context.settings;
   const Count bytes = bucket.elems * bytes_of(settings.gradient_dtype);
   if (settings.checks_for_nan) {
-    block.compute("check gradients for NaN", MemoryPass{bytes});
+    block.compute("check gradients for NaN", ElementwiseKernel{bytes});
     block.synchronize();
   }
   if (context.replica_count(false) > 1 && !settings.average_in_collective && !settings.per_token_loss) {
-    block.compute("scale gradients", MemoryPass{2 * bytes});
+    block.compute("scale gradients", ElementwiseKernel{2 * bytes});
   }
   const std::string_view label = bucket.expert ? "expert gradients" : "gradients";
   const GroupId group = context.replicas(bucket.expert);

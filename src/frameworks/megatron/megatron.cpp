@@ -101,7 +101,7 @@ Workload generate(const Job& job, Warnings& warnings) {
       for (const Chunk* chunk : stage.chunks) program.layers += chunk->layers;
     }
     BlockBuilder step(workload);
-    step.take(MemoryKind::buffers, messages_in_flight * neighbours.message_bytes());
+    step.allocate(MemoryKind::buffers, messages_in_flight * neighbours.message_bytes());
     if (layout.vpp > 1) {
       interleaved.emit(step, stage);
     } else {
@@ -109,7 +109,7 @@ Workload generate(const Job& job, Warnings& warnings) {
                           layout.pp - stage.index - 1, job.microbatches());
       step.run(stage.chunks.front()->start_reductions);
     }
-    step.give_back(MemoryKind::buffers, messages_in_flight * neighbours.message_bytes());
+    step.free(MemoryKind::buffers, messages_in_flight * neighbours.message_bytes());
     step.run(optimizer_step);
     program.step = step.finish();
     workload.programs.push_back(program);

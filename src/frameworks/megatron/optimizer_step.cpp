@@ -99,7 +99,7 @@ void StepEnd::finish_gradients() {
                                 .in_elems = 1,
                                 .out_elems = 1});
     block_.all_reduce("token count", groups_.dp_cp, DType::int32, 1);
-    block_.compute("scale gradients", MemoryPass{2 * parameters_.elems() * bytes_of(settings_.gradient_dtype)});
+    block_.compute("scale gradients", ElementwiseKernel{2 * parameters_.elems() * bytes_of(settings_.gradient_dtype)});
   }
 }
 
@@ -115,9 +115,9 @@ void StepEnd::update() {
   const Count optimized = parameters_.optimized_elems();
   const bool widens = settings_.gradient_dtype != DType::fp32 && !settings_.precision_aware_optimizer;
   const Count widened_bytes = widens ? optimized * bytes_of(DType::fp32) : 0;
-  block_.take(MemoryKind::gradients, widened_bytes);
+  block_.allocate(MemoryKind::gradients, widened_bytes);
   if (settings_.scales_loss) {
-    block_.compute("unscale gradients", OptimizerPass{2 * optimized * bytes_of(DType::fp32)});
+    block_.compute("unscale gradients", OptimizerKernel{2 * optimized * bytes_of(DType::fp32)});
     for (int optimizer = 0; optimizer < optimizers_; ++optimizer) {
       read_sum("overflow flag", holders(optimizer == 1), DType::fp32);
     }
@@ -130,14 +130,14 @@ void StepEnd::update() {
     if (elems > 0) emit_adam_step(block_, share_of(elems));
     gather_parameters();
   }
-  block_.give_back(MemoryKind::gradients, widened_bytes);
+  block_.free(MemoryKind::gradients, widened_bytes);
   if (parameters_.fp8_matrices > 0) {
     // Once in a step, each matrix is read for its scale and then cast in both orientations.
     const Count bytes = parameters_.fp8_matrix_elems * (settings_.fp8_param_gather ? 2 : 6);
-    block_.compute("cast weights", MemoryPass{bytes, parameters_.fp8_matrices});
+    block_.compute("cast weights", ElementwiseKernel{bytes, parameters_.fp8_matrices});
   }
   if (const Count others = parameters_.elems() - optimized; others > 0) {
-    block_.compute("zero gradients", OptimizerPass{others * bytes_of(settings_.gradient_dtype)});
+    block_.compute("zero gradients", OptimizerKernel{others * bytes_of(settings_.gradient_dtype)});
   }
 }
 

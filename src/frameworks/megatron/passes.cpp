@@ -139,7 +139,7 @@ BlockId PassWriter::forward(bool gathers) const {
     } else {
       block.run(section.forward);
     }
-    if (index > entries_[index].group_begin) block.give_back(MemoryKind::activations, input_bytes_);
+    if (index > entries_[index].group_begin) block.free(MemoryKind::activations, input_bytes_);
     if (index + 1 == layers_end) share_fp8_scales(block, 3);
   }
   if (chunk_.has_output && context_.settings.checks_for_nan) block.synchronize();
@@ -148,7 +148,7 @@ BlockId PassWriter::forward(bool gathers) const {
 
 void PassWriter::recompute_group(BlockBuilder& block, const Entry& last) const {
   for (std::size_t index = last.group_begin; index < last.group_end; ++index) {
-    if (index > last.group_begin) block.take(MemoryKind::activations, input_bytes_);
+    if (index > last.group_begin) block.allocate(MemoryKind::activations, input_bytes_);
     block.run(entries_[index].section->before_backward);
   }
 }

@@ -7,11 +7,11 @@ void take_lasting_memory(BlockBuilder& block, const Context& context, const Stag
   const Settings& settings = context.settings;
   const Count weight_bytes = bytes_of(context.job.dtype());
   const Count stored_as_fp8 = parameters.fp8_stored_elems;
-  block.take(MemoryKind::weights, (parameters.elems() - stored_as_fp8) * weight_bytes + stored_as_fp8);
+  block.allocate(MemoryKind::weights, (parameters.elems() - stored_as_fp8) * weight_bytes + stored_as_fp8);
   // An FP8 matrix is kept for the whole step in both orientations, one of which may be the weight itself.
-  block.take(MemoryKind::weights, (settings.fp8_param_gather ? 1 : 2) * parameters.fp8_matrix_elems);
-  block.take(MemoryKind::gradients, parameters.elems() * bytes_of(settings.gradient_dtype));
-  block.take(MemoryKind::optimizer, parameters.optimized_elems() * (settings.master_bytes + settings.moment_bytes));
+  block.allocate(MemoryKind::weights, (settings.fp8_param_gather ? 1 : 2) * parameters.fp8_matrix_elems);
+  block.allocate(MemoryKind::gradients, parameters.elems() * bytes_of(settings.gradient_dtype));
+  block.allocate(MemoryKind::optimizer, parameters.optimized_elems() * (settings.master_bytes + settings.moment_bytes));
 }
 
 void emit_start_up_calls(BlockBuilder& block, const Context& context, const Stage& stage) {
@@ -75,7 +75,7 @@ StageParameters count_parameters(const Context& context, const Stage& stage) {
 BlockId write_setup(const Context& context, const Stage& stage, const StageParameters& parameters,
                     Count workspace_bytes) {
   BlockBuilder block(context.workload);
-  block.take(MemoryKind::buffers, workspace_bytes);
+  block.allocate(MemoryKind::buffers, workspace_bytes);
   take_lasting_memory(block, context, parameters);
   emit_start_up_calls(block, context, stage);
   return block.finish();

@@ -96,9 +96,9 @@ Workload generate(const Job& job, Warnings& warnings) {
         (index > 0 ? link_writer.input_bytes(*blocks) : 0) + (next != nullptr ? link_writer.input_bytes(*next) : 0);
     const Count warm_up = context.settings.all_forward_all_backward ? job.microbatches() : layout.pp - index - 1;
     BlockBuilder step(workload);
-    step.take(MemoryKind::buffers, message_bytes);
+    step.allocate(MemoryKind::buffers, message_bytes);
     emit_pipeline_stage(workload, step, passes, link_writer.links(index, *blocks, next), warm_up, job.microbatches());
-    step.give_back(MemoryKind::buffers, message_bytes);
+    step.free(MemoryKind::buffers, message_bytes);
     step.run(optimizer_step);
     program.step = step.finish();
     workload.programs.push_back(program);

@@ -31,15 +31,15 @@ class BackwardWriter {
                                  ? context_.embedding_elems()
                                  : 0;
     if (holds_tail) write_pieces(block_, transformer_.output(), stage_.output_parameters);
-    block_.take(MemoryKind::gradients, tied_elems * context_.width());
+    block_.allocate(MemoryKind::gradients, tied_elems * context_.width());
     write_layers();
     if (stage_.index == 0) write_pieces(block_, transformer_.input(), stage_.input_parameters);
     if (reduces_) {
       close_bucket(block_);
     } else if (stage_.elems > 0) {
-      block_.compute("accumulate gradients", MemoryPass{stage_.elems * accumulation_bytes(), stage_.tensors});
+      block_.compute("accumulate gradients", ElementwiseKernel{stage_.elems * accumulation_bytes(), stage_.tensors});
     }
-    block_.give_back(MemoryKind::gradients, tied_elems * context_.width() + held_bytes(stage_.elems));
+    block_.free(MemoryKind::gradients, tied_elems * context_.width() + held_bytes(stage_.elems));
     return block_.finish("backward");
   }
 
@@ -51,7 +51,7 @@ class BackwardWriter {
     if (open_elems_ == 0) return;
     // Into the bucket, from there onto the fp32 buffer, and back out of the bucket.
     const Count bytes = open_elems_ * (4 * context_.width() + accumulation_bytes());
-    block.compute("accumulate gradients", MemoryPass{bytes, 3 * open_tensors_});
+    block.compute("accumulate gradients", ElementwiseKernel{bytes, 3 * open_tensors_});
     block.all_reduce("gradients", context_.groups.dp, context_.gradient_dtype(), open_elems_, gradient_slot);
     open_elems_ = 0;
     open_tensors_ = 0;
@@ -87,7 +87,7 @@ class BackwardWriter {
       block.run(work);
       const bool first_piece = piece + 1 == section.pieces.rend();
       for (; parameter != parameters.rend() && (parameter->part >= piece->part || first_piece); ++parameter) {
-        block.take(MemoryKind::gradients, held_bytes(parameter->elems));
+        block.allocate(MemoryKind::gradients, held_bytes(parameter->elems));
         if (!reduces_) continue;
         open_elems_ += parameter->elems;
         ++open_tensors_;
@@ -118,7 +118,7 @@ class BackwardWriter {
           write_pieces(block, section, context_.layer_parameters);
         } else {
           block.run(section.backward);
-          block.take(MemoryKind::gradients, held_bytes(total_elems(context_.layer_parameters)));
+          block.allocate(MemoryKind::gradients, held_bytes(total_elems(context_.layer_parameters)));
         }
         known = written.insert(known, {&section, open, {open_elems_, open_tensors_}, block.finish()});
       }

@@ -32,10 +32,10 @@ void gather_parameters(BlockBuilder& block, const Context& context, const Stage&
   // The shards are flattened, gathered into a flat buffer of PyTorch's, copied to one of nanotron's, and copied back.
   const Count shard = optimized_elems(context, stage);
   const Count bytes = (shard + 2 * stage.elems) * context.width();
-  block.take(MemoryKind::buffers, bytes);
+  block.allocate(MemoryKind::buffers, bytes);
   block.all_gather("parameters", context.groups.dp, context.job.dtype(), shard);
-  block.compute("copy parameters", OptimizerPass{2 * bytes, stage.tensors * layout.dp});
-  block.give_back(MemoryKind::buffers, bytes);
+  block.compute("copy parameters", OptimizerKernel{2 * bytes, stage.tensors * layout.dp});
+  block.free(MemoryKind::buffers, bytes);
 }
 
 }  // namespace
@@ -92,10 +92,10 @@ BlockId write_setup(const Context& context, const Stage& stage, Count workspace_
   // Without the fp32 buffer there are no master weights, and Adam's moments have the weights' type.
   const Count state_bytes = context.settings.accumulates_in_fp32 ? 3 * bytes_of(DType::fp32) : 2 * context.width();
   BlockBuilder block(context.workload);
-  block.take(MemoryKind::weights, weight_bytes);
-  block.take(MemoryKind::gradients, stage.elems * bytes_of(context.gradient_dtype()));
-  block.take(MemoryKind::optimizer, optimized_elems(context, stage) * state_bytes);
-  block.take(MemoryKind::buffers, workspace_bytes + (context.uses_ddp() ? weight_bytes : 0));
+  block.allocate(MemoryKind::weights, weight_bytes);
+  block.allocate(MemoryKind::gradients, stage.elems * bytes_of(context.gradient_dtype()));
+  block.allocate(MemoryKind::optimizer, optimized_elems(context, stage) * state_bytes);
+  block.allocate(MemoryKind::buffers, workspace_bytes + (context.uses_ddp() ? weight_bytes : 0));
 
   block.barrier("log: group creation", context.groups.world);
   block.all_reduce("log: parameter count", context.groups.tp, DType::int64, 1);
@@ -138,9 +138,9 @@ BlockId write_optimizer_step(const Context& context, const Stage& stage) {
 
   share.elems = optimized_elems(context, stage);
   const Count denominators = settings.fused_adam ? 0 : share.elems * bytes_of(dtype);
-  block.take(MemoryKind::optimizer, denominators);
+  block.allocate(MemoryKind::optimizer, denominators);
   if (stage.elems > 0) emit_adam_step(block, share);
-  block.give_back(MemoryKind::optimizer, denominators);
+  block.free(MemoryKind::optimizer, denominators);
   gather_parameters(block, context, stage);
   if (settings.logs_every_step) block.barrier("log: step timing", groups.world);
   block.synchronize();

@@ -20,7 +20,7 @@ class Measurement {
 std::unique_ptr<Measurement> plain_measurement(BenchSession& session);
 /// Latency and bandwidth within groups of two.
 std::unique_ptr<Measurement> pair_measurement(BenchSession& session);
-/// A matrix product or an embedding look-up by itself.
+/// A GEMM or an embedding look-up by itself.
 std::unique_ptr<Measurement> compute_measurement(BenchSession& session, const BenchOp& op, Warnings& warnings);
 /// A call with the plan's `beside`: each alone, then together.
 std::unique_ptr<Measurement> overlap_measurement(BenchSession& session, std::span<const BenchCase> cases,

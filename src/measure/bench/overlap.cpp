@@ -10,16 +10,16 @@
 namespace tutti {
 namespace {
 
-// The plan's matrix product or embedding look-up, with its memory.
+// The plan's GEMM or embedding look-up, with its memory.
 class BenchCompute {
  public:
   BenchCompute(Device& device, const BenchOp& op, const ComputeShape& shape, Warnings& warnings)
-      : device_(device), shape_(shape), product_(shape.matmul) {
+      : device_(device), shape_(shape), matmul_(shape.matmul) {
     if (op.form == BenchOp::Form::embedding) {
       make_table();
       return;
     }
-    for (const std::string& difference : runner_.emplace(device, std::span(&product_, 1)).substitutions()) {
+    for (const std::string& difference : runner_.emplace(device, std::span(&matmul_, 1)).substitutions()) {
       warnings.add(difference);
     }
   }
@@ -27,7 +27,7 @@ class BenchCompute {
   void run() {
     for (Count i = 0; i < shape_.repeats; ++i) {
       if (runner_) {
-        runner_->run(product_);
+        runner_->run(matmul_);
       } else {
         device_.embedding_lookup(shape_.embedding, reinterpret_cast<const float*>(table_.data()),
                                  reinterpret_cast<const std::int64_t*>(indices_.data()),
@@ -37,10 +37,10 @@ class BenchCompute {
   }
 
   std::string describe() const {
-    const Matmul& product = shape_.matmul;
+    const Matmul& matmul = shape_.matmul;
     const EmbeddingLookup& lookup = shape_.embedding;
     return runner_
-               ? fmt::format("{} x matmul {}x{}x{}", shape_.repeats, product.m, product.n, product.k)
+               ? fmt::format("{} x matmul {}x{}x{}", shape_.repeats, matmul.m, matmul.n, matmul.k)
                : fmt::format("{} x embedding {}x{}x{}", shape_.repeats, lookup.bags, lookup.rows_per_bag, lookup.width);
   }
 
@@ -48,9 +48,9 @@ class BenchCompute {
 
   /// That one run reads and writes.
   Count elems() const {
-    const Matmul& product = shape_.matmul;
+    const Matmul& matmul = shape_.matmul;
     const EmbeddingLookup& lookup = shape_.embedding;
-    return shape_.repeats * (runner_ ? (product.m + product.n) * product.k + product.m * product.n
+    return shape_.repeats * (runner_ ? (matmul.m + matmul.n) * matmul.k + matmul.m * matmul.n
                                      : lookup.bags * (lookup.rows_per_bag + 1) * lookup.width);
   }
 
@@ -71,7 +71,7 @@ class BenchCompute {
 
   Device& device_;
   ComputeShape shape_;
-  Kernel product_;
+  Kernel matmul_;
   std::optional<KernelRunner> runner_;
   Buffer table_;
   Buffer indices_;
@@ -90,15 +90,15 @@ class ComputeMeasurement : public Measurement {
     const BenchCase sized{
         .op = what.op, .dtype = compute_.dtype(), .bytes = compute_.elems() * bytes_of(compute_.dtype())};
     auto points = session_.points(sized, time_calls(session_.transport, plan.timing, [&] { compute_.run(); }));
-    Matmul product = plan.compute.matmul;
-    product.dtype = sized.dtype;
+    Matmul matmul = plan.compute.matmul;
+    matmul.dtype = sized.dtype;
     const auto repeats = static_cast<double>(plan.compute.repeats);
     for (BenchPoint& point : points) {
       point.busbw_gbs = 0;
       if (what.op->form != BenchOp::Form::matmul) continue;
-      point.gflops = gbs_of(repeats * product.flops(), point.time_us);
+      point.gflops = gbs_of(repeats * matmul.flops(), point.time_us);
       if (plan.cluster == nullptr) continue;
-      point.expected_us = repeats * CostModel(*plan.cluster, "").kernel(product).device_s * us_per_s;
+      point.expected_us = repeats * CostModel(*plan.cluster, "").kernel(matmul).device_s * us_per_s;
     }
     return points;
   }

@@ -128,9 +128,9 @@ std::string fingerprint_of(const BenchPlan& plan) {
              plan.checks, plan.in_place, plan.split.rule, plan.split.operand, plan.window, plan.quantisation_block,
              plan.beside != nullptr ? plan.beside - all_bench_ops : -1, plan.beside_bytes.value_or(-1),
              beside_split.rule, beside_split.operand);
-  const auto& [product, lookup, repeats] = plan.compute;
-  digest.add(product.m, product.n, product.k, product.dtype, lookup.rows, lookup.width, lookup.bags,
-             lookup.rows_per_bag, repeats);
+  const auto& [matmul, lookup, repeats] = plan.compute;
+  digest.add(matmul.m, matmul.n, matmul.k, matmul.dtype, lookup.rows, lookup.width, lookup.bags, lookup.rows_per_bag,
+             repeats);
   return text + fmt::format("from {} to {} bytes, {} iterations, other settings {:016x}", plan.sizes_bytes.front(),
                             plan.sizes_bytes.back(), timing.iterations, digest.value);
 }

@@ -68,7 +68,7 @@ struct BenchPoint {
   Spread iterations_us;        ///< Of the slowest rank in each iteration.
   Count slowest_rank = 0;
   std::optional<double> expected_us;
-  std::optional<double> gflops;  ///< Of a matrix product alone.
+  std::optional<double> gflops;  ///< Of a GEMM alone.
   std::optional<InPlaceFigures> in_place;
   std::optional<PairFigures> pair;
   std::optional<OverlapFigures> overlap;

@@ -10,8 +10,8 @@
 #include "base/statistics.hpp"
 #include "measure/call_data.hpp"
 #include "measure/calls.hpp"
+#include "measure/diagnose/diagnosis.hpp"
 #include "measure/diagnose/rounds.hpp"
-#include "measure/diagnose/verdict.hpp"
 #include "measure/kernel_runner.hpp"
 
 namespace tutti {
@@ -41,10 +41,11 @@ void move_to_next_core(int core) {
   ::sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
-// The memory pass is far beyond the caches: one near their size runs at a rate that depends on the pages it was given.
+// The elementwise kernel is far beyond the caches: one near their size runs at a rate that depends on the pages it was
+// given.
 std::array<Kernel, 2> probe_kernels(Device& device) {
   const Count side = device.is_host() ? 256 : 8192;
-  return {Matmul{side, side, side, 1, device.matmul_dtype(DType::bf16)}, MemoryPass{512 * mib}};
+  return {Matmul{side, side, side, 1, device.matmul_dtype(DType::bf16)}, ElementwiseKernel{512 * mib}};
 }
 
 // One rank's side of the tests.
@@ -68,15 +69,15 @@ class Prober {
 
   /// By rank, on rank 0.
   std::vector<RankHealth> test_ranks() {
-    const Matmul& product = std::get<Matmul>(kernels_[0]);
-    const auto pass_bytes = static_cast<double>(std::get<MemoryPass>(kernels_[1]).bytes);
+    const Matmul& matmul = std::get<Matmul>(kernels_[0]);
+    const auto elementwise_bytes = static_cast<double>(std::get<ElementwiseKernel>(kernels_[1]).bytes);
     RankHealth own;
     for (Count turn = 0; turn < turns_; ++turn) {
       const bool tested = hosts_.local_rank[transport_.rank()] % turns_ == turn;
       transport_.control().barrier();
-      if (tested) own.matmul_gflops = rate_of(product, product.flops(), last_cores_[0]);
+      if (tested) own.matmul_gflops = rate_of(matmul, matmul.flops(), last_cores_[0]);
       transport_.control().barrier();
-      if (tested) own.memory_gbs = rate_of(kernels_[1], pass_bytes, last_cores_[1]);
+      if (tested) own.memory_gbs = rate_of(kernels_[1], elementwise_bytes, last_cores_[1]);
     }
     std::vector<RankHealth> all;
     for (const auto& items : transport_.control().gather_items(std::vector{own})) all.push_back(items.front());
@@ -238,7 +239,7 @@ DiagnoseResult diagnose(Transport& transport, const DiagnoseOptions& options,
       links_done += round.size();
     }
     ++result.passes;
-    if (transport.rank() == 0) judge(result, options.cluster_tolerance);
+    if (transport.rank() == 0) diagnose_measurements(result, options.cluster_tolerance);
   } while (transport.control().broadcast(is_settled(result) ? "" : "again") == "again" &&
            result.passes < options.most_passes);
   return result;

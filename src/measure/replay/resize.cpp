@@ -16,6 +16,12 @@
 #include "measure/calls.hpp"
 #include "workload/flat.hpp"
 
+// Rewrites a workload so that it can be replayed on less hardware than the job needs. To run on fewer ranks, it
+// recovers the rank grid from the groups' axes and keeps a corner of it: 2 x 2 of a tp 8 x dp 64 grid, for example, so
+// that both kinds of group still communicate. The kept ranks' programs are copied with each group cut down to its kept
+// members, and calls left without a peer are dropped. The other rewrites are independent of that: they scale the
+// messages, remove the compute, or imitate how a backend carries out a collective.
+
 namespace tutti {
 namespace {
 
@@ -318,14 +324,15 @@ Workload with_staging_copies(Workload workload, std::vector<std::string>& change
         const Count bytes = comm->bytes();
         const Count staged = staged_bytes(comm->op, bytes, workload.groups[comm->group].size);
         if (!std::exchange(in_batch, comm->batch_continues) && staged > 0) {
-          block.ops.push_back({MemoryPass{staged}, "staging copies"});
+          block.ops.push_back({ElementwiseKernel{staged}, "staging copies"});
           changed = true;
         }
       }
       block.ops.push_back(op);
     }
   }
-  if (changed) changes.emplace_back("the library's copies run as memory passes (the cluster's staged_collectives)");
+  if (changed)
+    changes.emplace_back("the library's copies run as elementwise kernels (the cluster's staged_collectives)");
   return workload;
 }
 

@@ -24,7 +24,7 @@ Workload shrunk(const Workload& workload, Count ranks, std::vector<std::string>&
 /// Every message at `factor` of its size, rounded up to whole elements for each member.
 Workload scaled(Workload workload, double factor, std::vector<std::string>& changes);
 
-/// Each all-gather and reduce-scatter after a memory pass for the copies that `staged_bytes` counts.
+/// Each all-gather and reduce-scatter after an elementwise kernel for the copies that `staged_bytes` counts.
 Workload with_staging_copies(Workload workload, std::vector<std::string>& changes);
 
 /// Each even reduce-scatter as an all-reduce of its whole input, which is what PyTorch's Gloo sends for one.

@@ -4,11 +4,11 @@
 
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "formats/listing/arrivals.hpp"
+#include "formats/trace/arrivals.hpp"
 #include "report/inspect/inspection.hpp"
 #include "report/workload_report.hpp"
 #include "workload/flat.hpp"
-#include "workload/meeting.hpp"
+#include "workload/rendezvous.hpp"
 #include "workload/totals.hpp"
 
 namespace tutti {
@@ -185,12 +185,12 @@ Value first_difference(const Workload& now, const Workload& before) {
 
 }  // namespace
 
-Inspection inspect_listing(const Listing& listing) {
-  const RankListing& part = listing.parts.front();
+Inspection inspect_trace(const Trace& trace) {
+  const RankTrace& part = trace.parts.front();
   CallTotals totals;
-  for (const ListedEntry& call : part.entries) {
+  for (const TraceEntry& call : part.entries) {
     if (!call.is_call()) continue;
-    const ListedGroup& group = part.groups[call.group];
+    const TraceGroup& group = part.groups[call.group];
     CallTotal& total = totals[{call.op, group.name(), group.size}];
     total.add(1, part.bytes_of_call(call));
     if (call.seconds <= 0) continue;
@@ -202,13 +202,13 @@ Inspection inspect_listing(const Listing& listing) {
   const Count steps = std::max<Count>(std::ssize(part.step_starts), 1);
   result.text.insert(0, fmt::format("The calls of {}{}, in {}{}:\n",
                                     part.rank == unlisted ? "one rank" : fmt::format("rank {}", part.rank),
-                                    listing.ranks > 0 ? " of " + with_commas(listing.ranks) : "",
+                                    trace.ranks > 0 ? " of " + with_commas(trace.ranks) : "",
                                     !part.step_starts.empty() && part.step_starts[0] > 0 ? "set-up and " : "",
                                     counted(steps, "step")));
-  result.data.set("ranks", listing.ranks > 0 ? listing.ranks : Value());
+  result.data.set("ranks", trace.ranks > 0 ? trace.ranks : Value());
   result.data.set("steps", steps);
-  if (listing.parts.size() > 1 && listing.kind != FileKind::aicb) {
-    const Arrivals arrivals = compare_arrivals(listing);
+  if (trace.parts.size() > 1 && trace.kind != FileKind::aicb) {
+    const Arrivals arrivals = compare_arrivals(trace);
     add_standstills(arrivals, result);
     add_lateness(arrivals, result);
   }

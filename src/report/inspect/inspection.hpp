@@ -7,7 +7,7 @@
 #include "cluster/cluster.hpp"
 #include "formats/aicb/aiob.hpp"
 #include "formats/benchmark_log.hpp"
-#include "formats/listing/listing.hpp"
+#include "formats/trace/trace.hpp"
 #include "model/model.hpp"
 #include "report/table.hpp"
 #include "tutti/base/value.hpp"
@@ -26,7 +26,7 @@ struct Inspection {
 };
 
 /// The first rank's calls as the files list them, and who arrives late or never if several ranks are listed.
-Inspection inspect_listing(const Listing& listing);
+Inspection inspect_trace(const Trace& trace);
 /// The first rank's calls, in set-up and one step.
 Inspection inspect_workload(const Workload& workload);
 /// The steps' first differing call, and their totals. With a threshold, more bytes than that in `now` fail.

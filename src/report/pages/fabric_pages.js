@@ -68,7 +68,7 @@ function benchPage(result) {
   return { title: `${distinct(rows.map((row) => row.op)).join(", ") || "A benchmark"} on ${counted(result.ranks, "rank")}`, notes: runNotes(result), content: [
     rows.length > 0 && figures(best.busbw_gbs > 0 && figure("Highest bus bandwidth", rate(best.busbw_gbs), overlaps.length > 0 ? "alone" : ""),
       best.one_way_gbs > 0 && figure("Highest bandwidth one way", rate(best.one_way_gbs), "over a window of messages"),
-      best.gflops > 0 && figure("Highest rate of products", flops(best.gflops), ""),
+      best.gflops > 0 && figure("Highest rate of GEMMs", flops(best.gflops), ""),
       overlaps.length > 0 && figure("Best overlap", percent(most(overlaps.map((each) => each.overlap))), `beside ${overlaps[0].beside}`),
       figure("Shortest time", micros(best.time_us), ""),
       figure("Wrong elements", wrong === null ? "not checked" : whole(wrong), "", wrong === null ? undefined : wrong > 0 ? "bad" : "good")),
@@ -84,7 +84,7 @@ function diagnosePage(result) {
   const devices = dataTable([
     { title: "rank", of: (row) => row.rank },
     { title: "host", of: (row) => row.host, text: true, show: (host, row) => html("span", { class: row.suspect && "bad" }, host, row.suspect && " (suspect)") },
-    { title: "products", of: (row) => row.matmul_gflops, show: flops }, { title: "memory", of: (row) => row.memory_gbs, show: rate },
+    { title: "GEMMs", of: (row) => row.matmul_gflops, show: flops }, { title: "memory", of: (row) => row.memory_gbs, show: rate },
     { title: "best link", of: (row) => row.best_link_gbs, show: rate }], result.devices);
   const links = dataTable([
     { title: "rank", of: (row) => row.rank }, { title: "peer", of: (row) => row.peer },
@@ -92,11 +92,11 @@ function diagnosePage(result) {
     { title: "bandwidth", of: (row) => row.gbs, show: rate }, { title: "expected", of: (row) => row.expected_gbs, show: rate },
     { title: "latency", of: (row) => row.latency_us, show: micros }], result.links);
   return { title: `The health of ${whole(result.ranks)} ranks`, notes: runNotes(result), content: [
-    figures(figure("Verdict", result.healthy ? "healthy" : "not healthy", `within ${percent(result.tolerance)}`, result.healthy ? "good" : "bad"),
+    figures(figure("Diagnosis", result.healthy ? "healthy" : "not healthy", `within ${percent(result.tolerance)}`, result.healthy ? "good" : "bad"),
       figure("Suspects", whole(result.suspect_count), result.suspect_hosts.join(", ")),
       figure("Links tested", whole(result.link_count), `in ${result.rounds} rounds`)),
     result.findings.length > 0 && card("Findings", "", result.findings.map((finding) => html("p", {}, finding))),
     pair(cells.length > 0 && card(`Bandwidth, ${matrix.by} by ${matrix.by}`, `The slowest link tested between each two. Suspects are outlined; blank pairs were not tested.${binned}`,
-      heatMap(matrix.labels, cells, { spell: rate, about: (a, b) => `${a} and ${b}`, marked: matrix.suspect })), card("Ranks", "Suspects first, and then the slowest in products.", devices)),
+      heatMap(matrix.labels, cells, { spell: rate, about: (a, b) => `${a} and ${b}`, marked: matrix.suspect })), card("Ranks", "Suspects first, and then the slowest in GEMMs.", devices)),
     card("Links", "The suspects' first, and then the slowest.", links)] };
 }

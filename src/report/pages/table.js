@@ -8,7 +8,7 @@ function dataTable(allColumns, rows, { detail, hint = "Filter" } = {}) {
   const opened = new Set();
   const body = html("tbody");
   const count = html("span", { class: "muted" });
-  const complaint = html("span", { class: "muted bad", role: "alert" });
+  const errorText = html("span", { class: "muted bad", role: "alert" });
   const more = html("button", { onclick: () => { limit *= 4; draw(); } }, "Show more");
   const filter = html("input", { type: "search", placeholder: hint, "aria-label": "Filter", oninput: () => draw() });
   const titles = columns.map((column) =>
@@ -36,7 +36,7 @@ function dataTable(allColumns, rows, { detail, hint = "Filter" } = {}) {
   function draw() {
     const { tests, faults } = readFilter(filter.value, allColumns, columns, rows);
     const kept = sorted.filter((row) => tests.every((test) => test(row)));
-    complaint.textContent = faults.join(" ");
+    errorText.textContent = faults.join(" ");
     body.replaceChildren(...kept.slice(0, limit).flatMap(drawRow).filter(Boolean));
     count.textContent = kept.length === 0 ? `None of ${whole(rows.length)} matches` : `${whole(Math.min(limit, kept.length))} of ${whole(kept.length)} shown`;
     more.hidden = kept.length <= limit;
@@ -44,7 +44,7 @@ function dataTable(allColumns, rows, { detail, hint = "Filter" } = {}) {
 
   if (detail && rows.length > 0) opened.add(rows[0]);
   draw();
-  const element = html("div", {}, html("div", { class: "controls" }, filter, count, complaint),
+  const element = html("div", {}, html("div", { class: "controls" }, filter, count, errorText),
     html("div", { class: "scroll" }, html("table", {}, html("thead", {}, html("tr", {}, titles)), body)),
     html("div", { class: "controls" }, more));
   element.reveal = (row) => {

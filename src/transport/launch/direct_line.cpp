@@ -12,7 +12,7 @@
 namespace tutti {
 namespace {
 
-Endpoint supervisor_endpoint(const std::string& token) { return local_meeting(token + "/supervisor").endpoint; }
+Endpoint supervisor_endpoint(const std::string& token) { return local_rendezvous(token + "/supervisor").endpoint; }
 
 // A message of one byte that carries two descriptors.
 struct OutputsMessage {

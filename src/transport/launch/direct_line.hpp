@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "transport/watch/socket.hpp"
+#include "transport/watchdog/socket.hpp"
 
 namespace tutti {
 

@@ -9,7 +9,7 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/process.hpp"
-#include "transport/watch/ledger.hpp"
+#include "transport/watchdog/flight_recorder.hpp"
 
 namespace tutti {
 namespace {
@@ -116,15 +116,16 @@ std::optional<Endpoint> parse_endpoint(std::string_view text) {
   return Endpoint{std::string(host), static_cast<int>(*port)};
 }
 
-Meeting local_meeting(const std::string& token) {
+RendezvousInfo local_rendezvous(const std::string& token) {
   return {{fmt::format("tutti-{}-{:016x}", ::geteuid(), digest_of_text(token))}, token};
 }
 
-Meeting meeting_of(const Launch& launch, const std::optional<Endpoint>& given, const Environment& environment) {
+RendezvousInfo rendezvous_of(const Launch& launch, const std::optional<Endpoint>& given,
+                             const Environment& environment) {
   if (given) return {*given, launch.job};
-  if (launch.size == 1) return local_meeting(random_token());
+  if (launch.size == 1) return local_rendezvous(random_token());
   // MPICH names no job, but the ranks of a host have one parent.
-  if (launch.one_host) return local_meeting(launch.job.empty() ? std::to_string(::getppid()) : launch.job);
+  if (launch.one_host) return local_rendezvous(launch.job.empty() ? std::to_string(::getppid()) : launch.job);
   if (const std::string host = environment("MASTER_ADDR"); !host.empty() && !environment("MASTER_PORT").empty()) {
     // torchrun's own store holds MASTER_PORT.
     return {{host, number_in_variable(environment, "MASTER_PORT", 1, 65534) + 1}, launch.job};

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "transport/watch/hub.hpp"
+#include "transport/watchdog/coordinator.hpp"
 
 namespace tutti {
 
@@ -29,10 +29,11 @@ bool is_launcher_variable(std::string_view name);
 std::optional<Endpoint> parse_endpoint(std::string_view text);
 
 /// A socket of this host, named after the token.
-Meeting local_meeting(const std::string& token);
+RendezvousInfo local_rendezvous(const std::string& token);
 
 /// Where ranks meet without MPI: the address given, a socket of their one host, or an address that follows from the
 /// launcher's. Throws InputError if there is none.
-Meeting meeting_of(const Launch& launch, const std::optional<Endpoint>& given, const Environment& environment);
+RendezvousInfo rendezvous_of(const Launch& launch, const std::optional<Endpoint>& given,
+                             const Environment& environment);
 
 }  // namespace tutti

@@ -11,8 +11,8 @@
 #include "base/process.hpp"
 #include "device/module.hpp"
 #include "transport/host/host_backend.hpp"
-#include "transport/watch/watch.hpp"
-#include "transport/watch/wire.hpp"
+#include "transport/watchdog/watchdog.hpp"
+#include "transport/watchdog/wire.hpp"
 #include "transport/watched_transport.hpp"
 
 namespace tutti {
@@ -65,25 +65,25 @@ class RankProcess {
   RankProcess(const Launch& launch, const RankSettings& settings)
       : launch_(launch),
         settings_(settings),
-        watch_({launch.rank, own_host_name(), settings.timeout_seconds, start_seconds(settings.timeout_seconds)}) {}
+        watchdog_({launch.rank, own_host_name(), settings.timeout_seconds, start_seconds(settings.timeout_seconds)}) {}
 
   void run(const std::function<void(Transport&)>& body) {
-    using Kind = Complaint::Kind;
-    Complaint complaint;
+    using Kind = RankError::Kind;
+    RankError rank_error;
     try {
       open();
       body(*transport_);
       return close();
     } catch (const InputError& error) {
-      complaint = {Kind::bad_input, error.what()};
+      rank_error = {Kind::bad_input, error.what()};
     } catch (const UnavailableError& error) {
-      complaint = {Kind::bad_input, error.what()};
+      rank_error = {Kind::bad_input, error.what()};
     } catch (const std::bad_alloc&) {
-      complaint = {Kind::failed, "out of memory"};
+      rank_error = {Kind::failed, "out of memory"};
     } catch (const std::exception& error) {
-      complaint = {Kind::failed, error.what()};
+      rank_error = {Kind::failed, error.what()};
     }
-    watch_.give_up(std::move(complaint));
+    watchdog_.give_up(std::move(rank_error));
   }
 
  private:
@@ -96,31 +96,31 @@ class RankProcess {
     if (settings_.transport == "mpi") {
       open_mpi();
     } else {
-      hosts_ = watch_.join(meeting_of(launch_, settings_.rendezvous, process_environment), launch_.size);
+      hosts_ = watchdog_.join(rendezvous_of(launch_, settings_.rendezvous, process_environment), launch_.size);
     }
     const std::string& host = hosts_[launch_.rank];
     const auto local_ranks = static_cast<int>(std::ranges::count(hosts_, host));
     if (settings_.transport == "nccl") {
-      set_gpu_defaults(watch_.address());
+      set_gpu_defaults(watchdog_.address());
       const auto open_nccl = nccl_entry();
       backend_.reset(open_nccl(
-          watch_, open_cuda(static_cast<int>(std::count(hosts_.begin(), hosts_.begin() + launch_.rank, host)))));
-      fabric_ = make_store_fabric(watch_);
+          watchdog_, open_cuda(static_cast<int>(std::count(hosts_.begin(), hosts_.begin() + launch_.rank, host)))));
+      fabric_ = make_store_fabric(watchdog_);
     } else {
-      if (settings_.transport == "gloo") fabric_.reset(gloo_entry()(watch_, watch_.address()));
+      if (settings_.transport == "gloo") fabric_.reset(gloo_entry()(watchdog_, watchdog_.address()));
       backend_ = make_host_backend(*fabric_, {.local_ranks = local_ranks, .posts = settings_.posts});
     }
-    watch_.guard(backend_.get());
+    watchdog_.guard(backend_.get());
     transport_ = make_watched_transport({settings_.transport, launch_.rank, hosts_, settings_.timeout_seconds,
-                                         backend_.get(), fabric_.get(), &watch_.ledger(), &watch_});
+                                         backend_.get(), fabric_.get(), &watchdog_.recorder(), &watchdog_});
     transport_->control().barrier();
-    watch_.start();
+    watchdog_.start();
   }
 
   void open_mpi() {
     std::vector<Whereabouts> all;
     {
-      const Ledger::Waiting waiting(watch_.ledger(), nullptr, "the start of MPI");
+      const FlightRecorder::Waiting waiting(watchdog_.recorder(), nullptr, "the start of MPI");
       MpiFabric* mpi = mpi_entry()(settings_.posts);
       fabric_.reset(mpi);
       if (mpi->size() != launch_.size || mpi->rank() != launch_.rank) {
@@ -136,27 +136,27 @@ class RankProcess {
       return each.host == hosts_[0] && each.network == all[0].network;
     };
     if (settings_.rendezvous) {
-      watch_.join({*settings_.rendezvous, all[0].token}, launch_.size);
+      watchdog_.join({*settings_.rendezvous, all[0].token}, launch_.size);
     } else if (std::ranges::all_of(all, is_beside_rank_0)) {
-      watch_.join(local_meeting(all[0].token), launch_.size);
+      watchdog_.join(local_rendezvous(all[0].token), launch_.size);
     }
   }
 
   void close() {
     transport_->synchronize();
-    if (!watch_.has_joined()) compare_records();
-    watch_.finish();
-    const Ledger::Waiting waiting(watch_.ledger(), nullptr, "the closing of the transport");
+    if (!watchdog_.has_joined()) compare_records();
+    watchdog_.finish();
+    const FlightRecorder::Waiting waiting(watchdog_.recorder(), nullptr, "the closing of the transport");
     transport_.reset();
-    watch_.guard(nullptr);
+    watchdog_.guard(nullptr);
     backend_.reset();
     fabric_.reset();
   }
 
-  // What the hub would do at the end.
+  // What the coordinator would do at the end.
   void compare_records() {
-    std::vector<Testimony> ranks;
-    for (const std::string& record : transport_->control().gather(to_wire(watch_.ledger().record()))) {
+    std::vector<RankStatus> ranks;
+    for (const std::string& record : transport_->control().gather(to_wire(watchdog_.recorder().record()))) {
       ranks.push_back({.host = hosts_[ranks.size()], .record = WireReader(record).read<RankRecord>()});
     }
     if (const std::string found = find_disagreement(ranks, true); !found.empty()) throw TransportError(found);
@@ -164,7 +164,7 @@ class RankProcess {
 
   Launch launch_;
   RankSettings settings_;
-  Watch watch_;
+  Watchdog watchdog_;
   std::vector<std::string> hosts_;
   std::unique_ptr<Fabric> fabric_;
   std::unique_ptr<Backend> backend_;

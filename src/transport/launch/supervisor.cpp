@@ -18,7 +18,7 @@
 #include "device/module.hpp"
 #include "transport/launch/direct_line.hpp"
 #include "transport/launch/launcher.hpp"
-#include "transport/watch/signals.hpp"
+#include "transport/watchdog/signals.hpp"
 
 namespace tutti {
 namespace {
@@ -69,7 +69,7 @@ pid_t spawn(std::vector<std::string> command, const Variables& variables, int si
   for (const auto& [name, value] : variables) entries.push_back(fmt::format("{}={}", name, value));
   const std::vector<char*> arguments = pointers_to(command);
   const std::vector<char*> environment = pointers_to(entries);
-  const std::string complaint = fmt::format("tutti: {} cannot be run\n", command[0]);
+  const std::string error_message = fmt::format("tutti: {} cannot be run\n", command[0]);
   const pid_t parent = ::getpid();
   const pid_t child = ::fork();
   if (child < 0) fail<Error>("another rank cannot be started: {}", std::strerror(errno));
@@ -79,7 +79,7 @@ pid_t spawn(std::vector<std::string> command, const Variables& variables, int si
   ::prctl(PR_SET_PDEATHSIG, signal_if_orphaned);
   ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   if (::getppid() == parent) ::execvpe(arguments[0], arguments.data(), environment.data());
-  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, complaint.data(), complaint.size());
+  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, error_message.data(), error_message.size());
   ::_exit(2);
 }
 

@@ -16,7 +16,7 @@
 namespace tutti {
 namespace {
 
-// The watch keeps the deadlines, and can say more about who missed one.
+// The watchdog keeps the deadlines, and can say more about who missed one.
 constexpr std::chrono::hours never{24 * 20};
 
 // Gloo's own errors become the transport's.

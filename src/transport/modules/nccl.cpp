@@ -11,7 +11,7 @@
 namespace tutti {
 namespace {
 
-// A rank's communicators, which the watching thread may ask for errors or abort at any time.
+// A rank's communicators, which the watchdog thread may ask for errors or abort at any time.
 class NcclComms {
  public:
   // What the communicator last posted, if the compute stream is not known to have waited for it.

@@ -152,7 +152,7 @@ void reset(int gpus) {
   machine() = {.gpus = gpus};
 }
 
-std::vector<std::string> complaints() {
+std::vector<std::string> errors() {
   const Locked locked;
   std::vector<std::string> all = locked->broken_rules;
   if (!locked->allocations.empty()) all.emplace_back("memory was never freed");
@@ -375,7 +375,7 @@ cudaError_t tutti::launch_embedding_lookup(const float* /*table*/, const std::in
   });
 }
 
-cudaError_t tutti::launch_memory_pass(void* memory, std::int64_t bytes, cudaStream_t stream) {
+cudaError_t tutti::launch_elementwise(void* memory, std::int64_t bytes, cudaStream_t stream) {
   return launch(stream, [=](int gpu) { memory_at(memory, bytes, gpu); });
 }
 

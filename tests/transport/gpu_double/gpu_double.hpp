@@ -11,7 +11,7 @@ namespace tutti::gpu_double {
 /// Starts afresh, on a host with this many GPUs of 1 GiB.
 void reset(int gpus);
 /// The rules that were broken, and then what has not been destroyed.
-std::vector<std::string> complaints();
+std::vector<std::string> errors();
 /// The GPU's NCCL kernels hang from now on, and its communicators report a network error.
 void break_network(int gpu);
 

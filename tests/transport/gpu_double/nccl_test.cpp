@@ -37,7 +37,7 @@ std::string run_on_the_double(int ranks, int gpus, const std::function<void(Tran
 TEST(NcclDouble, Conforms) {
   for (const int ranks : {1, 2, 3}) {
     EXPECT_EQ(run_on_the_double(ranks, 4, check_conformance), "") << ranks << " ranks";
-    EXPECT_THAT(gpu_double::complaints(), IsEmpty());
+    EXPECT_THAT(gpu_double::errors(), IsEmpty());
   }
 }
 
@@ -64,7 +64,7 @@ TEST(NcclDouble, CarriesEveryKindOfBench) {
       EXPECT_EQ(total_wrong(bench(transport, plan, warnings)), 0);
     };
     EXPECT_EQ(run_on_the_double(3, 3, body, 10), "");
-    EXPECT_THAT(gpu_double::complaints(), IsEmpty());
+    EXPECT_THAT(gpu_double::errors(), IsEmpty());
   }
 }
 
@@ -95,7 +95,7 @@ TEST(NcclDouble, CarriesReplaysOfPipelines) {
         EXPECT_EQ(replay(transport, workload, {.steps = 1, .warmups = 0, .check = check}).wrong.value_or(0), 0);
     };
     EXPECT_EQ(run_on_the_double(static_cast<int>(workload.ranks), 4, body, 10), "");
-    EXPECT_THAT(gpu_double::complaints(), IsEmpty());
+    EXPECT_THAT(gpu_double::errors(), IsEmpty());
   }
 }
 
@@ -122,7 +122,7 @@ TEST(NcclDouble, AnAsynchronousErrorAbortsEveryRank) {
     transport.world().post({.op = Collective::barrier})->wait_on_host();
   });
   EXPECT_THAT(error, testing::AllOf(HasSubstr("rank 2"), HasSubstr("remote error")));
-  EXPECT_THAT(gpu_double::complaints(), IsEmpty());
+  EXPECT_THAT(gpu_double::errors(), IsEmpty());
 }
 
 TEST(NcclDouble, ACopyBehindAHungCallHasADeadline) {
@@ -133,7 +133,7 @@ TEST(NcclDouble, ACopyBehindAHungCallHasADeadline) {
     transport.device().download(&byte, buffer.data(), 1);
   };
   EXPECT_THAT(run_on_the_double(2, 2, body, 0.5), HasSubstr("rank 1 (on localhost) hung"));
-  EXPECT_THAT(gpu_double::complaints(), IsEmpty());
+  EXPECT_THAT(gpu_double::errors(), IsEmpty());
 }
 
 TEST(NcclDouble, AFullQueueBehindAHungCallHasADeadline) {
@@ -143,7 +143,7 @@ TEST(NcclDouble, AFullQueueBehindAHungCallHasADeadline) {
       const Buffer buffer = transport.device().allocate(1, "a test");
       const auto mark = transport.device().make_event();
       transport.world().run({.op = Collective::barrier});
-      for (int i = 0; i < 2000; ++i) marks ? mark->record() : transport.device().memory_pass(buffer.data(), 1);
+      for (int i = 0; i < 2000; ++i) marks ? mark->record() : transport.device().elementwise(buffer.data(), 1);
     };
     EXPECT_THAT(run_on_the_double(2, 2, body, 0.3), HasSubstr("rank 1 (on localhost) hung"));
   }
@@ -168,7 +168,7 @@ TEST(NcclDouble, APostedBufferedSendEndsBeforeItsReceive) {
     EXPECT_EQ(byte, 7);
   };
   EXPECT_EQ(run_on_the_double(2, 2, body, 10), "");
-  EXPECT_THAT(gpu_double::complaints(), IsEmpty());
+  EXPECT_THAT(gpu_double::errors(), IsEmpty());
 }
 
 TEST(NcclDouble, EachRankNeedsAGpu) {
@@ -197,9 +197,9 @@ TEST(NcclDouble, NoticesBrokenRules) {
     transport.world().run(
         {.op = Collective::all_reduce, .dtype = DType::fp32, .in = &on_host, .out = &on_host, .elems = 1});
   });
-  EXPECT_THAT(gpu_double::complaints(), Contains(HasSubstr("live memory of its GPU")));
+  EXPECT_THAT(gpu_double::errors(), Contains(HasSubstr("live memory of its GPU")));
   run_on_the_double(1, 1, [](Transport& transport) { transport.capture([&] { transport.device().synchronize(); }); });
-  EXPECT_THAT(gpu_double::complaints(), Contains(HasSubstr("a stream that is capturing")));
+  EXPECT_THAT(gpu_double::errors(), Contains(HasSubstr("a stream that is capturing")));
 }
 
 }  // namespace

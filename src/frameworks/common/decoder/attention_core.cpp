@@ -96,8 +96,8 @@ class CoreWriter {
                                  : 4 * width + 2 * fp32_width + 2 * setting_->cast_bytes();
       launches = 5;
     }
-    const MemoryPass softmax{score_elems(shape) * (per_score + (drops() ? 2 * width + 1 : 0)),
-                             launches + (drops() ? 1 : 0)};
+    const ElementwiseKernel softmax{score_elems(shape) * (per_score + (drops() ? 2 * width + 1 : 0)),
+                                    launches + (drops() ? 1 : 0)};
     if (shape.backward) {
       multiply(shape.queries, shape.keys, shape.v_dim);
       multiply(shape.keys, shape.v_dim, shape.queries);
@@ -109,7 +109,7 @@ class CoreWriter {
       block.compute("softmax", softmax);
       multiply(shape.queries, shape.v_dim, shape.keys);
     }
-    block.compute("transpose heads", MemoryPass{2 * elems_.outputs * width, 1});
+    block.compute("transpose heads", ElementwiseKernel{2 * elems_.outputs * width, 1});
   }
 
   void run(BlockBuilder& block, bool backward) const {
@@ -143,7 +143,7 @@ class CoreWriter {
   void merge(BlockBuilder& block, bool backward) const {
     const Count elems = backward ? elems_.queries + key_value_elems() : elems_.outputs;
     const Count width = setting_->runs(Stack::pytorch) ? fp32_width : setting_->width;
-    block.compute("merge attention", MemoryPass{3 * elems * width, 4});
+    block.compute("merge attention", ElementwiseKernel{3 * elems * width, 4});
   }
 
   void pass_on(BlockBuilder& block, std::string_view label, Count direction, DType dtype, Count elems) const {
@@ -195,7 +195,7 @@ class CoreWriter {
 
   /// Transformer Engine gathers keys and values before the attention, and again in backward.
   void run_gathered(BlockBuilder& block, bool backward) const {
-    const MemoryPass reorder{2 * cp_ * key_value_elems() * setting_->width, 2};
+    const ElementwiseKernel reorder{2 * cp_ * key_value_elems() * setting_->width, 2};
     for (const Count elems : {elems_.keys, elems_.values})
       block.all_gather("context keys", group_, setting_->dtype, elems);
     block.compute("reorder context", reorder);
@@ -212,7 +212,7 @@ class CoreWriter {
   void run_by_heads(BlockBuilder& block, bool backward) const {
     const auto trade = [&](std::string_view label, std::initializer_list<Count> tensors) {
       for (const Count elems : tensors) {
-        block.compute("reorder context", MemoryPass{4 * elems * setting_->width, 2});
+        block.compute("reorder context", ElementwiseKernel{4 * elems * setting_->width, 2});
         block.all_to_all(label, group_, setting_->dtype, round_up(elems, cp_), context_slot);
       }
       block.wait(context_slot);

@@ -51,8 +51,9 @@ Elementwise residual_work(const Setting& setting) {
   const Count sum = elems * (setting.width + 2 * setting.state_width);
   // A compiler folds the sum into the next norm, which then reads and writes one tensor more.
   if (setting.rules->dropout <= 0) return {"residual", {setting.compiled() ? sum * 2 / 3 : sum, 1}};
-  const MemoryPass dropout{elems * (2 * setting.width + 1), 1};
-  return {"residual", setting.job->fused_kernels ? MemoryPass{sum + elems, 1} : MemoryPass{sum + dropout.bytes, 2},
+  const ElementwiseKernel dropout{elems * (2 * setting.width + 1), 1};
+  return {"residual",
+          setting.job->fused_kernels ? ElementwiseKernel{sum + elems, 1} : ElementwiseKernel{sum + dropout.bytes, 2},
           dropout, elems};
 }
 

@@ -46,14 +46,14 @@ void write_router(SectionWriter& out) {
 }
 
 /// Between the tokens' order and the experts'.
-MemoryPass permutation(const Setting& setting, Count tokens, Count rows) {
+ElementwiseKernel permutation(const Setting& setting, Count tokens, Count rows) {
   const Count bytes = setting.model->hidden * setting.width;
   if (setting.job->fused_kernels) return {(tokens + rows) * bytes, 3};
   return {(tokens + 3 * rows) * bytes, 7};
 }
 
 /// Between the senders' order and the local experts'.
-MemoryPass regrouping(const Setting& setting, const Routing& routing) {
+ElementwiseKernel regrouping(const Setting& setting, const Routing& routing) {
   const Layout& layout = setting.job->layout;
   if (local_experts(setting) == 1 || layout.ep * layout.etp == 1) return {0, 0};
   return {2 * routing.expert_rows() * setting.model->hidden * setting.width, 2};
@@ -163,11 +163,11 @@ void write_gathered_experts(SectionWriter& out, const Routing& routing) {
   const Count states = setting.state_elems();
   const Count all_tokens = setting.own_tokens * setting.job->layout.etp * setting.job->layout.ep;
   const Count all_states = all_tokens * setting.model->hidden;
-  const MemoryPass permute = permutation(setting, all_tokens, routing.expert_rows());
+  const ElementwiseKernel permute = permutation(setting, all_tokens, routing.expert_rows());
   const Count row_bytes = routing.expert_rows() * setting.model->hidden * setting.width;
   const bool casts = sum_dtype != setting.dtype && all_states > states;
   const Count sum_bytes = casts ? all_states * bytes_of(sum_dtype) : 0;
-  const MemoryPass cast{all_states * setting.width + sum_bytes, casts ? 1 : 0};
+  const ElementwiseKernel cast{all_states * setting.width + sum_bytes, casts ? 1 : 0};
 
   out.forward([&](BlockBuilder& block) {
     block.all_gather("gather routing map", group, DType::boolean, choices);
@@ -206,7 +206,7 @@ void write_replicated_experts(SectionWriter& out) {
   const Count states = setting.state_elems();
   const Count rows = setting.tokens * setting.model->top_k;
   const Count row_elems = rows * setting.model->hidden;
-  const MemoryPass permute = permutation(setting, setting.tokens, rows);
+  const ElementwiseKernel permute = permutation(setting, setting.tokens, rows);
 
   out.forward([&](BlockBuilder& block) {
     if (setting.sequence_parallel) block.all_gather("gather tokens", tp, setting.dtype, states);

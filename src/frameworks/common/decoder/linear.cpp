@@ -87,11 +87,11 @@ class LinearWriter {
 
   /// To eight bits, by rows and by columns. A scale for the whole tensor takes a pass of its own to find; scales for
   /// blocks take a launch to lay out.
-  MemoryPass quantization(Count elems) const {
+  ElementwiseKernel quantization(Count elems) const {
     return {elems * ((microscaled_ ? 1 : 2) * setting_->width + 2), linear_->matrices * 3};
   }
 
-  MemoryPass forward_casts() const {
+  ElementwiseKernel forward_casts() const {
     if (fp8_) {
       // Transformer Engine casts its weights once in a step, and torchao for every use.
       const Count inputs = linear_->shares_input ? 0 : own_input_elems();
@@ -103,7 +103,7 @@ class LinearWriter {
     return {(weight_elems() + inputs) * setting_->cast_bytes(), inputs > 0 ? 2 : 1};
   }
 
-  MemoryPass backward_casts() const {
+  ElementwiseKernel backward_casts() const {
     if (!fp8_) return forward_casts();
     return quantization(own_output_elems() + (setting_->runs(Stack::pytorch) ? weight_elems() : 0));
   }
@@ -242,7 +242,7 @@ void accumulate_gradient(SectionWriter& out, Count elems, Count tensors) {
   const Setting& setting = out.setting();
   if (!setting.buffers_gradients()) return;
   const Count buffer_width = setting.rules->accumulates_in_fp32 ? fp32_width : setting.width;
-  out.backward().compute("accumulate gradient", MemoryPass{elems * (setting.width + 2 * buffer_width), tensors});
+  out.backward().compute("accumulate gradient", ElementwiseKernel{elems * (setting.width + 2 * buffer_width), tensors});
 }
 
 }  // namespace tutti::decoder

@@ -32,7 +32,7 @@ SectionWriter::SectionWriter(Workload& workload, const Setting& setting, Recompu
   section_.pieces.reserve(usual_pieces);
   if (recompute == Recompute::full) {
     kept_ = setting.state_elems() * setting.state_width;
-    again_.give_back(MemoryKind::activations, kept_);
+    again_.free(MemoryKind::activations, kept_);
     section_.before_recompute = again_.finish();
     again_.run(section_.before_recompute);
   } else if (recompute == Recompute::selective_op) {
@@ -56,21 +56,21 @@ void SectionWriter::forward_scratch(Count bytes) { forward_scratch_ = std::max(f
 
 void SectionWriter::backward_scratch(Count bytes) {
   if (bytes <= backward_scratch_) return;
-  backward_.take(MemoryKind::buffers, bytes - backward_scratch_);
+  backward_.allocate(MemoryKind::buffers, bytes - backward_scratch_);
   backward_scratch_ = bytes;
 }
 
 void SectionWriter::end_piece(Part part, bool ends_layer) {
-  forward_.take(MemoryKind::activations, piece_saved_);
-  forward_.take(MemoryKind::buffers, forward_scratch_);
-  forward_.give_back(MemoryKind::buffers, forward_scratch_);
-  backward_.give_back(MemoryKind::buffers, backward_scratch_);
-  backward_.give_back(MemoryKind::activations, piece_saved_);
+  forward_.allocate(MemoryKind::activations, piece_saved_);
+  forward_.allocate(MemoryKind::buffers, forward_scratch_);
+  forward_.free(MemoryKind::buffers, forward_scratch_);
+  backward_.free(MemoryKind::buffers, backward_scratch_);
+  backward_.free(MemoryKind::activations, piece_saved_);
   const Piece piece{part, forward_.finish(), backward_.finish()};
   section_.pieces.push_back(piece);
   if (recompute_ == Recompute::full) {
     if (ends_layer && setting_.runs(Stack::pytorch)) {
-      again_.take(MemoryKind::activations, piece_saved_);
+      again_.allocate(MemoryKind::activations, piece_saved_);
     } else {
       again_.run(piece.forward);
     }
@@ -80,9 +80,9 @@ void SectionWriter::end_piece(Part part, bool ends_layer) {
 }
 
 void SectionWriter::finish_recomputation() {
-  if (recompute_ == Recompute::selective_op) again_.take(MemoryKind::activations, saved_ - kept_);
+  if (recompute_ == Recompute::selective_op) again_.allocate(MemoryKind::activations, saved_ - kept_);
   section_.before_backward = again_.finish();
-  forward_.give_back(MemoryKind::activations, saved_ - kept_);
+  forward_.free(MemoryKind::activations, saved_ - kept_);
   section_.after_forward = forward_.finish();
 }
 

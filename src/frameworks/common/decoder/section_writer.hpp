@@ -43,8 +43,8 @@ Setting make_setting(const Job& job, const LayerGroups& groups, const LayerRules
 /// Element-wise work and its gradient.
 struct Elementwise {
   std::string_view label;
-  MemoryPass forward{0, 0};
-  MemoryPass backward{0, 0};
+  ElementwiseKernel forward{0, 0};
+  ElementwiseKernel backward{0, 0};
   Count saved_bytes = 0;
 };
 
@@ -113,7 +113,7 @@ class SectionWriter {
 };
 
 /// Drops work without launches.
-inline void write_pass(BlockBuilder& block, std::string_view label, const MemoryPass& pass) {
+inline void write_pass(BlockBuilder& block, std::string_view label, const ElementwiseKernel& pass) {
   if (pass.launches > 0) block.compute(label, pass);
 }
 

@@ -12,7 +12,7 @@ void table_backward(SectionWriter& out, Count table_elems) {
   const Count width = setting.state_width;
   if (setting.buffers_gradients()) out.backward_scratch(table_elems * width);
   out.backward().compute("embedding backward",
-                         MemoryPass{(table_elems + 3 * setting.tokens * setting.model->hidden) * width, 10});
+                         ElementwiseKernel{(table_elems + 3 * setting.tokens * setting.model->hidden) * width, 10});
   accumulate_gradient(out, table_elems);
 }
 
@@ -20,7 +20,7 @@ void table_backward(SectionWriter& out, Count table_elems) {
 void end_embeddings(SectionWriter& out) {
   const Setting& setting = out.setting();
   const Count elems = setting.state_elems();
-  const MemoryPass dropout{elems * (2 * setting.state_width + 1), 1};
+  const ElementwiseKernel dropout{elems * (2 * setting.state_width + 1), 1};
   if (setting.rules->dropout > 0) out.both({"dropout", dropout, dropout, elems});
   if (setting.sequence_parallel) {
     out.backward().all_gather("embedding gradient", setting.groups->tp, setting.dtype, elems);
@@ -29,8 +29,8 @@ void end_embeddings(SectionWriter& out) {
 
 /// For one logit, in bytes.
 struct LossCosts {
-  MemoryPass forward;
-  MemoryPass backward;
+  ElementwiseKernel forward;
+  ElementwiseKernel backward;
   Count saved = 0;
   Count forward_scratch = 0;
   Count backward_scratch = 0;
@@ -91,7 +91,7 @@ void write_embeddings(SectionWriter& out) {
   const bool learned_positions = model.positions > 0;
   BlockBuilder& block = out.first_forward();
   // A look-up and a transposition. With a sharded table, other ranks' tokens are masked before and after.
-  block.compute("embedding", setting.tp > 1 ? MemoryPass{5 * bytes, 9} : MemoryPass{4 * bytes, 2});
+  block.compute("embedding", setting.tp > 1 ? ElementwiseKernel{5 * bytes, 9} : ElementwiseKernel{4 * bytes, 2});
   if (setting.sequence_parallel && !learned_positions) {
     block.reduce_scatter("embedding output", setting.groups->tp, setting.dtype, setting.state_elems());
   } else {
@@ -102,7 +102,7 @@ void write_embeddings(SectionWriter& out) {
   out.end_piece(Part::embedding);
   if (!learned_positions) return;
 
-  block.compute("position embedding", MemoryPass{5 * bytes, 2});
+  block.compute("position embedding", ElementwiseKernel{5 * bytes, 2});
   end_embeddings(out);
   table_backward(out, model.positions * model.hidden);
   out.end_piece(Part::position_embedding);
