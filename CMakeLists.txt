@@ -20,7 +20,7 @@ find_package(Threads REQUIRED)
 
 # A library includes only from those in its USES, which are listed before it.
 set(TUTTI_LIBRARIES
-    base model cluster job workload frameworks predict plan
+    base model cluster job workload modules lowering parallel frameworks predict plan
     numeric device transport reduce measure formats report sweep cli)
 foreach(library IN LISTS TUTTI_LIBRARIES)
   add_subdirectory(src/${library})

@@ -20,4 +20,5 @@ dependencies:
   - gtest
   - gmock
   - benchmark
+  - rapidcheck
   - python>=3.10

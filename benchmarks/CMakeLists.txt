@@ -2,6 +2,9 @@ find_package(benchmark REQUIRED)
 add_executable(benchmark_predict predict.cpp)
 tutti_source_options(benchmark_predict)
 target_link_libraries(benchmark_predict PRIVATE tutti_cli benchmark::benchmark)
+add_executable(benchmark_plan plan.cpp)
+tutti_source_options(benchmark_plan)
+target_link_libraries(benchmark_plan PRIVATE tutti_plan)
 
 # replay_overhead.py compiles this itself, with the MPI that it runs. Here it meets the warnings and clang-tidy.
 if(TARGET tutti_module_mpi)

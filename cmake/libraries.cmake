@@ -32,7 +32,7 @@ function(tutti_library name)
 endfunction()
 
 # tutti_module(NAME SOURCES files... [LINKS libraries...]) builds lib/tutti/libtutti_NAME.so, loaded at run time.
-add_custom_target(tutti_modules)
+add_custom_target(tutti_loadable_modules)
 function(tutti_module name)
   cmake_parse_arguments(PARSE_ARGV 1 module "" "" "SOURCES;LINKS")
   add_library(tutti_module_${name} MODULE ${module_SOURCES})
@@ -40,7 +40,7 @@ function(tutti_module name)
   target_link_libraries(tutti_module_${name} PRIVATE ${module_LINKS})
   set_target_properties(tutti_module_${name} PROPERTIES
     OUTPUT_NAME tutti_${name} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/tutti)
-  add_dependencies(tutti_modules tutti_module_${name})
+  add_dependencies(tutti_loadable_modules tutti_module_${name})
   set_property(GLOBAL APPEND PROPERTY TUTTI_MODULES tutti_module_${name})
 endfunction()
 

@@ -49,6 +49,13 @@ def test_paths_and_mappings_are_options(tmp_path: Path) -> None:
     assert len(small["calls"]) > len(large["calls"])
 
 
+@pytest.mark.filterwarnings("ignore::tutti.TuttiWarning")
+def test_layer_types_are_a_mapping_or_text() -> None:
+    job: dict[str, tutti.Option] = {"hidden": 64, "heads": 4, "seq_len": 64, "cluster": "h100"}
+    listed = tutti.predict(**job, layer_types={"a": ["attention", {"kind": "mlp", "ffn": 96}]})
+    assert listed == tutti.predict(**job, layer_types="a: attention + mlp ffn=96")
+
+
 def test_bad_input_is_named() -> None:
     with pytest.raises(tutti.InputError, match=r"seq_length: unknown option of predict; did you mean seq_len\?"):
         tutti.predict(seq_length=1)

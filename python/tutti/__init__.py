@@ -38,7 +38,8 @@ __all__ = [
 __version__: str = _core.version
 
 _Scalar: TypeAlias = bool | int | float | str | os.PathLike[str]
-Option: TypeAlias = _Scalar | Sequence[_Scalar] | Mapping[str, _Scalar] | None
+_Blocks: TypeAlias = Sequence[str | Mapping[str, _Scalar]]
+Option: TypeAlias = _Scalar | Sequence[_Scalar] | Mapping[str, _Scalar | _Blocks] | None
 
 
 def _scalar(keyword: str, value: object) -> bool | int | float | str:
@@ -53,12 +54,17 @@ def _scalar(keyword: str, value: object) -> bool | int | float | str:
     raise InputError(f"{keyword}: needs a number, a boolean, text or a path, not {type(value).__name__}")
 
 
+def _nested(keyword: str, value: object, depth: int) -> object:
+    if depth > 0 and isinstance(value, Mapping):
+        return {str(name): _nested(keyword, item, depth - 1) for name, item in value.items()}
+    if depth > 0 and isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return [_nested(keyword, item, depth - 1) for item in value]
+    return _scalar(keyword, value)
+
+
 def _plain(keyword: str, value: Option) -> object:
-    if isinstance(value, Mapping):
-        return {str(name): _scalar(keyword, item) for name, item in value.items()}
-    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return [_scalar(keyword, item) for item in value]
-    return None if value is None else _scalar(keyword, value)
+    # Layer types map names to lists of blocks, which are maps again.
+    return None if value is None else _nested(keyword, value, 3 if keyword == "layer_types" else 1)
 
 
 def _call(

@@ -1,5 +1,5 @@
 find_package(CLI11 2.1 REQUIRED)
-tutti_library(cli USES base model cluster job workload frameworks predict plan numeric device transport reduce measure
+tutti_library(cli USES base model cluster job workload modules frameworks predict plan numeric device transport reduce measure
   formats report sweep)
 
 add_executable(tutti main.cpp)
@@ -7,4 +7,4 @@ tutti_source_options(tutti)
 target_compile_definitions(tutti PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
 target_compile_options(tutti PRIVATE -O0)  # Parsing flags takes no time, but optimising CLI11 does.
 target_link_libraries(tutti PRIVATE tutti_cli CLI11::CLI11)
-add_dependencies(tutti tutti_modules)
+add_dependencies(tutti tutti_loadable_modules)

@@ -119,6 +119,12 @@ InspectedFile inspected_folder(const std::string& path, const Options& options, 
 
 }  // namespace
 
+InspectedFile inspected_named_model(const Options& options, Warnings& warnings) {
+  Model model = load_model(options, warnings);
+  return {
+      .source = model.name, .kind = "model", .format = "model", .description = "a model", .model = std::move(model)};
+}
+
 InspectedFile read_inspected(std::span<const std::string> paths, const Options& options, Warnings& warnings) {
   const std::string& path = paths.front();
   if (paths.size() > 1) {

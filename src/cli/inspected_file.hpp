@@ -26,6 +26,9 @@ struct InspectedFile {
   Value settings;  ///< Of a job, a cluster or a result.
 };
 
+/// The model of --model, where no file is given.
+InspectedFile inspected_named_model(const Options& options, Warnings& warnings);
+
 /// Throws InputError if the file is of no known kind, or malformed.
 InspectedFile read_inspected(std::span<const std::string> paths, const Options& options, Warnings& warnings);
 

@@ -1,6 +1,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "formats/job_file.hpp"
 #include "tutti/tutti.hpp"
 
 namespace tutti {
@@ -26,6 +27,7 @@ std::string word_of_keyword(std::string_view keyword, const Value& value) {
 }
 
 void add_keyword(Options& options, const OptionSpec& spec, const std::string& keyword, const Value& value) {
+  if (keyword == "layer_types") return options.set(keyword, layer_types_text(value, keyword), keyword);
   const bool repeats = spec.kind == OptionSpec::Kind::repeated || spec.kind == OptionSpec::Kind::positionals;
   std::vector<std::string> words;
   if (value.is_array()) {

@@ -83,7 +83,7 @@ Report new_runs_report(std::string_view kind, const Value& content, Warnings& wa
 
 // The model goes by its shape, so that a later refine does not depend on files elsewhere.
 Options self_contained_search(const PlanInput& input) {
-  Options search = options_of(input.model);
+  Options search = input.model.options;
   for (const Options::Entry& entry : input.options.entries()) {
     for (const auto specs : {job_option_specs(), search_option_specs()}) {
       if (find_spec(specs, entry.name) != nullptr) search.add(entry.name, entry.value, entry.origin);

@@ -18,5 +18,5 @@ add_library(tutti_chakra_messages STATIC ${chakra_code})
 target_include_directories(tutti_chakra_messages SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(tutti_chakra_messages PUBLIC protobuf::libprotobuf-lite)
 
-tutti_library(formats USES base model cluster job workload frameworks predict plan measure
+tutti_library(formats USES base model cluster job workload modules frameworks predict plan measure
   LINKS nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ZLIB::ZLIB tutti_chakra_messages)

@@ -9,6 +9,15 @@
 
 namespace tutti {
 
+void refuse_export(const Model& model, std::string_view format, std::string_view feature) {
+  fail("{} cannot describe {}: it has {}", format, model.name == "custom" ? "this model" : model.name, feature);
+}
+
+void report_lost_feature(const Model& model, std::string_view format, std::string_view feature, Warnings& warnings) {
+  if (model.options.has("layer_types") || model.residual_streams > 1) refuse_export(model, format, feature);
+  warnings.add(fmt::format("{} cannot hold {}, so the file describes another model", format, feature));
+}
+
 std::span<const std::string_view> job_export_formats() {
   static constexpr std::string_view formats[] = {"job", "config", "megatron", "deepspeed", "nanotron", "torchtitan"};
   return formats;

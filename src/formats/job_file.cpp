@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
@@ -10,11 +11,10 @@
 #include "cluster/cluster.hpp"
 #include "formats/versioned.hpp"
 #include "job/job_options.hpp"
+#include "model/layer_types.hpp"
 
 namespace tutti {
 namespace {
-
-constexpr int job_file_version = 1;
 
 Value typed_option(const std::string& text) {
   if (text == "true" || text == "false") return text == "true";
@@ -43,6 +43,53 @@ void read_job_settings(const Value& value, const std::string& path, Options& opt
     const std::string& entry = item.as_string(path + ": an entry of set");
     add(split(entry, '=').front(), entry);
   }
+}
+
+/// The text of layer_types gives its signs a meaning.
+std::string one_word(const std::string& text, const std::string& origin) {
+  if (text.empty() || text.find_first_of(" \t\r\n:;+=") != std::string::npos) {
+    fail("{}: {} must be one word, without any of : ; + =", origin, shell_quote(text));
+  }
+  return text;
+}
+
+std::string part_text(const Value& part, const std::string& origin) {
+  if (contains(part.as_string(), ";")) fail("{}: {} must not hold a ;", origin, shell_quote(part.as_string()));
+  return part.as_string();
+}
+
+std::string block_text(const Value& block, const std::string& origin) {
+  if (block.is_string()) return part_text(block, origin);
+  if (!block.is_object()) fail("{} is {}, but must be a map such as {{kind: mlp, ffn: 1024}}", origin, block.to_text());
+  std::string kind;
+  std::string keys;
+  for (const auto& [key, value] : block.as_object()) {
+    if (value.is_null() || value.is_array() || value.is_object()) {
+      fail("{}: {} is {}, but a block has its kind and keys with single values, as in {{kind: mlp, ffn: 1024}}", origin,
+           key, value.to_text());
+    }
+    const std::string text = one_word(value.to_text(), fmt::format("{}: {}", origin, key));
+    if (key != "kind") {
+      keys += fmt::format(" {}={}", one_word(key, origin), text);
+    } else if (!std::exchange(kind, text).empty()) {
+      fail("{}: kind is given twice; begin each block with a dash", origin);
+    }
+  }
+  if (kind.empty()) fail("{} has no kind, such as kind: attention", origin);
+  return kind + keys;
+}
+
+std::string blocks_text(const Value& blocks, const std::string& origin) {
+  if (blocks.is_string()) return part_text(blocks, origin);
+  if (!blocks.is_array() || blocks.as_array().empty()) {
+    fail("{} is {}, but must list one or more blocks, as in [{{kind: attention}}, {{kind: mlp}}]", origin,
+         blocks.is_array() ? "empty" : blocks.to_text());
+  }
+  std::vector<std::string> texts;
+  for (const Value& block : blocks.as_array()) {
+    texts.push_back(block_text(block, fmt::format("{}: block {}", origin, texts.size() + 1)));
+  }
+  return join(texts, " + ");
 }
 
 /// A folder of checkpoints or results often has the name of a preset, and does not stand for it.
@@ -79,12 +126,50 @@ Value to_value(const Options& options) {
   return result;
 }
 
+Value shape_value(const Model& model) {
+  Value shape = to_value(model.options);
+  const auto text = model.options.text("layer_types");
+  if (!text) return shape;
+  Value types;
+  for (const LayerType& type : parse_layer_types(*text, "layer_types")) {
+    Value blocks;
+    for (const BlockSpec& spec : type.blocks) {
+      Value block = Value::object({{"kind", spec.kind}});
+      for (const Options::Entry& key : spec.keys.entries()) block.set(key.name, typed_option(key.value));
+      blocks.push_back(std::move(block));
+    }
+    types.set(type.name, std::move(blocks));
+  }
+  return shape.set("layer_types", std::move(types));
+}
+
+std::string layer_types_text(const Value& types, const std::string& origin) {
+  if (types.is_string()) return types.as_string();
+  if (!types.is_object()) fail("{} is {}, but must map each type's name to its blocks", origin, types.to_text());
+  std::vector<std::string> entries;
+  for (const auto& [name, blocks] : types.as_object()) {
+    const std::string text = blocks_text(blocks, fmt::format("{}: {}", origin, name));
+    entries.push_back(fmt::format("{}: {}", one_word(name, origin), text));
+  }
+  if (entries.empty()) fail("{}: lists no type; one is 'dense: [attention, mlp]'", origin);
+  return join(entries, "; ");
+}
+
+void migrate_job_options(Options& options, Count version) {
+  // Version 1 had no layout for DeepSeek's code, which is now the default under latent attention.
+  if (version == 1 && options.text("module_layout") == "experts_first" && options.count("kv_lora_rank", 0) > 0) {
+    options.erase("module_layout");
+  }
+}
+
 Value to_job_file(const Job& job) {
-  Options options;
-  if (find_model_preset(job.model.name) == job.model) options.set("model", job.model.name);
-  options.fill_from(options_of(job.model));
-  options.fill_from(options_of(job));
-  return versioned("job", job_file_version, to_value(options));
+  const std::optional<Model> preset = find_model_preset(job.model.name);
+  const bool is_preset = preset && preset->name == job.model.name && same_architecture(*preset, job.model);
+  Value content = is_preset ? Value::object({{"model", preset->name}}) : Value::object();
+  for (const Value& part : {shape_value(is_preset ? *preset : job.model), to_value(options_of(job))}) {
+    for (const auto& [key, value] : part.as_object()) content.set(key, value);
+  }
+  return versioned("job", job_file_version, content);
 }
 
 Options read_job_file(const Value& document, const std::string& path) {
@@ -93,7 +178,7 @@ Options read_job_file(const Value& document, const std::string& path) {
   for (const auto& [written, value] : document.as_object(path)) {
     if (const std::string key = key_of(written); key == "format" || key == "version") header.set(key, value);
   }
-  if (!header.is_null()) version_of(header, "job", job_file_version, path);
+  const int version = header.is_null() ? job_file_version : version_of(header, "job", job_file_version, path);
   const std::vector<std::string_view> keys = job_file_keys();
   Options options;
   for (const auto& [written, value] : document.as_object(path)) {
@@ -108,11 +193,14 @@ Options read_job_file(const Value& document, const std::string& path) {
     if (value.is_null()) fail("{}: has no value; give one, or remove the key", origin);
     if (key == "set") {
       read_job_settings(value, path, options);
+    } else if (key == "layer_types") {
+      options.add(key, layer_types_text(value, origin), origin);
     } else {
       const std::string text = option_text(value, origin);
       options.add(key, key == "model" || key == "cluster" ? beside_job_file(path, key, text) : text, origin);
     }
   }
+  migrate_job_options(options, version);
   return options;
 }
 

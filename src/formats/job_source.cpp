@@ -5,10 +5,12 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "formats/cluster_file.hpp"
 #include "formats/configs/configs.hpp"
 #include "formats/files.hpp"
+#include "formats/hub.hpp"
 #include "formats/hugging_face.hpp"
 #include "formats/job_file.hpp"
 #include "formats/recognise.hpp"
@@ -17,6 +19,7 @@
 #include "formats/yaml.hpp"
 #include "frameworks/framework.hpp"
 #include "frameworks/job_presets.hpp"
+#include "modules/counts.hpp"
 #include "plan/stage_split.hpp"
 
 namespace tutti {
@@ -53,7 +56,7 @@ void drop_outdated(Options& source, const Options& given) {
     return std::any_of(names.begin(), names.end(),
                        [&](std::string_view name) { return given.has(name) && given.text(name) != source.text(name); });
   };
-  if (changes({"pp", "vpp", "layers", "model"}) || given.has("stage_layers"))
+  if (changes({"pp", "vpp", "layers", "layer_pattern", "model"}) || given.has("stage_layers"))
     erase_with_refinements(source, "stage_layers");
   if (changes({"pp", "vpp"})) {
     const Options before = source;
@@ -74,6 +77,10 @@ void drop_outdated(Options& source, const Options& given) {
   if (changes({"dp"}) && !given.has("gpus")) source.erase("gpus");
   if (given.has("global_batch")) source.erase("micro_batches");
   if (given.has("micro_batches")) source.erase("global_batch");
+  if (changes({"layer_pattern"})) source.erase("layers");
+  if (changes({"layer_types"})) {
+    for (const std::string_view name : {"layer_pattern", "mtp_pattern"}) source.erase(name);
+  }
   if (given.has("model")) {
     for (const OptionSpec& spec : model_option_specs()) source.erase(spec.name);
   }
@@ -91,6 +98,40 @@ Options merge_job_source(const Options& given, Options merged) {
   return merged;
 }
 
+std::optional<Model> hub_model(std::string_view id, Warnings& warnings) {
+  if (const auto path = find_cached_config(id)) {
+    Model model = read_hugging_face_config(read_document(*path), *path, warnings);
+    model.name = id;
+    return model;
+  }
+  std::optional<Model> preset = find_preset_of_hub_id(id);
+  if (preset && is_hub_id(id) && !is_by_publisher(id)) {
+    warnings.add(
+        fmt::format("--model {0} is no file or folder, and by its name is taken for the preset {1}; for its "
+                    "own sizes, run: hf download {0} config.json",
+                    id, preset->name));
+  }
+  return preset;
+}
+
+/// An overflow is blamed on the largest of the sizes given, so that the message names its file.
+Model with_size_checked(Model model, const Options& options) {
+  try {
+    count_model(model);
+  } catch (const InputError& error) {
+    std::string_view blamed = "layer_types";
+    Count largest = 0;
+    for (const OptionSpec& spec : model_option_specs()) {
+      const Count size = parse_count(options.text(spec.name).value_or("")).value_or(0);
+      if (size <= largest) continue;
+      largest = size;
+      blamed = spec.name;
+    }
+    options.reject(blamed, error.what());
+  }
+  return model;
+}
+
 Model named_model(const Options& options, std::string_view name, Warnings& warnings) {
   std::string path(name);
   struct stat status{};
@@ -105,8 +146,15 @@ Model named_model(const Options& options, std::string_view name, Warnings& warni
     return *preset;
   }
   if (exists) return read_hugging_face_config(read_document(path), path, warnings);
+  if (auto model = hub_model(name, warnings)) return *model;
   const std::vector<std::string_view> presets = model_preset_names();
   const std::string_view nearest = nearest_word(lower(name.substr(name.rfind('/') + 1)), presets);
+  if (is_hub_id(name)) {
+    options.reject("model",
+                   fmt::format("no such file, folder or preset{}, and not in the Hugging Face cache. tutti uses "
+                               "no network; for a model of the Hub, first run: hf download {} config.json",
+                               nearest.empty() ? "" : fmt::format(" (the nearest is {})", nearest), name));
+  }
   options.reject("model",
                  fmt::format("no such preset, file or folder{} The presets are {}",
                              nearest.empty() ? "." : fmt::format("; did you mean {}?", nearest), join(presets, ", ")));
@@ -116,11 +164,13 @@ Model named_model(const Options& options, std::string_view name, Warnings& warni
 
 Model load_model(const Options& options, Warnings& warnings) {
   if (const auto name = options.text("model")) {
-    return make_model(options, named_model(options, *name, warnings));
+    return with_size_checked(make_model(options, named_model(options, *name, warnings)), options);
   }
-  Model model = make_model(options);
-  if (!options.has("ffn") && !options.has("expert_ffn")) {
-    warnings.add(fmt::format("--ffn is not given: taking {}", model.ffn));
+  Model model = with_size_checked(make_model(options), options);
+  // Listed blocks may each state their width, and then the model keeps neither option.
+  const auto taken = model.options.has("ffn") ? model.options.text("ffn") : model.options.text("expert_ffn");
+  if (taken && !options.has("ffn") && !options.has("expert_ffn")) {
+    warnings.add(fmt::format("--ffn is not given: taking {}", *taken));
   }
   if (!options.has("vocab")) warnings.add(fmt::format("--vocab is not given: taking {}", model.vocab));
   return model;

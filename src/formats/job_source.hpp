@@ -25,7 +25,8 @@ class JobSource {
 /// The options with those of the --from file or preset beneath them.
 Options with_job_source(const Options& given, Warnings& warnings);
 
-/// The model of --model, a preset, a config.json or its folder, with the shape options applied.
+/// The model of --model, a preset, a Hub id, a config.json or its folder, with the shape options applied. Its size
+/// does not overflow.
 Model load_model(const Options& options, Warnings& warnings);
 
 /// The valid job that the options, --from and --model describe.

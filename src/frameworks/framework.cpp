@@ -4,6 +4,8 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "job/layer_split.hpp"
+#include "modules/counts.hpp"
 
 namespace tutti {
 namespace {
@@ -34,13 +36,18 @@ std::optional<Rejection> check_abilities(const Job& job, const Framework& framew
        "the framework has no sequence parallelism"},
       {!layout.stage_layers.empty(), &Abilities::own_split, "--stage-layers", "the framework splits the layers itself"},
       {job.uses_fp8(), &Abilities::fp8, "an 8-bit --dtype", "the framework has no FP8"},
+      {job.model.mtp.depth > 0, &Abilities::mtp, "--mtp-layers", "the framework has no multi-token prediction"},
   };
   for (const Need& need : needs) {
     if (!need.asked || framework.abilities.*need.ability) continue;
     return Rejection{need.reason, fmt::format("{} is not modelled under {}; leave it out, or use --framework {}",
                                               need.flag, framework.name, frameworks_that(need.ability))};
   }
-  return std::nullopt;
+  const std::string_view lacked = framework.lacks != nullptr ? framework.lacks(job.model) : "";
+  if (lacked.empty()) return std::nullopt;
+  return Rejection{"the framework lacks a block of the model",
+                   fmt::format("the model has {}, which is not modelled under {}; use --framework {}", lacked,
+                               framework.name, default_framework)};
 }
 
 template <typename Choice, typename Spell>
@@ -98,7 +105,7 @@ void erase_with_refinements(Options& options, std::string_view option) {
   options = std::move(kept);
 }
 
-std::optional<Rejection> check_job(const Job& job) {
+std::optional<Rejection> JobChecker::check(const Job& job) {
   const Framework& framework = framework_named(job.framework);
   const Abilities& abilities = framework.abilities;
   std::optional<Rejection> fault = check_abilities(job, framework);
@@ -111,7 +118,15 @@ std::optional<Rejection> check_job(const Job& job) {
                          "the framework lacks the kind of recomputation", [](Recompute kind) { return name_of(kind); });
   }
   if (!fault && abilities.own_split) fault = check_split(job);
-  if (!fault) fault = check_layout(job, abilities.shares_kv_heads);
+  if (fault) return fault;
+  if (!implementation_) {
+    implementation_ = std::make_unique<Implementation>(framework.implement(job));
+    rules_ = std::make_unique<SplitRules>(implementation_->tree);
+  }
+  fault = rules_->check_tp_and_cp(job.layout);
+  if (!fault) fault = check_layout(job);
+  if (!fault) fault = rules_->check_experts(job.layout);
+  if (!fault) fault = check_sizes(job, rules_->widest_row(job.seq_len));
   if (!fault && framework.check != nullptr) fault = framework.check(job);
   return fault;
 }
@@ -119,8 +134,13 @@ std::optional<Rejection> check_job(const Job& job) {
 Job draft_job(Options options, Model model, Warnings& warnings) {
   const Framework& framework = framework_of(options);
   if (framework.normalize != nullptr) framework.normalize(options, warnings);
+  count_model(model);  // Refuses one whose sizes overflow.
   Job job = read_job_options(std::move(options), std::move(model), framework.name, framework.defaults);
   check_setting_names(job, framework);
+  if (job.layout.ep > 1 && !job.model.has_experts() && job.model.options.has("experts")) {
+    warnings.add(fmt::format("none of the model's {} layers has its experts, so --ep {} does nothing",
+                             job.model.layers(), std::exchange(job.layout.ep, 1)));
+  }
   constexpr double most_usual_tokens = 1e9;
   if (static_cast<double>(job.global_batch) * static_cast<double>(job.seq_len) > most_usual_tokens) {
     warnings.add(fmt::format(
@@ -143,12 +163,18 @@ Job make_job(Options options, Model model, Warnings& warnings) {
 }
 
 Workload make_workload(const Job& job, Warnings& warnings) {
-  Workload workload = framework_named(job.framework).generate(job, warnings);
+  const Framework& framework = framework_named(job.framework);
+  const Implementation implementation = framework.implement(job);
+  Workload workload;
+  workload.ranks = job.layout.gpus();
+  framework.generate(
+      {job, implementation, framework.parallelize(job, implementation.tree).pipeline, workload, warnings});
+  const ModelCounts counts = count_model(job.model, job.seq_len);
   const Count tokens = job.global_batch * job.seq_len;
   workload.framework = job.framework;
-  workload.facts = {.parameters = parameter_count(job.model),
+  workload.facts = {.parameters = counts.parameters,
                     .tokens_per_step = tokens,
-                    .flops_per_step = static_cast<double>(tokens) * training_flops_per_token(job.model, job.seq_len),
+                    .flops_per_step = static_cast<double>(tokens) * counts.flops_per_token,
                     .matmul_dtype = job.matmul_dtype()};
   return workload;
 }

@@ -6,11 +6,10 @@
 
 #include "base/warnings.hpp"
 #include "job/job_options.hpp"
-#include "workload/workload.hpp"
+#include "modules/split_rules.hpp"
+#include "parallel/training_loop.hpp"
 
 namespace tutti {
-
-struct LayerRules;
 
 /// What `plan` may vary under a framework. A job that asks for more than this is refused.
 struct Abilities {
@@ -22,7 +21,7 @@ struct Abilities {
   bool sequence_parallel = false;
   bool own_split = false;  ///< The user may choose the layers of each stage.
   bool fp8 = false;
-  bool shares_kv_heads = false;  ///< tp may be a multiple of the key/value heads, so that ranks share each.
+  bool mtp = false;
   std::vector<int> zero_stages{0};
   std::vector<Recompute> recomputes{Recompute::none, Recompute::full};
 };
@@ -31,6 +30,17 @@ struct Abilities {
 struct Refinement {
   std::string_view setting;
   std::string_view option;
+};
+
+/// A job with its framework's choices, and the workload that it is written into.
+struct Generation {
+  const Job& job;
+  const Implementation& implementation;
+  const Pipeline& pipeline;
+  Workload& workload;
+  Warnings& warnings;
+
+  Stages lower(const LayerGroups& groups) const { return {workload, job, implementation, groups, pipeline}; }
 };
 
 /// The rules of one training framework.
@@ -43,13 +53,18 @@ struct Framework {
   /// Rewrites the options before the job is read from them: other spellings of settings, settings that stand for an
   /// option, settings without bearing. Those left in "set" must be in `settings`. May be null.
   void (*normalize)(Options& options, Warnings& warnings) = nullptr;
-  /// The framework's own limits, beyond `check_layout` and `abilities`. May be null.
+  /// A block or feature of the model that the framework has no code for, or an empty view. May be null.
+  std::string_view (*lacks)(const Model& model) = nullptr;
+  /// The framework's own limits, beyond `abilities` and what its modules ask of a layout. May be null.
   std::optional<Rejection> (*check)(const Job& job) = nullptr;
-  /// For a job that passed the checks. Leaves Workload::framework and Workload::facts to the caller.
-  Workload (*generate)(const Job& job, Warnings& warnings) = nullptr;
-  /// The rules that `generate` gives its Transformer, from which `plan` takes bounds and balances stages. They must not
-  /// depend on dp, pp, vpp or the ZeRO stage. May be null without pipelines.
-  LayerRules (*layer_rules)(const Job& job) = nullptr;
+
+  /// Its modules and how they are lowered. The time of a layer and what it saves must not depend on dp, pp, vpp, the
+  /// global batch or the ZeRO stage, since `plan` finds them once for all.
+  Implementation (*implement)(const Job& job) = nullptr;
+  /// For a job that passed the checks, as is the next.
+  Parallelization (*parallelize)(const Job& job, const ModuleTree& tree) = nullptr;
+  /// Adds the groups and the programs.
+  void (*generate)(const Generation& out) = nullptr;
   std::vector<Refinement> refinements;
 };
 
@@ -75,8 +90,20 @@ bool refines(const Job& job, std::string_view option);
 /// Erases the option, and the "set" entries that refine it under any framework.
 void erase_with_refinements(Options& options, std::string_view option);
 
-/// Every rule that the job must meet under its framework.
-std::optional<Rejection> check_job(const Job& job);
+/// Checks every rule that a job must meet under its framework. One checker serves all jobs that differ only in what
+/// `Framework::implement` must not depend on.
+class JobChecker {
+ public:
+  std::optional<Rejection> check(const Job& job);
+  /// Once a job has passed.
+  const Implementation& implementation() const { return *implementation_; }
+
+ private:
+  std::unique_ptr<Implementation> implementation_;
+  std::unique_ptr<SplitRules> rules_;
+};
+
+inline std::optional<Rejection> check_job(const Job& job) { return JobChecker().check(job); }
 
 /// Reads a job without checking its layout, for a search that goes on to vary it.
 Job draft_job(Options options, Model model, Warnings& warnings);

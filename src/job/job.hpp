@@ -70,15 +70,11 @@ struct Rejection {
   std::string message;      ///< With the numbers and the nearest valid choice.
 };
 
-/// The rules that hold under every framework: degrees divide what they split, and no size overflows. With
-/// `shares_kv_heads`, tp may also be a multiple of the key/value heads.
-std::optional<Rejection> check_layout(const Job& job, bool shares_kv_heads);
+/// The rules that hold for every model under every framework: the degrees divide the sequence and the batch.
+std::optional<Rejection> check_layout(const Job& job);
 
-/// Layers of each chunk: equal where they divide, and otherwise with the embedding and the loss filling a slot each.
-std::vector<Count> even_split(Count layers, Count chunks);
-
-/// For frameworks that let the user choose the split: it covers the layers and leaves no chunk empty.
-std::optional<Rejection> check_split(const Job& job);
+/// No size overflows. `widest_row` is the most elements that a tensor has for one token.
+std::optional<Rejection> check_sizes(const Job& job, double widest_row);
 
 /// For frameworks that store weights in the type they compute in.
 std::optional<Rejection> check_storage_dtype(const Job& job);

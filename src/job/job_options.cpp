@@ -96,11 +96,11 @@ Layout read_layout(const Options& options, const Model& model, const JobDefaults
                 .zero_stage = static_cast<int>(options.count("zero_stage", 0, 3).value_or(defaults.zero_stage)),
                 .stage_layers = options.text("stage_layers") == "even"
                                     ? std::vector<Count>()
-                                    : options.counts("stage_layers", 0, model.layers)};
+                                    : options.counts("stage_layers", 0, model.layers())};
   layout.dp = read_replicas(options, layout);
   const Count etp = degree("etp").value_or(layout.tp);
   // Neither has any bearing where there is nothing to divide.
-  layout.etp = model.experts > 0 ? etp : layout.tp;
+  layout.etp = model.has_experts() ? etp : layout.tp;
   layout.sequence_parallel = options.toggle("sequence_parallel").value_or(false) && layout.tp > 1;
   return layout;
 }

@@ -11,7 +11,8 @@
 #include "base/numbers.hpp"
 #include "measure/calls.hpp"
 #include "measure/reduce_over_transport.hpp"
-#include "model/tensors.hpp"
+#include "modules/parameters.hpp"
+#include "modules/transformers.hpp"
 #include "numeric/arithmetic.hpp"
 
 namespace tutti {
@@ -208,13 +209,9 @@ class GradReduceRun {
 
 std::vector<TensorSpec> gradient_specs(const Model& model, DType dtype) {
   std::vector<TensorSpec> specs;
-  const auto add = [&](const std::string& prefix, const std::vector<Tensor>& tensors) {
-    for (const Tensor& tensor : tensors) specs.push_back({prefix + std::string(tensor.name), dtype, {tensor.elems()}});
-  };
-  add("", input_tensors(model));
-  for (Count layer = 0; layer < model.layers; ++layer)
-    add(fmt::format("layers.{}.", layer), layer_tensors(model, layer));
-  add("", output_tensors(model));
+  for (NamedParameter& parameter : named_parameters(transformers_modules(model, {}))) {
+    specs.push_back({std::move(parameter.name), dtype, {parameter.elems}});
+  }
   std::ranges::reverse(specs);
   return specs;
 }

@@ -1,79 +1,130 @@
 #include "model/model.hpp"
 
-#include <array>
+#include <algorithm>
+#include <tuple>
 
-#include "model/tensors.hpp"
+#include "base/text.hpp"
+#include "model/block_reader.hpp"
 
 namespace tutti {
 namespace {
 
-/// The sum of `measure(tensor)` over all layers.
-template <typename Measure>
-Count sum_over_layers(const Model& model, Measure measure) {
-  std::array<std::optional<Count>, layer_kinds> of_kind;
-  Count sum = 0;
-  for (Count layer = 0; layer < model.layers; ++layer) {
-    std::optional<Count>& known = of_kind.at(static_cast<std::size_t>(layer_kind(model, layer)));
-    if (!known) {
-      known = 0;
-      for (const Tensor& tensor : layer_tensors(model, layer)) *known += measure(tensor);
+/// A model's layers before their blocks are read.
+struct Layers {
+  std::vector<LayerType> types;
+  std::vector<std::uint16_t> decoder;
+  std::vector<std::uint16_t> mtp;
+};
+
+Layers expand_shorthand(const Shape& shape) {
+  Layers layers;
+  const std::string attention = shape.kv_lora_rank > 0 ? "latent_attention" : "attention";
+  for (const std::string_view feed_forward : {"mlp", "experts"}) {
+    for (const Options& window : {Options{{"sliding_window", "0"}}, Options{}}) {
+      layers.types.push_back({.blocks = {{attention, window, "the model's attention"},
+                                         {std::string(feed_forward), {}, "the model's " + std::string(feed_forward)}}});
     }
-    sum += *known;
   }
-  return sum;
+  for (Count layer = 0; layer < shape.layers; ++layer) {
+    layers.decoder.push_back((shape.has_experts(layer) ? 2 : 0) + (shape.has_window(layer) ? 1 : 0));
+  }
+  return layers;
 }
 
-Count active_elems(const Model& model, const Tensor& tensor) {
-  return tensor.experts > 0 ? tensor.elems() / tensor.experts * model.top_k : tensor.elems();
+std::string origin_of(const Options& options, std::string_view name) {
+  const auto entry = std::ranges::find(options.entries(), name, &Options::Entry::name);
+  return entry == options.entries().end() || entry->origin.empty() ? flag_of(name) : entry->origin;
 }
 
-Count elems_outside_layers(const Model& model) {
-  const Count tables = model.vocab * (model.tied_embeddings ? 1 : 2) + model.positions;
-  return (tables + (model.norm == Norm::layer ? 2 : 1)) * model.hidden;
+Layers read_listed_layers(const Shape& shape, const Options& options) {
+  Layers layers{.types = parse_layer_types(shape.layer_types, origin_of(options, "layer_types"))};
+  std::string pattern = shape.layer_pattern;
+  if (pattern.empty()) {
+    for (const LayerType& type : layers.types) pattern += type.name + " ";
+  }
+  layers.decoder = parse_layer_pattern(pattern, layers.types, origin_of(options, "layer_pattern"), shape.layers);
+  if (!shape.mtp_pattern.empty()) {
+    layers.mtp = parse_layer_pattern(shape.mtp_pattern, layers.types, origin_of(options, "mtp_pattern"));
+  }
+  return layers;
+}
+
+Layer read_layer(const LayerType& type, BlockReader& reader) {
+  Layer layer;
+  for (const BlockSpec& block : type.blocks) layer.push_back(reader.read(block));
+  return layer;
+}
+
+/// Types are numbered by their first layer, so that equal architectures give equal stacks.
+Stack make_stack(std::span<const LayerType> types, std::span<const std::uint16_t> order, BlockReader& reader) {
+  Stack stack;
+  std::vector<std::optional<std::uint16_t>> numbers(types.size());
+  for (const std::uint16_t type : order) {
+    if (!numbers[type]) {
+      Layer layer = read_layer(types[type], reader);
+      numbers[type] = std::ranges::find(stack.types, layer) - stack.types.begin();
+      if (numbers[type] == stack.types.size()) stack.types.push_back(std::move(layer));
+    }
+    stack.layers.push_back(*numbers[type]);
+  }
+  return stack;
+}
+
+bool is_of_whole_model(std::string_view option) {
+  constexpr std::string_view names =
+      "layers hidden vocab positions residual_streams mtp_layers tied_embeddings norm module_layout layer_types "
+      "layer_pattern mtp_pattern model";
+  return std::ranges::count(split_words(names), option) > 0;
+}
+
+void drop_unused_options(const Options& given, const BlockReader& reader, UnusedOptions unused, Options& kept) {
+  for (const OptionSpec& spec : model_option_specs()) {
+    const std::string_view name = spec.name;
+    const bool stands_in = (name == "bias" && reader.takes("mlp_bias")) ||
+                           (name == "ffn" && reader.takes("expert_ffn") && kept.text("ffn") == kept.text("expert_ffn"));
+    if (is_of_whole_model(name) || reader.takes(name) || stands_in) continue;
+    if (given.has(name) && unused == UnusedOptions::refuse) {
+      given.reject(name, "no block of this model's layer types takes it; tutti inspect --model NAME shows them");
+    }
+    kept.erase(name);
+  }
 }
 
 }  // namespace
 
-bool has_experts(const Model& model, Count layer) {
-  return model.experts > 0 && layer >= model.dense_layers &&
-         (model.expert_period == 1 || (layer + 1 + model.expert_shift) % model.expert_period == 0);
+bool same_architecture(const Model& a, const Model& b) {
+  const auto compared = [](const Model& model) {
+    return std::tie(model.hidden, model.vocab, model.positions, model.residual_streams, model.tied_embeddings,
+                    model.norm, model.module_layout, model.decoder, model.mtp);
+  };
+  return compared(a) == compared(b);
 }
 
-Count attention_window(const Model& model, Count layer) {
-  if (model.sliding_window == 0 || layer < model.full_attention_layers) return 0;
-  return model.full_attention_period > 0 && (layer + 1) % model.full_attention_period == 0 ? 0 : model.sliding_window;
-}
+Model make_model(const Options& options, const std::optional<Model>& base, UnusedOptions unused) {
+  Shape shape = read_shape(options, base ? base->options : Options());
+  const bool is_listed = !shape.layer_types.empty();
+  Layers layers = is_listed ? read_listed_layers(shape, options) : expand_shorthand(shape);
+  shape.layers = std::ssize(layers.decoder);
+  if (layers.mtp.empty()) layers.mtp = {layers.decoder.back()};
 
-double visible_share(Count window, Count seq_len) {
-  if (window == 0 || window >= seq_len) return 0.5;
-  const double share = static_cast<double>(window) / static_cast<double>(seq_len);
-  return share - share * share / 2;
-}
-
-int layer_kind(const Model& model, Count layer) {
-  return (has_experts(model, layer) ? 1 : 0) + (attention_window(model, layer) > 0 ? 2 : 0);
-}
-
-Count parameter_count(const Model& model) {
-  return elems_outside_layers(model) + sum_over_layers(model, [](const Tensor& tensor) { return tensor.elems(); });
-}
-
-Count active_parameter_count(const Model& model) {
-  return elems_outside_layers(model) +
-         sum_over_layers(model, [&](const Tensor& tensor) { return active_elems(model, tensor); });
-}
-
-// A product costs 2 operations per weight and token forward, and twice that backward. Attention has two products, of
-// qk_dim and v_dim multiplications for each pair of a query and a visible key.
-double training_flops_per_token(const Model& model, Count seq_len) {
-  const Count weights = model.vocab * model.hidden + sum_over_layers(model, [&](const Tensor& tensor) {
-                          return tensor.columns > 0 ? active_elems(model, tensor) : 0;
-                        });
-  double visible = 0;
-  for (Count layer = 0; layer < model.layers; ++layer)
-    visible += visible_share(attention_window(model, layer), seq_len);
-  const auto pair = static_cast<double>(model.heads * (model.qk_dim() + model.v_dim()));
-  return 6 * (static_cast<double>(weights) + visible * static_cast<double>(seq_len) * pair);
+  BlockReader reader(shape);
+  Model model{.hidden = shape.hidden,
+              .vocab = shape.vocab,
+              .positions = shape.positions,
+              .residual_streams = shape.residual_streams,
+              .tied_embeddings = shape.tied_embeddings,
+              .norm = shape.norm,
+              .module_layout = shape.layout(),
+              .decoder = make_stack(layers.types, layers.decoder, reader),
+              .options = options_of(shape)};
+  if (shape.mtp_layers > 0) model.mtp = {shape.mtp_layers, make_stack(layers.types, layers.mtp, reader)};
+  if (is_listed) {
+    // A type that a shortened model leaves out is still checked, and keeps its options.
+    for (const LayerType& type : layers.types) read_layer(type, reader);
+    drop_unused_options(options, reader, unused, model.options);
+  }
+  model.name = !base ? "custom" : same_architecture(model, *base) ? base->name : base->name + " (modified)";
+  return model;
 }
 
 }  // namespace tutti

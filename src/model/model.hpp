@@ -7,99 +7,114 @@
 #include <vector>
 
 #include "base/options.hpp"
-#include "tutti/base/dtype.hpp"
+#include "model/blocks.hpp"
 
 namespace tutti {
 
 enum class Norm : std::uint8_t { rms, layer };
 
-/// How Transformers' code for the model names, fuses and orders its tensors.
+/// Whose code in Transformers the model runs as. modules/transformers_layouts.cpp says what each does.
 enum class ModuleLayout : std::uint8_t {
   llama,
-  experts_first,  ///< Llama's, but the experts are registered before their router.
-  phi3,           ///< Query, key and value are one matrix, as are gate and up.
-  gpt2,           ///< Query, key and value are one matrix, matrices are stored as (in, out), and norms come first.
+  experts_first,
+  phi3,
+  gpt2,
+  mpt,
+  gemma,
+  gemma4,
+  deepseek,
+  deepseek_v4,
+  gpt_oss,
+  llama4,
+  olmo2,
+  qwen3_next,
+  qwen3_5,
+  nemotron_h,
+  glm,
+  gpt_neox,
+  internlm2,
+  olmoe,
+  cohere,
+  hunyuan,
+  granite_moe,
+  bamba,
+  granite_hybrid,
+  glm4_moe,
 };
 
-/// A decoder-only transformer. Every field but `name` is an option of the same name; the defaults are Llama's.
+using Layer = std::vector<ResidualBlock>;
+
+/// Layers one by one. Equal layers are stored once.
+struct Stack {
+  std::vector<Layer> types;
+  std::vector<std::uint16_t> layers;  ///< Each an index into `types`.
+
+  Count size() const { return std::ssize(layers); }
+  const Layer& operator[](Count layer) const { return types[layers[static_cast<std::size_t>(layer)]]; }
+  bool operator==(const Stack&) const = default;
+};
+
+/// Multi-token prediction: a second head. At each depth it joins the hidden states to the next token's embedding, runs
+/// layers of its own, and predicts through the model's head.
+struct MtpHead {
+  Count depth = 0;  ///< 0 for none.
+  Stack stack;      ///< Of one depth.
+
+  bool operator==(const MtpHead&) const = default;
+};
+
+/// The architecture of a decoder-only language model. How a code base implements it is in modules/.
 struct Model {
   std::string name;
-  Count layers = 0;
   Count hidden = 0;
-  Count ffn = 0;  ///< The width of one MLP matrix.
-  Count heads = 0;
-  Count kv_heads = 0;
-  Count head_dim = 0;
   Count vocab = 0;
-  bool gated_mlp = true;
+  Count positions = 0;         ///< Rows of a learned position table; 0 for none.
+  Count residual_streams = 1;  ///< Above 1: hyper-connections mix so many copies of the hidden states.
   bool tied_embeddings = false;
   Norm norm = Norm::rms;
-  Count positions = 0;  ///< Rows of a learned position table; 0 for rotary positions.
-  bool qkv_bias = false;
-  bool bias = false;      ///< On the attention's output.
-  bool mlp_bias = false;  ///< As an option, it follows `bias` unless it is given.
-  bool qk_norm = false;
-  bool sandwich_norms = false;  ///< The outputs of attention and of the MLP are normalised too.
   ModuleLayout module_layout = ModuleLayout::llama;
+  Stack decoder;
+  MtpHead mtp;
+  /// The options from which `make_model` makes this model again. They serve only to store it and to vary it.
+  Options options;
 
-  Count sliding_window = 0;
-  Count full_attention_period = 0;  ///< Above 0: the last of every so many layers has no window.
-  Count full_attention_layers = 0;  ///< Leading layers without the window.
+  Count layers() const { return decoder.size(); }
 
-  Count experts = 0;  ///< 0 for a dense model.
-  Count top_k = 0;
-  Count expert_ffn = 0;
-  Count shared_expert_ffn = 0;  ///< The width of all shared experts together.
-  bool shared_expert_gate = false;
-  bool router_bias = false;  ///< A balancing term per expert: a buffer, not a parameter.
-  Count dense_layers = 0;    ///< Leading layers without experts.
-  Count expert_period = 1;   ///< One of every so many layers has experts.
-  Count expert_shift = 0;    ///< That one comes so many layers before the last of its period.
+  /// Calls `visit` with each distinct block of that kind, in the decoder and then in the second head.
+  template <typename Body>
+  void for_each(auto&& visit) const {
+    for (const Stack* stack : {&decoder, &mtp.stack}) {
+      for (const Layer& layer : stack->types) {
+        for (const ResidualBlock& block : layer) {
+          if (const auto* body = std::get_if<Body>(&block.body)) visit(*body);
+        }
+      }
+    }
+  }
 
-  // Multi-head latent attention, on if kv_lora_rank is above 0. head_dim is then the part without rotary positions.
-  Count q_lora_rank = 0;
-  Count kv_lora_rank = 0;
-  Count rope_dim = 0;
-  Count v_head_dim = 0;
+  /// The first such block, or null.
+  template <typename Body>
+  const Body* find() const {
+    const Body* first = nullptr;
+    for_each<Body>([&](const Body& body) { first = first != nullptr ? first : &body; });
+    return first;
+  }
 
-  bool latent_attention() const { return kv_lora_rank > 0; }
-  /// Of one head's queries and keys.
-  Count qk_dim() const { return head_dim + rope_dim; }
-  /// Of one head's values.
-  Count v_dim() const { return latent_attention() ? v_head_dim : head_dim; }
-
-  bool operator==(const Model&) const = default;
+  bool has_experts() const { return find<ExpertsBlock>() != nullptr; }
 };
 
-bool has_experts(const Model& model, Count layer);
-
-/// The keys that a query of this layer sees at most, or 0 if it sees all before it.
-Count attention_window(const Model& model, Count layer);
-
-/// The share of query-key pairs that a causal mask with this window leaves.
-double visible_share(Count window, Count seq_len);
-
-inline constexpr int layer_kinds = 4;
-
-/// Layers of one kind have the same tensors and do the same work. Kinds lie below `layer_kinds`.
-int layer_kind(const Model& model, Count layer);
-
-Count parameter_count(const Model& model);
-/// Without the experts that one token is not routed to.
-Count active_parameter_count(const Model& model);
-
-/// Forward and backward for one token, without recomputation: the numerator of MFU. It counts the matrix products, and
-/// of attention only what the mask leaves.
-double training_flops_per_token(const Model& model, Count seq_len);
+/// Whatever their names, and however they were described.
+bool same_architecture(const Model& a, const Model& b);
 
 /// --model and the shape options.
 std::span<const OptionSpec> model_option_specs();
 
-/// Applies the shape options to `base`, or to a Llama if there is none, and validates the result.
-Model make_model(const Options& options, std::optional<Model> base = std::nullopt);
+/// What becomes of a shape option that no block takes, in a model that lists its layer types.
+enum class UnusedOptions : std::uint8_t { refuse, drop };
 
-/// The shape options from which `make_model` makes this model again.
-Options options_of(const Model& model);
+/// Applies the shape options to `base`, or to a Llama if there is none, and validates the result.
+Model make_model(const Options& options, const std::optional<Model>& base = std::nullopt,
+                 UnusedOptions unused = UnusedOptions::refuse);
 
 std::optional<Model> find_model_preset(std::string_view name);
 std::vector<std::string_view> model_preset_names();

@@ -9,6 +9,7 @@
 #include "base/parallel.hpp"
 #include "base/units.hpp"
 #include "frameworks/framework.hpp"
+#include "job/layer_split.hpp"
 #include "plan/bounds.hpp"
 #include "plan/stage_split.hpp"
 
@@ -46,7 +47,7 @@ class Search {
       : space_(space), cluster_(cluster), settings_(settings) {}
 
   Plan run() {
-    space_.for_each([this](Job& job, bool new_sections) { consider(job, new_sections); });
+    space_.for_each([this](Job& job, bool new_layers) { consider(job, new_layers); });
     std::vector<Candidate*> hopeful;
     for (Candidate& candidate : candidates_) {
       if (settings_.exhaustive || fits_in_memory(costs_[candidate.draft], candidate.least_bytes()))
@@ -72,31 +73,36 @@ class Search {
   }
 
  private:
-  void consider(Job& job, bool new_sections) {
+  void consider(Job& job, bool new_layers) {
     if (drafts_.empty() || drafts_.back().framework != job.framework) {
       drafts_.push_back(job);
       costs_.emplace_back(cluster_, job.framework, space_.gpus());
     }
-    if (new_sections) sections_.reset();
+    if (new_layers) {
+      layers_.reset();
+      checker_ = {};
+    }
     if (!admit(job)) return;
     const bool may_split = job.layout.pp > 1 && !space_.holds_split() &&
                            framework_named(job.framework).abilities.own_split && !refines(job, "stage_layers");
     if (!may_split) return;
-    job.layout.stage_layers = *balanced_split(*sections_, job.model.layers, job.layout);
-    if (job.layout.stage_layers != even_split(job.model.layers, job.layout.chunks())) admit(job);
+    job.layout.stage_layers = *balanced_split(*layers_, job);
+    if (job.layout.stage_layers != even_split(job.model, job.layout.chunks())) admit(job);
     // Interleaving loads the stages almost alike, so there is little to gain from it there.
     candidates_.back().may_shift = job.layout.vpp == 1 || space_.wants_best_split();
   }
 
   bool admit(const Job& job) {
     ++plan_.considered;
-    if (auto rejection = check_job(job)) {
+    if (auto rejection = checker_.check(job)) {
       RejectionCount& count = rejections_[rejection->reason];
       if (count.layouts++ == 0) count = {rejection->reason, 1, std::move(rejection->message)};
       return false;
     }
-    if (!sections_) sections_.emplace(job, costs_.back());
-    const Bounds bounds = lower_bounds(job, *sections_);
+    const Implementation& implementation = checker_.implementation();
+    const Parallelization parallelization = framework_named(job.framework).parallelize(job, implementation.tree);
+    if (!layers_) layers_.emplace(job, implementation, parallelization.pipeline.checkpointing, costs_.back());
+    const Bounds bounds = lower_bounds(parallelization, *layers_);
     candidates_.push_back({drafts_.size() - 1, job.layout, job.micro_batch, job.global_batch, job.recompute, bounds});
     return true;
   }
@@ -187,7 +193,8 @@ class Search {
   const SearchSettings& settings_;
   std::vector<Job> drafts_;
   std::vector<CostModel> costs_;  // By draft.
-  std::optional<SectionCosts> sections_;
+  JobChecker checker_;            // These two serve all layouts with the same layers.
+  std::optional<LayerCosts> layers_;
   std::vector<Candidate> candidates_;
   std::map<std::string_view, RejectionCount> rejections_;
   Plan plan_;
@@ -246,7 +253,7 @@ Options layout_options(const Job& job, bool with_batch) {
   Options chosen;
   const Options all = options_of(job);
   for (const Options::Entry& entry : all.entries()) {
-    const bool no_bearing = (entry.name == "ep" || entry.name == "etp") && job.model.experts == 0;
+    const bool no_bearing = (entry.name == "ep" || entry.name == "etp") && !job.model.has_experts();
     const bool varied = is_searched_option(entry.name) && !no_bearing;
     if (entry.name == "framework" || varied || (with_batch && entry.name == "global_batch"))
       chosen.add(entry.name, entry.value);

@@ -1,6 +1,7 @@
 #include "plan/search_space.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -38,6 +39,13 @@ std::vector<Count> divisors_up_to(Count whole, Count most) {
   std::vector<Count> found = divisors(whole);
   std::erase_if(found, [&](Count divisor) { return divisor > most; });
   return found;
+}
+
+/// The greatest number that divides each layer's experts; 0 without any.
+Count common_experts(const Model& model) {
+  Count experts = 0;
+  model.for_each<ExpertsBlock>([&](const ExpertsBlock& block) { experts = std::gcd(experts, block.experts); });
+  return experts;
 }
 
 }  // namespace
@@ -94,12 +102,11 @@ class SearchSpace::Walk {
 
   void over_experts() {
     Layout& layout = job_.layout;
-    const Count experts = job_.model.experts;
-    std::vector<Count> etps{experts > 0 && holds("etp") ? draft_.job.layout.etp : layout.tp};
-    if (experts > 0 && can_.ep && !holds("etp") && layout.tp > 1) etps.push_back(1);
+    std::vector<Count> etps{experts_ > 0 && holds("etp") ? draft_.job.layout.etp : layout.tp};
+    if (experts_ > 0 && can_.ep && !holds("etp") && layout.tp > 1) etps.push_back(1);
     const std::vector<Count> stages =
         degrees("pp", draft_.job.layout.pp, can_.pp, space_.gpus_ / layout.tp / layout.cp, space_.gpus_);
-    for (const Count ep : degrees("ep", draft_.job.layout.ep, can_.ep && experts > 0, experts, space_.gpus_)) {
+    for (const Count ep : degrees("ep", draft_.job.layout.ep, can_.ep && experts_ > 0, experts_, space_.gpus_)) {
       for (const Count etp : etps) {
         layout.ep = ep;
         layout.etp = etp;
@@ -107,7 +114,7 @@ class SearchSpace::Walk {
           job_.micro_batch = micro_batch;
           for (const Recompute recompute : holds("recompute") ? std::vector{draft_.job.recompute} : can_.recomputes) {
             job_.recompute = recompute;
-            new_sections_ = true;
+            new_layers_ = true;
             for (const Count pp : stages) over_pipeline(pp);
           }
         }
@@ -130,7 +137,7 @@ class SearchSpace::Walk {
     if (holds("vpp")) return {draft_.job.layout.vpp};
     if (!draft_.job.layout.stage_layers.empty())
       return {std::max<Count>(1, std::ssize(draft_.job.layout.stage_layers) / pp)};
-    const Count layers = job_.model.layers;
+    const Count layers = job_.model.layers();
     std::vector<Count> found{1};
     for (Count vpp = 2; can_.vpp && pp > 1 && vpp <= most_vpp_ && pp * vpp <= layers + 2; ++vpp) {
       if (vpp == 2 || layers % (pp * vpp) == 0 || (layers + 2) % (pp * vpp) == 0) found.push_back(vpp);
@@ -164,12 +171,11 @@ class SearchSpace::Walk {
       for (const Count vpp : virtual_stages(pp)) {
         layout.vpp = vpp;
         for (const int zero_stage : zero_stages_) {
-          const bool nothing_to_shard =
-              layout.dp * layout.cp == 1 && (job_.model.experts == 0 || layout.expert_dp() <= 1);
+          const bool nothing_to_shard = layout.dp * layout.cp == 1 && (experts_ == 0 || layout.expert_dp() <= 1);
           if (nothing_to_shard && zero_stage != zero_stages_.front()) continue;
           layout.zero_stage = zero_stage;
           layout.stage_layers = draft_.job.layout.stage_layers;
-          visit_(job_, std::exchange(new_sections_, false));
+          visit_(job_, std::exchange(new_layers_, false));
         }
       }
     }
@@ -180,7 +186,8 @@ class SearchSpace::Walk {
   const Abilities& can_;
   const std::function<void(Job&, bool)>& visit_;
   Job job_;
-  bool new_sections_ = true;
+  Count experts_ = common_experts(job_.model);
+  bool new_layers_ = true;
   std::optional<Count> held_dp_ = draft_.held.count("dp");
   std::optional<Count> held_microbatches_ = draft_.held.count("micro_batches");
   Count most_dp_ = most("dp", space_.gpus_);

@@ -22,9 +22,9 @@ class SearchSpace {
   /// "framework" may be "all". Throws InputError for a bad option.
   SearchSpace(const Options& options, const Model& model, const Cluster& cluster, Warnings& warnings);
 
-  /// `visit` gets each job, valid or not, and may change only its split. `new_sections` is true when more than dp, pp,
+  /// `visit` gets each job, valid or not, and may change only its split. `new_layers` is true when more than dp, pp,
   /// vpp, the batch and the ZeRO stage differ from the job before.
-  void for_each(const std::function<void(Job& job, bool new_sections)>& visit) const;
+  void for_each(const std::function<void(Job& job, bool new_layers)>& visit) const;
 
   Count gpus() const { return gpus_; }
   bool holds_split() const { return holds_split_; }

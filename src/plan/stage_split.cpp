@@ -6,30 +6,36 @@
 
 #include "base/fail.hpp"
 #include "frameworks/framework.hpp"
+#include "job/layer_split.hpp"
 #include "predict/predict.hpp"
 
 namespace tutti {
 namespace {
 
-// A split with each stage's load. Chunk c is on stage c % pp.
+// A split, counted in runs of layers, with each stage's load. Chunk c is on stage c % pp.
 class StageLoads {
  public:
-  StageLoads(const SectionCosts& sections, Count stages, std::vector<Count> split)
-      : sections_(&sections), split_(std::move(split)), time_s_(stages), layers_(stages) {
-    const std::vector<SectionCost> chunks = sections.of_chunks(split_);
+  StageLoads(const LayerCosts& costs, const LayerRuns& runs, Count stages, std::vector<Count> split)
+      : costs_(&costs),
+        runs_(&runs),
+        split_(std::move(split)),
+        chunk_layers_(runs.to_layers(split_)),
+        time_s_(stages),
+        layers_(stages) {
+    const std::vector<LayerCost> chunks = costs.of_chunks(with_end_layers(chunk_layers_, costs.tree()));
     for (std::size_t chunk = 0; chunk < chunks.size(); ++chunk) {
-      time_s_[chunk % stages] += chunks[chunk].time_s();
-      layers_[chunk % stages] += split_[chunk];
+      time_s_[chunk % stages] += chunks[chunk].time_s;
+      layers_[chunk % stages] += chunk_layers_[chunk];
     }
   }
 
-  const std::vector<Count>& split() const { return split_; }
+  const std::vector<Count>& split() const { return chunk_layers_; }
   Count layers(std::size_t stage) const { return layers_[stage]; }
   std::size_t slowest() const { return std::max_element(time_s_.begin(), time_s_.end()) - time_s_.begin(); }
   double slowest_s() const { return time_s_[slowest()]; }
   double unevenness() const { return std::inner_product(time_s_.begin(), time_s_.end(), time_s_.begin(), 0.0); }
 
-  /// With one layer moved from the stage's largest chunk to the smallest of the fastest stage that has room.
+  /// With one run moved from the stage's largest chunk to the smallest of the fastest stage that has room.
   std::optional<StageLoads> relieve(std::size_t stage, std::span<const Count> most_layers) const {
     std::optional<std::size_t> taker;
     for (std::size_t other = 0; other < time_s_.size(); ++other) {
@@ -49,12 +55,14 @@ class StageLoads {
     std::vector<Count> moved = split_;
     --moved[*from];
     ++moved[to];
-    return StageLoads(*sections_, std::ssize(time_s_), std::move(moved));
+    return StageLoads(*costs_, *runs_, std::ssize(time_s_), std::move(moved));
   }
 
  private:
-  const SectionCosts* sections_;
+  const LayerCosts* costs_;
+  const LayerRuns* runs_;
   std::vector<Count> split_;
+  std::vector<Count> chunk_layers_;
   std::vector<double> time_s_;
   std::vector<Count> layers_;
 };
@@ -63,10 +71,11 @@ class StageLoads {
 
 // Moves single layers from the slowest stage to the fastest while that evens them out. With equal layers this ends at
 // the optimum: no stage could then take a layer and stay below the slowest.
-std::optional<std::vector<Count>> balanced_split(const SectionCosts& sections, Count layers, const Layout& layout,
+std::optional<std::vector<Count>> balanced_split(const LayerCosts& costs, const Job& job,
                                                  std::span<const Count> most_layers) {
   constexpr double rounding = 1 - 1e-9;
-  StageLoads loads(sections, layout.pp, even_split(layers, layout.chunks()));
+  const LayerRuns runs(job.model);
+  StageLoads loads(costs, runs, job.layout.pp, even_split(runs.size(), job.layout.chunks()));
   for (std::size_t stage = 0; stage < most_layers.size(); ++stage) {
     while (loads.layers(stage) > most_layers[stage]) {
       auto relieved = loads.relieve(stage, most_layers);
@@ -74,11 +83,19 @@ std::optional<std::vector<Count>> balanced_split(const SectionCosts& sections, C
       loads = *std::move(relieved);
     }
   }
+  // Moving a run shifts those between the two chunks, which may differ in size.
+  const auto overflows = [&](const StageLoads& each) {
+    for (std::size_t stage = 0; stage < most_layers.size(); ++stage) {
+      if (each.layers(stage) > most_layers[stage]) return true;
+    }
+    return false;
+  };
+  if (overflows(loads)) return std::nullopt;
   std::vector<Count> best = loads.split();
   double best_s = loads.slowest_s();
   for (;;) {
     auto relieved = loads.relieve(loads.slowest(), most_layers);
-    if (!relieved || relieved->unevenness() >= rounding * loads.unevenness()) return best;
+    if (!relieved || overflows(*relieved) || relieved->unevenness() >= rounding * loads.unevenness()) return best;
     loads = *std::move(relieved);
     if (loads.slowest_s() >= rounding * best_s) continue;
     best = loads.split();
@@ -91,12 +108,15 @@ std::vector<Count> best_split(Job job, const Cluster& cluster) {
     fail("--stage-layers best: {} does not let the user choose the split", job.framework);
   require_room_for(cluster, job.layout.gpus());
   const CostModel costs(cluster, job.framework, job.layout.gpus());
-  const SectionCosts sections(job, costs);
-  std::vector<Count> most_layers(job.layout.pp, job.model.layers);
+  const Framework& framework = framework_named(job.framework);
+  const Implementation implementation = framework.implement(job);
+  const LayerCosts layers(job, implementation, framework.parallelize(job, implementation.tree).pipeline.checkpointing,
+                          costs);
+  std::vector<Count> most_layers(job.layout.pp, job.model.layers());
   std::vector<Count> nearest;
   Count nearest_bytes = std::numeric_limits<Count>::max();
   Warnings of_trials;
-  while (const auto split = balanced_split(sections, job.model.layers, job.layout, most_layers)) {
+  while (const auto split = balanced_split(layers, job, most_layers)) {
     job.layout.stage_layers = *split;
     const Workload workload = make_workload(job, of_trials);
     const std::vector<MemoryPeak> peaks = memory_peaks(workload);

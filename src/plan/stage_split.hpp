@@ -4,13 +4,13 @@
 #include <span>
 #include <vector>
 
-#include "plan/sections.hpp"
+#include "plan/layer_costs.hpp"
 
 namespace tutti {
 
 /// The layers of each chunk that make the slowest stage fastest, with stage s holding at most most_layers[s] if that
 /// is given. It is the even split unless another beats it. Nothing if the limits leave no room for the layers.
-std::optional<std::vector<Count>> balanced_split(const SectionCosts& sections, Count layers, const Layout& layout,
+std::optional<std::vector<Count>> balanced_split(const LayerCosts& costs, const Job& job,
                                                  std::span<const Count> most_layers = {});
 
 /// The balanced split among those that fit in memory, or, if none does, the one that comes nearest.

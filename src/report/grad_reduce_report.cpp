@@ -6,6 +6,7 @@
 
 #include "base/units.hpp"
 #include "formats/run_setting.hpp"
+#include "modules/counts.hpp"
 #include "report/run_setting.hpp"
 #include "report/table.hpp"
 

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include "base/units.hpp"
+#include "model/description.hpp"
+#include "modules/counts.hpp"
 
 namespace tutti {
 
@@ -10,6 +12,14 @@ std::string model_text(const Model& model) {
   const std::string size = human_count(static_cast<double>(parameter_count(model)));
   return model.name.empty() || model.name == "custom" ? fmt::format("A model of {} parameters", size)
                                                       : fmt::format("{} ({} parameters)", model.name, size);
+}
+
+std::string shape_text(const Model& model) {
+  std::string text = fmt::format("{} of {}", layers_text(model), with_commas(model.hidden));
+  if (model.has_experts()) text += ", " + experts_text(model);
+  if (model.residual_streams > 1) text += fmt::format(", {} residual streams", model.residual_streams);
+  if (model.mtp.depth > 0) text += fmt::format(", multi-token prediction of depth {}", model.mtp.depth);
+  return text;
 }
 
 std::string layout_text(const Job& job) {

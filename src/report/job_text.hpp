@@ -10,6 +10,9 @@ namespace tutti {
 /// "llama-3-70b (70.6 B parameters)"
 std::string model_text(const Model& model);
 
+/// "36 linear attention + 12 attention layers of 2,048, 10 of 512 experts"
+std::string shape_text(const Model& model);
+
 /// "dp 16 x tp 8 x pp 4, vpp 5, sequence parallel, ZeRO 1, 64 x micro-batch 1, bf16, overlap"
 std::string layout_text(const Job& job);
 

@@ -52,12 +52,28 @@ struct RunFiles {
   std::string script;
 };
 
+/// Whether the runs would start from the framework's config, and not just keep it beside them.
+bool runs_config(const Settings& settings, const Job& job) {
+  const Template* ready = find_template(settings.launch.text("template").value_or(job.framework));
+  const bool is_ready = settings.command.empty() && ready != nullptr;
+  return contains(is_ready ? ready->text : std::string_view(settings.command), "SWEEP_CONFIG");
+}
+
 RunFiles files_of(const NewRun& run, const std::string& folder, const Settings& settings, const Cluster& cluster,
                   Warnings& warnings) {
   RunFiles files;
   const Value* steps_s = run.record.find("steps_s");
   Warnings of_config;
-  if (run.job) files.config = framework_config(*run.job, all_steps(settings), cluster.gpus_per_node, of_config);
+  try {
+    if (run.job) files.config = framework_config(*run.job, all_steps(settings), cluster.gpus_per_node, of_config);
+  } catch (const InputError& error) {
+    if (runs_config(settings, *run.job)) {
+      fail("{}. A sweep can still run it with --template replay, or with a --command without $SWEEP_CONFIG",
+           error.what());
+    }
+    of_config = {};
+    of_config.add(fmt::format("the runs get no config: {}", error.what()));
+  }
   for (const std::string& message : of_config.messages()) {
     if (settings.launch.text("template") != "replay") warnings.add(message);
   }
@@ -86,8 +102,13 @@ void write_run(const std::string& sweep, const std::string& id, NewRun& run, con
   move_folder(draft, sweep + "/" + id);
 }
 
-std::string identity_of(const Value& record) {
-  return to_json(record.find("job") != nullptr ? record.at("job") : record.at("gpus"), -1);
+// A sweep has one model. The job is spelled anew, so that a run stored by an earlier version is still known.
+std::string identity_of(const Value& record, const std::string& where) {
+  const Value* job = record.find("job");
+  if (job == nullptr) return record.at("gpus").to_text();
+  const Options options = read_job_file(*job, where);
+  Warnings told_at_creation;
+  return to_json(to_value(options_of(make_job(options, make_model(options), told_at_creation))), -1);
 }
 
 }  // namespace
@@ -162,12 +183,13 @@ Value::Array add_runs(const std::string& sweep, const Settings& settings, const 
   std::set<std::string> known;
   Count number = 0;
   for (const std::string& id : is_sweep(sweep) ? run_ids(sweep) : std::vector<std::string>{}) {
-    known.insert(identity_of(load_run_record(fmt::format("{}/{}", sweep, id))));
+    const std::string folder = fmt::format("{}/{}", sweep, id);
+    known.insert(identity_of(load_run_record(folder), folder + "/run.json"));
     number = std::max(number, parse_count(text_before(id, "-")).value_or(0));
   }
   Value::Array added;
   for (NewRun& run : runs) {
-    if (!known.insert(identity_of(run.record)).second) continue;
+    if (!known.insert(identity_of(run.record, run.name)).second) continue;
     const std::string id = fmt::format("{:03}-{}", ++number, run.name);
     if (!dry_run) write_run(sweep, id, run, settings, cluster);
     added.push_back(std::move(run.record.set("id", id)));

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "formats/cluster_file.hpp"
 #include "formats/files.hpp"
+#include "formats/job_file.hpp"
 #include "formats/text/place.hpp"
 #include "sweep/disk.hpp"
 #include "sweep/slurm.hpp"
@@ -169,8 +170,11 @@ Settings load_settings(const std::string& sweep) {
   if (!record) fail("{}: not a sweep, which has a sweep.json; make one with tutti sweep create", sweep);
   try {
     const Value* stated = record->find("line_rate_stated");
+    const Value* job_version = record->find("job_version");
+    Options search = read_options_record(record->at("search"), path);
+    migrate_job_options(search, job_version != nullptr ? job_version->as_count("job_version") : 1);
     return {.title = record->at("title").as_string("title"),
-            .search = read_options_record(record->at("search"), path),
+            .search = std::move(search),
             .launch = read_options_record(record->at("launch"), path),
             .command = record->at("command").as_string("command"),
             .top = record->at("top").as_count("top"),
@@ -185,6 +189,7 @@ void save_settings(const std::string& sweep, const Settings& settings) {
                Value::object({{"title", settings.title},
                               {"top", settings.top},
                               {"line_rate_stated", settings.line_rate_stated},
+                              {"job_version", job_file_version},
                               {"search", options_record(settings.search)},
                               {"launch", options_record(settings.launch)},
                               {"command", settings.command}}));

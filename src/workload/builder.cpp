@@ -33,6 +33,12 @@ void BlockBuilder::all_reduce(std::string_view label, GroupId group, DType dtype
   comm(label, sized_call(Collective::all_reduce, group, dtype, elems, elems, slot));
 }
 
+void BlockBuilder::read_sum(std::string_view label, GroupId group, DType dtype) {
+  if (workload_->groups[group].size == 1) return;
+  all_reduce(label, group, dtype, 1);
+  synchronize();
+}
+
 void BlockBuilder::all_gather(std::string_view label, GroupId group, DType dtype, Count shard_elems, Slot slot) {
   const Count whole = shard_elems * workload_->groups[group].size;
   comm(label, sized_call(Collective::all_gather, group, dtype, shard_elems, whole, slot));

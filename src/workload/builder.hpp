@@ -13,6 +13,8 @@ class BlockBuilder {
 
   void comm(std::string_view label, const Comm& call);
   void all_reduce(std::string_view label, GroupId group, DType dtype, Count elems, Slot slot = no_slot);
+  /// An all-reduce of one element, whose result the host reads.
+  void read_sum(std::string_view label, GroupId group, DType dtype);
   /// `shard_elems` is one rank's input.
   void all_gather(std::string_view label, GroupId group, DType dtype, Count shard_elems, Slot slot = no_slot);
   /// `shard_elems` is one rank's output.

@@ -33,7 +33,7 @@ void for_random_workloads(Check check) {
       const std::string text = random_job_text(random, framework_named(framework));
       const Job job = job_from(text);
       const Workload workload = workload_of(job);
-      if (workload.ranks < 2 || workload.ranks > 8 || job.model.layers > 7) continue;
+      if (workload.ranks < 2 || workload.ranks > 8 || job.model.layers() > 7) continue;
       SCOPED_TRACE(text);
       check(job, workload);
       ++checked;
@@ -85,7 +85,7 @@ TEST(RoundTrip, AicbKeepsEachStagesTraffic) {
 
 TEST(RoundTrip, SimaiKeepsTheTrafficOfAJobWithoutStages) {
   for_random_workloads([](const Job& job, const Workload& workload) {
-    if (job.layout.pp > 1 || job.layout.cp > 1 || job.model.experts > 0) return;
+    if (job.layout.pp > 1 || job.layout.cp > 1 || job.model.has_experts()) return;
     std::map<Collective, Count> copied = bytes_by_operation(through("simai", workload), 0);
     std::map<Collective, Count> original = bytes_by_operation(workload, 0);
     for (const Collective op : {Collective::all_reduce, Collective::all_gather, Collective::reduce_scatter}) {

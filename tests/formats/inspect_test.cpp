@@ -54,6 +54,13 @@ TEST(Against, ShowsTheFirstDifferingCall) {
   EXPECT_EQ(inspected(larger, against + " --threshold 99").status, 1);
 }
 
+TEST(Inspect, ShowsTheLayersOfAModelGivenByName) {
+  Invocation invocation;
+  const Report report = inspect_command().run({{"model", "qwen3.5-27b"}}, invocation);
+  const Value& linear = report.data.at("shape").at("layer_types").at("linear");
+  EXPECT_EQ(linear.as_array().front().at("kind").to_text(), "linear_attention");
+}
+
 TEST(Inspect, KnowsModelsJobsAndNothingElse) {
   const Scratch scratch;
   scratch.file("config.json", R"({"model_type": "gpt2"})");

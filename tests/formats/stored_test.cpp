@@ -9,6 +9,7 @@
 #include "formats/json.hpp"
 #include "formats/workload_file.hpp"
 #include "formats/yaml.hpp"
+#include "modules/counts.hpp"
 #include "support/errors.hpp"
 #include "support/scratch.hpp"
 
@@ -34,7 +35,7 @@ void expect_kept(const Value& old, const Value& now, const std::string& where = 
   }
 }
 
-std::string as_version_2(const std::string& path) { return to_json(read_document(path).set("version", 2)); }
+std::string as_version_9(const std::string& path) { return to_json(read_document(path).set("version", 9)); }
 
 Value data_of(const Command& command, const Options& options) {
   Invocation invocation;
@@ -61,6 +62,25 @@ TEST(Version1, JobOpensWhole) {
   const Job job = load_job({{"from_file", stored("job.yaml")}}, warnings);
   expect_kept(read_document(stored("job.yaml")), to_job_file(job));
   EXPECT_EQ(parameter_count(job.model), 476'736);  // The file leaves out the shape's defaults, which must stay.
+}
+
+TEST(Version1, JobWithLatentAttentionGetsDeepSeeksLayout) {
+  Warnings warnings;
+  const Job job = load_job({{"from_file", stored("latent-job.yaml")}}, warnings);
+  EXPECT_EQ(job.model.name, "deepseek-v2-lite");
+  EXPECT_EQ(job.model.module_layout, ModuleLayout::deepseek);
+  Value document = read_document(stored("latent-job.yaml"));
+  expect_kept(document, to_job_file(job).set("module_layout", "experts_first"));
+  EXPECT_EQ(read_job_file(Value(document).set("version", 2), "").text("module_layout"), "experts_first");
+  EXPECT_EQ(read_job_file(document.set("kv_lora_rank", 0), "").text("module_layout"), "experts_first");
+}
+
+TEST(Version2, JobOpensWhole) {
+  const std::string path = "data/stored/version-2/job.yaml";
+  Warnings warnings;
+  const Job job = load_job({{"from_file", path}}, warnings);
+  expect_kept(read_document(path), to_job_file(job));
+  EXPECT_EQ(parameter_count(job.model), 1'044'436);  // The file leaves out the blocks' defaults, which must stay.
 }
 
 TEST(Version1, ClusterOpensWhole) {
@@ -100,7 +120,7 @@ TEST(NewerVersion, IsRefusedInEveryFile) {
   const Scratch scratch;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(stored(""))) {
     if (entry.path().extension() != ".json" && entry.path().extension() != ".yaml") continue;
-    EXPECT_REFUSED(inspection_of(scratch.file("newer", as_version_2(entry.path()))), "newer: version is 2, but this")
+    EXPECT_REFUSED(inspection_of(scratch.file("newer", as_version_9(entry.path()))), "newer: version is 9, but this")
         << entry.path();
   }
 }
@@ -111,10 +131,10 @@ TEST(NewerVersion, IsNamedInASweep) {
                                   run + "run.json", run + "attempt-1/end.json", run + "attempt-1/result.json"}) {
     const Scratch scratch;
     const std::string folder = copied_sweep(scratch);
-    scratch.file("sweep/" + name, as_version_2(stored("sweep/" + name)));
+    scratch.file("sweep/" + name, as_version_9(stored("sweep/" + name)));
     std::string report;  // A fault of one run is its note, so that the others are still shown.
     const std::string refusal = message_of<InputError>([&] { report = to_json(sweep_report_of(folder)); });
-    EXPECT_THAT(report + refusal, ::testing::HasSubstr(name + ": version is 2, but this tutti reads"));
+    EXPECT_THAT(report + refusal, ::testing::HasSubstr(name + ": version is 9, but this tutti reads"));
   }
 }
 

@@ -1,5 +1,6 @@
 #include "frameworks/job_presets.hpp"
 #include "jobs.hpp"
+#include "modules/counts.hpp"
 
 namespace tutti {
 namespace {
@@ -274,7 +275,7 @@ TEST(MegatronTraffic, ASharedExpertsBucketsFollowItsOwnModules) {
       events.emplace_back(op->label.substr(op->label.find("t ") + 2));
     }
   }
-  // The router has 512 weights, the gate 128, and this rank's halves of the two products 4096 and 2048. Awaiting one
+  // The router has 512 weights, the gate 128, and this rank's halves of the two GEMMs 4096 and 2048. Awaiting one
   // bucket starts the gather of the next.
   const std::string order = join(events, ", ");
   EXPECT_THAT(order, testing::HasSubstr("128, 4096, 2048, input, 128, output"));

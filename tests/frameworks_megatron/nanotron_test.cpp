@@ -2,6 +2,7 @@
 #include "formats/yaml.hpp"
 #include "frameworks/nanotron/settings.hpp"
 #include "jobs.hpp"
+#include "modules/counts.hpp"
 
 namespace tutti {
 namespace {
@@ -25,7 +26,7 @@ TEST(NanotronStages, TheLayerThatCrossesAShareStaysBehind) {
 TEST(NanotronStages, AnEmptyOneIsRefusedByName) {
   EXPECT_REFUSED(nanotron_job("--layers 2 --pp 8 --micro-batches 8"), "stage 6 would be empty");
   EXPECT_REFUSED(nanotron_job("--pp 4 --micro-batches 2"), "at least 3 micro-batches");
-  EXPECT_REFUSED(nanotron_job("--experts 4 --top-k 1"), "without experts");
+  EXPECT_REFUSED(nanotron_job("--experts 4 --top-k 1"), "has experts, which is not modelled");
 }
 
 TEST(NanotronStages, OneWithoutParametersReceivesLogitsAndIsWarnedOf) {
@@ -98,7 +99,7 @@ TEST(NanotronConfig, AWrittenJobReadsBackTheSame) {
     Warnings warnings;
     const Job again = job_of_config(to_nanotron_config(job, warnings), warnings);
     EXPECT_THAT(warnings.messages(), testing::IsEmpty());
-    EXPECT_TRUE(again.model == job.model && again.layout == job.layout);
+    EXPECT_TRUE(same_architecture(again.model, job.model) && again.layout == job.layout);
     EXPECT_TRUE(nanotron::read_settings(again) == nanotron::read_settings(job));
     expect_same_calls_and_memory(job, again);
   }
@@ -120,7 +121,7 @@ TEST(NanotronConfig, TakesNanotronsDefaultsAndNamesTheRest) {
   const Job job = job_of_config(start + "parallelism: {tp: 2, tp_modus: x}", warnings);
   const nanotron::Settings settings = nanotron::read_settings(job);
   EXPECT_TRUE(settings.all_forward_all_backward && settings.regather_inputs && !settings.async_tp);
-  EXPECT_EQ(job.model.ffn, 11008);
+  EXPECT_EQ(job.model.find<MlpBlock>()->ffn, 11008);
   EXPECT_THAT(warnings.messages(), mentions("config.yaml: parallelism.tp_modus"));
   EXPECT_REFUSED(job_of_config(start + "parallelism: {tp_mode: x}", warnings), "parallelism.tp_mode");
   EXPECT_REFUSED(job_of_config(start + "parallelism: 3", warnings), "config.yaml: parallelism");

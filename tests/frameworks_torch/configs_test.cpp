@@ -45,7 +45,7 @@ TEST(DeepSpeedConfig, AutoIsWhatTheTrainerFillsIn) {
   EXPECT_THAT(warnings.messages(), IsEmpty());
   EXPECT_EQ(job.precision, Precision::fp16);
   EXPECT_EQ(job.microbatches(), 2);
-  const deepspeed::Settings settings = deepspeed::settings_of(job);
+  const ZeroOptions settings = deepspeed::settings_of(job);
   EXPECT_EQ(settings.reduce_bucket_size, 4096);
   EXPECT_EQ(settings.prefetch_bucket_size, 3686);
   EXPECT_EQ(settings.param_persistence_threshold, 640);

@@ -1,6 +1,6 @@
 #include "cluster/constants.hpp"
-#include "frameworks/common/buckets.hpp"
 #include "jobs.hpp"
+#include "parallel/data_parallel/buckets.hpp"
 #include "workload/check.hpp"
 
 namespace tutti {
@@ -87,7 +87,7 @@ TEST(DeepSpeed, LiveParametersTakeMemory) {
 
 TEST(DeepSpeed, MoreGathersThanSlotsMayBeWanted) {
   Job job = small_job(fmt::format("{}--set prefetch_bucket_size=1", forgetful_stage_3));
-  job.model.layers = 40;
+  job.model = make_model({{"layers", "40"}}, job.model);
   EXPECT_EQ(find_fault(workload_of(job)), std::nullopt);
 }
 

@@ -26,6 +26,13 @@ TEST(SharedLibrary, AnswersTheCommands) {
   EXPECT_EQ(find_dtype(name_of(DType::bf16)), DType::bf16);
 }
 
+TEST(SharedLibrary, TakesLayerTypesAsAJobFileHasThem) {
+  Value job = Value::object({{"hidden", 64}, {"heads", 4}, {"seq_len", 64}, {"cluster", "h100"}});
+  const Value blocks = Value::Array{"attention", Value::object({{"kind", "mlp"}, {"ffn", 96}})};
+  const Value listed = predict(job.set("layer_types", Value::object({{"a", blocks}}))).data;
+  EXPECT_TRUE(listed == predict(job.set("layer_types", "a: attention + mlp ffn=96")).data);
+}
+
 TEST(SharedLibrary, ItsErrorsAreCaughtByTheirKind) {
   EXPECT_REFUSED(predict(Value::object({{"modle", "gpt2"}})), "did you mean model?");
   EXPECT_THROW(name_pattern("("), Error);

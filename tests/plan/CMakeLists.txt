@@ -1,1 +1,2 @@
-tutti_tests(plan LINKS tutti_plan)
+find_package(rapidcheck REQUIRED)
+tutti_tests(plan LINKS tutti_plan rapidcheck)

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "frameworks/framework.hpp"
 #include "plan/advice.hpp"
-#include "plan/bounds.hpp"
 #include "plan/stage_split.hpp"
 #include "support/errors.hpp"
 #include "support/jobs.hpp"
@@ -22,22 +22,6 @@ std::vector<double> step_times(const Plan& plan) {
   times.reserve(plan.layouts.size());
   for (const PlannedLayout& layout : plan.layouts) times.push_back(layout.prediction.step_time_s);
   return times;
-}
-
-TEST(Bounds, NeverExceedThePrediction) {
-  const Cluster cluster = cluster_from("cluster=h100 gpus_per_node=4 nvlink_domain=4");
-  std::mt19937 random(6);
-  for (const Framework* framework : all_frameworks()) {
-    for (int trial = 0; trial < (framework->abilities.pp ? 200 : 30); ++trial) {
-      const std::string text = random_job_text(random, *framework);
-      const Job job = job_from(text);
-      const Workload workload = workload_of(job);
-      const Prediction prediction = predict(workload, cluster);
-      const Bounds bounds = lower_bounds(job, SectionCosts(job, costs_for(workload, cluster)));
-      ASSERT_LE(bounds.step_time_s, prediction.step_time_s) << text;
-      ASSERT_LE(static_cast<double>(bounds.memory_bytes), prediction.peak_memory_gib * 0x1p30) << text;
-    }
-  }
 }
 
 TEST(Search, PruningLosesNothing) {
@@ -102,10 +86,13 @@ TEST(Search, AnImpossibleHeldDegreeIsBadInput) {
 TEST(StageSplit, IsTheBestOfAllSplits) {
   const Cluster cluster = cluster_from("cluster=h100");
   const Job job = job_from("model=llama-3-8b layers=9 vocab=400000 seq_len=4096 pp=3 micro_batches=16");
-  const SectionCosts sections(job, CostModel(cluster, job.framework, 3));
+  const Implementation implementation = megatron_framework().implement(job);
+  const LayerCosts layers(job, implementation, {}, CostModel(cluster, job.framework, 3));
   const auto slowest_s = [&](const std::vector<Count>& split) {
     double most_s = 0;
-    for (const SectionCost& chunk : sections.of_chunks(split)) most_s = std::max(most_s, chunk.time_s());
+    for (const LayerCost& chunk : layers.of_chunks(with_end_layers(split, layers.tree()))) {
+      most_s = std::max(most_s, chunk.time_s);
+    }
     return most_s;
   };
   const double found_s = slowest_s(best_split(job, cluster));

@@ -38,6 +38,30 @@ class Create(SweepTest):
                 again = self.data(f"predict --cluster h100 --from {framework}/{run['id']}/{name}")
                 self.assertAlmostEqual(again["step_time_s"], run["step_time_s"], msg=name)
 
+    def test_runs_no_config_that_describes_another_model(self):
+        flags = f"{ON_CPU} --top 1 --layer-types 'a: mamba mamba_heads=8 + mlp; b: attention'"
+        for launch in ("", "--command 'source $SWEEP_CONFIG'"):
+            self.assertIn("it has mamba blocks", self.run_tutti(f"sweep create s {flags} {launch}", 2).stderr)
+            self.assertFalse((self.folder / "s").exists())
+        self.assertIn("get no config", self.run_tutti(f"sweep create own {flags} --command true").stderr)
+        [run] = self.data(f"sweep create s {flags} --template replay")["runs"]
+        self.assertEqual(list(self.folder.glob("*/*/megatron.sh")), [])
+        again = self.data(f"predict --cluster cpu --gpus-per-node 2 --from s/{run['id']}/job.yaml")
+        self.assertAlmostEqual(again["step_time_s"], run["step_time_s"])
+
+    def test_knows_the_runs_of_a_sweep_with_version_1_jobs(self):
+        flags = "--top 2 --kv-lora-rank 16"
+        self.create("true", flags)
+        settings = json.loads((self.folder / "s/sweep.json").read_text())
+        del settings["job_version"]
+        settings["search"].append({"module_layout": "experts_first"})
+        (self.folder / "s/sweep.json").write_text(json.dumps(settings))
+        for path in self.folder.glob("s/*/run.json"):
+            record = json.loads(path.read_text())
+            record["job"] |= {"version": 1, "module_layout": "experts_first"}
+            path.write_text(json.dumps(record))
+        self.assertEqual(self.create("true", flags), [])
+
     def test_ready_templates_hand_the_config_to_torchrun(self):
         torchrun = self.folder / "torchrun"
         torchrun.write_text("#!/bin/bash\nprintf '%s\\n' \"$@\" >words\n")

@@ -1,6 +1,6 @@
 add_executable(rank_program rank_program.cpp)
 target_link_libraries(rank_program PRIVATE transport_conformance)
-add_dependencies(rank_program tutti_modules)
+add_dependencies(rank_program tutti_loadable_modules)
 
 tutti_tests(transport_system LINKS tutti_transport LABEL system)
 target_compile_definitions(test_transport_system PRIVATE

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "job/layer_split.hpp"
 #include "support/errors.hpp"
 #include "support/jobs.hpp"
 

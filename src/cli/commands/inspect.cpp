@@ -12,6 +12,7 @@
 #include "formats/versioned.hpp"
 #include "formats/workload_formats.hpp"
 #include "job/job_options.hpp"
+#include "modules/counts.hpp"
 
 namespace tutti {
 namespace {
@@ -106,7 +107,8 @@ Inspection summarised(const InspectedFile& file, const Options& options, Warning
                       : file.workload ? inspect_workload(*file.workload)
                                       : Inspection();
   if (!file.settings.is_null()) {
-    const Inspection settings = inspect_settings("settings", file.settings);
+    Inspection settings = inspect_settings("settings", file.settings);
+    if (file.job) settings.add_layers(file.job->model);
     result.text.insert(0, settings.text);
     result.data.set("settings", file.settings);
     result.rows = settings.rows;
@@ -122,12 +124,13 @@ Inspection summarised(const InspectedFile& file, const Options& options, Warning
 
 Report run_inspect(const Options& options, Invocation& invocation) {
   const std::vector<std::string> paths = options.all("files");
-  if (paths.empty()) fail("inspect needs a file or a folder");
+  if (paths.empty() && !options.has("model")) fail("inspect needs a file or a folder, or --model");
   const auto against = options.text("against");
   if (against && options.has("to")) options.reject("to", "cannot be combined with --against");
   if (options.has("threshold") && options.has("to")) options.reject("threshold", "cannot be combined with --to");
   invocation.progress("reading");
-  const InspectedFile file = read_inspected(paths, options, invocation.warnings);
+  const InspectedFile file = paths.empty() ? inspected_named_model(options, invocation.warnings)
+                                           : read_inspected(paths, options, invocation.warnings);
   if (!against) warn_of_idle_options(file, nullptr, options, invocation.warnings);
   if (const auto format = export_format_of(options)) return converted(file, *format, options, invocation.warnings);
 

@@ -9,6 +9,7 @@
 #include "cluster/presets.hpp"
 #include "frameworks/framework.hpp"
 #include "frameworks/job_presets.hpp"
+#include "modules/counts.hpp"
 #include "report/job_text.hpp"
 #include "report/table.hpp"
 
@@ -23,10 +24,8 @@ Value listed_models() {
   Value list;
   for (const std::string_view name : model_preset_names()) {
     const Model model = *find_model_preset(name);
-    const std::string experts = model.experts > 0 ? fmt::format(", {} of {} experts", model.top_k, model.experts) : "";
-    list.push_back(preset_entry(
-        name, fmt::format("{} parameters, {} layers of {}{}", human_count(static_cast<double>(parameter_count(model))),
-                          model.layers, with_commas(model.hidden), experts)));
+    const std::string size = human_count(static_cast<double>(parameter_count(model)));
+    list.push_back(preset_entry(name, fmt::format("{} parameters, {}", size, shape_text(model))));
   }
   return list;
 }
@@ -95,6 +94,7 @@ constexpr PresetKind preset_kinds[] = {
     {"jobs", "--from", listed_jobs},         {"settings", "--set, by framework", listed_settings}};
 
 void print_presets(const Value& data, std::ostream& out) {
+  constexpr std::size_t widest_about = 78;  // What 100 columns leave beside the models' names.
   for (const PresetKind& kind : preset_kinds) {
     const Value* list = data.find(kind.key);
     if (list == nullptr) continue;
@@ -105,7 +105,10 @@ void print_presets(const Value& data, std::ostream& out) {
       if (kind.key == "settings" || kind.key == "jobs") {
         print_wrapped(out << "  ", entry.at("name").as_string() + ": " + about, "    ", 2);
       } else {
-        table.add_row({"", entry.at("name").as_string(), about});
+        const bool goes_on = kind.key == "models" && about.size() > widest_about;
+        const std::size_t cut = goes_on ? about.rfind(", ", widest_about - 1) + 1 : about.size();
+        table.add_row({"", entry.at("name").as_string(), about.substr(0, cut)});
+        if (goes_on) table.add_row({"", "", about.substr(cut)});
       }
     }
     table.print(out);

@@ -156,7 +156,7 @@ bool runs_blocking(std::string_view text) {
   try {
     Trace trace{.parts = read_aicb(input, {}, unused)};
     resolve(trace, {});
-    assemble(trace, {}, unused, Transfers::as_listed);
+    assemble(trace, {}, unused, TransferReading::as_listed);
     return true;
   } catch (const InputError&) {
     return false;

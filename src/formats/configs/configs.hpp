@@ -17,7 +17,12 @@ Options read_megatron_script(std::string_view text, std::string_view source, con
 Options read_deepspeed_config(const Value& document, std::string_view source, const Options& given, Warnings& warnings);
 Options read_nanotron_config(const Value& document, std::string_view source, const Options& given, Warnings& warnings);
 
-// Each takes a job of its own framework, gives a whole file, and warns of what the format cannot hold.
+/// Throws InputError: `format`, such as "nanotron's config", cannot describe that feature of the model.
+[[noreturn]] void refuse_export(const Model& model, std::string_view format, std::string_view feature);
+/// The same for a model of listed layers. One of the shape flags is near enough to what is written for a warning.
+void report_lost_feature(const Model& model, std::string_view format, std::string_view feature, Warnings& warnings);
+
+// Each takes a job of its own framework, gives a whole file, and warns of settings that the format cannot hold.
 std::string to_megatron_flags(const Job& job, Count node_gpus, Warnings& warnings);
 std::string to_deepspeed_config(const Job& job, Warnings& warnings);
 std::string to_nanotron_config(const Job& job, Warnings& warnings);

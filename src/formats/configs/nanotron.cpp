@@ -5,6 +5,7 @@
 #include "formats/configs/configs.hpp"
 #include "formats/yaml.hpp"
 #include "frameworks/nanotron/settings.hpp"
+#include "model/description.hpp"
 
 namespace tutti::nanotron {
 namespace {
@@ -104,20 +105,42 @@ class ConfigReader {
   bool has_model_ = false;
 };
 
-Value model_section(const Job& job, const Settings& settings) {
+Value model_config(const Job& job, Warnings& warnings) {
   const Model& model = job.model;
-  const bool qwen2 = model.qkv_bias || model.sliding_window > 0;
+  const auto* attention = model.find<AttentionBlock>();
+  const auto* mlp = model.find<MlpBlock>();
+  constexpr std::string_view format = "nanotron's config";
+  if (attention == nullptr || mlp == nullptr) {
+    refuse_export(model, format,
+                  fmt::format("no {} blocks", attention == nullptr ? AttentionBlock::kind : MlpBlock::kind));
+  }
+  if (attention->heads * attention->head_dim != model.hidden) {
+    report_lost_feature(model, format, fmt::format("head_dim={}, which is not hidden / heads", attention->head_dim),
+                        warnings);
+  }
+  const bool qwen2 = attention->qkv_bias || attention->sliding_window > 0;
   Value config = Value::object({{qwen2 ? "is_qwen2_config" : "is_llama_config", true},
-                                {"num_hidden_layers", model.layers},
+                                {"num_hidden_layers", model.layers()},
                                 {"hidden_size", model.hidden},
-                                {"intermediate_size", model.ffn},
-                                {"num_attention_heads", model.heads},
-                                {"num_key_value_heads", model.kv_heads},
+                                {"intermediate_size", mlp->ffn},
+                                {"num_attention_heads", attention->heads},
+                                {"num_key_value_heads", attention->kv_heads},
                                 {"vocab_size", model.vocab},
                                 {"max_position_embeddings", job.seq_len},
                                 {"tie_word_embeddings", model.tied_embeddings}});
-  if (qwen2) config.set("attention_bias", model.qkv_bias);
-  if (model.sliding_window > 0) config.set("sliding_window_size", model.sliding_window);
+  if (qwen2) config.set("attention_bias", attention->qkv_bias);
+  if (attention->sliding_window > 0) config.set("sliding_window_size", attention->sliding_window);
+
+  Options written{{"head_dim", std::to_string(attention->head_dim)}};
+  for (const auto& [key, option] : shape_keys) {
+    if (const Value* value = config.find(key)) written.set(option, value->to_text());
+  }
+  if (const auto lost = first_lost_feature(model, make_model(written)))
+    report_lost_feature(model, format, *lost, warnings);
+  return config;
+}
+
+Value model_section(const Job& job, const Settings& settings, Warnings& warnings) {
   const std::string_view dtype = job.dtype() == DType::bf16   ? "bfloat16"
                                  : job.dtype() == DType::fp16 ? "float16"
                                                               : "float32";
@@ -129,7 +152,7 @@ Value model_section(const Job& job, const Settings& settings) {
        {"ddp_bucket_cap_mb", bucket_mib},
        {"make_vocab_size_divisible_by", job.settings.count("make_vocab_size_divisible_by").value_or(1)},
        {"init_method", Value::object({{"std", 0.02}})},
-       {"model_config", std::move(config)}});
+       {"model_config", model_config(job, warnings)}});
 }
 
 Value optimizer_section(const Job& job, const Settings& settings) {
@@ -157,14 +180,7 @@ Value parallelism_section(const Job& job, const Settings& settings) {
 }
 
 void warn_of_losses(const Job& job, const Settings& settings, Warnings& warnings) {
-  const Model& model = job.model;
   const std::pair<bool, std::string_view> losses[] = {
-      {model.heads * model.head_dim != model.hidden, "a head size other than hidden / heads"},
-      {!model.gated_mlp, "an MLP without a gate"},
-      {model.norm != Norm::rms || model.qk_norm || model.sandwich_norms, "norms other than Llama's"},
-      {model.positions > 0, "learned positions"},
-      {model.bias || model.mlp_bias, "biases outside query, key and value"},
-      {model.full_attention_period > 0 || model.full_attention_layers > 0, "a window on only some layers"},
       {!job.flash_attention, "attention without flash"},
       {!job.fused_kernels, "--kernels basic"},
       {settings.version_0_5, "the version: give --set version=0.5 beside it"}};
@@ -196,7 +212,7 @@ std::string to_nanotron_config(const Job& job, Warnings& warnings) {
   return "# Add general, checkpoints, data_stages, tokenizer, tokens.train_steps, and the optimizer's weight_decay "
          "and\n"
          "# learning_rate_scheduler.\n" +
-         to_yaml(Value::object({{"model", nanotron::model_section(job, settings)},
+         to_yaml(Value::object({{"model", nanotron::model_section(job, settings, warnings)},
                                 {"parallelism", nanotron::parallelism_section(job, settings)},
                                 {"tokens", tokens},
                                 {"optimizer", nanotron::optimizer_section(job, settings)},

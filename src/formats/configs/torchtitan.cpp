@@ -25,13 +25,38 @@ constexpr auto titan_flavors = std::to_array<TitanFlavor>({
     {"qwen3-235b-a22b", "qwen3", "235B-A22B"},
 });
 
+/// What none of torchtitan's models has, so that no flavor could be filled in; or an empty view.
+std::string_view beyond_torchtitan(const Model& model) {
+  if (model.find<MambaBlock>() != nullptr) return "mamba blocks";
+  if (model.find<LinearAttentionBlock>() != nullptr) return "linear_attention blocks";
+  if (model.find<CompressedAttentionBlock>() != nullptr) return "compressed_attention blocks";
+  if (model.residual_streams > 1) return "residual_streams";
+  if (model.mtp.depth > 0) return "mtp_layers";
+  std::string_view found;
+  const auto note = [&](bool present, std::string_view key) { found = present && found.empty() ? key : found; };
+  model.for_each<LatentAttentionBlock>([&](const auto& block) { note(block.indexer.top_k > 0, "index_top_k"); });
+  model.for_each<AttentionBlock>([&](const AttentionBlock& block) {
+    note(block.output_gate, "output_gate");
+    note(block.keys_as_values, "keys_as_values");
+    note(block.value_norm, "value_norm");
+    note(block.qk_norm_across_heads, "qk_norm_across_heads");
+  });
+  model.for_each<ExpertsBlock>([&](const ExpertsBlock& block) {
+    note(block.latent_size > 0, "latent_size");
+    note(block.branch_norms, "branch_norms");
+  });
+  return found;
+}
+
 std::string titan_model_section(const Job& job, Warnings& warnings) {
+  if (const std::string_view feature = beyond_torchtitan(job.model); !feature.empty()) {
+    refuse_export(job.model, "torchtitan's config", feature);
+  }
   std::string text = "[model]\n";
   const TitanFlavor* found = nullptr;
   for (const TitanFlavor& flavor : titan_flavors) {
-    std::optional<Model> preset = find_model_preset(flavor.preset);
-    if (preset) preset->name = job.model.name;
-    if (preset == job.model) found = &flavor;
+    const std::optional<Model> preset = find_model_preset(flavor.preset);
+    if (preset && same_architecture(*preset, job.model)) found = &flavor;
   }
   if (found != nullptr) {
     text += fmt::format("name = \"{}\"\nflavor = \"{}\"\n", found->name, found->flavor);
@@ -61,7 +86,7 @@ std::string titan_training_section(const Job& job, const fsdp2::Settings& settin
 
 std::string titan_parallelism_section(const Job& job, const fsdp2::Settings& settings) {
   const std::string_view reshard = !settings.reshard_layers ? "never" : settings.reshard_last ? "always" : "default";
-  const bool ring = settings.context_exchange == LayerRules::ContextExchange::ring;
+  const bool ring = settings.context_exchange == op::ContextExchange::ring;
   return fmt::format(
       "[parallelism]\ndata_parallel_replicate_degree = {}\ndata_parallel_shard_degree = {}\n"
       "fsdp_reshard_after_forward = \"{}\"\ntensor_parallel_degree = {}\nenable_async_tensor_parallel = {}\n"
@@ -98,9 +123,9 @@ void warn_of_titan_differences(const Job& job, const fsdp2::Settings& settings, 
   }
 }
 
-std::string_view titan_name_of(AdamForm form) {
-  if (form == AdamForm::loop) return "for-loop";
-  return form == AdamForm::fused ? "fused" : "foreach";
+std::string_view titan_name_of(OptimizerForm form) {
+  if (form == OptimizerForm::loop) return "for-loop";
+  return form == OptimizerForm::fused ? "fused" : "foreach";
 }
 
 }  // namespace
@@ -111,7 +136,7 @@ std::string to_torchtitan_config(const Job& job, Warnings& warnings) {
   std::string text = fmt::format(
       "# For torchtitan 0.2 on {} GPUs. Add the data, the tokenizer and the learning rate.\n\n{}\n"
       "[optimizer]\nname = \"AdamW\"\nimplementation = \"{}\"\n\n{}\n{}\n{}\n[compile]\nenable = {}\n",
-      job.layout.gpus(), titan_model_section(job, warnings), titan_name_of(settings.adam),
+      job.layout.gpus(), titan_model_section(job, warnings), titan_name_of(settings.optimizer.form),
       titan_training_section(job, settings), titan_parallelism_section(job, settings),
       titan_checkpoint_section(job.recompute), job.fused_kernels);
   if (job.precision == Precision::fp8) {

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "formats/configs/configs.hpp"
 #include "formats/megatron/launch.hpp"
+#include "formats/megatron/layer_flags.hpp"
 #include "frameworks/megatron/flag_names.hpp"
 #include "frameworks/megatron/flags.hpp"
 #include "frameworks/megatron/settings.hpp"
@@ -19,7 +20,8 @@ bool is_switch(std::string_view name, FlagKind kind) {
       "group_query_attention swiglu use_rotary_position_embeddings position_embedding add_bias_linear add_qkv_bias "
       "untie_embeddings_and_output_weights qk_layernorm moe_shared_expert_gate moe_router_enable_expert_bias "
       "multi_latent_attention sequence_parallel use_distributed_optimizer recompute_activations bf16 fp16 "
-      "checkpoint_activations use_legacy_models use_flash_attn moe_enable quick_geglu";
+      "checkpoint_activations use_legacy_models use_flash_attn moe_enable quick_geglu attention_output_gate qk_l2_norm "
+      "dsa_indexer_use_sparse_loss";
   if (kind == FlagKind::setting) {
     return find_spec(setting_specs(), name)->kind == OptionSpec::Kind::toggle;
   }
@@ -40,7 +42,10 @@ class ScriptReader {
     assume_model_defaults();
     assume_setting_defaults();
     const bool overlap = take_overlap();
+    const Options layer_flags = take_layer_flags(flags_);
     Options options = translate_flags(flags_, given_, warnings_);
+    list_layers(layer_flags, given_, options);
+    warn_of_sparse_attention(layer_flags, warnings_);
     options.set("framework", "megatron", origin("--frame"));
     options.set("overlap", overlap ? "true" : "false", origin("--overlap-grad-reduce"));
     if (!options.has("dtype")) options.set("dtype", "fp32", origin("without --bf16 or --fp16, the type"));
@@ -79,7 +84,7 @@ void ScriptReader::take(const LaunchFlag& flag) {
   aicb_ |= is_aicb_spelling(flag.spelling.substr(2));
   const std::string name = canonical_flag({flag.spelling}).name;
   const FlagKind kind = kind_of_flag(name);
-  const bool modelled = kind == FlagKind::setting || kind == FlagKind::translated;
+  const bool modelled = kind == FlagKind::setting || kind == FlagKind::translated || is_layer_flag(name);
   const bool takes_value = !is_switch(name, kind);
   std::vector<std::string> values;
   for (const ShellWord& word : flag.values) {

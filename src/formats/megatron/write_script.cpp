@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/text.hpp"
@@ -8,9 +9,58 @@
 #include "frameworks/megatron/patterns.hpp"
 #include "frameworks/megatron/settings.hpp"
 #include "frameworks/megatron/split.hpp"
+#include "job/layer_split.hpp"
+#include "model/description.hpp"
+#include "model/shape.hpp"
 
 namespace tutti::megatron {
 namespace {
+
+/// Null if the layer has no such block.
+template <typename Body>
+const Body* block_in(const Layer& layer) {
+  for (const ResidualBlock& block : layer) {
+    if (const auto* body = std::get_if<Body>(&block.body)) return body;
+  }
+  return nullptr;
+}
+
+Count window_in(const Layer& layer) {
+  if (const auto* attention = block_in<AttentionBlock>(layer)) return attention->sliding_window;
+  const auto* latent = block_in<LatentAttentionBlock>(layer);
+  return latent != nullptr ? latent->sliding_window : 0;
+}
+
+std::string python_list(std::string_view digits) {
+  const std::size_t zeros = digits.find('1');
+  if (zeros != std::string_view::npos && !contains(digits.substr(zeros), "0")) {
+    return fmt::format("([0]*{}+[1]*{})", zeros, digits.size() - zeros);
+  }
+  std::string list;
+  for (const char digit : digits) list += {list.empty() ? '[' : ',', digit};
+  return list + "]";
+}
+
+/// N, if the `mark` is the last of every N digits and no other; otherwise their list.
+std::string period_or_list(std::string_view digits, char mark) {
+  const std::size_t period = digits.find(mark) + 1;
+  for (std::size_t layer = 0; layer < digits.size(); ++layer) {
+    if (period == 0 || (digits[layer] == mark) != ((layer + 1) % period == 0)) return python_list(digits);
+  }
+  return std::to_string(period);
+}
+
+/// Megatron's router has a bias whenever its experts do.
+Model with_router_biases(Model model) {
+  for (Stack* stack : {&model.decoder, &model.mtp.stack}) {
+    for (Layer& layer : stack->types) {
+      for (ResidualBlock& block : layer) {
+        if (auto* experts = std::get_if<ExpertsBlock>(&block.body)) experts->router_logit_bias |= experts->bias;
+      }
+    }
+  }
+  return model;
+}
 
 class ScriptWriter {
  public:
@@ -21,6 +71,7 @@ class ScriptWriter {
     shape();
     architecture();
     experts();
+    require_same_model();
     layout();
     split();
     arithmetic();
@@ -55,9 +106,23 @@ class ScriptWriter {
   }
   void cannot_hold(std::string_view what) { warnings_.add(fmt::format("Megatron's flags cannot hold {}", what)); }
 
+  [[noreturn]] void refuse(std::string_view feature) const { refuse_export(model_, "Megatron's flags", feature); }
+
+  /// A digit for each layer: 1 where the test holds.
+  std::string layers_where(auto test) const {
+    std::string digits;
+    for (Count layer = 0; layer < model_.layers(); ++layer) digits += test(model_.decoder[layer]) ? '1' : '0';
+    return digits;
+  }
+
+  // The model's flags are taken from the first block of each kind, and then read back to find what they miss.
   void shape();
   void architecture();
+  void windows();
+  void attention_extras(const AttentionBlock& attention);
+  void attention_variant();
   void experts();
+  void require_same_model() const;
   void layout();
   void split();
   void arithmetic();
@@ -72,62 +137,127 @@ class ScriptWriter {
 };
 
 void ScriptWriter::shape() {
-  count("num-layers", model_.layers);
+  if (model_.find<MambaBlock>() != nullptr) refuse("mamba blocks");
+  if (model_.find<CompressedAttentionBlock>() != nullptr) refuse("compressed_attention blocks");
+  const auto* attention = model_.find<AttentionBlock>();
+  const auto* latent = model_.find<LatentAttentionBlock>();
+  if (attention == nullptr && latent == nullptr) refuse("no attention blocks");
+  const auto* mlp = model_.find<MlpBlock>();
+  count("num-layers", model_.layers());
   count("hidden-size", model_.hidden);
-  count("ffn-hidden-size", model_.ffn);
-  count("num-attention-heads", model_.heads);
+  const Shape shape = read_shape({}, model_.options);
+  count("ffn-hidden-size", mlp != nullptr ? mlp->ffn : model_.options.has("ffn") ? shape.ffn : shape.expert_ffn);
+  count("num-attention-heads", latent != nullptr ? latent->heads : attention->heads);
   count("vocab-size", model_.vocab);
-  if (model_.latent_attention()) {
+  if (latent != nullptr) {
     toggle("multi-latent-attention", true);
     toggle("qk-layernorm", true);
-    if (model_.q_lora_rank > 0) count("q-lora-rank", model_.q_lora_rank);
-    count("kv-lora-rank", model_.kv_lora_rank);
-    count("qk-head-dim", model_.head_dim);
-    count("qk-pos-emb-head-dim", model_.rope_dim);
-    count("v-head-dim", model_.v_head_dim);
+    if (latent->q_lora_rank > 0) count("q-lora-rank", latent->q_lora_rank);
+    count("kv-lora-rank", latent->kv_lora_rank);
+    count("qk-head-dim", latent->head_dim);
+    count("qk-pos-emb-head-dim", latent->rope_dim);
+    count("v-head-dim", latent->v_head_dim);
     return;
   }
-  count("kv-channels", model_.head_dim);
-  toggle("group-query-attention", model_.kv_heads != model_.heads);
-  if (model_.kv_heads != model_.heads) count("num-query-groups", model_.kv_heads);
+  count("kv-channels", attention->head_dim);
+  toggle("group-query-attention", attention->kv_heads != attention->heads);
+  if (attention->kv_heads != attention->heads) count("num-query-groups", attention->kv_heads);
 }
 
 void ScriptWriter::architecture() {
-  toggle("swiglu", model_.gated_mlp);
+  const auto* latent = model_.find<LatentAttentionBlock>();
+  const auto* attention = model_.find<AttentionBlock>();
+  const auto* mlp = model_.find<MlpBlock>();
+  const auto* experts = model_.find<ExpertsBlock>();
+  const bool bias = latent != nullptr ? latent->bias : attention->bias;
+  toggle("swiglu", mlp != nullptr ? mlp->gated : experts != nullptr && experts->gated);
   text("normalization", model_.norm == Norm::rms ? "RMSNorm" : "LayerNorm");
   text("position-embedding-type", model_.positions > 0 ? "learned_absolute" : "rope");
   count("max-position-embeddings", model_.positions > 0 ? model_.positions : job_.seq_len);
   toggle("untie-embeddings-and-output-weights", !model_.tied_embeddings);
-  toggle("disable-bias-linear", !model_.bias);
-  toggle("add-qkv-bias", model_.qkv_bias && !model_.bias);
-  toggle("qk-layernorm", model_.qk_norm);
-  if (model_.sliding_window > 0) text("window-size", fmt::format("{},0", model_.sliding_window - 1));
-  if (model_.full_attention_period > 0) count("window-attn-skip-freq", model_.full_attention_period);
-  if (model_.bias != model_.mlp_bias || (model_.bias && !model_.qkv_bias)) cannot_hold("biases on only some matrices");
-  if (model_.sandwich_norms) cannot_hold("norms on the outputs of attention and the MLP");
-  if (model_.full_attention_layers > 0) cannot_hold("leading layers without the sliding window");
+  toggle("disable-bias-linear", !bias);
+  toggle("add-qkv-bias", !bias && (latent != nullptr ? latent->qkv_bias : attention->qkv_bias));
+  if (latent == nullptr) attention_extras(*attention);
+  windows();
+  attention_variant();
+  if (model_.mtp.depth > 0) count("mtp-num-layers", model_.mtp.depth);
+}
+
+void ScriptWriter::attention_extras(const AttentionBlock& attention) {
+  toggle("qk-layernorm", attention.qk_norm);
+  toggle("qk-l2-norm", attention.qk_l2_norm);
+  toggle("attention-output-gate", attention.output_gate);
+  if (attention.sinks) text("softmax-type", "learnable");
+  if (model_.positions > 0) return;
+  Count rotary_dim = 0;
+  model_.for_each<AttentionBlock>([&](const auto& block) { rotary_dim = std::max(rotary_dim, block.rotary_dim); });
+  if (rotary_dim > 0 && rotary_dim < attention.head_dim) {
+    // Megatron rounds the product down.
+    const auto width = static_cast<double>(attention.head_dim);
+    const double share = static_cast<double>(rotary_dim) / width;
+    text("rotary-percent",
+         fmt::format("{}", static_cast<Count>(width * share) < rotary_dim ? std::nextafter(share, 1.0) : share));
+  }
+  const std::string without = layers_where([](const Layer& layer) {
+    const auto* block = block_in<AttentionBlock>(layer);
+    return block != nullptr && block->rotary_dim == 0;
+  });
+  if (contains(without, "1")) text("no-rope-freq", python_list(without));
+}
+
+void ScriptWriter::windows() {
+  const std::string digits = layers_where([](const Layer& layer) { return window_in(layer) > 0; });
+  if (!contains(digits, "1")) return;
+  text("window-size", fmt::format("{},0", window_in(model_.decoder[static_cast<Count>(digits.find('1'))]) - 1));
+  if (contains(digits, "0")) text("window-attn-skip-freq", period_or_list(digits, '0'));
+}
+
+void ScriptWriter::attention_variant() {
+  const auto* latent = model_.find<LatentAttentionBlock>();
+  if (const auto* linear = model_.find<LinearAttentionBlock>()) {
+    text("experimental-attention-variant", "gated_delta_net");
+    text("linear-attention-freq", period_or_list(layers_where(block_in<LinearAttentionBlock>), '0'));
+    count("linear-num-key-heads", linear->key_heads);
+    count("linear-num-value-heads", linear->value_heads);
+    count("linear-key-head-dim", linear->key_head_dim);
+    count("linear-value-head-dim", linear->value_head_dim);
+    count("linear-conv-kernel-dim", linear->conv_kernel);
+  } else if (latent != nullptr && latent->indexer.heads > 0) {
+    text("experimental-attention-variant", "dsa");
+    count("dsa-indexer-n-heads", latent->indexer.heads);
+    count("dsa-indexer-head-dim", latent->indexer.head_dim);
+    count("dsa-indexer-topk", latent->indexer.top_k);
+    text("dsa-indexer-loss-coeff", "0.001");
+    toggle("dsa-indexer-use-sparse-loss", true);
+    if (job_.fused_kernels) text("dsa-kernel-backend", "tilelang");
+  }
+}
+
+void ScriptWriter::require_same_model() const {
+  Warnings unused;
+  const std::string script = fmt::format("MODEL=(\n{})\npython pretrain_gpt.py \"${{MODEL[@]}}\"\n", lines_);
+  const Model written = make_model(read_megatron_script(script, "the script for Megatron", {}, unused));
+  if (const auto lost = first_lost_feature(with_router_biases(model_), with_router_biases(written))) {
+    report_lost_feature(model_, "Megatron's flags", *lost, warnings_);
+  }
 }
 
 void ScriptWriter::experts() {
-  if (model_.experts == 0) return;
-  count("num-experts", model_.experts);
-  count("moe-router-topk", model_.top_k);
-  count("moe-ffn-hidden-size", model_.expert_ffn);
-  if (model_.shared_expert_ffn > 0) count("moe-shared-expert-intermediate-size", model_.shared_expert_ffn);
-  toggle("moe-shared-expert-gate", model_.shared_expert_gate);
-  toggle("moe-router-enable-expert-bias", model_.router_bias);
-  if (model_.router_bias) text("moe-router-score-function", "sigmoid");
-  if (model_.expert_period > 1) {
-    std::vector<std::string_view> digits;
-    digits.reserve(static_cast<std::size_t>(model_.layers));
-    for (Count layer = 0; layer < model_.layers; ++layer) digits.emplace_back(has_experts(model_, layer) ? "1" : "0");
-    text("moe-layer-freq", "[" + join(digits, ",") + "]");
-  } else if (model_.dense_layers > 0) {
-    text("moe-layer-freq", fmt::format("([0]*{}+[1]*{})", model_.dense_layers, model_.layers - model_.dense_layers));
-  }
+  const auto* block = model_.find<ExpertsBlock>();
+  if (block == nullptr) return;
+  count("num-experts", block->experts);
+  count("moe-router-topk", block->top_k);
+  count("moe-ffn-hidden-size", block->expert_ffn);
+  if (block->shared_expert_ffn > 0) count("moe-shared-expert-intermediate-size", block->shared_expert_ffn);
+  if (block->latent_size > 0) count("moe-latent-size", block->latent_size);
+  toggle("moe-shared-expert-gate", block->shared_expert_gate);
+  toggle("moe-router-enable-expert-bias", block->router_bias);
+  if (block->router_bias) text("moe-router-score-function", "sigmoid");
+  const std::string digits = layers_where(block_in<ExpertsBlock>);
+  if (contains(digits, "0")) text("moe-layer-freq", python_list(digits));
   text("moe-token-dispatcher-type", job_.settings.text("moe_token_dispatcher_type").value_or("alltoall"));
-  toggle("moe-grouped-gemm", settings_.layers.grouped_experts);
-  toggle("moe-pad-expert-input-to-capacity", settings_.layers.expert_capacity_factor > 0);
+  toggle("moe-grouped-gemm", settings_.modules.grouped_gemm);
+  toggle("moe-pad-expert-input-to-capacity", settings_.routing.capacity_factor > 0);
   count("expert-model-parallel-size", job_.layout.ep);
   count("expert-tensor-parallel-size", job_.layout.etp);
 }
@@ -149,9 +279,9 @@ void ScriptWriter::split() {
   const std::vector<Count> layers = chunk_layers(job_);
   const bool even = std::ranges::count(layers, layers.front()) == std::ssize(layers);
   const bool ends_fill_slots =
-      (model_.layers + 2) % layout.chunks() == 0 && layers == even_split(model_.layers, layout.chunks());
+      (model_.layers() + 2) % layout.chunks() == 0 && layers == even_split(model_.layers(), layout.chunks());
   if (!even && !ends_fill_slots) {
-    text("pipeline-model-parallel-layout", spell_pipeline_layout(layers));
+    text("pipeline-model-parallel-layout", spell_pipeline_layout(layers, model_.mtp.depth));
     return;
   }
   toggle("account-for-embedding-in-pipeline-split", !even);
@@ -179,15 +309,18 @@ void ScriptWriter::arithmetic() {
 
 // Those whose default in tutti is not Megatron's.
 void ScriptWriter::defaulted_settings() {
-  toggle("overlap-grad-reduce", settings_.overlap_grad_reduce);
-  toggle("overlap-param-gather", settings_.overlap_param_gather);
-  toggle("fp8-param-gather", settings_.fp8_param_gather);
-  toggle("grad-reduce-in-bf16", settings_.gradient_dtype == DType::bf16);
-  toggle("tp-comm-overlap", settings_.layers.overlap_tp);
-  toggle("no-gradient-accumulation-fusion", !settings_.layers.fused_accumulation);
+  toggle("overlap-grad-reduce", settings_.buffers.overlap_grad_reduce);
+  toggle("overlap-param-gather", settings_.buffers.overlap_param_gather);
+  toggle("fp8-param-gather", settings_.buffers.fp8_param_gather);
+  toggle("grad-reduce-in-bf16", settings_.buffers.optimizer.gradient_dtype == DType::bf16);
+  toggle("tp-comm-overlap", settings_.linears.overlap_tp);
+  toggle("no-gradient-accumulation-fusion", !settings_.linears.fused_accumulation);
   toggle("no-create-attention-mask-in-dataloader", !settings_.attention_mask);
-  toggle("cross-entropy-loss-fusion", settings_.layers.loss != LayerRules::Loss::parallel);
-  const std::string dropout = fmt::format("{}", settings_.layers.dropout);
+  toggle("cross-entropy-loss-fusion", settings_.modules.loss != op::Loss::Kernel::sharded);
+  if (!job_.settings.has("cp_comm_type") && settings_.modules.context_exchange != op::ContextExchange::ring) {
+    text("cp-comm-type", settings_.modules.context_exchange == op::ContextExchange::all_to_all ? "a2a" : "allgather");
+  }
+  const std::string dropout = fmt::format("{}", settings_.dropout);
   text("hidden-dropout", job_.settings.text("hidden_dropout").value_or(dropout));
   text("attention-dropout", job_.settings.text("attention_dropout").value_or(dropout));
 }

@@ -82,7 +82,7 @@ class SlotPool {
 
 class Assembler {
  public:
-  Assembler(const Trace& trace, Transfers transfers, Warnings& warnings)
+  Assembler(const Trace& trace, TransferReading transfers, Warnings& warnings)
       : trace_(trace), transfers_(transfers), warnings_(warnings), shared_(!trace.complete()) {}
 
   Workload run(std::size_t step) {
@@ -145,8 +145,8 @@ class Assembler {
           "pipeline's waits are then missing. Give the files of all ranks for those");
       return mirror_transfers(ops);
     }
-    if (transfers_ == Transfers::buffered) buffer_sends(ops);
-    if (transfers_ == Transfers::batched) batch_transfers(ops);
+    if (transfers_ == TransferReading::buffered) buffer_sends(ops);
+    if (transfers_ == TransferReading::batched) batch_transfers(ops);
   }
 
   void append_call(const TraceEntry& entry, SlotPool& slots, std::vector<Op>& ops) {
@@ -259,7 +259,7 @@ class Assembler {
   }
 
   const Trace& trace_;
-  Transfers transfers_;
+  TransferReading transfers_;
   Warnings& warnings_;
   bool shared_;  ///< One file stands for every rank.
   bool has_transfers_ = false;
@@ -298,12 +298,13 @@ void require_ranks(const Trace& trace, Warnings& warnings) {
 
 }  // namespace
 
-Workload assemble(const Trace& trace, const Options& options, Warnings& warnings, Transfers loosest) {
+Workload assemble(const Trace& trace, const Options& options, Warnings& warnings, TransferReading loosest) {
   Warnings notes;  // Passed on only with a workload.
   require_ranks(trace, notes);
   const std::size_t step = chosen_step(trace, options, notes);
   std::optional<std::string> first_fault;
-  for (const Transfers transfers : {Transfers::as_listed, Transfers::buffered, Transfers::batched}) {
+  for (const TransferReading transfers :
+       {TransferReading::as_listed, TransferReading::buffered, TransferReading::batched}) {
     Assembler assembler(trace, transfers, notes);
     Workload workload = assembler.run(step);
     const std::optional<std::string> fault = fault_of_step(workload, trace, notes);
@@ -311,8 +312,8 @@ Workload assemble(const Trace& trace, const Options& options, Warnings& warnings
       for (const std::string& note : notes.messages()) warnings.add(note);
       if (!first_fault) return workload;
       warnings.add(fmt::format("{}: as blocking calls its sends and receives would deadlock, so {}", trace.source,
-                               transfers == Transfers::buffered ? "the sends are taken as buffered"
-                                                                : "neighbouring ones are taken as batches"));
+                               transfers == TransferReading::buffered ? "the sends are taken as buffered"
+                                                                      : "neighbouring ones are taken as batches"));
       return workload;
     }
     if (!first_fault) first_fault = fault;

@@ -11,11 +11,11 @@ namespace tutti {
 void resolve(Trace& trace, const Options& options);
 
 /// How far a file's sends and receives may be reinterpreted when, taken as blocking calls, they would deadlock.
-enum class Transfers : std::uint8_t { as_listed, buffered, batched };
+enum class TransferReading : std::uint8_t { as_listed, buffered, batched };
 
 /// The set-up and one step of a resolved trace, as a workload without faults. The option "step" chooses the step.
 /// Throws InputError that says what the files lack and which flag supplies it.
 Workload assemble(const Trace& trace, const Options& options, Warnings& warnings,
-                  Transfers loosest = Transfers::batched);
+                  TransferReading loosest = TransferReading::batched);
 
 }  // namespace tutti

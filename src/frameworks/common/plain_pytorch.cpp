@@ -1,65 +1,55 @@
 #include "frameworks/common/plain_pytorch.hpp"
 
 #include "base/fail.hpp"
-#include "base/numbers.hpp"
+#include "modules/rewrites.hpp"
+#include "parallel/experts/dispatchers.hpp"
 
 namespace tutti {
-namespace {
 
-/// The passes are bound by memory, so a state of narrower elements costs what as many bytes of fp32 do.
-AdamShare as_fp32_share(const TorchAdam& adam) {
-  return {.elems = ceil_div(adam.bytes(), bytes_of(DType::fp32)),
-          .tensors = adam.tensors,
-          .weight_dtype = DType::fp32,
-          .gradient_dtype = DType::fp32,
-          .fused = adam.form == AdamForm::fused,
-          .multi_tensor = adam.form != AdamForm::loop,
-          .always_clips = adam.clips,
-          .zeroes_gradients = false};
+Implementation plain_implementation(const Job& job, TransformersOptions modules) {
+  modules.compiled = job.fused_kernels;
+  modules.flash_attention = job.flash_attention;
+  modules.tp = job.layout.tp;
+  Implementation implementation{transformers_modules(job.model, modules)};
+  if (job.uses_fp8()) use_fp8(implementation.tree);
+  implementation.options.dispatcher = job.layout.tp > 1 ? replicated_dispatcher() : all_to_all_dispatcher();
+  return implementation;
 }
 
-}  // namespace
-
-LayerRules plain_layer_rules(const Job& job) {
-  const ModuleLayout layout = job.model.module_layout;
-  LayerRules rules;
-  rules.stack = LayerRules::Stack::pytorch;
-  rules.vocab = round_up(job.model.vocab, job.layout.tp);
-  rules.separate_projections = layout != ModuleLayout::gpt2 && layout != ModuleLayout::phi3;
-  rules.regather_inputs = false;
-  rules.async_backward = false;
-  rules.loss = LayerRules::Loss::gathered;
-  return rules;
+void warn_of_wide_heads(const Job& job, Warnings& warnings) {
+  job.model.for_each<AttentionBlock>([&](const AttentionBlock& block) {
+    if (!job.flash_attention || block.head_dim <= op::widest_flash_head) return;
+    warnings.add(
+        fmt::format("flash attention takes heads up to {} wide, and the model has some of {}. SDPA's kernel for those "
+                    "is not modelled, so the real step will be slower",
+                    op::widest_flash_head, block.head_dim));
+  });
 }
 
-AdamForm adam_form_of(const Options& settings, bool fused_by_default) {
+void warn_of_module_order(const Model& model, Warnings& warnings) {
+  if (module_order_is_recorded(model)) return;
+  warnings.add(
+      "no recorded run confirms the order of this model's modules, so tutti takes that of its kin in Transformers; "
+      "another order would move the edges of buckets and prefetches");
+}
+
+OptimizerForm optimizer_form_of(const Options& settings, bool fused_by_default) {
   const std::optional<bool> fused = settings.toggle("fused");
   const std::optional<bool> foreach = settings.toggle("foreach");
   if (fused == true && foreach == true) fail("--set fused=true and --set foreach=true: AdamW takes only one of them");
-  if (!fused && !foreach) return fused_by_default ? AdamForm::fused : AdamForm::foreach;
-  if (fused == true) return AdamForm::fused;
-  return foreach == true ? AdamForm::foreach : AdamForm::loop;
+  if (!fused && !foreach) return fused_by_default ? OptimizerForm::fused : OptimizerForm::foreach;
+  if (fused == true) return OptimizerForm::fused;
+  return foreach == true ? OptimizerForm::foreach : OptimizerForm::loop;
 }
 
-void TorchAdam::take_state(BlockBuilder& init) const {
-  init.allocate(MemoryKind::weights, bytes());
-  init.allocate(MemoryKind::optimizer, 2 * bytes());
-}
-
-void TorchAdam::emit_norm(BlockBuilder& block) const { emit_gradient_norm(block, as_fp32_share(*this)); }
-
-void TorchAdam::emit_step(BlockBuilder& block) const {
-  // Unfused, it holds the square roots of all second moments at once, or one tensor's before and after scaling.
-  Count scratch = form == AdamForm::foreach ? bytes() : 0;
-  if (form == AdamForm::loop) {
-    scratch = 2 * largest_elems * bytes_of(dtype);
-    // An operation on DTensors is dispatched, then looked up for its sharding, and dispatched again on the local
-    // shards.
-    block.compute("optimizer loop", HostOperations{tensors * unfused_adam_passes * (dtensors ? 3 : 1)});
-  }
-  block.allocate(MemoryKind::buffers, scratch);
-  emit_adam_step(block, as_fp32_share(*this));
-  block.free(MemoryKind::buffers, scratch);
+Optimizer torch_adam(DType dtype, OptimizerForm form, bool clips) {
+  return {.form = form,
+          .weight_dtype = dtype,
+          .gradient_dtype = dtype,
+          .state_dtype = dtype,
+          .master_weights = false,
+          .always_clips = clips,
+          .zeroes_gradients = false};
 }
 
 }  // namespace tutti

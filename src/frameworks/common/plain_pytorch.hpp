@@ -1,36 +1,29 @@
 #pragma once
 
-#include "frameworks/common/optimizer.hpp"
-#include "frameworks/common/transformer.hpp"
+#include "base/warnings.hpp"
+#include "lowering/lowering.hpp"
+#include "modules/transformers.hpp"
+#include "parallel/optimizer.hpp"
 
-// What frameworks share that wrap an ordinary PyTorch model, as Transformers and torchtitan write it.
+// What frameworks share that wrap an ordinary PyTorch model, as Transformers writes it.
 
 namespace tutti {
 
-LayerRules plain_layer_rules(const Job& job);
+/// `modules` holds the choices that the job itself does not make.
+Implementation plain_implementation(const Job& job, TransformersOptions modules = {});
 
-/// AdamW's implementations: one kernel, a kernel for each arithmetic step, or those steps tensor by tensor in Python.
-enum class AdamForm : std::uint8_t { fused, foreach, loop };
+/// SDPA takes a slower kernel for heads that flash attention cannot.
+void warn_of_wide_heads(const Job& job, Warnings& warnings);
+
+/// For frameworks whose traffic follows the order in which modules run.
+void warn_of_module_order(const Model& model, Warnings& warnings);
 
 /// From the settings `fused` and `foreach`, by PyTorch's rule: once either is given, the other is false unless given.
 /// Throws InputError if both are true.
-AdamForm adam_form_of(const Options& settings, bool fused_by_default);
+OptimizerForm optimizer_form_of(const Options& settings, bool fused_by_default);
 
 /// torch.optim.AdamW, which keeps no master copy: gradients and both moments have the type of the weights.
-struct TorchAdam {
-  Count elems = 0;
-  Count tensors = 0;
-  Count largest_elems = 0;  ///< Of one tensor.
-  DType dtype = DType::fp32;
-  AdamForm form = AdamForm::fused;
-  bool dtensors = false;
-  bool clips = false;  ///< clip_grad_norm_ scales the gradients in every step, if only by 1.
-
-  Count bytes() const { return elems * bytes_of(dtype); }
-
-  void take_state(BlockBuilder& init) const;
-  void emit_norm(BlockBuilder& block) const;
-  void emit_step(BlockBuilder& block) const;
-};
+/// clip_grad_norm_ scales the gradients in every step, if only by 1.
+Optimizer torch_adam(DType dtype, OptimizerForm form, bool clips);
 
 }  // namespace tutti

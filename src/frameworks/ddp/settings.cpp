@@ -43,13 +43,13 @@ std::span<const OptionSpec> setting_specs() { return specs; }
 
 void normalize(Options& options, Warnings& warnings) { apply_setting_rules(rules, options, warnings); }
 
-Settings settings_of(const Job& job) {
+DdpOptions settings_of(const Job& job) {
   static constexpr std::array<std::string_view, 4> hooks{"none", "allreduce_hook", "fp16_compress_hook",
                                                          "bf16_compress_hook"};
   const std::array wire_dtypes{job.storage_dtype, job.storage_dtype, DType::fp16, DType::bf16};
   constexpr double largest_cap_mb = 1e9;
   const Options& given = job.settings;
-  Settings settings{.buckets = {.cap = 25 * mib, .first_cap = mib}};
+  DdpOptions settings{.buckets = {.cap = 25 * mib, .first_cap = mib}, .overlaps = job.overlap};
   if (const auto cap = given.number("bucket_cap_mb", 0, largest_cap_mb)) {
     settings.buckets = {.cap = static_cast<Count>(*cap * static_cast<double>(mib))};
   }
@@ -60,8 +60,8 @@ Settings settings_of(const Job& job) {
   settings.find_unused_parameters = given.toggle("find_unused_parameters").value_or(false) && !static_graph;
   settings.gradient_as_bucket_view = given.toggle("gradient_as_bucket_view").value_or(false);
   settings.init_sync = given.toggle("init_sync").value_or(true);
-  settings.clip_grad_norm = given.number("clip_grad_norm").value_or(0);
-  settings.adam = adam_form_of(given, job.fused_kernels);
+  settings.optimizer =
+      torch_adam(job.storage_dtype, optimizer_form_of(given, job.fused_kernels), given.number("clip_grad_norm") > 0);
   return settings;
 }
 

@@ -196,7 +196,7 @@ DType gradient_dtype(const Job& job, std::string_view name) {
   return dtype;
 }
 
-void read_sizes(const Job& job, Settings& settings) {
+void read_sizes(const Job& job, ZeroOptions& settings) {
   const Options& given = job.settings;
   const auto size = [&](std::string_view name, Count otherwise) { return given.count(name, 0).value_or(otherwise); };
   const auto size_or_auto = [&](std::string_view name, Count otherwise, Count automatic) {
@@ -240,18 +240,21 @@ void normalize(Options& options, Warnings& warnings) {
   if (!options.has("overlap") && options.count("zero_stage", 0, 3).value_or(3) != 3) options.set("overlap", "false");
 }
 
-Settings settings_of(const Job& job) {
+ZeroOptions settings_of(const Job& job) {
   const Options& given = job.settings;
-  Settings settings;
+  ZeroOptions settings{.stage = job.layout.zero_stage, .overlaps = job.overlap};
   read_sizes(job, settings);
   settings.reduce_scatter = given.toggle("reduce_scatter").value_or(true);
   settings.contiguous_gradients = given.toggle("contiguous_gradients").value_or(true);
   settings.communication_dtype = gradient_dtype(job, "communication_data_type");
-  settings.accumulation_dtype = gradient_dtype(job, "data_types.grad_accum_dtype");
   const bool checks_bf16 = given.toggle("bf16.check_grad_overflow").value_or(true) && job.layout.zero_stage < 3;
   settings.checks_overflow = job.dtype() == DType::fp16 || (job.dtype() == DType::bf16 && checks_bf16);
   settings.clips = given.text("gradient_clipping") == "auto" || given.number("gradient_clipping").value_or(1) > 0;
-  settings.fused_adam = !given.toggle("optimizer.params.torch_adam").value_or(false);
+  const bool fused = !given.toggle("optimizer.params.torch_adam").value_or(false);
+  settings.optimizer = {.form = fused ? OptimizerForm::fused : OptimizerForm::foreach,
+                        .weight_dtype = job.dtype(),
+                        .gradient_dtype = gradient_dtype(job, "data_types.grad_accum_dtype"),
+                        .master_weights = job.layout.zero_stage > 0 || job.dtype() != DType::fp32};
   settings.multi_rank_all_reduce = given.toggle("use_multi_rank_bucket_allreduce").value_or(true);
   settings.round_robin_gradients = given.toggle("round_robin_gradients").value_or(false);
   settings.sequential_gathers = given.toggle("stage3_allgather_sequential").value_or(false);
@@ -262,13 +265,13 @@ Settings settings_of(const Job& job) {
 }
 
 std::optional<Rejection> check(const Job& job) {
-  const Settings settings = settings_of(job);
+  const ZeroOptions settings = settings_of(job);
   if (auto rejection = check_storage_dtype(job)) return rejection;
-  if (job.layout.zero_stage == 0 && settings.accumulation_dtype != job.dtype()) {
+  if (job.layout.zero_stage == 0 && settings.optimizer.gradient_dtype != job.dtype()) {
     return Rejection{"grad_accum_dtype without ZeRO",
                      fmt::format("data_types.grad_accum_dtype {} differs from --dtype {}, which DeepSpeed allows only "
                                  "with --zero-stage 1 or above",
-                                 name_of(settings.accumulation_dtype), name_of(job.dtype()))};
+                                 name_of(settings.optimizer.gradient_dtype), name_of(job.dtype()))};
   }
   return std::nullopt;
 }

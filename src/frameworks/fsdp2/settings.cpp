@@ -24,7 +24,7 @@ constexpr auto specs = std::to_array<OptionSpec>({
     {"fused", "BOOL", "AdamW's fused implementation"},
     {"foreach", "BOOL", "false: AdamW goes tensor by tensor, as it does by default on a CPU"},
     {"enable_fsdp_float8_all_gather", "BOOL", "With --dtype fp8, the layers' matrices are gathered as fp8"},
-    {"enable_async_tensor_parallel", "BOOL", "Tensor-parallel traffic is cut into the products it serves"},
+    {"enable_async_tensor_parallel", "BOOL", "Tensor-parallel traffic is cut into the GEMMs it serves"},
     {"disable_loss_parallel", "BOOL", "The logits are gathered before the loss"},
     {"context_parallel_rotate_method", "NAME", "allgather or alltoall"},
 });
@@ -97,6 +97,7 @@ Settings settings_of(const Job& job) {
   const Options& given = job.settings;
   Settings settings;
   settings.torchtitan = given.choice("recipe", recipes).value_or(job.layout.tp * job.layout.cp > 1 ? 1 : 0) == 1;
+  settings.shards_ends_apart = settings.shards_expert_rows = settings.torchtitan;
   read_mesh(job, settings);
   read_resharding(job, settings);
   settings.reduce_dtype = given.dtype("reduce_dtype").value_or(settings.torchtitan ? DType::fp32 : job.dtype());
@@ -107,13 +108,16 @@ Settings settings_of(const Job& job) {
   settings.sync_every_microbatch = given.toggle("set_requires_gradient_sync").value_or(true);
   settings.all_reduce_every_microbatch = given.toggle("set_requires_all_reduce").value_or(true);
   settings.clip_grad_norm = given.number("clip_grad_norm").value_or(settings.torchtitan ? 1 : 0);
-  settings.adam = adam_form_of(given, settings.torchtitan || job.fused_kernels);
+  settings.optimizer = torch_adam(job.storage_dtype, optimizer_form_of(given, settings.torchtitan || job.fused_kernels),
+                                  settings.clip_grad_norm > 0);
+  // An operation on DTensors is dispatched, then looked up for its sharding, and dispatched again on the local shards.
+  settings.optimizer.dispatches = 3;
   settings.fp8_all_gather = given.toggle("enable_fsdp_float8_all_gather").value_or(false);
   settings.async_tp = given.toggle("enable_async_tensor_parallel").value_or(false);
   settings.loss_parallel = !given.toggle("disable_loss_parallel").value_or(false);
   // torchtitan's all-to-all only passes keys and values to the next rank: it is a ring.
   if (given.choice("context_parallel_rotate_method", rotations) == 1U) {
-    settings.context_exchange = LayerRules::ContextExchange::ring;
+    settings.context_exchange = op::ContextExchange::ring;
   }
   return settings;
 }
@@ -146,7 +150,7 @@ std::optional<Rejection> check(const Job& job) {
   if (settings.fp8_all_gather && job.precision != Precision::fp8) {
     return Rejection{"fp8 gathers without fp8", "enable_fsdp_float8_all_gather needs --dtype fp8"};
   }
-  if (job.model.experts > 0 && layout.etp != layout.tp) {
+  if (job.model.has_experts() && layout.etp != layout.tp) {
     return Rejection{"etp differs from tp", fmt::format("under fsdp2, etp {} must equal tp {}", layout.etp, layout.tp)};
   }
   return std::nullopt;

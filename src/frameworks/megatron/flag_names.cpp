@@ -83,7 +83,7 @@ constexpr std::string_view approximated_flags = R"(
   te_precision_config_file *cuda_graph cuda_graph_* disable_jit_fuser use_transformer_engine_op_fuser qk_l2_norm qk_clip*
   softmax_type attention_output_gate no_rope_freq spec use_checkpoint_args use_mp_args_from_checkpoint_args
   data_parallel_sharding_strategy deepspeed deepspeed_* no_pipeline_parallel embed_layernorm
-  logits_load_dir logits_save_dir empty_unused_memory_level data_parallel_random_init)";
+  mtp_use_repeated_layer logits_load_dir logits_save_dir empty_unused_memory_level data_parallel_random_init)";
 
 constexpr std::string_view refused_flags = R"(
   use_megatron_fsdp use_custom_fsdp use_torch_fsdp2 optimizer_cpu_offload cpu_optimizer cpu_offloading*

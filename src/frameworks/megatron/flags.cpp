@@ -46,6 +46,7 @@ constexpr Counterpart counterparts[] = {
     {"qk_head_dim", "head_dim"},
     {"qk_pos_emb_head_dim", "rope_dim"},
     {"v_head_dim", "v_head_dim"},
+    {"mtp_num_layers", "mtp_layers"},
     {"world_size", "gpus"},
     {"seq_length", "seq_len"},
     {"micro_batch_size", "micro_batch"},
@@ -185,26 +186,20 @@ void Translation::positions() {
 
 void Translation::expert_layers(std::string_view pattern) {
   const auto digits = expand_layer_pattern(pattern);
-  const std::size_t first = digits ? digits->find('1') : std::string::npos;
-  if (first == std::string::npos) flags_.reject("moe_layer_freq", "must be a number or a list such as ([0]*3+[1]*58)");
-  Model model{.layers = std::ssize(*digits), .experts = 1};
-  if (value_of("layers").value_or(model.layers) != model.layers) {
+  if (!digits) flags_.reject("moe_layer_freq", "must be a number or a list such as ([0]*3+[1]*58)");
+  if (value_of("layers").value_or(std::ssize(*digits)) != std::ssize(*digits)) {
     flags_.reject("moe_layer_freq",
-                  fmt::format("lists {} layers, but the model has {}", model.layers, *value_of("layers")));
+                  fmt::format("lists {} layers, but the model has {}", digits->size(), *value_of("layers")));
   }
-  const std::size_t second = digits->find('1', first + 1);
-  model.expert_period = second == std::string::npos ? model.layers : static_cast<Count>(second - first);
-  const auto leading = static_cast<Count>(first);
-  model.dense_layers = leading < model.expert_period ? 0 : leading;
-  model.expert_shift = model.expert_period - 1 - leading % model.expert_period;
-  for (Count layer = 0; layer < model.layers; ++layer) {
-    if (has_experts(model, layer) != ((*digits)[static_cast<std::size_t>(layer)] == '1')) {
-      flags_.reject("moe_layer_freq", "tutti models leading dense layers, and then experts in one of every N");
-    }
+  const auto rule = find_expert_rule(*digits);
+  if (!rule) {
+    flags_.reject("moe_layer_freq",
+                  "--set takes leading dense layers, and then experts in one of every N; list other layers with "
+                  "--layer-types and --layer-pattern");
   }
-  put("dense_layers", model.dense_layers, "moe_layer_freq");
-  put("expert_period", model.expert_period, "moe_layer_freq");
-  put("expert_shift", model.expert_shift, "moe_layer_freq");
+  put("dense_layers", rule->dense_layers, "moe_layer_freq");
+  put("expert_period", rule->period, "moe_layer_freq");
+  put("expert_shift", rule->shift, "moe_layer_freq");
 }
 
 void Translation::experts() {
@@ -252,14 +247,25 @@ void Translation::pipeline() {
   constexpr std::string_view flag = "pipeline_model_parallel_layout";
   const auto text = flags_.text(flag);
   if (!text) return;
-  const auto layers = read_pipeline_layout(*text);
-  if (!layers) flags_.reject(flag, "must be E, then t for each layer with | between chunks, then L, as in Et*3|t*4L");
-  const Count pp = value_of("pp").value_or(1);
-  if (std::ssize(*layers) % pp != 0) {
-    flags_.reject(flag, fmt::format("has {} chunks, which pp {} does not divide", layers->size(), pp));
+  const auto layout = read_pipeline_layout(*text);
+  if (!layout) {
+    flags_.reject(flag,
+                  "must be E, then t for each layer with | between chunks, then m for each layer of multi-token "
+                  "prediction, then L, as in Et*3|t*4L");
   }
-  put("vpp", std::ssize(*layers) / pp, flag);
-  put("stage_layers", join_counts(*layers, ","), flag);
+  if (layout->mtp_apart)
+    flags_.reject(flag, "tutti models multi-token prediction only in the loss's chunk, as in t|mL");
+  const Count mtp_layers = (flags_.has("mtp_num_layers") ? out_ : known_).count("mtp_layers", 0).value_or(0);
+  if (layout->mtp_layers > 0 && layout->mtp_layers != mtp_layers) {
+    flags_.reject(flag, fmt::format("has {} m, but --mtp-num-layers is {}", layout->mtp_layers, mtp_layers));
+  }
+  const std::vector<Count>& layers = layout->chunk_layers;
+  const Count pp = value_of("pp").value_or(1);
+  if (std::ssize(layers) % pp != 0) {
+    flags_.reject(flag, fmt::format("has {} chunks, which pp {} does not divide", layers.size(), pp));
+  }
+  put("vpp", std::ssize(layers) / pp, flag);
+  put("stage_layers", join_counts(layers, ","), flag);
 }
 
 void Translation::precision() {
@@ -299,9 +305,6 @@ void Translation::limits() {
   }
   if (flags_.count("num_distributed_optimizer_instances").value_or(1) > 1) {
     flags_.reject("num_distributed_optimizer_instances", "tutti models one optimizer, sharded over all replicas");
-  }
-  if (flags_.count("mtp_num_layers", 0).value_or(0) > 0) {
-    warn("mtp_num_layers", "multi-token prediction is not modelled; its layers and heads are left out");
   }
   if (flags_.text("recompute_modules").value_or("core_attn") != "core_attn") {
     warn("recompute_modules", "is not modelled; selective recomputation covers core_attn alone");

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "base/numbers.hpp"
 #include "frameworks/megatron/settings.hpp"
 #include "frameworks/megatron/split.hpp"
 
@@ -12,7 +11,7 @@ namespace {
 std::optional<Rejection> check_interleaving(const Job& job, const Settings& settings) {
   const Layout& layout = job.layout;
   if (layout.vpp == 1) return std::nullopt;
-  if (layout.pp == 2 && !settings.overlap_p2p) {
+  if (layout.pp == 2 && !settings.p2p.overlaps) {
     return Rejection{"batched interleaving needs three stages",
                      "without overlap_p2p_comm, an interleaved pipeline needs pp of 3 or more, and pp is 2"};
   }
@@ -38,26 +37,33 @@ std::optional<Rejection> check_features(const Job& job, const Settings& settings
   const Layout& layout = job.layout;
   const bool sequence_parallel = layout.sequence_parallel && layout.tp > 1;
   const bool distributed = layout.zero_stage == 1;
-  const bool experts = job.model.experts > 0;
-  if (settings.overlap_param_gather && !(distributed && settings.overlap_grad_reduce)) {
+  const bool experts = job.model.has_experts();
+  if (settings.buffers.overlap_param_gather && !(distributed && settings.buffers.overlap_grad_reduce)) {
     return fixed_rule("overlap_param_gather needs overlap_grad_reduce and --zero-stage 1");
   }
-  if (settings.layers.overlap_tp && !sequence_parallel) return fixed_rule("tp_comm_overlap needs sequence parallelism");
-  if (settings.fp8_param_gather && !distributed) return fixed_rule("fp8_param_gather needs --zero-stage 1");
-  if (settings.precision_aware_optimizer && !distributed) {
+  if (settings.linears.overlap_tp && !sequence_parallel)
+    return fixed_rule("tp_comm_overlap needs sequence parallelism");
+  if (settings.buffers.fp8_param_gather && !distributed) return fixed_rule("fp8_param_gather needs --zero-stage 1");
+  if (settings.buffers.precision_aware_optimizer && !distributed) {
     return fixed_rule("use_precision_aware_optimizer needs --zero-stage 1");
   }
   if (!job.fused_kernels && (layout.cp > 1 || job.uses_fp8())) {
     return fixed_rule("context parallelism and FP8 need Transformer Engine (--kernels fused)");
   }
   if (experts && layout.tp > 1 && !sequence_parallel) return fixed_rule("experts with tp need sequence parallelism");
-  if (experts && job.model.mlp_bias && layout.etp > 1) {
+  bool biases = false;
+  bool shared_biases = false;
+  job.model.for_each<ExpertsBlock>([&](const ExpertsBlock& block) {
+    biases = biases || block.bias;
+    shared_biases = shared_biases || (block.bias && block.shared_expert_ffn > 0);
+  });
+  if (biases && layout.etp > 1) {
     return Rejection{"experts with biases cannot be split",
                      fmt::format("under Megatron, experts with biases need --etp 1, and etp is {}; Megatron's flags "
                                  "give biases unless they have --disable-bias-linear",
                                  layout.etp)};
   }
-  if (experts && job.model.mlp_bias && job.model.shared_expert_ffn > 0) {
+  if (shared_biases) {
     return fixed_rule("a shared expert cannot have biases (--disable-bias-linear)");
   }
   if (experts && layout.pp > 1 && settings.rank_order == RankOrder::tp_cp_pp_dp &&
@@ -67,14 +73,19 @@ std::optional<Rejection> check_features(const Job& job, const Settings& settings
   return check_storage_dtype(job);
 }
 
-std::optional<Rejection> check_context(const Job& job, const Settings& settings) {
-  const Layout& layout = job.layout;
-  if (layout.cp == 1) return std::nullopt;
-  const Count kv_heads = ceil_div(job.model.kv_heads, layout.tp);
-  if (settings.layers.context_exchange == LayerRules::ContextExchange::all_to_all && kv_heads % layout.cp != 0) {
-    return Rejection{"cp does not divide the key/value heads",
-                     fmt::format("cp_comm_type a2a needs cp {} to divide each rank's {} key/value heads; {} would",
-                                 layout.cp, kv_heads, nearest_divisors(kv_heads, layout.cp))};
+std::optional<Rejection> check_blocks(const Job& job, const Settings& settings) {
+  const op::ContextExchange exchange = settings.modules.context_exchange;
+  if (job.layout.cp > 1 && required_exchange(job.model).value_or(exchange) != exchange) {
+    return fixed_rule("attention sinks need cp_comm_type a2a, and sparse attention all_gather");
+  }
+  if (job.model.find<CompressedAttentionBlock>() != nullptr) {
+    if (job.recompute == Recompute::selective) return fixed_rule("compressed attention has no --recompute selective");
+    if (job.layout.cp > 1 && job.micro_batch > 1)
+      return fixed_rule("compressed attention with cp needs --micro-batch 1");
+  }
+  if (job.model.mtp.depth > 0 && job.recompute == Recompute::full && !settings.recompute_by_block &&
+      settings.recompute_layers > 1) {
+    return fixed_rule("multi-token prediction needs recompute_num_layers 1, or recompute_method block");
   }
   return std::nullopt;
 }
@@ -85,7 +96,7 @@ std::optional<Rejection> check(const Job& job) {
   const Settings settings = read_settings(job);
   if (auto rejection = check_features(job, settings)) return rejection;
   if (auto rejection = check_interleaving(job, settings)) return rejection;
-  if (auto rejection = check_context(job, settings)) return rejection;
+  if (auto rejection = check_blocks(job, settings)) return rejection;
   return check_chunks(job);
 }
 

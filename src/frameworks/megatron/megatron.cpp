@@ -1,10 +1,13 @@
 #include <fmt/core.h>
 
+#include "base/text.hpp"
 #include "frameworks/framework.hpp"
 #include "frameworks/megatron/flags.hpp"
-#include "frameworks/megatron/interleaved.hpp"
 #include "frameworks/megatron/limits.hpp"
+#include "frameworks/megatron/own_calls.hpp"
 #include "frameworks/megatron/split.hpp"
+#include "job/layer_split.hpp"
+#include "modules/rewrites.hpp"
 
 namespace tutti::megatron {
 namespace {
@@ -25,9 +28,9 @@ Groups add_groups(Workload& workload, const Job& job, const RankGrid& grid) {
                 .pp = role("pp", {grid.pp}),
                 .model = role("tp-pp", {grid.tp, grid.pp})};
   groups.dp_cp = job.layout.cp > 1 ? role("dp-cp", {grid.cp, grid.dp}) : groups.dp;
-  if (job.model.tied_embeddings) groups.embedding = role("embedding", {ends});
-  if (job.model.experts > 0 || job.uses_fp8()) groups.stage = role("tp-cp-dp", {grid.tp, grid.cp, grid.dp});
-  if (job.model.experts > 0) {
+  if (job.model.tied_embeddings || job.model.mtp.depth > 0) groups.embedding = role("embedding", {ends});
+  if (job.model.has_experts() || job.uses_fp8()) groups.stage = role("tp-cp-dp", {grid.tp, grid.cp, grid.dp});
+  if (job.model.has_experts()) {
     groups.tp_cp = job.layout.cp > 1 ? role("tp-cp", {grid.tp, grid.cp}) : groups.tp;
     groups.ep = role("ep", {grid.ep});
     groups.etp = role("etp", {grid.etp});
@@ -38,83 +41,86 @@ Groups add_groups(Workload& workload, const Job& job, const RankGrid& grid) {
   return groups;
 }
 
-void warn_of_guesses(const Job& job, const Settings& settings, const std::vector<Count>& layers, Warnings& warnings) {
-  if (job.layout.cp > 1 && job.model.sliding_window > 0 &&
-      settings.layers.context_exchange == LayerRules::ContextExchange::ring) {
+void warn_of_guesses(const Job& job, const Settings& settings, Warnings& warnings) {
+  bool has_window = false;
+  job.model.for_each<AttentionBlock>(
+      [&](const AttentionBlock& block) { has_window = has_window || block.sliding_window > 0; });
+  if (job.layout.cp > 1 && has_window && settings.modules.context_exchange == op::ContextExchange::ring) {
     warnings.add(
         "Transformer Engine refuses a sliding window with cp_comm_type p2p; for a job that runs, add --set "
         "cp_comm_type=a2a or all_gather");
   }
-  if (job.model.layers % job.layout.chunks() != 0 && !states_split(job)) {
+  const bool splits = job.layout.pp > 1 && !states_split(job);
+  if (splits && !LayerRuns(job.model).are_single_layers()) {
+    warnings.add(
+        fmt::format("some layers must stay on the chunk of those before them, so the split is {}; --stage-layers "
+                    "sets another",
+                    join_counts(chunk_layers(job), ",")));
+  } else if (splits && job.model.layers() % job.layout.chunks() != 0) {
+    const std::vector<Count> layers = chunk_layers(job);
     warnings.add(fmt::format(
         "{} layers do not divide into {} chunks, so the embedding and the loss fill a slot each: the first chunk has "
         "{} layers and the last {}; --stage-layers sets another split",
-        job.model.layers, job.layout.chunks(), layers.front(), layers.back()));
+        job.model.layers(), job.layout.chunks(), layers.front(), layers.back()));
   }
-  if (job.model.experts > 0 && job.settings.has("moe_expert_capacity_factor") &&
+  if (job.model.has_experts() && job.settings.has("moe_expert_capacity_factor") &&
       !job.settings.toggle("moe_pad_expert_input_to_capacity").value_or(true)) {
     warnings.add("moe_expert_capacity_factor without padding drops tokens as the data decides; tutti drops none");
   }
 }
 
-std::vector<Stage> make_stages(const Layout& layout, const std::vector<Count>& layers, ChunkWriter& writer) {
-  std::vector<Stage> stages;
-  stages.reserve(static_cast<std::size_t>(layout.pp));
-  for (Count index = 0; index < layout.pp; ++index) stages.push_back({index, index == 0, index == layout.pp - 1});
-  Count first_layer = 0;
-  for (std::size_t index = 0; index < layers.size(); ++index) {
-    const Chunk& chunk = writer.chunk(static_cast<Count>(index), first_layer, layers[index]);
-    stages[index % stages.size()].chunks.push_back(&chunk);
-    first_layer += layers[index];
-  }
-  return stages;
+Implementation implement(const Job& job) {
+  const Settings settings = read_settings(job);
+  const auto dispatcher = settings.gathers_tokens ? all_gather_dispatcher : all_to_all_dispatcher;
+  Implementation implementation{.tree = megatron_modules(job.model, settings.modules),
+                                .options = {.linears = settings.linears,
+                                            .gradient_buffer = settings.buffers.optimizer.gradient_dtype,
+                                            .dispatcher = dispatcher(settings.routing)}};
+  if (job.uses_fp8()) use_fp8(implementation.tree);
+  return implementation;
 }
 
-Workload generate(const Job& job, Warnings& warnings) {
-  const Layout& layout = job.layout;
-  Workload workload;
+Parallelization parallelize(const Job& job, const ModuleTree& tree) {
   const Settings settings = read_settings(job);
-  const RankGrid grid = make_rank_grid(layout, settings.rank_order);
-  const Context context{workload, job, settings, grid, add_groups(workload, job, grid)};
-  workload.ranks = layout.gpus();
-  workload.program_stride = grid.pp.stride;
-
-  const std::vector<Count> layers = chunk_layers(job);
-  warn_of_guesses(job, settings, layers, warnings);
-  ChunkWriter writer(context);
-  const std::vector<Stage> stages = make_stages(layout, layers, writer);
-  Neighbours neighbours(context, writer.transformer().hidden_state_elems());
-  const Count workspace_bytes = writer.transformer().workspace_bytes();
-  InterleavedSchedule interleaved(context, neighbours);
-  // A gradient on its way in and one on its way out; overlapped traffic adds activations both ways.
-  const Count messages_in_flight = layout.pp == 1 ? 0 : settings.overlap_p2p ? 4 : 2;
-
-  Program program;
-  BlockId optimizer_step = no_block;
-  for (const Stage& stage : stages) {
-    // Inner stages that hold the same chunks differ only in their schedule.
-    if (stage.first || stage.last || stage.chunks != stages[workload.programs.size() - 1].chunks) {
-      const StageParameters parameters = count_parameters(context, stage);
-      program.init = write_setup(context, stage, parameters, workspace_bytes);
-      optimizer_step = write_optimizer_step(context, stage, parameters);
-      program.layers = 0;
-      for (const Chunk* chunk : stage.chunks) program.layers += chunk->layers;
-    }
-    BlockBuilder step(workload);
-    step.allocate(MemoryKind::buffers, messages_in_flight * neighbours.message_bytes());
-    if (layout.vpp > 1) {
-      interleaved.emit(step, stage);
-    } else {
-      emit_pipeline_stage(workload, step, stage.chunks.front()->passes, neighbours.links(stage.first, stage.last),
-                          layout.pp - stage.index - 1, job.microbatches());
-      step.run(stage.chunks.front()->start_reductions);
-    }
-    step.free(MemoryKind::buffers, messages_in_flight * neighbours.message_bytes());
-    step.run(optimizer_step);
-    program.step = step.finish();
-    workload.programs.push_back(program);
+  const Layout& layout = job.layout;
+  Pipeline pipeline{.schedule = layout.vpp > 1 ? &interleaved_schedule : &one_f_one_b_schedule,
+                    .shape = {layout.pp, layout.vpp, job.microbatches(), settings.microbatch_group},
+                    .chunk_layers = with_end_layers(chunk_layers(job), tree)};
+  if (job.recompute == Recompute::full) {
+    (settings.recompute_by_block ? pipeline.checkpointing.layers : pipeline.checkpointing.group) =
+        settings.recompute_layers;
   }
-  return workload;
+  return {std::move(pipeline), state_bytes(settings.buffers, layout.dp * layout.cp, layout.expert_dp())};
+}
+
+void generate(const Generation& out) {
+  Workload& workload = out.workload;
+  const Settings settings = read_settings(out.job);
+  warn_of_guesses(out.job, settings, out.warnings);
+  const RankGrid grid = make_rank_grid(out.job.layout, settings.rank_order);
+  workload.program_stride = grid.pp.stride;
+  const Groups groups = add_groups(workload, out.job, grid);
+
+  Stages stages = out.lower({groups.tp, groups.cp, groups.ep, groups.etp, groups.etp_ep, groups.tp_cp});
+  const OwnCalls calls(workload, out.job, settings, groups);
+  calls.add_to_passes(stages);
+  GradientBuffers buffers(workload,
+                          {.world = groups.world,
+                           .tp = groups.tp,
+                           .pp = groups.pp,
+                           .replicas = groups.dp_cp,
+                           .expert_replicas = groups.edp,
+                           .model = groups.model,
+                           .expert_model = groups.expert_model,
+                           .stage = groups.stage,
+                           .embedding = groups.embedding},
+                          settings.buffers);
+  const std::unique_ptr<P2p> p2p = tensor_p2p(workload, stages, groups.pp, groups.world, settings.p2p);
+  write_programs(workload, stages,
+                 {.wrap = std::bind_front(&GradientBuffers::wrap, &buffers),
+                  .p2p = p2p.get(),
+                  .set_up = std::bind_front(&OwnCalls::set_up, &calls),
+                  .end_step = std::bind_front(&OwnCalls::end_step, &calls)});
 }
 
 }  // namespace
@@ -133,14 +139,15 @@ const Framework& megatron_framework() {
                     .sequence_parallel = true,
                     .own_split = true,
                     .fp8 = true,
-                    .shares_kv_heads = true,
+                    .mtp = true,
                     .zero_stages = {0, 1},
                     .recomputes = {Recompute::none, Recompute::selective, Recompute::full}},
       .settings = megatron::setting_specs(),
       .normalize = megatron::normalize,
       .check = megatron::check,
+      .implement = megatron::implement,
+      .parallelize = megatron::parallelize,
       .generate = megatron::generate,
-      .layer_rules = [](const Job& job) { return megatron::read_settings(job).layers; },
       .refinements = {{"decoder_first_pipeline_num_layers", "stage_layers"},
                       {"decoder_last_pipeline_num_layers", "stage_layers"},
                       {"account_for_embedding_in_pipeline_split", "stage_layers"},

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/text.hpp"
+#include "model/shape.hpp"
 
 namespace tutti::megatron {
 namespace {
@@ -48,22 +49,41 @@ std::optional<std::string> expand(std::string_view text, std::string_view symbol
 
 std::optional<std::string> expand_layer_pattern(std::string_view text) { return expand(text, "01", ", +"); }
 
-std::optional<std::vector<Count>> read_pipeline_layout(std::string_view text) {
-  const auto expanded = expand(text, "EtL|", ", ");
-  if (!expanded || !expanded->starts_with('E') || !expanded->ends_with('L')) return std::nullopt;
-  if (std::ranges::count(*expanded, 'E') != 1 || std::ranges::count(*expanded, 'L') != 1) return std::nullopt;
-  std::vector<Count> layers;
-  for (const std::string_view chunk : split(*expanded, '|')) layers.push_back(std::ranges::count(chunk, 't'));
-  return layers;
+std::optional<ExpertRule> find_expert_rule(std::string_view digits) {
+  const std::size_t first = digits.find('1');
+  if (first == std::string_view::npos) return std::nullopt;
+  const std::size_t second = digits.find('1', first + 1);
+  const auto leading = static_cast<Count>(first);
+  const Count period = second == std::string_view::npos ? std::ssize(digits) : static_cast<Count>(second - first);
+  const Shape shape{.experts = 1,
+                    .dense_layers = leading < period ? 0 : leading,
+                    .expert_period = period,
+                    .expert_shift = period - 1 - leading % period};
+  for (std::size_t layer = 0; layer < digits.size(); ++layer) {
+    if (shape.has_experts(static_cast<Count>(layer)) != (digits[layer] == '1')) return std::nullopt;
+  }
+  return ExpertRule{shape.dense_layers, period, shape.expert_shift};
 }
 
-std::string spell_pipeline_layout(const std::vector<Count>& chunk_layers) {
+std::optional<PipelineLayout> read_pipeline_layout(std::string_view text) {
+  const auto expanded = expand(text, "EtmL|", ", ");
+  if (!expanded || !expanded->starts_with('E') || !expanded->ends_with('L')) return std::nullopt;
+  if (std::ranges::count(*expanded, 'E') != 1 || std::ranges::count(*expanded, 'L') != 1) return std::nullopt;
+  const std::string_view after_mtp = text_after(*expanded, "m");
+  if (contains(after_mtp, "t")) return std::nullopt;
+  PipelineLayout layout{.mtp_layers = std::ranges::count(*expanded, 'm'), .mtp_apart = contains(after_mtp, "|")};
+  for (const std::string_view chunk : split(*expanded, '|'))
+    layout.chunk_layers.push_back(std::ranges::count(chunk, 't'));
+  return layout;
+}
+
+std::string spell_pipeline_layout(const std::vector<Count>& chunk_layers, Count mtp_layers) {
   std::vector<std::string> chunks;
   chunks.reserve(chunk_layers.size());
   for (const Count layers : chunk_layers) {
     chunks.push_back(layers > 3 ? "t*" + std::to_string(layers) : std::string(static_cast<std::size_t>(layers), 't'));
   }
-  return "E" + join(chunks, "|") + "L";
+  return "E" + join(chunks, "|") + std::string(static_cast<std::size_t>(mtp_layers), 'm') + "L";
 }
 
 }  // namespace tutti::megatron

@@ -14,9 +14,25 @@ namespace tutti::megatron {
 /// A Python expression over lists of 0 and 1, such as ([0]*3+[1]*58), as one digit for each layer.
 std::optional<std::string> expand_layer_pattern(std::string_view text);
 
-/// The decoder layers of each chunk in a pipeline layout such as Et*3|(tt|)*29,L.
-std::optional<std::vector<Count>> read_pipeline_layout(std::string_view text);
+/// The shape options that give experts to some layers.
+struct ExpertRule {
+  Count dense_layers = 0;
+  Count period = 1;
+  Count shift = 0;
+};
 
-std::string spell_pipeline_layout(const std::vector<Count>& chunk_layers);
+/// The rule that gives experts to just the layers whose digit is 1, if there is one.
+std::optional<ExpertRule> find_expert_rule(std::string_view digits);
+
+struct PipelineLayout {
+  std::vector<Count> chunk_layers;  ///< Of the decoder.
+  Count mtp_layers = 0;
+  bool mtp_apart = false;  ///< They are not in the chunk of the loss.
+};
+
+/// Of text such as Et*3|(tt|)*29,mL.
+std::optional<PipelineLayout> read_pipeline_layout(std::string_view text);
+
+std::string spell_pipeline_layout(const std::vector<Count>& chunk_layers, Count mtp_layers = 0);
 
 }  // namespace tutti::megatron

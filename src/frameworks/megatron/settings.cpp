@@ -19,7 +19,7 @@ constexpr std::array specs{
     switch_spec("overlap_param_gather", "Gather parameters beside the first forward pass"),
     switch_spec("align_grad_reduce", "All stages start reducing at the same time"),
     switch_spec("align_param_gather", "Interleaved stages start gathering at the same time"),
-    switch_spec("tp_comm_overlap", "Cut tensor-parallel traffic into the products it serves"),
+    switch_spec("tp_comm_overlap", "Cut tensor-parallel traffic into the GEMMs it serves"),
     switch_spec("overlap_p2p_comm", "Interleaved stages post sends and receives singly, beside compute"),
     switch_spec("deallocate_pipeline_outputs", "A stage waits for each send of activations, to free them"),
     OptionSpec{"microbatch_group_size_per_vp_stage", "N", "Micro-batches that pass a chunk in a row; pp by default"},
@@ -31,7 +31,7 @@ constexpr std::array specs{
     OptionSpec{"ddp_bucket_size", "N", "Elements at which a gradient bucket closes"},
     switch_spec("ddp_pad_buckets_for_high_nccl_busbw", "Pad buckets to a multiple of 65,536 elements"),
     switch_spec("ddp_average_in_collective", "Average in the reduction, and not in a pass before it"),
-    switch_spec("gradient_accumulation_fusion", "The weight-gradient product adds to the gradient buffer"),
+    switch_spec("gradient_accumulation_fusion", "The weight-gradient GEMM adds to the gradient buffer"),
     switch_spec("grad_reduce_in_bf16", "Keep and reduce gradients as bf16"),
     switch_spec("accumulate_allreduce_grads_in_fp32", "Keep and reduce gradients as fp32, under fp16 too"),
     OptionSpec{"fp8_recipe", "NAME", "tensorwise, delayed or blockwise"},
@@ -76,21 +76,22 @@ void read_schedule(const Job& job, Settings& out) {
   const Options& set = job.settings;
   const Layout& layout = job.layout;
   const bool interleaved = layout.vpp > 1;
-  out.overlap_grad_reduce = set.toggle("overlap_grad_reduce").value_or(job.overlap);
-  out.overlap_param_gather =
-      set.toggle("overlap_param_gather").value_or(job.overlap && out.overlap_grad_reduce && layout.zero_stage == 1);
-  out.align_grad_reduce = set.toggle("align_grad_reduce").value_or(true);
-  out.align_param_gather = set.toggle("align_param_gather").value_or(true) && interleaved;
-  out.layers.overlap_tp = set.toggle("tp_comm_overlap")
-                              .value_or(job.overlap && job.fused_kernels && layout.sequence_parallel && layout.tp > 1);
-  out.overlap_p2p = set.toggle("overlap_p2p_comm").value_or(true) && interleaved;
-  out.deallocate_pipeline_outputs = set.toggle("deallocate_pipeline_outputs").value_or(true);
+  out.buffers.overlap_grad_reduce = set.toggle("overlap_grad_reduce").value_or(job.overlap);
+  out.buffers.overlap_param_gather =
+      set.toggle("overlap_param_gather")
+          .value_or(job.overlap && out.buffers.overlap_grad_reduce && layout.zero_stage == 1);
+  out.buffers.align_grad_reduce = set.toggle("align_grad_reduce").value_or(true);
+  out.buffers.align_param_gather = set.toggle("align_param_gather").value_or(true) && interleaved;
+  out.linears.overlap_tp = set.toggle("tp_comm_overlap")
+                               .value_or(job.overlap && job.fused_kernels && layout.sequence_parallel && layout.tp > 1);
+  out.p2p.overlaps = set.toggle("overlap_p2p_comm").value_or(true) && interleaved;
+  out.p2p.waits_for_send = set.toggle("deallocate_pipeline_outputs").value_or(true);
   out.microbatch_group = set.count("microbatch_group_size_per_vp_stage", 1, largest_setting).value_or(layout.pp);
   if (set.toggle("use_tp_pp_dp_mapping").value_or(false)) out.rank_order = RankOrder::tp_cp_pp_dp;
 }
 
 /// The bytes of one element of optimizer state, which is fp32 unless the optimizer is precision-aware.
-Count state_bytes(const Options& set, std::string_view name, bool precision_aware) {
+Count stored_bytes(const Options& set, std::string_view name, bool precision_aware) {
   const DType type = set.dtype(name).value_or(DType::fp32);
   if (type != DType::fp32 && !precision_aware) set.reject(name, "needs use_precision_aware_optimizer");
   if (type != DType::fp32 && type != DType::bf16 && type != DType::fp16 && type != DType::fp8) {
@@ -102,63 +103,79 @@ Count state_bytes(const Options& set, std::string_view name, bool precision_awar
 void read_optimizer(const Job& job, Settings& out) {
   const Options& set = job.settings;
   const bool aware = set.toggle("use_precision_aware_optimizer").value_or(false);
-  out.precision_aware_optimizer = aware;
-  out.master_bytes = state_bytes(set, "main_params_dtype", aware);
+  out.buffers.precision_aware_optimizer = aware;
+  Count master_bytes = stored_bytes(set, "main_params_dtype", aware);
   // Beside bf16 weights, Transformer Engine's Adam keeps only the low halves of fp32 masters.
-  if (aware && job.dtype() == DType::bf16 && !out.fp8_param_gather) {
-    out.master_bytes = std::min<Count>(out.master_bytes, 2);
-  }
-  if (job.dtype() == DType::fp32) out.master_bytes = 0;
-  out.moment_bytes = state_bytes(set, "exp_avg_dtype", aware) + state_bytes(set, "exp_avg_sq_dtype", aware);
+  if (aware && job.dtype() == DType::bf16 && !out.buffers.fp8_param_gather)
+    master_bytes = std::min<Count>(master_bytes, 2);
+  const Count moment_bytes = stored_bytes(set, "exp_avg_dtype", aware) + stored_bytes(set, "exp_avg_sq_dtype", aware);
+  Optimizer& optimizer = out.buffers.optimizer;
+  optimizer = {.weight_dtype = job.dtype(), .master_weights = job.dtype() != DType::fp32, .always_clips = false};
+  if (aware) optimizer.packed_state_bytes = moment_bytes + (optimizer.master_weights ? master_bytes : 0);
 
   // NVIDIA's FP8 recipes keep gradients as bf16, and their matrices as FP8.
   const bool narrow =
-      set.toggle("grad_reduce_in_bf16").value_or(job.uses_fp8()) || state_bytes(set, "main_grads_dtype", aware) < 4;
+      set.toggle("grad_reduce_in_bf16").value_or(job.uses_fp8()) || stored_bytes(set, "main_grads_dtype", aware) < 4;
   const bool wide = set.toggle("accumulate_allreduce_grads_in_fp32").value_or(false);
   const bool fp32_gradients = job.dtype() == DType::bf16 ? !narrow : wide;
-  out.gradient_dtype = fp32_gradients ? DType::fp32 : job.dtype();
-  out.layers.accumulates_in_fp32 = out.gradient_dtype == DType::fp32;
+  optimizer.gradient_dtype = fp32_gradients ? DType::fp32 : job.dtype();
 
   const bool fixed_scale = set.number("loss_scale").value_or(0) > 0;
   const bool dynamic_scale = job.dtype() == DType::fp16 && !fixed_scale;
-  out.scales_loss = dynamic_scale || (fixed_scale && job.dtype() != DType::fp32);
-  out.checks_for_nan = set.toggle("check_for_nan_in_loss_and_grad").value_or(true) && !dynamic_scale;
-  out.per_token_loss = set.toggle("calculate_per_token_loss").value_or(false);
+  out.buffers.scales_loss = dynamic_scale || (fixed_scale && job.dtype() != DType::fp32);
+  out.buffers.checks_for_nan = set.toggle("check_for_nan_in_loss_and_grad").value_or(true) && !dynamic_scale;
+  out.buffers.per_token_loss = set.toggle("calculate_per_token_loss").value_or(false);
   out.rerun_vote = pick(set, "rerun_mode", {"validate_results", "report_stats", "disabled"}) != 2;
-  out.counts_zeros = set.toggle("log_num_zeros_in_grad").value_or(false);
+  out.buffers.counts_zeros = set.toggle("log_num_zeros_in_grad").value_or(false);
 }
 
 void read_buffers(const Job& job, Settings& out) {
   const Options& set = job.settings;
-  const Count usual_bucket = std::max<Count>(40'000'000, 1'000'000 * job.layout.dp * job.layout.cp);
+  const Layout& layout = job.layout;
+  out.buffers.distributed_optimizer = layout.zero_stage == 1;
+  out.buffers.experts_apart = job.model.has_experts() && (layout.ep > 1 || layout.etp != layout.tp);
+  const Count usual_bucket = std::max<Count>(40'000'000, 1'000'000 * layout.dp * layout.cp);
   const Count bucket = set.count("ddp_bucket_size").value_or(usual_bucket);
-  out.bucket_elems = out.overlap_grad_reduce ? bucket : 0;
-  out.pad_buckets_for_bandwidth = set.toggle("ddp_pad_buckets_for_high_nccl_busbw").value_or(false);
-  out.average_in_collective = set.toggle("ddp_average_in_collective").value_or(false);
-  out.layers.fused_accumulation = set.toggle("gradient_accumulation_fusion").value_or(job.fused_kernels);
-  out.fp8_param_gather = set.toggle("fp8_param_gather").value_or(job.layout.zero_stage == 1) && job.uses_fp8();
+  out.buffers.bucket_elems = out.buffers.overlap_grad_reduce ? bucket : 0;
+  out.buffers.pad_buckets_for_bandwidth = set.toggle("ddp_pad_buckets_for_high_nccl_busbw").value_or(false);
+  out.buffers.average_in_collective = set.toggle("ddp_average_in_collective").value_or(false);
+  out.linears.fused_accumulation = set.toggle("gradient_accumulation_fusion").value_or(job.fused_kernels);
+  out.linears.dummy_gradients = out.linears.fused_accumulation && job.fused_kernels;
+  out.buffers.fp8_param_gather = set.toggle("fp8_param_gather").value_or(job.layout.zero_stage == 1) && job.uses_fp8();
   out.delayed_scaling =
       pick(set, "fp8_recipe", {"tensorwise", "delayed", "blockwise"}) == 1 && job.precision == Precision::fp8;
 }
 
+bool is_like_gpt(const Model& model) {
+  bool gated = false;
+  model.for_each<MlpBlock>([&](const MlpBlock& block) { gated = gated || block.gated; });
+  model.for_each<ExpertsBlock>([&](const ExpertsBlock& block) { gated = gated || block.gated; });
+  return !gated && model.find<MambaBlock>() == nullptr;
+}
+
 void read_layers(const Job& job, Settings& out) {
   const Options& set = job.settings;
+  out.modules.transformer_engine = job.fused_kernels;
+  out.modules.flash_attention = job.flash_attention;
+  out.linears.regather_inputs = out.linears.async_backward = out.linears.keeps_fp8_weights = true;
   const Count multiple = set.count("make_vocab_size_divisible_by", 1, Count{1} << 20).value_or(128);
-  out.layers.vocab = round_up(job.model.vocab, multiple * job.layout.tp);
+  out.modules.vocab = round_up(job.model.vocab, multiple * job.layout.tp);
   out.attention_mask = set.toggle("create_attention_mask_in_dataloader").value_or(!job.flash_attention);
 
   const bool in_engine = pick(set, "cross_entropy_fusion_impl", {"native", "te"}) == 1;
   if (set.toggle("cross_entropy_loss_fusion").value_or(job.fused_kernels)) {
-    out.layers.loss = in_engine ? LayerRules::Loss::engine_fused : LayerRules::Loss::parallel_fused;
+    out.modules.loss = in_engine ? op::Loss::Kernel::in_place : op::Loss::Kernel::sharded_fused;
   }
-  using Exchange = LayerRules::ContextExchange;
+  using Exchange = op::ContextExchange;
   constexpr std::array exchanges{Exchange::ring, Exchange::all_to_all, Exchange::all_gather, Exchange::all_gather};
-  out.layers.context_exchange = exchanges[pick(set, "cp_comm_type", {"p2p", "a2a", "all_gather", "allgather"})];
+  out.modules.context_exchange = exchanges[pick(set, "cp_comm_type", {"p2p", "a2a", "all_gather", "allgather"})];
+  if (!set.has("cp_comm_type")) out.modules.context_exchange = required_exchange(job.model).value_or(Exchange::ring);
 
   // Megatron's default of 0.1 suits GPT. Models since Llama train without dropout.
-  const double usual_dropout = job.fused_kernels || job.model.gated_mlp ? 0 : 0.1;
-  out.layers.dropout = std::max(set.number("hidden_dropout", 0, 1).value_or(usual_dropout),
-                                set.number("attention_dropout", 0, 1).value_or(usual_dropout));
+  const double usual_dropout = job.fused_kernels || !is_like_gpt(job.model) ? 0 : 0.1;
+  out.dropout = std::max(set.number("hidden_dropout", 0, 1).value_or(usual_dropout),
+                         set.number("attention_dropout", 0, 1).value_or(usual_dropout));
+  out.modules.dropout = out.dropout > 0;
   out.recompute_by_block = pick(set, "recompute_method", {"uniform", "block"}) == 1;
   out.recompute_layers = set.count("recompute_num_layers", out.recompute_by_block ? 0 : 1, largest_setting).value_or(1);
 }
@@ -169,19 +186,19 @@ void read_experts(const Job& job, Settings& out) {
   if (set.toggle("moe_pad_expert_input_to_capacity") == true && !set.has("moe_expert_capacity_factor")) {
     set.reject("moe_pad_expert_input_to_capacity", "needs moe_expert_capacity_factor");
   }
-  out.layers.expert_capacity_factor = set.toggle("moe_pad_expert_input_to_capacity").value_or(true) ? capacity : 0;
-  out.layers.expert_imbalance = set.number("moe_imbalance", 0, 1).value_or(0);
-  out.layers.routing_seed = set.count("moe_imbalance_seed", 0).value_or(0);
-  out.layers.grouped_experts = set.toggle("moe_grouped_gemm").value_or(job.fused_kernels);
-  out.layers.gathers_tokens = pick(set, "moe_token_dispatcher_type", dispatcher_names) == 1;
+  out.routing.capacity_factor = set.toggle("moe_pad_expert_input_to_capacity").value_or(true) ? capacity : 0;
+  out.routing.imbalance = set.number("moe_imbalance", 0, 1).value_or(0);
+  out.routing.seed = set.count("moe_imbalance_seed", 0).value_or(0);
+  out.modules.grouped_gemm = out.linears.grouped_gemm = set.toggle("moe_grouped_gemm").value_or(job.fused_kernels);
+  out.gathers_tokens = pick(set, "moe_token_dispatcher_type", dispatcher_names) == 1;
   out.balancing = static_cast<Balancing>(
       pick(set, "moe_router_load_balancing_type", {"aux_loss", "seq_aux_loss", "sinkhorn", "none"}));
   if (set.number("moe_aux_loss_coeff").value_or(0) > 0) {
-    if (out.balancing == Balancing::aux_loss) out.layers.router_loss = LayerRules::RouterLoss::per_batch;
-    if (out.balancing == Balancing::seq_aux_loss) out.layers.router_loss = LayerRules::RouterLoss::per_sequence;
+    if (out.balancing == Balancing::aux_loss) out.modules.router_loss = op::Route::Loss::per_batch;
+    if (out.balancing == Balancing::seq_aux_loss) out.modules.router_loss = op::Route::Loss::per_sequence;
   }
   if (const auto wide = set.choice("moe_router_dtype", std::array<std::string_view, 2>{"fp32", "fp64"})) {
-    out.layers.router_dtype = *wide == 0 ? DType::fp32 : DType::fp64;
+    out.routing.probability_dtype = *wide == 0 ? DType::fp32 : DType::fp64;
   }
   out.router_z_loss = set.number("moe_z_loss_coeff").has_value();
 }
@@ -189,6 +206,17 @@ void read_experts(const Job& job, Settings& out) {
 }  // namespace
 
 std::span<const OptionSpec> setting_specs() { return specs; }
+
+std::optional<op::ContextExchange> required_exchange(const Model& model) {
+  std::optional<op::ContextExchange> exchange;
+  model.for_each<AttentionBlock>([&](const AttentionBlock& block) {
+    if (block.sinks) exchange = op::ContextExchange::all_to_all;
+  });
+  model.for_each<LatentAttentionBlock>([&](const LatentAttentionBlock& block) {
+    if (block.indexer.top_k > 0) exchange = op::ContextExchange::all_gather;
+  });
+  return exchange;
+}
 
 Settings read_settings(const Job& job) {
   Settings settings;

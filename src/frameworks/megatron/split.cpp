@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/numbers.hpp"
+#include "job/layer_split.hpp"
 
 namespace tutti::megatron {
 namespace {
@@ -20,8 +21,8 @@ struct EndStages {
   bool loss_slot = false;
 
   explicit EndStages(const Job& job)
-      : first(job.settings.count("decoder_first_pipeline_num_layers", 0, job.model.layers)),
-        last(job.settings.count("decoder_last_pipeline_num_layers", 0, job.model.layers)),
+      : first(job.settings.count("decoder_first_pipeline_num_layers", 0, job.model.layers())),
+        last(job.settings.count("decoder_last_pipeline_num_layers", 0, job.model.layers())),
         embedding_slot(job.settings.toggle("account_for_embedding_in_pipeline_split").value_or(false)),
         loss_slot(job.settings.toggle("account_for_loss_in_pipeline_split").value_or(false)) {}
 
@@ -33,12 +34,12 @@ using Split = std::variant<std::vector<Count>, Rejection>;
 
 Split split_by_slot(const Job& job, const EndStages& ends) {
   const Count chunks = job.layout.chunks();
-  const Count slots = job.model.layers + (ends.embedding_slot ? 1 : 0) + (ends.loss_slot ? 1 : 0);
+  const Count slots = job.model.layers() + (ends.embedding_slot ? 1 : 0) + (ends.loss_slot ? 1 : 0);
   if (slots % chunks != 0) {
     return Rejection{uneven_split,
                      fmt::format("account_for_*_in_pipeline_split makes {} slots of {} layers, which pp x "
                                  "vpp = {} does not divide; {} would",
-                                 slots, job.model.layers, chunks, nearest_divisors(slots, chunks))};
+                                 slots, job.model.layers(), chunks, nearest_divisors(slots, chunks))};
   }
   std::vector<Count> layers(static_cast<std::size_t>(chunks), slots / chunks);
   if (ends.embedding_slot) --layers.front();
@@ -49,11 +50,11 @@ Split split_by_slot(const Job& job, const EndStages& ends) {
 Split split_by_count(const Job& job, const EndStages& ends) {
   const Layout& layout = job.layout;
   const Count others = layout.pp - (ends.first ? 1 : 0) - (ends.last ? 1 : 0);
-  const Count left = job.model.layers - ends.first.value_or(0) - ends.last.value_or(0);
+  const Count left = job.model.layers() - ends.first.value_or(0) - ends.last.value_or(0);
   if (others < 0 || left < 0 || (others == 0 ? left != 0 : left % others != 0)) {
     return Rejection{uneven_split, fmt::format("decoder_first/last_pipeline_num_layers leave {} of {} layers, which do "
                                                "not divide among the other {} of {} stages",
-                                               left, job.model.layers, std::max<Count>(others, 0), layout.pp)};
+                                               left, job.model.layers(), std::max<Count>(others, 0), layout.pp)};
   }
   std::vector<Count> layers;
   for (Count chunk = 0; chunk < layout.chunks(); ++chunk) {
@@ -79,7 +80,7 @@ Split split_layers(const Job& job) {
   }
   if (ends.by_count()) return split_by_count(job, ends);
   if (ends.by_slot()) return split_by_slot(job, ends);
-  return even_split(job.model.layers, job.layout.chunks());
+  return even_split(job.model, job.layout.chunks());
 }
 
 }  // namespace
@@ -92,9 +93,9 @@ std::optional<Rejection> check_chunks(const Job& job) {
     if (layers[chunk] > 0) continue;
     return Rejection{"a stage would be empty",
                      fmt::format("stage {} would be empty: chunk {} of {} gets none of the {} layers",
-                                 static_cast<Count>(chunk) % job.layout.pp, chunk, layers.size(), job.model.layers)};
+                                 static_cast<Count>(chunk) % job.layout.pp, chunk, layers.size(), job.model.layers())};
   }
-  return std::nullopt;
+  return layers.size() > 1 && states_split(job) ? check_runs(job.model, layers) : std::nullopt;
 }
 
 std::vector<Count> chunk_layers(const Job& job) { return std::get<std::vector<Count>>(split_layers(job)); }

@@ -1,8 +1,10 @@
 #include <fmt/core.h>
 
 #include "frameworks/framework.hpp"
-#include "frameworks/nanotron/links.hpp"
-#include "frameworks/nanotron/stage.hpp"
+#include "frameworks/nanotron/settings.hpp"
+#include "frameworks/nanotron/split.hpp"
+#include "modules/nanotron.hpp"
+#include "parallel/data_parallel/gradient_accumulator.hpp"
 
 namespace tutti::nanotron {
 namespace {
@@ -17,17 +19,12 @@ std::optional<Rejection> check_stages(const Job& job, const Settings& settings) 
   return Rejection{"a stage would be empty",
                    fmt::format("stage {} would be empty: nanotron's split by cost puts the {} layers, the head and the "
                                "loss on the first {} of {} stages; a valid choice: --pp {}",
-                               first_empty, job.model.layers, first_empty, pp, valid)};
+                               first_empty, job.model.layers(), first_empty, pp, valid)};
 }
 
 std::optional<Rejection> check(const Job& job) {
   const Settings settings = read_settings(job);
   const Layout& layout = job.layout;
-  if (job.model.experts > 0 || job.model.latent_attention()) {
-    return Rejection{
-        "the framework has no experts or latent attention",
-        "tutti models nanotron's dense Llama, without experts or latent attention; use --framework megatron"};
-  }
   if (auto rejection = check_storage_dtype(job)) return rejection;
   if (auto rejection = check_stages(job, settings)) return rejection;
   if (!settings.all_forward_all_backward && job.microbatches() < layout.pp - 1) {
@@ -40,70 +37,93 @@ std::optional<Rejection> check(const Job& job) {
   return std::nullopt;
 }
 
-Groups add_groups(Workload& workload, const RankGrid& grid, std::span<const StageBlocks> split) {
-  const Count head_stage =
-      std::ranges::find_if(split, [](const StageBlocks& blocks) { return blocks.holds(Tail::head); }) - split.begin();
-  const Axis ends{grid.pp.stride, grid.pp.size, true, head_stage > 0 ? grid.pp.size - 1 - head_stage : 0};
-  return {.alone = workload.add_role("self", std::vector<Axis>()),
-          .world = workload.add_role("world", {grid.tp, grid.dp, grid.pp}),
-          .tp = workload.add_role("tp", {grid.tp}),
-          .dp = workload.add_role("dp", {grid.dp}),
-          .pp = workload.add_role("pp", {grid.pp}),
-          .model = workload.add_role("tp-pp", {grid.tp, grid.pp}),
-          .embedding = workload.add_role("embedding", {ends})};
-}
-
-/// Inner stages with as many layers, all of one kind, do the same.
-bool same_work(const Job& job, const StageBlocks& a, const StageBlocks& b) {
-  return a.first_layer > 0 && a.layers == b.layers && a.tail_end == 0 && b.tail_end == 0 &&
-         job.model.sliding_window == 0;
-}
-
-Workload generate(const Job& job, Warnings& warnings) {
-  const Layout& layout = job.layout;
-  const RankGrid grid = make_rank_grid(layout);
-  Workload workload;
-  workload.ranks = layout.gpus();
-  workload.program_stride = grid.pp.stride;
+Implementation implement(const Job& job) {
   const Settings settings = read_settings(job);
-  const std::vector<StageBlocks> split = split_by_cost(job.model, settings.padded_vocab, layout.pp);
-  const Context context{workload, job, settings, add_groups(workload, grid, split), list_layer_parameters(job)};
-  const GroupId alone = context.groups.alone;
-  Transformer transformer(workload, job, {context.groups.tp, alone, alone, alone, alone},
-                          layer_rules(context.settings));
-  LinkWriter link_writer(context, transformer.hidden_state_elems());
+  const bool separate_collectives =
+      job.layout.tp > 1 && !settings.async_tp && (!job.layout.sequence_parallel || settings.version_0_5);
+  return {.tree = nanotron_modules(job.model, {.fused_norms = job.fused_kernels,
+                                               .flash_attention = job.flash_attention,
+                                               .vocab = settings.padded_vocab,
+                                               .separate_collectives = separate_collectives,
+                                               .keeps_last_logits = job.microbatches() > 1}),
+          .options = {.linears = {.regather_inputs = settings.regather_inputs,
+                                  .async_backward = settings.async_tp,
+                                  .own_shard_first = settings.async_tp,
+                                  .gathers_input_gradient = settings.async_tp && settings.version_0_5}}};
+}
 
-  Program program;
-  Passes passes;
-  BlockId optimizer_step = no_block;
-  for (Count index = 0; index < layout.pp; ++index) {
-    const StageBlocks* blocks = &split[static_cast<std::size_t>(index)];
-    if (!blocks->has_parameters()) {
-      warnings.add(fmt::format("nanotron's split leaves stage {} of {} with no parameters: it holds only {}{}", index,
-                               layout.pp, blocks->holds(Tail::loss) ? "the loss" : "a cast of the logits",
-                               context.uses_ddp() ? ", and so nanotron would refuse to wrap it in DDP" : ""));
-    }
-    if (index == 0 || !same_work(job, *(blocks - 1), *blocks)) {
-      const Stage stage = make_stage(context, *blocks, index);
-      passes = write_passes(context, transformer, stage);
-      program.init = write_setup(context, stage, transformer.workspace_bytes());
-      program.layers = blocks->layers;
-      optimizer_step = write_optimizer_step(context, stage);
-    }
-    const StageBlocks* next = index + 1 < layout.pp ? blocks + 1 : nullptr;
-    // A gradient that waits to be sent, and one that has been received.
-    const Count message_bytes =
-        (index > 0 ? link_writer.input_bytes(*blocks) : 0) + (next != nullptr ? link_writer.input_bytes(*next) : 0);
-    const Count warm_up = context.settings.all_forward_all_backward ? job.microbatches() : layout.pp - index - 1;
-    BlockBuilder step(workload);
-    step.allocate(MemoryKind::buffers, message_bytes);
-    emit_pipeline_stage(workload, step, passes, link_writer.links(index, *blocks, next), warm_up, job.microbatches());
-    step.free(MemoryKind::buffers, message_bytes);
-    step.run(optimizer_step);
-    program.step = step.finish();
-    workload.programs.push_back(program);
+AccumulatorOptions accumulator_options(const Job& job, const Settings& settings) {
+  // Without the fp32 buffer there are no master weights, and Adam's moments have the weights' type.
+  const DType state = settings.accumulates_in_fp32 ? DType::fp32 : job.dtype();
+  return {.shards_optimizer = job.layout.zero_stage == 1,
+          .takes_norm = settings.clips_gradients,
+          .bucket_bytes = settings.bucket_bytes,
+          .optimizer = {.form = settings.fused_adam ? OptimizerForm::fused : OptimizerForm::foreach,
+                        .weight_dtype = job.dtype(),
+                        .gradient_dtype = state,
+                        .state_dtype = state,
+                        .master_weights = settings.accumulates_in_fp32}};
+}
+
+Parallelization parallelize(const Job& job, const ModuleTree& /*tree*/) {
+  const Settings settings = read_settings(job);
+  return {.pipeline = {.schedule = settings.all_forward_all_backward ? &gpipe_schedule : &one_f_one_b_schedule,
+                       .shape = {.stages = job.layout.pp, .microbatches = job.microbatches()},
+                       .chunk_layers = split_by_cost(job.model, settings.padded_vocab, job.layout.pp)},
+          .state = state_bytes(accumulator_options(job, settings), job.layout.dp)};
+}
+
+/// The last stages may hold only what follows the head: the cast and the loss.
+Count stages_after_head(const std::vector<Count>& split) {
+  Count stages = 0;
+  Count blocks = split.back();
+  for (; blocks <= output_blocks - 2; blocks += split[split.size() - 1 - stages]) ++stages;
+  return stages;
+}
+
+void generate(const Generation& out) {
+  const Job& job = out.job;
+  Workload& workload = out.workload;
+  const Settings settings = read_settings(job);
+  const AccumulatorOptions options = accumulator_options(job, settings);
+  const Count pp = job.layout.pp;
+  const Count idle = stages_after_head(out.pipeline.chunk_layers);
+  for (Count stage = pp - idle; stage < pp; ++stage) {
+    out.warnings.add(
+        fmt::format("nanotron's split leaves stage {} of {} with no parameters: it holds only {}{}", stage, pp,
+                    stage == pp - 1 ? "the loss" : "a cast of the logits",
+                    options.uses_ddp(job.layout.dp) ? ", and so nanotron would refuse to wrap it in DDP" : ""));
   }
-  return workload;
+
+  const RankGrid grid = make_rank_grid(job.layout);
+  workload.program_stride = grid.pp.stride;
+  LayerGroups layer_groups = LayerGroups::all(workload.add_role("self", std::vector<Axis>()));
+  const GroupId world = workload.add_role("world", {grid.tp, grid.dp, grid.pp});
+  layer_groups.tp = workload.add_role("tp", {grid.tp});
+  const GroupId replicas = workload.add_role("dp", {grid.dp});
+  const GroupId pipeline = workload.add_role("pp", {grid.pp});
+  const Axis first_and_head{grid.pp.stride, pp, true, idle < pp - 1 ? idle : 0};
+  const AccumulatorGroups groups{replicas, layer_groups.tp, workload.add_role("tp-pp", {grid.tp, grid.pp}),
+                                 workload.add_role("embedding", {first_and_head})};
+
+  const Stages stages = out.lower(layer_groups);
+  const std::unique_ptr<P2p> p2p = header_p2p(workload, stages, pipeline, job.seq_len * job.micro_batch);
+  const auto wrap = [&](const Stage& stage) { return make_gradient_accumulator(workload, stage, groups, options); };
+  const auto set_up = [&](BlockBuilder& block, const Stage& /*stage*/, DataParallel& accumulator) {
+    block.barrier("log: group creation", world);
+    block.all_reduce("log: parameter count", groups.tp, DType::int64, 1);
+    block.all_reduce("log: parameter count", pipeline, DType::int64, 1);
+    accumulator.synchronize_weights(block);
+  };
+  const auto end_step = [&](BlockBuilder& block, const Stage& stage, DataParallel& accumulator) {
+    accumulator.finish_gradients(block);
+    accumulator.inspect_gradients(block);
+    if (stage.has_output()) block.all_reduce("log: loss", replicas, DType::fp32, 1);
+    accumulator.update(block);
+    if (settings.logs_every_step) block.barrier("log: step timing", world);
+    block.synchronize();
+  };
+  write_programs(workload, stages, {.wrap = wrap, .p2p = p2p.get(), .set_up = set_up, .end_step = end_step});
 }
 
 }  // namespace
@@ -118,9 +138,12 @@ const Framework& nanotron_framework() {
       .abilities = {.tp = true, .pp = true, .sequence_parallel = true, .zero_stages = {0, 1}},
       .settings = nanotron::setting_specs(),
       .normalize = nanotron::normalize,
+      .lacks = beyond_nanotron,
       .check = nanotron::check,
+      .implement = nanotron::implement,
+      .parallelize = nanotron::parallelize,
       .generate = nanotron::generate,
-      .layer_rules = [](const Job& job) { return nanotron::layer_rules(nanotron::read_settings(job)); }};
+  };
   return framework;
 }
 

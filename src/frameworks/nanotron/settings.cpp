@@ -88,14 +88,4 @@ Settings read_settings(const Job& job) {
   return out;
 }
 
-LayerRules layer_rules(const Settings& settings) {
-  LayerRules layer;
-  layer.stack = LayerRules::Stack::nanotron;
-  layer.vocab = settings.padded_vocab;
-  layer.regather_inputs = settings.regather_inputs;
-  layer.async_backward = settings.async_tp;
-  layer.gathers_input_gradient = settings.async_tp && settings.version_0_5;
-  return layer;
-}
-
 }  // namespace tutti::nanotron

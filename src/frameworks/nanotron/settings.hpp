@@ -4,7 +4,7 @@
 
 #include "base/warnings.hpp"
 #include "frameworks/common/setting_rules.hpp"
-#include "frameworks/common/transformer.hpp"
+#include "job/job.hpp"
 
 namespace tutti::nanotron {
 
@@ -34,7 +34,5 @@ void normalize(Options& options, Warnings& warnings);
 
 /// Throws InputError for a bad value.
 Settings read_settings(const Job& job);
-
-LayerRules layer_rules(const Settings& settings);
 
 }  // namespace tutti::nanotron

@@ -7,6 +7,9 @@
 #include "base/units.hpp"
 #include "formats/job_file.hpp"
 #include "formats/json.hpp"
+#include "model/layer_types.hpp"
+#include "modules/counts.hpp"
+#include "report/job_text.hpp"
 
 namespace tutti {
 
@@ -29,7 +32,8 @@ Inspection inspect_settings(std::string_view name, const Value& settings) {
   const auto add = [&](const std::string& key, const Value& value) {
     const std::string text = value.is_array() || value.is_object() ? to_json(value, -1) : value.to_text();
     result.rows.add_row({key, text});
-    if (text.size() <= widest) table.add_row({key, text});
+    // `add_layers` prints these in full.
+    if (text.size() <= widest && key != "layer_types" && key != "layer_pattern") table.add_row({key, text});
   };
   for (const auto& [key, value] : settings.as_object()) {
     if (key != "set" || !value.is_object()) {
@@ -42,10 +46,21 @@ Inspection inspect_settings(std::string_view name, const Value& settings) {
   return result;
 }
 
+void Inspection::add_layers(const Model& model) {
+  const auto types = model.options.text("layer_types");
+  if (!types) return;
+  add_line(shape_text(model) + ".");
+  for (const LayerType& type : parse_layer_types(*types, "layer_types")) add_line(spell_layer_types({&type, 1}));
+  add_line(fmt::format("In the order: {}", model.options.text("layer_pattern").value_or("as listed, repeated")));
+  text += '\n';
+}
+
 Inspection inspect_model(const Model& model) {
-  Inspection result = inspect_settings("shape", to_value(options_of(model)));
-  const Count all = parameter_count(model);
-  const Count active = active_parameter_count(model);
+  Inspection result = inspect_settings("shape", shape_value(model));
+  result.add_layers(model);
+  const ModelCounts counts = count_model(model);
+  const Count all = counts.parameters;
+  const Count active = counts.active_parameters;
   result.data.set("parameters", all);
   result.data.set("active_parameters", active);
   result.rows.add_row({"parameters", std::to_string(all)});

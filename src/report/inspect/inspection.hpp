@@ -23,6 +23,8 @@ struct Inspection {
 
   void add_line(std::string_view line);
   void add_table(const Table& table);
+  /// The layer types and their order, for a model that lists them.
+  void add_layers(const Model& model);
 };
 
 /// The first rank's calls as the files list them, and who arrives late or never if several ranks are listed.

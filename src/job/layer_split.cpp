@@ -1,0 +1,128 @@
+#include "job/layer_split.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/text.hpp"
+
+namespace tutti {
+namespace {
+
+std::string chunk_name(const Layout& layout, Count chunk) {
+  if (layout.vpp == 1) return fmt::format("stage {}", chunk);
+  return fmt::format("chunk {} of stage {}", chunk / layout.pp, chunk % layout.pp);
+}
+
+bool reuses_indices(const ResidualBlock& block) {
+  const auto* latent = std::get_if<LatentAttentionBlock>(&block.body);
+  return latent != nullptr && latent->indexer.top_k > 0 && latent->indexer.heads == 0;
+}
+
+bool routes_by_token(const ResidualBlock& block) {
+  const auto* experts = std::get_if<ExpertsBlock>(&block.body);
+  return experts != nullptr && experts->hash_routing;
+}
+
+}  // namespace
+
+LayerRuns::LayerRuns(const Model& model) {
+  std::vector<std::pair<bool, bool>> types;
+  types.reserve(model.decoder.types.size());
+  for (const Layer& layer : model.decoder.types) {
+    types.emplace_back(std::ranges::any_of(layer, routes_by_token), std::ranges::any_of(layer, reuses_indices));
+  }
+  starts_.reserve(model.decoder.layers.size() + 1);
+  for (Count layer = 0; layer < model.layers(); ++layer) {
+    const auto [by_token, reuses] = types[model.decoder.layers[layer]];
+    if (by_token) starts_.clear();
+    if (!by_token && !reuses) starts_.push_back(layer);
+  }
+  starts_.push_back(model.layers());
+}
+
+bool LayerRuns::can_cut_before(Count layer) const { return std::ranges::binary_search(starts_, layer); }
+
+std::vector<Count> LayerRuns::to_layers(std::vector<Count> runs) const {
+  Count next_run = 0;
+  Count next_layer = 0;
+  for (Count& count : runs) {
+    next_run += count;
+    count = starts_[next_run] - next_layer;
+    next_layer += count;
+  }
+  return runs;
+}
+
+std::vector<Count> even_split(Count layers, Count chunks) {
+  if (layers % chunks == 0) return std::vector<Count>(chunks, layers / chunks);
+  const Count slots = layers + 2;
+  std::vector<Count> split(chunks, slots / chunks);
+  // Spare layers go to late inner chunks, which hold the fewest micro-batches, and to the first before the last, whose
+  // head costs more than the embedding.
+  for (Count spare = 0; spare < slots % chunks; ++spare) ++split[chunks - 2 - spare];
+  --split.front();
+  --split.back();
+  return split;
+}
+
+std::vector<Count> even_split(const Model& model, Count chunks) {
+  const LayerRuns runs(model);
+  return runs.to_layers(even_split(runs.size(), chunks));
+}
+
+std::optional<Rejection> check_split(const Job& job) {
+  const Layout& layout = job.layout;
+  const Count layers = job.model.layers();
+  const std::vector<Count>& split = layout.stage_layers;
+  if (split.empty()) {
+    const LayerRuns runs(job.model);
+    const Count slots = runs.size() + 2;
+    if (layout.chunks() <= slots) return std::nullopt;
+    const std::string nearest =
+        layout.pp <= slots ? fmt::format("--vpp {}", slots / layout.pp) : fmt::format("--pp {} or less", slots);
+    return Rejection{
+        "a stage would be empty",
+        fmt::format("a stage would be empty: --pp {} x --vpp {} makes {} chunks, but {} {}, the embedding and "
+                    "the loss fill only {}; nearest valid: {}",
+                    layout.pp, layout.vpp, layout.chunks(), runs.size(),
+                    runs.are_single_layers() ? "layers" : "runs of layers that must stay together", slots, nearest)};
+  }
+  const Count listed = std::accumulate(split.begin(), split.end(), Count{0});
+  if (std::ssize(split) != layout.chunks() || listed != layers) {
+    return Rejection{
+        "the given split does not suit the pipeline",
+        fmt::format("--stage-layers lists {} layers in {} chunks, but the model has {} and --pp {} x --vpp {} makes {}",
+                    listed, split.size(), layers, layout.pp, layout.vpp, layout.chunks())};
+  }
+  for (Count chunk = 1; chunk + 1 < layout.chunks(); ++chunk) {
+    if (split[chunk] > 0) continue;
+    return Rejection{
+        "a stage would be empty",
+        fmt::format("--stage-layers leaves {} empty; only the first and the last, which hold the embedding and "
+                    "the loss, may have 0 layers",
+                    chunk_name(layout, chunk))};
+  }
+  return std::nullopt;
+}
+
+std::optional<Rejection> check_runs(const Model& model, std::span<const Count> split) {
+  const LayerRuns runs(model);
+  Count layer = 0;
+  for (const Count layers : split) {
+    layer += layers;
+    if (runs.can_cut_before(layer)) continue;
+    const Count chunks = std::ssize(split);
+    return Rejection{"the split parts layers that must stay together",
+                     fmt::format("a chunk would begin at layer {}, which needs the sparse indices or the tokens' ids "
+                                 "of the chunk before; {}",
+                                 layer,
+                                 chunks <= runs.size() + 2
+                                     ? "a valid choice: --stage-layers " + join_counts(even_split(model, chunks), ",")
+                                     : "take fewer chunks")};
+  }
+  return std::nullopt;
+}
+
+}  // namespace tutti

@@ -1,0 +1,1 @@
+tutti_library(lowering USES base model cluster job workload modules)

@@ -1,0 +1,119 @@
+#include "lowering/layer_writer.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace tutti {
+namespace {
+
+RankBatch batch_of(const Job& job, const LoweringOptions& options) {
+  const Layout& layout = job.layout;
+  const bool sequence_parallel = layout.sequence_parallel && layout.tp > 1;
+  const Count tokens = ceil_div(job.seq_len, layout.cp) * job.micro_batch;
+  const Count own_tokens = sequence_parallel ? ceil_div(tokens, layout.tp) : tokens;
+  return {.dtype = job.dtype(),
+          .width = bytes_of(job.dtype()),
+          .state_width = options.autocast ? fp32_width : bytes_of(job.dtype()),
+          .tp = layout.tp,
+          .sequence_parallel = sequence_parallel,
+          .tokens = tokens,
+          .own_tokens = own_tokens,
+          .state_elems = own_tokens * job.model.hidden,
+          .etp = layout.etp};
+}
+
+}  // namespace
+
+Count RankBatch::rows(op::Domain domain) const {
+  if (domain == op::Domain::experts) return experts * expert_rows;
+  return domain == op::Domain::sequence ? own_tokens : tokens;
+}
+
+Count RankBatch::units(const op::Extent& extent) const {
+  if (extent.domain == op::Domain::experts) return ceil_div(extent.units, etp);
+  return extent.domain == op::Domain::heads ? shard(extent.units) : extent.units;
+}
+
+LayerWriter::LayerWriter(Workload& workload, const Job& job, const LayerGroups& groups, const LoweringOptions& options,
+                         const LayerModule& layer, Recompute recompute)
+    : workload_(workload),
+      job_(job),
+      groups_(groups),
+      options_(options),
+      recompute_(recompute),
+      batch_(batch_of(job, options)),
+      layer_{.module = &layer,
+             .input_dtype = layer.fp32_input || options.autocast ? DType::fp32 : job.dtype(),
+             .input_elems = batch_.elems(layer.input)},
+      kept_(layer_.input_elems * batch_.state_width) {
+  const std::size_t usual_ops = layer.is_decoder ? 24 : 4;
+  layer_.ops.reserve(usual_ops);
+  books_.reserve(usual_ops);
+}
+
+void LayerWriter::write(const ElementwiseWork& work) {
+  forward([&](BlockBuilder& block) { write_kernel(block, work.label, work.forward); });
+  write_kernel(backward_, work.label, work.backward);
+  save(work.saved_bytes);
+}
+
+void LayerWriter::backward_scratch(Count bytes) {
+  if (bytes <= op_.backward_scratch) return;
+  backward_.allocate(MemoryKind::buffers, bytes - op_.backward_scratch);
+  op_.backward_scratch = bytes;
+}
+
+void LayerWriter::enter_experts(Count experts, Count rows) {
+  batch_.experts = ceil_div(experts, job_.layout.ep);
+  batch_.expert_rows = ceil_div(rows, batch_.experts);
+}
+
+void LayerWriter::end_op() {
+  if (op_.no_grad) op_.saved = 0;
+  forward_.allocate(MemoryKind::activations, op_.saved);
+  forward_.allocate(MemoryKind::buffers, op_.forward_scratch);
+  forward_.free(MemoryKind::buffers, op_.forward_scratch);
+  backward_.free(MemoryKind::buffers, op_.backward_scratch);
+  backward_.free(MemoryKind::activations, op_.saved - op_.held);
+  weight_gradient_.free(MemoryKind::activations, op_.held);
+  if (op_.no_grad) backward_ = weight_gradient_ = BlockBuilder(workload_);
+  layer_.ops.push_back({op_.leaf, forward_.finish(), backward_.finish(), weight_gradient_.finish(), extra_.finish()});
+  layer_.saved_bytes += op_.saved;
+  books_.push_back(op_);
+}
+
+void LayerWriter::write_full_recomputation(bool lazily) {
+  LoweredLayer::Recomputation plan{.last_op = books_.size() - 1};
+  while (lazily && plan.last_op > 0 && books_[plan.last_op].saved == 0) --plan.last_op;
+  plan.runs_last_op = !lazily || !books_[plan.last_op].saves_only_inputs;
+  BlockBuilder block(workload_);
+  block.free(MemoryKind::activations, kept_);  // The first operator saves the input again.
+  plan.before = block.finish();
+  if (!plan.runs_last_op) block.allocate(MemoryKind::activations, books_[plan.last_op].saved);
+  plan.after = block.finish();
+
+  again_.run(plan.before);
+  for (std::size_t op = 0; op < plan.last_op + (plan.runs_last_op ? 1 : 0); ++op) {
+    again_.run(layer_.ops[op].before_recomputed);
+    again_.run(layer_.ops[op].forward);
+  }
+  again_.run(plan.after);
+  layer_.recomputation = plan;
+}
+
+LoweredLayer LayerWriter::finish(bool recomputes_lazily) {
+  if (recompute_ == Recompute::full || recompute_ == Recompute::selective_op) {
+    if (recompute_ == Recompute::full) {
+      write_full_recomputation(recomputes_lazily);
+    } else {
+      again_.allocate(MemoryKind::activations, layer_.saved_bytes - kept_);
+    }
+    layer_.before_backward = again_.finish();
+    forward_.free(MemoryKind::activations, std::exchange(layer_.saved_bytes, kept_) - kept_);
+    layer_.after_forward = forward_.finish();
+  }
+  layer_.join_blocks(workload_);
+  return std::move(layer_);
+}
+
+}  // namespace tutti

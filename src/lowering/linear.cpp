@@ -1,0 +1,272 @@
+#include "lowering/rules.hpp"
+
+namespace tutti {
+namespace {
+
+/// MXFP8 keeps one byte of scale for so many elements.
+constexpr Count microscaling_block = 32;
+
+/// One rank's share of a linear: `matrices` GEMMs of `rows` x `in` by `in` x `out`.
+struct LocalLinear {
+  op::Linear::Parallel parallel = op::Linear::Parallel::none;  ///< None for experts, whose dispatcher has the traffic.
+  Count rows = 0;
+  Count in = 0;
+  Count out = 0;
+  Count matrices = 1;
+};
+
+LocalLinear local_linear(const op::Linear& op, const RankBatch& batch) {
+  using enum op::Linear::Parallel;
+  const Count degree = op.experts > 0 ? batch.etp : batch.tp;
+  const Count in = ceil_div(op.in / op.groups, op.parallel == row ? degree : 1);
+  const Count out = ceil_div(op.out / op.groups, op.parallel == column ? degree : 1);
+  if (op.experts > 0) return {none, batch.expert_rows, in, out, batch.experts};
+  return {op.parallel, op.parallel == none ? batch.rows(op.domain) : batch.tokens, in, out, batch.shard(op.groups)};
+}
+
+class LinearRule {
+ public:
+  LinearRule(LayerWriter& out, const op::Linear& op)
+      : out_(out),
+        op_(op),
+        batch_(out.batch()),
+        options_(out.options().linears),
+        local_(local_linear(op, batch_)),
+        microscaled_(op.fp8 && out.job().precision == Precision::mxfp8),
+        dtype_(op.fp8 ? DType::fp8 : batch_.dtype),
+        shares_input_(op.input == Input::shared),
+        reduces_input_(local_.parallel == Parallel::column && !shares_input_ && op.input != Input::gathered),
+        gathers_input_(reduces_input_ && batch_.sequence_parallel),
+        scatters_output_(local_.parallel == Parallel::row && batch_.sequence_parallel) {}
+
+  void forward() {
+    out_.save(saved_bytes());
+    out_.saves_only_inputs();
+    if (regathers()) out_.use_gather_buffer(input_elems() * batch_.width);
+    out_.forward([&](BlockBuilder& block) { write_kernel(block, "cast", forward_casts()); });
+    BlockBuilder& block = out_.first_forward();
+    if (gathers_input_) {
+      gather_and_multiply(block, op_.labels.traffic, op_.labels.forward, local_.in, local_.out);
+    } else if (scatters_output_) {
+      multiply_and_scatter(block);
+    } else {
+      multiply(block, op_.labels.forward, local_.rows, local_.out, local_.in);
+      sum_output(block);
+    }
+    if (BlockBuilder* again = out_.again()) recompute(*again);
+  }
+
+  void backward() {
+    out_.backward_scratch(scratch_bytes());
+    out_.hold_for_weight_gradient(((shares_input_ ? 0 : own_input_elems()) + output_elems()) * batch_.width);
+    BlockBuilder& block = out_.backward();
+    write_kernel(block, "cast", backward_casts());
+    if (reduces_input_ && batch_.tp > 1) {
+      column_backward(block);
+    } else if (scatters_output_) {
+      row_backward(block);
+    } else {
+      input_gradient(block);
+      weight_gradient();
+    }
+    if (shares_input_) write_kernel(block, "gradient sums", kernel_of(op::binary, input_elems() * batch_.width));
+    if (op_.bias) write_kernel(out_.weight_gradient(), "gradient sums", {output_elems() * batch_.width, 1});
+    if (!options_.fused_accumulation) {
+      accumulate_gradient(out_, out_.weight_gradient(), weight_elems(), op_.experts > 0 ? local_.matrices : 1);
+    }
+  }
+
+ private:
+  using Input = op::Linear::Input;
+  using Parallel = op::Linear::Parallel;
+
+  Count input_elems() const { return local_.matrices * local_.rows * local_.in; }
+  Count output_elems() const { return local_.matrices * local_.rows * local_.out; }
+  Count weight_elems() const { return local_.matrices * local_.in * local_.out; }
+  Count own_input_elems() const { return gathers_input_ ? batch_.own_tokens * local_.in : input_elems(); }
+  Count own_output_elems() const { return scatters_output_ ? batch_.own_tokens * local_.out : output_elems(); }
+  Count with_scales(Count elems) const { return microscaled_ ? elems + elems / microscaling_block : elems; }
+  bool regathers() const { return gathers_input_ && options_.regather_inputs; }
+  bool autocasts() const { return out_.options().autocast; }
+
+  Count saved_bytes() const {
+    // Autocast makes a copy of the weight, and of the input for each linear that reads it.
+    const Count weight = autocasts() ? weight_elems() * batch_.width : 0;
+    if (shares_input_) return autocasts() ? weight + input_elems() * batch_.width : 0;
+    const bool keeps_gathered = gathers_input_ && !regathers();
+    if (op_.input == Input::saved && !op_.fp8 && !keeps_gathered) return weight;
+    return weight + with_scales(keeps_gathered ? input_elems() : own_input_elems()) * bytes_of(dtype_);
+  }
+
+  /// The gradients of the output, the input and the hidden states, an input gathered again, and a weight gradient on
+  /// its way to the buffer. A linear that is not Transformer Engine's, as the head, allocates that even where it is
+  /// unused.
+  Count scratch_bytes() const {
+    const bool own_weight_gradient =
+        out_.options().gradient_buffer && (!options_.fused_accumulation || !op_.quantizable);
+    return batch_.width * (output_elems() + input_elems() * (regathers() ? 2 : 1) + batch_.state_elems +
+                           (own_weight_gradient ? weight_elems() : 0));
+  }
+
+  /// To eight bits, by rows and by columns. A scale for the whole tensor takes a pass of its own to find; scales for
+  /// blocks take a launch to lay out.
+  ElementwiseKernel quantization(Count activation_elems) const {
+    const Count elems = activation_elems + (options_.keeps_fp8_weights ? 0 : weight_elems());
+    return {elems * ((microscaled_ ? 1 : 2) * batch_.width + 2), local_.matrices * 3};
+  }
+
+  ElementwiseKernel forward_casts() const {
+    if (op_.fp8) return quantization(shares_input_ ? 0 : own_input_elems());
+    if (!autocasts()) return {0, 0};
+    const Count inputs = local_.parallel == Parallel::row ? 0 : input_elems();
+    return {(weight_elems() + inputs) * batch_.cast_bytes(), inputs > 0 ? 2 : 1};
+  }
+
+  ElementwiseKernel backward_casts() const { return op_.fp8 ? quantization(own_output_elems()) : forward_casts(); }
+
+  void multiply(BlockBuilder& block, std::string_view label, Count m, Count n, Count k) const {
+    if (local_.matrices == 1 || op_.experts == 0 || options_.grouped_gemm) {
+      block.compute(label, Matmul{m, n, k, local_.matrices, dtype_});
+      return;
+    }
+    BlockBuilder one(out_.workload());
+    one.compute(label, Matmul{m, n, k, 1, dtype_});
+    block.run(one.finish(), local_.matrices);
+  }
+
+  void input_gradient(BlockBuilder& block) const {
+    multiply(block, op_.labels.backward, local_.rows, local_.in, local_.out);
+  }
+
+  void weight_gradient() const {
+    multiply(out_.weight_gradient(), op_.labels.backward, local_.out, local_.in, local_.rows);
+  }
+
+  void gather(BlockBuilder& block, std::string_view label, Count columns, Slot slot = no_slot) const {
+    block.all_gather(label, out_.groups().tp, dtype_, with_scales(batch_.own_tokens * columns), slot);
+  }
+
+  /// Cut into the GEMM, a gather arrives shard by shard and only the last shard's GEMM must wait for its end.
+  void gather_and_multiply(BlockBuilder& block, std::string_view traffic, std::string_view label, Count k,
+                           Count n) const {
+    const Count shard = batch_.own_tokens;
+    const Count early = options_.overlap_tp ? local_.rows - shard : options_.own_shard_first ? shard : 0;
+    gather(block, traffic, k, early > 0 ? tp_gather_slot : no_slot);
+    if (early > 0) {
+      multiply(block, label, early, n, k);
+      block.wait(tp_gather_slot);
+    }
+    if (early < local_.rows) multiply(block, label, local_.rows - early, n, k);
+  }
+
+  /// Cut into the GEMM, a reduction starts once the first shard is there.
+  void multiply_and_scatter(BlockBuilder& block) const {
+    const Count late = options_.overlap_tp ? local_.rows - batch_.own_tokens : 0;
+    multiply(block, op_.labels.forward, local_.rows - late, local_.out, local_.in);
+    block.reduce_scatter(op_.labels.traffic, out_.groups().tp, batch_.dtype, own_output_elems(),
+                         late > 0 ? tp_reduce_slot : no_slot);
+    if (late == 0) return;
+    multiply(block, op_.labels.forward, late, local_.out, local_.in);
+    block.wait(tp_reduce_slot);
+  }
+
+  void sum_output(BlockBuilder& block) const {
+    if (local_.parallel != Parallel::row || scatters_output_) return;
+    block.all_reduce(op_.labels.traffic, out_.groups().tp, batch_.dtype, output_elems());
+  }
+
+  /// The selective-op policy keeps every other GEMM's output and every reduce-scatter's.
+  void recompute(BlockBuilder& again) const {
+    const bool kept = out_.keeps_next_gemm();
+    out_.keep(((kept ? output_elems() : 0) + (scatters_output_ ? own_output_elems() : 0)) * batch_.width);
+    if (gathers_input_ && !kept) {
+      gather_and_multiply(again, op_.labels.traffic, op_.labels.forward, local_.in, local_.out);
+    } else if (gathers_input_) {
+      gather(again, op_.labels.traffic, local_.in);
+    } else if (!kept) {
+      multiply(again, op_.labels.forward, local_.rows, local_.out, local_.in);
+    }
+    sum_output(again);
+  }
+
+  /// The input is gathered beside the GEMM for its gradient, which is reduced beside the GEMM for the weight's.
+  void column_backward(BlockBuilder& block) const {
+    const bool async = (options_.async_backward || options_.overlap_tp) && !out_.options().split_backward;
+    const GroupId group = out_.groups().tp;
+    const Slot slot = async ? tp_reduce_slot : no_slot;
+    if (regathers()) gather(out_.weight_gradient(), op_.labels.traffic, local_.in, async ? tp_gather_slot : no_slot);
+    input_gradient(block);
+    if (regathers() && async) block.wait(tp_gather_slot);
+    if (gathers_input_) {
+      block.reduce_scatter(op_.labels.gradient_traffic, group, batch_.dtype, own_input_elems(), slot);
+    } else {
+      block.all_reduce(op_.labels.gradient_traffic, group, batch_.dtype, input_elems(), slot);
+    }
+    weight_gradient();
+    block.wait(slot);
+  }
+
+  void row_backward(BlockBuilder& block) const {
+    const std::string_view traffic = op_.labels.gradient_traffic;
+    if (!options_.gathers_input_gradient) {
+      gather_and_multiply(block, traffic, op_.labels.backward, local_.out, local_.in);
+      weight_gradient();
+      return;
+    }
+    gather(block, traffic, local_.out, tp_gather_slot);
+    multiply(block, op_.labels.backward, batch_.own_tokens, local_.in, local_.out);
+    block.wait(tp_gather_slot);
+    gather(block, traffic, local_.in, tp_gather_slot);
+    weight_gradient();
+    block.wait(tp_gather_slot);
+  }
+
+  LayerWriter& out_;
+  const op::Linear& op_;
+  const RankBatch& batch_;
+  const LinearOptions& options_;
+  LocalLinear local_;
+  bool microscaled_;
+  DType dtype_;
+  bool shares_input_;
+  bool reduces_input_;  ///< Its gradient, over the tensor-parallel ranks.
+  bool gathers_input_;
+  bool scatters_output_;
+};
+
+}  // namespace
+
+void lower(LayerWriter& out, const op::Linear& op) {
+  LinearRule rule(out, op);
+  rule.forward();
+  rule.backward();
+}
+
+void lower(LayerWriter& out, const op::Redistribute& op) {
+  using enum op::Redistribute::Kind;
+  const RankBatch& batch = out.batch();
+  const GroupId tp = out.groups().tp;
+  const Count own = batch.own_tokens * op.width;
+  if (batch.tp == 1 || op.width == 0) return;
+  if (op.kind == gather_columns) {
+    const Count shard = batch.tokens * batch.shard(op.width);
+    out.forward([&](BlockBuilder& block) { block.all_gather(op.labels.traffic, tp, batch.dtype, shard); });
+    out.write({"join columns", kernel_of(op::unary, shard * batch.tp * batch.width),
+               kernel_of(op::unary, shard * batch.width)});
+  } else if (!batch.sequence_parallel) {
+    if (op.kind == column_input) out.backward().all_reduce(op.labels.gradient_traffic, tp, batch.dtype, own);
+  } else if (op.kind == scatter_sequence) {
+    out.backward().all_gather(op.labels.gradient_traffic, tp, batch.dtype, own);
+  } else {
+    out.forward([&](BlockBuilder& block) { block.all_gather(op.labels.traffic, tp, batch.dtype, own); });
+    out.backward().reduce_scatter(op.labels.gradient_traffic, tp, batch.dtype, own);
+  }
+}
+
+void accumulate_gradient(LayerWriter& out, BlockBuilder& block, Count elems, Count tensors) {
+  const std::optional<DType> buffer = out.options().gradient_buffer;
+  if (!buffer) return;
+  block.compute("accumulate gradient", ElementwiseKernel{elems * (out.batch().width + 2 * bytes_of(*buffer)), tensors});
+}
+
+}  // namespace tutti

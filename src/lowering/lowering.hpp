@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <tuple>
+
+#include "job/job.hpp"
+#include "lowering/lowered.hpp"
+#include "lowering/options.hpp"
+
+namespace tutti {
+
+/// A model as a framework runs it within a pipeline stage.
+struct Implementation {
+  ModuleTree tree;
+  LoweringOptions options;
+};
+
+/// Writes the work of a tree's layers into a workload, each type once. Weights, gradients and optimizer state are left
+/// to the data-parallel strategy. The arguments must outlive it, and it must outlive its results.
+class Lowering {
+ public:
+  Lowering(Workload& workload, const Job& job, const Implementation& implementation, const LayerGroups& groups)
+      : workload_(workload), job_(job), implementation_(implementation), groups_(groups) {}
+
+  const ModuleTree& tree() const { return implementation_.tree; }
+
+  /// Without `owns_tied`, a tied parameter is left out, since an earlier layer on the same rank has it.
+  const LoweredLayer& layer(std::size_t type, Recompute recompute = Recompute::none, bool owns_tied = true);
+
+  /// What libraries keep from their first call on, on a rank that runs these layers.
+  Count workspace_bytes(std::span<const LoweredLayer* const> layers) const;
+
+ private:
+  Workload& workload_;
+  const Job& job_;
+  const Implementation& implementation_;
+  LayerGroups groups_;
+  std::map<std::tuple<std::size_t, Recompute, bool>, LoweredLayer> layers_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,1 @@
+tutti_library(modules USES base model job)

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "modules/module.hpp"
+
+// Changes that any code base's tree can take.
+
+namespace tutti {
+
+/// The GEMMs of the decoder layers run in FP8, but for those that are kept exact, such as the router's.
+void use_fp8(ModuleTree& tree);
+
+}  // namespace tutti

@@ -1,0 +1,1 @@
+tutti_library(parallel USES base model cluster job workload modules lowering)

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "parallel/data_parallel/strategy.hpp"
+
+namespace tutti {
+
+struct FsdpOptions {
+  Count replicas = 1;
+  Count shards = 1;
+  /// The embeddings are a unit, and the final norm and the head another. Otherwise, or if they are tied, all that lies
+  /// outside the decoder layers is one root unit, which stays gathered while those run.
+  bool shards_ends_apart = false;
+  bool shards_expert_rows = false;  ///< With more shards than experts, each expert's rows are cut instead.
+  bool reshard_layers = true;
+  bool reshard_last = false;  ///< Whether the unit that holds the head is resharded after forward.
+  Count backward_shards = 1;  ///< The ranks that a backward gather spans.
+  DType reduce_dtype = DType::bf16;
+  bool sync_every_microbatch = true;
+  bool all_reduce_every_microbatch = true;
+  bool fp8_all_gather = false;
+  Optimizer optimizer;  ///< It takes the gradients' norm if it clips.
+};
+
+struct FsdpMesh {
+  GroupId shard = 0;
+  GroupId backward_shard = 0;
+  GroupId replica = 0;
+  GroupId tp = 0;
+};
+
+/// PyTorch's fully_shard, on each decoder layer and on what lies around them.
+std::unique_ptr<DataParallel> make_fsdp(Workload& workload, const Job& job, const Stage& stage, const FsdpMesh& mesh,
+                                        const FsdpOptions& options);
+
+StateBytes state_bytes(const FsdpOptions& options, const Job& job);
+
+}  // namespace tutti

@@ -1,0 +1,237 @@
+#include "parallel/data_parallel/gradient_buffers/gradient_buffers.hpp"
+
+#include <algorithm>
+
+#include "parallel/data_parallel/gradient_buffers/overlap.hpp"
+#include "parallel/slots.hpp"
+
+namespace tutti {
+
+using gradient_buffers::BufferedLayer;
+using gradient_buffers::GradientBucket;
+
+struct GradientBuffers::Shared {
+  struct BufferedChunk {
+    std::vector<const BufferedLayer*> layers;
+    std::vector<GradientBucket> buckets;
+    BlockId forward = no_block;
+    BlockId backward = no_block;
+    BlockId first_forward = no_block;
+    BlockId last_backward = no_block;
+    BlockId reductions = no_block;  ///< Starts all, where they are aligned.
+  };
+
+  bool has_replicas() const { return context.replica_count(false) > 1 || context.replica_count(true) > 1; }
+
+  /// Only the model's first chunk has buckets of a limited size, and only a stage's first sends its buffers apart.
+  const BufferedChunk& chunk(const Stage& stage, std::size_t index) {
+    const Chunk& chunk = *stage.chunks[index];
+    const auto [known, is_new] = chunks.try_emplace({&chunk, index == 0});
+    BufferedChunk& own = known->second;
+    if (!is_new) return own;
+    const GradientBufferOptions& options = context.options;
+    own.layers.reserve(chunk.layers.size());
+    for (const LoweredLayer* layer : chunk.layers) {
+      own.layers.push_back(&layers.try_emplace(layer, context, *layer, stage.tied_elems > 0).first->second);
+    }
+    own.buckets = fill_gradient_buckets(context, own.layers, chunk.has_input ? options.bucket_elems : 0, index > 0);
+
+    const auto alike = chunks.find({&chunk, index != 0});
+    own.forward = alike != chunks.end() ? alike->second.forward : forward_with_gathers(context, chunk, {});
+    own.backward = alike != chunks.end() ? alike->second.backward : backward_with_reductions(context, chunk, {});
+    const bool gathers = options.overlap_param_gather && !options.align_param_gather && has_replicas();
+    own.first_forward = gathers ? forward_with_gathers(context, chunk, own.buckets) : own.forward;
+    own.last_backward = own.backward;
+    if (!options.overlap_grad_reduce) return own;
+    // An aligned stage holds its reductions back, so that they do not slow the backward passes that others wait for.
+    if (options.align_grad_reduce && (stage.chunks.size() > 1 || !chunk.has_input)) {
+      BlockBuilder block(context.workload);
+      for (const GradientBucket& bucket : own.buckets) write_reduction(block, context, bucket, gradient_slot);
+      own.reductions = block.finish();
+    } else {
+      own.last_backward = backward_with_reductions(context, chunk, own.buckets);
+    }
+    return own;
+  }
+
+  gradient_buffers::Context context;
+  std::map<const LoweredLayer*, BufferedLayer> layers;
+  std::map<std::pair<const Chunk*, bool>, BufferedChunk> chunks;
+};
+
+/// Dense and expert parameters each have an optimizer, chained in that order.
+class GradientBuffers::OnStage final : public DataParallel {
+ public:
+  OnStage(Shared& shared, const Stage& stage) : shared_(shared), tied_elems_(stage.tied_elems) {
+    for (std::size_t index = 0; index < stage.chunks.size(); ++index) {
+      const Shared::BufferedChunk& chunk = *chunks_.emplace_back(&shared.chunk(stage, index));
+      for (const GradientBucket& bucket : chunk.buckets) {
+        elems_ += bucket.elems;
+        fp8_stored_elems_ += bucket.fp8_elems;
+        optimized_elems_[bucket.expert ? 1 : 0] +=
+            bucket.elems / (options_.distributed_optimizer ? context_.replica_count(bucket.expert) : 1);
+      }
+      for (const BufferedLayer* layer : chunk.layers) {
+        tensors_ += std::ssize(layer->tensors);
+        partial_elems_ += layer->partial_elems;
+        fp8_matrix_elems_ += layer->fp8_matrix_elems;
+        fp8_matrices_ += layer->fp8_matrices;
+        balancing_biases_ += layer->balancing_biases;
+      }
+    }
+  }
+
+  void allocate(BlockBuilder& block) override {
+    block.allocate(MemoryKind::weights, (elems_ - fp8_stored_elems_) * bytes_of(weight_dtype()) + fp8_stored_elems_);
+    // An FP8 matrix is kept for the whole step in both orientations, one of which may be the weight itself.
+    block.allocate(MemoryKind::weights, (options_.fp8_param_gather ? 1 : 2) * fp8_matrix_elems_);
+    block.allocate(MemoryKind::gradients, elems_ * bytes_of(context_.gradient_dtype()));
+    block.allocate(MemoryKind::optimizer, optimized_elems() * options_.optimizer.state_bytes());
+  }
+
+  void synchronize_weights(BlockBuilder& block) override {
+    if (tied_elems_ > 0) block.all_reduce("tied embedding", groups_.embedding, weight_dtype(), tied_elems_);
+  }
+
+  BlockId forward(std::size_t chunk, Position position) override {
+    return position.first ? chunks_[chunk]->first_forward : chunks_[chunk]->forward;
+  }
+
+  BlockId backward(std::size_t chunk, Position position) override {
+    return position.last ? chunks_[chunk]->last_backward : chunks_[chunk]->backward;
+  }
+
+  void add_to(StageScript& script) override {
+    std::vector<const std::vector<GradientBucket>*> buckets;
+    std::vector<BlockId> reductions;
+    for (const Shared::BufferedChunk* chunk : chunks_) {
+      buckets.push_back(&chunk->buckets);
+      reductions.push_back(chunk->reductions);
+    }
+    if (options_.overlap_param_gather && options_.align_param_gather && shared_.has_replicas()) {
+      align_gathers(context_, script, buckets);
+    }
+    gradient_buffers::align_reductions(script, std::move(reductions));
+  }
+
+  void finish_gradients(BlockBuilder& block) override {
+    const DType dtype = context_.gradient_dtype();
+    if (options_.overlap_grad_reduce) {
+      block.wait(gradient_slot);
+    } else {
+      for_each_bucket(block, gradient_buffers::write_reduction);
+    }
+    if (partial_elems_ > 0) block.all_reduce("gradients of replicated parameters", groups_.tp, dtype, partial_elems_);
+    if (tied_elems_ > 0) block.all_reduce("tied embedding gradients", groups_.embedding, dtype, tied_elems_);
+    // The counts of tokens are a buffer of the model, and are cast with it.
+    if (balancing_biases_ > 0) block.all_reduce("router bias", groups_.stage, weight_dtype(), balancing_biases_);
+    if (!options_.per_token_loss) return;
+    block.comm("token count", {.op = Collective::broadcast,
+                               .dtype = DType::int32,
+                               .group = groups_.pp,
+                               .peer = context_.workload.groups[groups_.pp].size - 1,
+                               .in_elems = 1,
+                               .out_elems = 1});
+    block.all_reduce("token count", groups_.replicas, DType::int32, 1);
+    block.compute("scale gradients", ElementwiseKernel{2 * elems_ * bytes_of(dtype)});
+  }
+
+  void inspect_gradients(BlockBuilder& block) override {
+    block.allocate(MemoryKind::gradients, widened_bytes());
+    if (options_.scales_loss) {
+      block.compute("unscale gradients", OptimizerKernel{2 * optimized_elems() * bytes_of(DType::fp32)});
+      block.read_sum("overflow flag", holders(false), DType::fp32);
+      if (options_.experts_apart) block.read_sum("overflow flag", holders(true), DType::fp32);
+    }
+    options_.optimizer.write_norm(block, share_of(optimized_elems()));
+    sum_statistic(block, "gradient norm", DType::fp32);
+    if (options_.counts_zeros) sum_statistic(block, "log: zero gradients", DType::int64);
+  }
+
+  void update(BlockBuilder& block) override {
+    for (const Count elems : std::span(optimized_elems_).first(options_.experts_apart ? 2 : 1)) {
+      options_.optimizer.write_update(block, share_of(elems));
+      // Each optimizer gathers every bucket of the stage, so with experts apart the whole list is sent twice.
+      if (options_.distributed_optimizer && !options_.overlap_param_gather)
+        for_each_bucket(block, gradient_buffers::write_gather);
+    }
+    block.free(MemoryKind::gradients, widened_bytes());
+    if (fp8_matrices_ > 0) {
+      // Once in a step, each matrix is read for its scale and then cast in both orientations.
+      block.compute("cast weights",
+                    ElementwiseKernel{fp8_matrix_elems_ * (options_.fp8_param_gather ? 2 : 6), fp8_matrices_});
+    }
+    if (const Count others = elems_ - optimized_elems(); others > 0) {
+      block.compute("zero gradients", OptimizerKernel{others * bytes_of(context_.gradient_dtype())});
+    }
+  }
+
+ private:
+  DType weight_dtype() const { return options_.optimizer.weight_dtype; }
+  Count optimized_elems() const { return optimized_elems_[0] + optimized_elems_[1]; }
+
+  Count widened_bytes() const {
+    const bool widens = context_.gradient_dtype() != DType::fp32 && !options_.precision_aware_optimizer;
+    return widens ? optimized_elems() * bytes_of(DType::fp32) : 0;
+  }
+
+  OptimizerShare share_of(Count elems) const {
+    const double tensors =
+        static_cast<double>(tensors_) * static_cast<double>(elems) / static_cast<double>(std::max<Count>(elems_, 1));
+    return {elems, std::max<Count>(static_cast<Count>(tensors), 1)};
+  }
+
+  void for_each_bucket(BlockBuilder& block, decltype(gradient_buffers::write_gather) write) const {
+    for (const Shared::BufferedChunk* chunk : chunks_) {
+      for (const GradientBucket& bucket : chunk->buckets) write(block, context_, bucket, no_slot);
+    }
+  }
+
+  /// The ranks that together hold each of an optimizer's gradients once.
+  GroupId holders(bool expert) const {
+    return options_.distributed_optimizer ? groups_.world : expert ? groups_.expert_model : groups_.model;
+  }
+
+  /// Optimizers whose holders are the same share the call.
+  void sum_statistic(BlockBuilder& block, std::string_view label, DType dtype) const {
+    block.read_sum(label, holders(false), dtype);
+    if (options_.experts_apart && !options_.distributed_optimizer) block.read_sum(label, holders(true), dtype);
+  }
+
+  Shared& shared_;
+  const gradient_buffers::Context& context_ = shared_.context;
+  const GradientBufferOptions& options_ = context_.options;
+  const GradientBufferGroups& groups_ = context_.groups;
+  std::vector<const Shared::BufferedChunk*> chunks_;
+  Count tied_elems_;
+  Count elems_ = 0;                         ///< With padding.
+  std::array<Count, 2> optimized_elems_{};  ///< Those that this rank updates: dense ones, and experts'.
+  Count fp8_stored_elems_ = 0;
+  Count tensors_ = 0;
+  Count partial_elems_ = 0;
+  Count fp8_matrix_elems_ = 0;
+  Count fp8_matrices_ = 0;
+  Count balancing_biases_ = 0;
+};
+
+GradientBuffers::GradientBuffers(Workload& workload, const GradientBufferGroups& groups,
+                                 const GradientBufferOptions& options)
+    : shared_(std::make_unique<Shared>(Shared{.context = {workload, groups, options}})) {}
+
+GradientBuffers::~GradientBuffers() = default;
+
+std::unique_ptr<DataParallel> GradientBuffers::wrap(const Stage& stage) {
+  return std::make_unique<OnStage>(*shared_, stage);
+}
+
+StateBytes state_bytes(const GradientBufferOptions& options, Count replicas, Count expert_replicas) {
+  const Optimizer& optimizer = options.optimizer;
+  const auto with = [&](Count shards) {
+    return static_cast<double>(bytes_of(optimizer.weight_dtype) + bytes_of(optimizer.gradient_dtype)) +
+           static_cast<double>(optimizer.state_bytes()) /
+               static_cast<double>(options.distributed_optimizer ? shards : 1);
+  };
+  return {with(replicas), with(options.experts_apart ? expert_replicas : replicas)};
+}
+
+}  // namespace tutti

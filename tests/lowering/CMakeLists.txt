@@ -1,0 +1,1 @@
+tutti_tests(lowering LINKS tutti_frameworks)

@@ -1,0 +1,1 @@
+tutti_tests(parallel LINKS tutti_frameworks)

@@ -1,1 +1,0 @@
-tutti_tests(transformer LINKS tutti_frameworks)
