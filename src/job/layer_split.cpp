@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "base/text.hpp"
@@ -15,29 +16,43 @@ std::string chunk_name(const Layout& layout, Count chunk) {
   return fmt::format("chunk {} of stage {}", chunk / layout.pp, chunk % layout.pp);
 }
 
-bool reuses_indices(const ResidualBlock& block) {
-  const auto* latent = std::get_if<LatentAttentionBlock>(&block.body);
-  return latent != nullptr && latent->indexer.top_k > 0 && latent->indexer.heads == 0;
-}
+/// What a layer takes from earlier ones, and the keys that it offers later ones.
+struct Needs {
+  bool tokens = false;
+  bool indices = false;
+  const AttentionBlock* attention = nullptr;
+};
 
-bool routes_by_token(const ResidualBlock& block) {
-  const auto* experts = std::get_if<ExpertsBlock>(&block.body);
-  return experts != nullptr && experts->hash_routing;
+Needs needs_of(const Layer& layer) {
+  Needs needs;
+  for (const ResidualBlock& block : layer) {
+    const auto* experts = std::get_if<ExpertsBlock>(&block.body);
+    const auto* latent = std::get_if<LatentAttentionBlock>(&block.body);
+    needs.tokens |=
+        (experts != nullptr && experts->hash_routing) || std::holds_alternative<LayerInputBlock>(block.body);
+    needs.indices |= latent != nullptr && latent->indexer.top_k > 0 && latent->indexer.heads == 0;
+    if (const auto* attention = std::get_if<AttentionBlock>(&block.body)) needs.attention = attention;
+  }
+  return needs;
 }
 
 }  // namespace
 
 LayerRuns::LayerRuns(const Model& model) {
-  std::vector<std::pair<bool, bool>> types;
-  types.reserve(model.decoder.types.size());
-  for (const Layer& layer : model.decoder.types) {
-    types.emplace_back(std::ranges::any_of(layer, routes_by_token), std::ranges::any_of(layer, reuses_indices));
-  }
+  std::vector<Needs> types(model.decoder.types.size());
+  std::ranges::transform(model.decoder.types, types.begin(), needs_of);
   starts_.reserve(model.decoder.layers.size() + 1);
+  std::array<Count, 2> last_keys{};  // Without a window, and with one.
   for (Count layer = 0; layer < model.layers(); ++layer) {
-    const auto [by_token, reuses] = types[model.decoder.layers[layer]];
-    if (by_token) starts_.clear();
-    if (!by_token && !reuses) starts_.push_back(layer);
+    const Needs& needs = types[model.decoder.layers[layer]];
+    Count earliest = needs.tokens ? -1 : needs.indices ? layer - 1 : layer;
+    if (needs.attention != nullptr) {
+      Count& source = last_keys[needs.attention->sliding_window > 0 ? 1 : 0];
+      if (!needs.attention->shared_kv) source = layer;
+      earliest = std::min(earliest, source);
+    }
+    starts_.push_back(layer);
+    while (!starts_.empty() && starts_.back() > earliest) starts_.pop_back();
   }
   starts_.push_back(model.layers());
 }
@@ -114,13 +129,12 @@ std::optional<Rejection> check_runs(const Model& model, std::span<const Count> s
     layer += layers;
     if (runs.can_cut_before(layer)) continue;
     const Count chunks = std::ssize(split);
-    return Rejection{"the split parts layers that must stay together",
-                     fmt::format("a chunk would begin at layer {}, which needs the sparse indices or the tokens' ids "
-                                 "of the chunk before; {}",
-                                 layer,
-                                 chunks <= runs.size() + 2
-                                     ? "a valid choice: --stage-layers " + join_counts(even_split(model, chunks), ",")
-                                     : "take fewer chunks")};
+    return Rejection{
+        "the split parts layers that must stay together",
+        fmt::format(
+            "a chunk would begin at layer {}, which needs more than the hidden states from the chunk before; {}", layer,
+            chunks <= runs.size() + 2 ? "a valid choice: --stage-layers " + join_counts(even_split(model, chunks), ",")
+                                      : "take fewer chunks")};
   }
   return std::nullopt;
 }

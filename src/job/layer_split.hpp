@@ -9,7 +9,8 @@
 namespace tutti {
 
 /// The runs of layers that no chunk's boundary may cut. Stages pass on only the hidden states, so a layer stays with
-/// the one before it if it reuses that one's sparse indices, and with the embedding if it routes by the tokens' ids.
+/// those whose sparse indices or keys it reuses, and with the embeddings if it needs the tokens' ids or a vector of
+/// theirs.
 class LayerRuns {
  public:
   explicit LayerRuns(const Model& model);

@@ -31,7 +31,8 @@ class AttentionRule {
     const Count inputs = (elems_.queries + key_value_elems()) * batch_.width;
     const Count outputs = elems_.outputs * batch_.width;
     const Count inner = inner_bytes();
-    out_.save(inputs + outputs + (selective ? 0 : inner));
+    const Count borrowed = op_.borrows_keys ? key_value_elems() * batch_.width : 0;
+    out_.save(inputs - borrowed + outputs + (selective ? 0 : inner));
     out_.forward_scratch(scratch_bytes() + (selective ? inner : 0));
     run(out_.first_forward(), false);
     if (BlockBuilder* again = out_.again(); again != nullptr && !flash()) {

@@ -27,6 +27,9 @@ class Completion {
   void derive(LinearAttentionBlock& block) const {
     if (block.value_heads == 0) block.value_heads = block.key_heads;
   }
+  void derive(LayerInputBlock& block) const {
+    if (block.rows == 0) block.rows = shape_.vocab;
+  }
   void derive(const auto& /*block*/) const {}
 
   void check(const AttentionBlock& block) const {
@@ -53,13 +56,13 @@ class Completion {
     divides("key_heads", block.key_heads, "value_heads", block.value_heads);
   }
   void check(const MambaBlock& block) const { divides("groups", block.groups, "mamba_heads", block.heads); }
-  void check(const MlpBlock& /*block*/) const {}
   void check(const ExpertsBlock& block) const {
     at_most("experts", block.experts, "the limit of", max_experts);
     at_most("top_k", block.top_k, "experts", block.experts);
     require(block.shared_expert_ffn > 0 || !(block.shared_expert_gate || block.branch_norms),
             "needs shared_expert_ffn for shared_expert_gate and branch_norms");
   }
+  void check(const auto& /*block*/) const {}
 
  private:
   void check(const Indexer& indexer) const {

@@ -26,8 +26,10 @@ struct AttentionBlock {
   bool qk_l2_norm = false;            ///< As qk_norm, without weights.
   bool value_norm = false;            ///< Likewise for the values.
   bool keys_as_values = false;        ///< One projection gives both, as in Gemma 4's global layers.
-  bool output_gate = false;           ///< The query projection also gives a gate on the output, as in Qwen3-Next.
-  bool sinks = false;                 ///< A learned logit for each head joins the softmax, as in gpt-oss.
+  bool shared_kv =
+      false;  ///< It has no keys or values, but uses those of the last layer with the same window that has.
+  bool output_gate = false;  ///< The query projection also gives a gate on the output, as in Qwen3-Next.
+  bool sinks = false;        ///< A learned logit for each head joins the softmax, as in gpt-oss.
 
   bool operator==(const AttentionBlock&) const = default;
 
@@ -46,6 +48,7 @@ struct AttentionBlock {
     visit("qk_l2_norm", self.qk_l2_norm);
     visit("value_norm", self.value_norm);
     visit("keys_as_values", self.keys_as_values);
+    visit("shared_kv", self.shared_kv);
     visit("output_gate", self.output_gate);
     visit("sinks", self.sinks);
   }
@@ -221,8 +224,22 @@ struct ExpertsBlock {
   }
 };
 
+/// Gemma's per-layer embedding: the hidden states gate a vector that the embeddings made for this layer.
+struct LayerInputBlock {
+  Count width = 0;
+  Count rows = 0;  ///< Of the table that holds all layers' vectors.
+
+  bool operator==(const LayerInputBlock&) const = default;
+
+  static constexpr std::string_view kind = "layer_input";
+  static void fields(auto& self, auto&& visit) {
+    visit("input_width", self.width, 1);
+    visit("input_vocab", self.rows, 1);
+  }
+};
+
 using BlockBody = std::variant<AttentionBlock, LatentAttentionBlock, CompressedAttentionBlock, LinearAttentionBlock,
-                               MambaBlock, MlpBlock, ExpertsBlock>;
+                               MambaBlock, MlpBlock, ExpertsBlock, LayerInputBlock>;
 
 /// Adds its body's output to the hidden states.
 struct ResidualBlock {
@@ -234,7 +251,8 @@ struct ResidualBlock {
 };
 
 inline bool is_feed_forward(const ResidualBlock& block) {
-  return std::holds_alternative<MlpBlock>(block.body) || std::holds_alternative<ExpertsBlock>(block.body);
+  return std::holds_alternative<MlpBlock>(block.body) || std::holds_alternative<ExpertsBlock>(block.body) ||
+         std::holds_alternative<LayerInputBlock>(block.body);
 }
 
 inline std::string_view kind_of(const BlockBody& body) {

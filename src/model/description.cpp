@@ -57,6 +57,7 @@ std::vector<std::string> keys_of(const Model& model) {
           fmt::format("vocab={}", model.vocab),
           fmt::format("positions={}", model.positions),
           fmt::format("tied_embeddings={}", model.tied_embeddings),
+          fmt::format("head_bias={}", model.head_bias),
           fmt::format("norm={}", model.norm == Norm::rms ? "rms" : "layer")};
 }
 

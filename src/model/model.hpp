@@ -71,6 +71,7 @@ struct Model {
   Count positions = 0;         ///< Rows of a learned position table; 0 for none.
   Count residual_streams = 1;  ///< Above 1: hyper-connections mix so many copies of the hidden states.
   bool tied_embeddings = false;
+  bool head_bias = false;
   Norm norm = Norm::rms;
   ModuleLayout module_layout = ModuleLayout::llama;
   Stack decoder;

@@ -19,6 +19,7 @@ struct Shape {
   Count mtp_layers = 0;
   bool gated_mlp = true;
   bool tied_embeddings = false;
+  bool head_bias = false;
   bool qkv_bias = false;
   bool bias = false;
   bool mlp_bias = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "modules/layer_inputs.hpp"
 #include "modules/recurrent_blocks.hpp"
 #include "modules/sparse_attention.hpp"
 #include "modules/tree_builder.hpp"
@@ -79,24 +80,28 @@ class MegatronBuilder final : public TreeBuilder {
 
   void add(Module& layer, const AttentionBlock& block) const {
     const op::Heads heads{block.heads, block.kv_heads, block.head_dim, block.head_dim};
+    const Count own_kv_heads = block.shared_kv ? 0 : block.kv_heads;
     const Count width =
-        (block.heads * (block.output_gate ? 2 : 1) + block.kv_heads * (block.keys_as_values ? 1 : 2)) * block.head_dim;
+        (block.heads * (block.output_gate ? 2 : 1) + own_kv_heads * (block.keys_as_values ? 1 : 2)) * block.head_dim;
     // The core and the output projection belong to attention's base class.
     Module& module = layer.add({.name = "self_attention", .registered = "core_attention linear_proj"});
     op::Linear qkv = qkv_projection(model_.hidden, width, block.qkv_bias);
     qkv.divides = "outputs for queries, keys and values";
     module.add(linear("linear_qkv", qkv));
-    module.add(function(op::GatherHeads{heads, width, options_.flash_attention}));
+    if (!block.shared_kv) module.add(function(op::GatherHeads{heads, width, options_.flash_attention}));
     if (block.qk_norm || block.qk_norm_across_heads || block.qk_l2_norm) {
-      for (const auto& [name, count] : {std::pair("q_layernorm", block.heads), {"k_layernorm", block.kv_heads}}) {
+      for (const auto& [name, count] : {std::pair("q_layernorm", block.heads), {"k_layernorm", own_kv_heads}}) {
+        if (count == 0) continue;
         module.add(head_norm(name, kernels_, count, block.head_dim, !block.qk_l2_norm, block.qk_norm_across_heads));
       }
     }
-    if (block.value_norm) module.add(head_norm("v_layernorm", kernels_, block.kv_heads, block.head_dim, false));
-    module.add(function(op::ArrangeHeads{.heads = heads, .flash = options_.flash_attention}));
-    if (block.rotary_dim > 0) module.add(rotary(kernels_, block.heads, block.kv_heads, block.rotary_dim));
+    if (block.value_norm && !block.shared_kv)
+      module.add(head_norm("v_layernorm", kernels_, block.kv_heads, block.head_dim, false));
+    if (!block.shared_kv) module.add(function(op::ArrangeHeads{.heads = heads, .flash = options_.flash_attention}));
+    if (block.rotary_dim > 0) module.add(rotary(kernels_, block.heads, own_kv_heads, block.rotary_dim));
     op::Attention core = attention_core(kernels_, heads, {block.sliding_window, block.attention_chunk});
     core.shares_kv_heads = true;
+    core.borrows_keys = block.shared_kv;
     if (block.head_dim > op::widest_flash_head) {
       core.kernel = op::AttentionKernel::fused_softmax;
       module.without_cp = "attention with heads too wide for flash attention";
@@ -208,6 +213,8 @@ class MegatronBuilder final : public TreeBuilder {
     add_scan(module, block);
     module.add(scan_output(block.heads * block.head_dim, block.projection_bias));
   }
+
+  void add(Module& layer, const LayerInputBlock& block) const { add_layer_input(layer, block, model_, kernels_); }
 
   void add(Module& layer, const MlpBlock& block) const {
     Module& module = layer.add({.name = "mlp"});

@@ -91,6 +91,7 @@ std::string_view beyond_nanotron(const Model& model) {
                                                             {attention->qk_l2_norm, "qk_l2_norm"},
                                                             {attention->value_norm, "value_norm"},
                                                             {attention->keys_as_values, "keys_as_values"},
+                                                            {attention->shared_kv, "shared_kv"},
                                                             {attention->output_gate, "output_gate"},
                                                             {attention->sinks, "sinks"}};
       for (const auto& [present, name] : features) {

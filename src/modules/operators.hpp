@@ -195,6 +195,7 @@ struct Attention {
   bool merges_in_fp32 = false;  ///< The partial results of context parallelism.
   bool dropout = false;
   bool gathers_entries = false;  ///< Under cp, of the tokens' own keys only a window's worth travels.
+  bool borrows_keys = false;     ///< An earlier layer saves the keys and values.
   bool values_in_keys = false;   ///< Values are a view of the keys.
   bool shares_kv_heads = false;  ///< tp may be a multiple of the key/value heads.
 };

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/numbers.hpp"
+#include "modules/layer_inputs.hpp"
 #include "modules/recurrent_blocks.hpp"
 #include "modules/sparse_attention.hpp"
 #include "modules/transformers_layouts.hpp"
@@ -53,7 +54,7 @@ class TransformersBuilder final : public TreeBuilder {
 
   Module embeddings() const override {
     Module root = layout_.conv1d ? embedding_tables("wte", "wpe") : embedding_tables("embed_tokens", "embed_positions");
-    if (layout_.scaled_embedding) root.buffer_elems = 1;
+    if (layout_.scaled_embedding) root.buffer_elems = model_.find<LayerInputBlock>() != nullptr ? 2 : 1;
     if (layout_.scaled_layers) root.buffer_elems += model_.layers();
     if (layout_.conv1d) root.add({.name = "drop"});
     if (model_.positions > 0 || !layout_.has_rotary_module) return root;
@@ -118,6 +119,11 @@ class TransformersBuilder final : public TreeBuilder {
       if (!block.qk_norm && !block.qk_norm_across_heads && !block.qk_l2_norm) return;
       module.add(head_norm(name, kernels_, heads, block.head_dim, !block.qk_l2_norm, block.qk_norm_across_heads));
     };
+    if (block.shared_kv) {
+      module.add(linear("q_proj", qkv_projection(model_.hidden, queries, block.qkv_bias)));
+      add_norm("q_norm", block.heads);
+      return;
+    }
     const bool late_norms = layout_.late_qk_norms || layout_.fused_qkv;
     if (layout_.fused_qkv) {
       const Count width = queries + (block.keys_as_values ? 1 : 2) * keys;
@@ -143,9 +149,11 @@ class TransformersBuilder final : public TreeBuilder {
                                 .without_tp = block.qk_norm_across_heads ? "a norm across the heads" : ""});
     add_qkv(module, block);
     if (layout_.fused_qkv) module.add(function(op::ArrangeHeads{.heads = heads, .flash = options_.flash_attention}));
-    if (block.rotary_dim > 0) module.add(rotary(kernels_, block.heads, block.kv_heads, block.rotary_dim));
+    if (block.rotary_dim > 0)
+      module.add(rotary(kernels_, block.heads, block.shared_kv ? 0 : block.kv_heads, block.rotary_dim));
     op::Attention core = attention_core(kernels_, heads, {block.sliding_window, block.attention_chunk});
     if (block.sinks && core.kernel == op::AttentionKernel::eager) core.kernel = op::AttentionKernel::eager_sinks;
+    core.borrows_keys = block.shared_kv;
     const bool masks = block.attention_chunk > 0 && !options_.torchtitan;
     if (masks && core.kernel == op::AttentionKernel::flash) core.kernel = op::AttentionKernel::flash_masked;
     module.add(function(core));
@@ -236,6 +244,8 @@ class TransformersBuilder final : public TreeBuilder {
     module.add(
         linear("out_proj", output_projection(block.heads * block.head_dim, model_.hidden, block.projection_bias)));
   }
+
+  void add(Module& layer, const LayerInputBlock& block) const { add_layer_input(layer, block, model_, kernels_); }
 
   Module mlp(std::string_view name, const MlpBlock& block, op::Labels up, op::Labels down, Input input) const {
     Module module{.name = name};
@@ -378,15 +388,17 @@ bool module_order_is_recorded(const Model& model) {
   model.for_each<MlpBlock>(
       [&](const MlpBlock& mlp) { recorded = recorded && mlp.gated != is_gpt2 && mlp.bias == is_gpt2; });
   model.for_each<AttentionBlock>([&](const AttentionBlock& attention) {
-    recorded = recorded && attention.bias == is_gpt2 && !attention.sinks && !attention.output_gate;
+    recorded =
+        recorded && attention.bias == is_gpt2 && !attention.sinks && !attention.shared_kv && !attention.output_gate;
   });
   model.for_each<ExpertsBlock>([&](const ExpertsBlock& experts) {
     recorded =
         recorded && !is_gpt2 && experts.gated && !experts.bias && experts.latent_size == 0 && !experts.branch_norms;
   });
   model.for_each<LatentAttentionBlock>([&](const auto& latent) { recorded = recorded && latent.indexer.top_k == 0; });
-  return recorded && model.residual_streams == 1 && model.find<MambaBlock>() == nullptr &&
-         model.find<LinearAttentionBlock>() == nullptr && model.find<CompressedAttentionBlock>() == nullptr;
+  return recorded && !model.head_bias && model.residual_streams == 1 && model.find<LayerInputBlock>() == nullptr &&
+         model.find<MambaBlock>() == nullptr && model.find<LinearAttentionBlock>() == nullptr &&
+         model.find<CompressedAttentionBlock>() == nullptr;
 }
 
 }  // namespace tutti

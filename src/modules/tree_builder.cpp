@@ -1,10 +1,13 @@
 #include "modules/tree_builder.hpp"
 
 #include "modules/hyper_connections.hpp"
+#include "modules/layer_inputs.hpp"
 
 namespace tutti {
 
 TreeBuilder::NormNames TreeBuilder::norm_names(const ResidualBlock& block) const {
+  if (std::holds_alternative<LayerInputBlock>(block.body))
+    return {"pre_per_layer_input_norm", "post_per_layer_input_norm"};
   if (!is_feed_forward(block)) return {"input_layernorm", "post_attention_layernorm"};
   return {block.output_norm ? "pre_feedforward_layernorm" : "post_attention_layernorm", "post_feedforward_layernorm"};
 }
@@ -20,6 +23,7 @@ Module TreeBuilder::embedding_tables(std::string_view words, std::string_view po
     root.add(function(op::Redistribute{
         op::Redistribute::Kind::scatter_sequence, model_.hidden, {.gradient_traffic = "embedding gradient"}}));
   }
+  add_layer_input_table(root, model_, kernels_);
   if (kernels_.dropout) root.add(function(op::Dropout{}));
   if (model_.residual_streams > 1) root.add(copy_to_streams(model_));
   return root;
@@ -30,6 +34,7 @@ Module TreeBuilder::head(std::string_view name, op::Linear::Input input) const {
                                 .parallel = op::Linear::Parallel::column,
                                 .in = model_.hidden,
                                 .out = vocab_,
+                                .bias = model_.head_bias,
                                 .input = input,
                                 .quantizable = false});
   module.parameters.front().tie = model_.tied_embeddings ? Parameter::Tie::embedding : Parameter::Tie::head;

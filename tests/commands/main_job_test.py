@@ -23,6 +23,16 @@ class MainJob(ProgramTest):
             self.assertEqual(again["step_time_s"], layout["step_time_s"])
             self.assertEqual(again["peak_memory_gib"], layout["peak_memory_gib"])
 
+    def test_newer_models_go_from_plan_to_a_checked_replay(self):
+        for model in ("gpt-oss-20b", "nemotron-3-nano", "qwen3.5-35b-a3b"):
+            with self.subTest(model=model):
+                job = f"--model {model} --cluster h100 --gpus 32 --seq-len 4096 --global-batch 32"
+                best = self.data(f"plan {job}")["layouts"][0]
+                self.assertEqual(self.data(f"predict {job} {best['flags']}")["step_time_s"], best["step_time_s"])
+                replay = self.data(f"replay {job} {best['flags']} --ranks 2 --shrink --scale 0.0001 --check --steps 1")
+                self.assertGreater(replay["calls"], 0)
+                self.assertEqual(replay["wrong"], 0)
+
     def test_the_printed_flags_can_be_pasted(self):
         printed = self.run_tutti(f"plan {BIG}").stdout.split("Flags of the first:\n")[1].split("\n\n")[0]
         self.assertIn("\n", printed)

@@ -28,6 +28,16 @@ TEST(MegatronBlocks, AChunkNeverBeginsWithALayerThatReusesIndices) {
   EXPECT_REFUSED(sharing_indices("pp=8"), "5 runs of layers");
 }
 
+TEST(MegatronBlocks, LayersStayWithThoseWhoseKeysTheyShare) {
+  Options options = options_from("hidden=96 heads=8 vocab=1024 seq_len=64 pp=3");
+  options.set("layer_types",
+              "w: attention sliding_window=8; f: attention; sw: attention sliding_window=8 shared_kv=1; sf: attention "
+              "shared_kv=1");
+  options.set("layer_pattern", "w f w f w sw sf");
+  Warnings warnings;
+  EXPECT_THAT(megatron::chunk_layers(make_job(options, make_model(options), warnings)), testing::ElementsAre(1, 2, 4));
+}
+
 TEST(MegatronBlocks, LayersThatRouteByTokenStayWithTheEmbedding) {
   EXPECT_EQ(megatron::chunk_layers(job_from("model=deepseek-v4-flash seq_len=4096 pp=42")).front(), 3);
   EXPECT_REFUSED(job_from("model=deepseek-v4-flash seq_len=4096 pp=2 stage_layers=2,41"), "would begin at layer 2");

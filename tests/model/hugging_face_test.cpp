@@ -182,10 +182,9 @@ TEST(HuggingFace, RefusesByName) {
   EXPECT_REFUSED(family_model("llava", R"("text_config": {"model_type": "t5"})"), "architecture t5");
   EXPECT_REFUSED(model_of(R"({"hidden_size": 64})"), "not a Hugging Face config");
   EXPECT_REFUSED(family_model("nemotron-nas"), "block_configs");
-  EXPECT_REFUSED(family_model("gemma4_text"), "hidden_size_per_layer_input 256");
-  EXPECT_REFUSED(family_model("gemma4_text", R"("num_kv_shared_layers": 2)"), "num_kv_shared_layers 2");
+  EXPECT_REFUSED(family_model("gemma4_text", R"("num_kv_shared_layers": 30)"), "num_kv_shared_layers 30");
   EXPECT_REFUSED(family_model("llama", R"("per_layer_config": {"1": {"head_dim": 8}})"), "per_layer_config");
-  EXPECT_REFUSED(family_model("phimoe", R"("lm_head_bias": true)"), "lm_head_bias true");
+  EXPECT_REFUSED(family_model("phi", R"("qk_layernorm": true)"), "qk_layernorm true");
   EXPECT_REFUSED(family_model("nemotron_h", R"("mlp_bias": true)"), "mlp_bias true");
 }
 

@@ -53,8 +53,14 @@ inline constexpr SmallModel small_compressed{
     "index_top_k=4 index_heads=4 index_head_dim=8 + experts",
     "c"};
 
-inline constexpr SmallModel small_models[] = {small_llama,    small_gpt,       small_moe,   small_gemma,
-                                              small_deepseek, small_delta_net, small_mamba, small_sinks,
-                                              small_sparse,   small_compressed};
+inline constexpr SmallModel small_layer_inputs{
+    "ffn=56 kv_heads=4 qk_norm=1 head_bias=1 module_layout=gemma4",
+    "own: attention + mlp + layer_input input_width=8 input_norm=false; "
+    "shared: attention shared_kv=1 + mlp + layer_input input_width=8 input_norm=false",
+    "own shared"};
+
+inline constexpr SmallModel small_models[] = {small_llama,    small_gpt,        small_moe,         small_gemma,
+                                              small_deepseek, small_delta_net,  small_mamba,       small_sinks,
+                                              small_sparse,   small_compressed, small_layer_inputs};
 
 }  // namespace tutti

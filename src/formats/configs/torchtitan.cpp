@@ -30,6 +30,7 @@ std::string_view beyond_torchtitan(const Model& model) {
   if (model.find<MambaBlock>() != nullptr) return "mamba blocks";
   if (model.find<LinearAttentionBlock>() != nullptr) return "linear_attention blocks";
   if (model.find<CompressedAttentionBlock>() != nullptr) return "compressed_attention blocks";
+  if (model.find<LayerInputBlock>() != nullptr) return "layer_input blocks";
   if (model.residual_streams > 1) return "residual_streams";
   if (model.mtp.depth > 0) return "mtp_layers";
   std::string_view found;

@@ -127,8 +127,9 @@ constexpr std::array family_table = std::to_array<Family>({
       "global_keys_as_values<attention_k_eq_v per_layer_config<per_layer_config "
       "global_rotary_factor=0.25<rope_parameters.full_attention.partial_rotary_factor branch_norms<enable_moe_block "
       "experts<num_experts top_k<top_k_experts expert_ffn<expert_intermediate_size,moe_intermediate_size "
-      "shared_expert_ffn=9216<intermediate_size per_layer_inputs=256<hidden_size_per_layer_input "
-      "!num_kv_shared_layers module_layout=gemma4"},
+      "shared_expert_ffn=9216<intermediate_size input_width=256<hidden_size_per_layer_input "
+      "input_vocab=262144<vocab_size_per_layer_input kv_shared_layers<num_kv_shared_layers "
+      "double_wide_mlp<use_double_wide_mlp module_layout=gemma4"},
      gemma4_layers},
 
     {"gpt2",
@@ -144,12 +145,16 @@ constexpr std::array family_table = std::to_array<Family>({
       "layers=36 hidden=2880 ffn=2880 heads=64 kv_heads=8 head_dim=64 vocab=201088 experts=128 top_k=4 "
       "sliding_window=128 full_attention_period=2 qkv_bias=1 bias=1 mlp_bias=1 sinks=1 router_logit_bias=1 "
       "module_layout=gpt_oss"}},
+    {"phi",
+     {partial_rotary,
+      "layers=24 hidden=2048 ffn=8192 heads=32 vocab=51200 gated_mlp=0 norm=layer qkv_bias=1 bias=1 mlp_bias=1 "
+      "head_bias=1 parallel=1 rotary_factor=0.5 !qk_layernorm module_layout=llama"}},
     {"phi3",
      {partial_rotary,
       "layers=32 hidden=3072 ffn=8192 heads=32 vocab=32064 sliding_window<sliding_window module_layout=phi3"}},
     {"phimoe",
      {mistral_sizes, routed, attention_bias,
-      "ffn=6400 vocab=32064 experts=16 top_k=2 norm=layer sliding_window<sliding_window !lm_head_bias "
+      "ffn=6400 vocab=32064 experts=16 top_k=2 norm=layer sliding_window<sliding_window head_bias<lm_head_bias "
       "module_layout=olmoe"}},
 
     {"deepseek_v2",
@@ -295,11 +300,10 @@ constexpr std::array missing_blocks = std::to_array<std::array<std::string_view,
     {"apertus", "an activation with parameters"},
     {"deci", "layers sized one by one in block_configs"},
     {"ernie4_5_moe", "a frozen parameter in the router"},
-    {"gemma3n", "per-layer inputs"},
+    {"gemma3n", "alternating updates"},
     {"mllama", "cross-attention"},
     {"nemotron-nas", "layers sized one by one in block_configs"},
     {"olmo", "norms without weights"},
-    {"phi", "a bias in the head"},
 });
 
 }  // namespace

@@ -176,6 +176,18 @@ void state_own_heads(const Config& config, std::size_t layer, bool is_global, Na
   }
 }
 
+/// Gemma 4's last layers may use earlier keys and values, and then have an MLP of twice the width.
+void share_last_keys(const Config& config, LayerList& list) {
+  const Count shared =
+      config.has("kv_shared_layers") ? config.count("kv_shared_layers", 0, std::ssize(list.decoder) - 1) : 0;
+  for (std::vector<NamedBlock>& blocks : std::span(list.decoder).last(static_cast<std::size_t>(shared))) {
+    blocks.front().name = blocks.front().name == "sliding" ? "shared_sliding" : "shared_full";
+    blocks.front().spec.keys.set("shared_kv", "true");
+    if (!config.is_on("double_wide_mlp")) continue;
+    state(blocks.back(), config.is_on("branch_norms") ? "shared_expert_ffn" : "ffn", 2 * config.count("ffn"));
+  }
+}
+
 /// For each layer, whether it reuses an earlier layer's picks.
 std::vector<bool> shared_indexers(const Config& config) {
   std::vector<bool> shared = second_kind(config, "indexer_types", "full", "shared");
@@ -241,9 +253,6 @@ LayerList llama4_layers(Config& config) {
 }
 
 LayerList gemma4_layers(Config& config) {
-  if (config.count_or("per_layer_inputs", 0) > 0) {
-    config.settings().reject("per_layer_inputs", "tutti has no block for per-layer inputs");
-  }
   if (config.is_on("branch_norms")) {
     for (const std::string_view name : {"experts", "expert_ffn"}) config.count(name);
   } else {
@@ -251,7 +260,7 @@ LayerList gemma4_layers(Config& config) {
   }
   std::vector<bool> windowed = windowed_layers(config);
   windowed.back() = false;
-  return with_feed_forwards(config, [&](std::size_t layer) {
+  LayerList list = with_feed_forwards(config, [&](std::size_t layer) {
     NamedBlock block = attention_block(config, windowed[layer]);
     state_own_heads(config, layer, !windowed[layer], block);
     if (windowed[layer]) return block;
@@ -261,6 +270,12 @@ LayerList gemma4_layers(Config& config) {
     state(block, "rotary_dim", rotary_part(config, "global_rotary_factor", own));
     return block;
   });
+  share_last_keys(config, list);
+  if (config.count_or("input_width", 0) == 0) return list;
+  NamedBlock input = block_of<LayerInputBlock>(config, "input");
+  input.spec.keys.set("input_norm", "false");
+  for (std::vector<NamedBlock>& blocks : list.decoder) blocks.push_back(input);
+  return list;
 }
 
 LayerList deepseek_layers(Config& config) {
