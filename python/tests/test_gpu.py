@@ -10,11 +10,11 @@ import tutti
 from conftest import RANKS
 from test_allreduce import BF16, FP16, FP32, assert_reduced, gradients
 from test_ddp import losses
-from test_record import ops_of
+from test_record import check_ddp_recording, ops_of
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
-from transformer import loss_of, make_model
+from transformer import make_model
 from tutti.torch import HookState, allreduce_hook, group_allreduce, record
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -60,18 +60,7 @@ def test_training_follows_stock_ddp(rank: int) -> None:
 
 @pytest.mark.parametrize("hooked", [False, True])
 def test_a_step_is_recorded(rank: int, hooked: bool) -> None:
-    model = ddp_on_gpu(rank)
-    if hooked:
-        model.register_comm_hook(HookState(model), allreduce_hook)
-    for step in range(2):
-        loss_of(model, rank, step).backward()
-    with record() as recording:
-        loss_of(model, rank, 2).backward()
-    ops = ops_of(recording, rank)
-    assert sum(op["in_elems"] for op in ops if op["op"] == "all_reduce") == sum(p.numel() for p in model.parameters())
-    kinds = [op["op"] for op in ops]
-    assert "matmul" in kinds[kinds.index("all_reduce") : kinds.index("wait")]
-    assert kinds.count("attention") == 4
+    check_ddp_recording(ddp_on_gpu(rank), rank, hooked)
 
 
 def test_fsdp_reduces_beside_the_backward_pass(rank: int) -> None:

@@ -25,6 +25,22 @@ def outline(recording: Recording, rank: int) -> list[str]:
     return [op["op"] + ("@" + str(op["slot"]) if "slot" in op else "") for op in ops_of(recording, rank)]
 
 
+def check_ddp_recording(model: DistributedDataParallel, rank: int, hooked: bool) -> list[str]:
+    """Records and checks the third step. Returns the kinds of its operations."""
+    if hooked:
+        model.register_comm_hook(HookState(model), allreduce_hook)
+    for step in range(2):
+        loss_of(model, rank, step).backward()
+    with record() as recording:
+        loss_of(model, rank, 2).backward()
+    ops = ops_of(recording, rank)
+    assert sum(op["in_elems"] for op in ops if op["op"] == "all_reduce") == sum(p.numel() for p in model.parameters())
+    kinds = [op["op"] for op in ops]
+    assert "matmul" in kinds[kinds.index("all_reduce") : kinds.index("wait")]
+    assert kinds.count("attention") == 4
+    return kinds
+
+
 def test_each_kind_of_call_is_listed_by_tutti(rank: int, tmp_path: Path) -> None:
     pair = dist.new_group([0, 2])
     path = tmp_path / "step.json"
@@ -75,19 +91,8 @@ def test_overlap_and_batches_are_kept(rank: int) -> None:
 
 @pytest.mark.parametrize("hooked", [False, True])
 def test_ddp_sends_each_gradient_once_beside_the_backward_pass(rank: int, hooked: bool) -> None:
-    model = DistributedDataParallel(make_model(), bucket_cap_mb=0.02)
-    if hooked:
-        model.register_comm_hook(HookState(model), allreduce_hook)
-    for step in range(2):
-        loss_of(model, rank, step).backward()
-    with record() as recording:
-        loss_of(model, rank, 2).backward()
-    ops = ops_of(recording, rank)
-    assert sum(op["in_elems"] for op in ops if op["op"] == "all_reduce") == sum(p.numel() for p in model.parameters())
-    kinds = [op["op"] for op in ops]
-    assert "matmul" in kinds[kinds.index("all_reduce") : kinds.index("wait")]
+    kinds = check_ddp_recording(DistributedDataParallel(make_model(), bucket_cap_mb=0.02), rank, hooked)
     assert kinds.count("wait") == kinds.count("all_reduce") > 1
-    assert kinds.count("attention") == 4
 
 
 def test_fsdp_gathers_twice_and_scatters_once(rank: int) -> None:

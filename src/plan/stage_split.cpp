@@ -69,7 +69,7 @@ class StageLoads {
 
 }  // namespace
 
-// Moves single layers from the slowest stage to the fastest while that evens them out. With equal layers this ends at
+// Moves runs of layers from the slowest stage to the fastest while that evens them out. With equal layers this ends at
 // the optimum: no stage could then take a layer and stay below the slowest.
 std::optional<std::vector<Count>> balanced_split(const LayerCosts& costs, const Job& job,
                                                  std::span<const Count> most_layers) {

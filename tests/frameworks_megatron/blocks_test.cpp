@@ -61,7 +61,7 @@ TEST(MegatronBlocks, MultiTokenPredictionPutsALayerAndACopyOfTheEmbeddingOnTheLa
   const Workload plain = workload_of(job_from(words));
   const Job job = job_from(words + " mtp_layers=1");
   const Workload with = workload_of(job);
-  EXPECT_EQ(find_validation_error(with).value_or(""), "");
+  EXPECT_EQ(find_fault(with).value_or(""), "");
   const auto added_elems = [&](Count rank) {
     return (peak_bytes(with, rank, MemoryKind::weights) - peak_bytes(plain, rank, MemoryKind::weights)) / 2;
   };

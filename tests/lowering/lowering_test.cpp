@@ -225,7 +225,7 @@ TEST(Lowering, EveryMixOfOptionsGivesASoundStep) {
     if (!stage.can_split()) continue;
     const auto recompute = static_cast<Recompute>(pick(4));
     EXPECT_EQ(stage.step(recompute).held_bytes, 0) << trial;
-    EXPECT_EQ(find_validation_error(stage.workload).value_or(""), "") << trial;
+    EXPECT_EQ(find_fault(stage.workload).value_or(""), "") << trial;
     const LoweredLayer& layer = stage.layer(recompute);
     EXPECT_EQ(tally_of(stage.workload, layer.forward).held_bytes, layer.saved_bytes) << trial;
     for (const LoweredOp& op : layer.ops) {

@@ -69,8 +69,7 @@ TEST(Parts, AnyMixGivesASoundWorkload) {
                       .recompute = turn % 5 < 2 ? Recompute::full : Recompute::none};
         const Workload workload = assemble(job, framework->implement(job), static_cast<Strategy>(strategy),
                                            turn % 7 < 3 ? gpipe_schedule : one_f_one_b_schedule, turn % 11 < 5);
-        EXPECT_EQ(find_validation_error(workload).value_or(""), "")
-            << model.shape << " " << framework->name << " " << strategy;
+        EXPECT_EQ(find_fault(workload).value_or(""), "") << model.shape << " " << framework->name << " " << strategy;
         EXPECT_GT(peak_bytes(workload, 3, MemoryKind::optimizer), 0);
       }
     }
