@@ -20,8 +20,8 @@ find_package(Threads REQUIRED)
 
 # A library includes only from those in its USES, which are listed before it.
 set(TUTTI_LIBRARIES
-    base model cluster job workload modules lowering parallel frameworks predict plan
-    numeric device transport reduce measure formats report sweep cli)
+    base io model cluster job workload modules lowering parallel frameworks predict plan
+    logs traces results inputs report numeric device transport reduce measure sweep cli)
 foreach(library IN LISTS TUTTI_LIBRARIES)
   add_subdirectory(src/${library})
 endforeach()

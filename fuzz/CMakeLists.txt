@@ -9,15 +9,11 @@ find_package(Protobuf REQUIRED)
 find_package(ZLIB REQUIRED)
 
 set(src ${PROJECT_SOURCE_DIR}/../src)
-file(GLOB text_sources ${src}/base/*.cpp ${src}/formats/text/*.cpp
-  ${src}/formats/shell/*.cpp ${src}/formats/files.cpp ${src}/formats/json.cpp ${src}/formats/yaml.cpp
-  ${src}/workload/*.cpp)
-file(GLOB trace_sources ${src}/formats/trace/*.cpp ${src}/formats/logs/*.cpp ${src}/formats/pytorch/*.cpp
-  ${src}/formats/aicb/*.cpp ${src}/formats/param/*.cpp ${src}/formats/chakra/*.cpp ${src}/formats/op_names.cpp
-  ${src}/formats/recognise.cpp)
-list(FILTER trace_sources EXCLUDE REGEX "/write[a-z_]*\\.cpp$")
-file(GLOB training_sources ${src}/formats/training/*.cpp)
-protobuf_generate_cpp(chakra_code chakra_header ${src}/formats/chakra/chakra.proto)
+file(GLOB_RECURSE text_sources ${src}/base/*.cpp ${src}/io/*.cpp ${src}/workload/*.cpp)
+file(GLOB_RECURSE trace_sources ${src}/traces/*.cpp ${src}/logs/*.cpp)
+list(FILTER trace_sources EXCLUDE REGEX "/(write[a-z_]*|workload_[a-z]*|perfetto|training_log|training/.*)\\.cpp$")
+file(GLOB training_sources ${src}/logs/training_log.cpp ${src}/logs/training/*.cpp)
+protobuf_generate_cpp(chakra_code chakra_header ${src}/traces/chakra/chakra.proto)
 
 add_executable(fuzz_parsers parsers.cpp ${text_sources} ${trace_sources} ${training_sources} ${chakra_code})
 set_target_properties(fuzz_parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

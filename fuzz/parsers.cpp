@@ -5,16 +5,16 @@
 #include <functional>
 #include <map>
 
-#include "formats/aicb/aiob.hpp"
-#include "formats/benchmark_log.hpp"
-#include "formats/json.hpp"
-#include "formats/shell/script.hpp"
-#include "formats/text/csv.hpp"
-#include "formats/trace/arrivals.hpp"
-#include "formats/trace/assemble.hpp"
-#include "formats/trace/read_trace.hpp"
-#include "formats/training_log.hpp"
-#include "formats/yaml.hpp"
+#include "io/csv.hpp"
+#include "io/json.hpp"
+#include "io/shell/script.hpp"
+#include "io/yaml.hpp"
+#include "logs/benchmark_log.hpp"
+#include "logs/training_log.hpp"
+#include "traces/aicb/aiob.hpp"
+#include "traces/arrivals.hpp"
+#include "traces/assemble.hpp"
+#include "traces/read_trace.hpp"
 #include "tutti/base/error.hpp"
 
 namespace tutti {

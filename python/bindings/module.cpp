@@ -5,9 +5,9 @@
 #include <nanobind/stl/string.h>
 
 #include "base/fail.hpp"
-#include "formats/files.hpp"
-#include "formats/workload_file.hpp"
+#include "io/files.hpp"
 #include "reducer.hpp"
+#include "traces/workload_file.hpp"
 #include "tutti/tutti.hpp"
 #include "workload/check.hpp"
 

@@ -139,10 +139,12 @@ std::optional<std::size_t> Options::choice(std::string_view name, std::span<cons
                            nearest.empty() ? "" : fmt::format("; did you mean {}?", nearest)));
 }
 
-void Options::reject(std::string_view name, std::string_view rule) const {
+void Options::reject(std::string_view name, std::string_view rule) const { fail("{}: {}", cite(name), rule); }
+
+std::string Options::cite(std::string_view name) const {
   const Entry* entry = find(name);
-  if (entry == nullptr) fail("{}: {}", flag_of(name), rule);
-  fail("{} {}: {}", entry->origin.empty() ? flag_of(name) : entry->origin, shell_quote(entry->value), rule);
+  if (entry == nullptr) return flag_of(name);
+  return (entry->origin.empty() ? flag_of(name) : entry->origin) + ' ' + shell_quote(entry->value);
 }
 
 }  // namespace tutti

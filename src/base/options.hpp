@@ -5,11 +5,22 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "tutti/base/dtype.hpp"
 
 namespace tutti {
+
+struct CountRange {
+  Count least = 1;
+  Count most = std::numeric_limits<Count>::max();
+};
+
+struct NumberRange {
+  double least = 0;
+  double most = std::numeric_limits<double>::max();
+};
 
 /// One word of the vocabulary. `seq_len` is the flag --seq-len, and the same key in a job file, column in a table and
 /// keyword in Python.
@@ -21,12 +32,20 @@ struct OptionSpec {
     positional,  ///< One argument without a flag.
     positionals  ///< Any number of them.
   };
+  enum class Type : std::uint8_t { text, path, toggle, count, counts, bytes, number, dtype, choice };
 
   std::string_view name;
   std::string_view value_name;  ///< Shown in the help: N, FILE.
-  std::string_view help;
+  std::string_view help;        ///< Without the default, unless that is derived from other options.
   Kind kind = Kind::value;
   std::string_view aliases;  ///< Other spellings on the command line, with their dashes: "-b,--minbytes".
+  /// A choice's values, or the words that stand in for a number, such as "all".
+  std::span<const std::string_view> choices;
+
+  // OptionReader fills these in.
+  Type type = Type::text;
+  std::variant<std::monostate, CountRange, NumberRange> range;
+  std::variant<std::monostate, bool, Count, double, std::string_view> default_value;
 };
 
 /// Null if none has the name.
@@ -35,7 +54,8 @@ const OptionSpec* find_spec(std::span<const OptionSpec> specs, std::string_view 
 /// --seq-len for seq_len, and --from for from_file.
 std::string flag_of(std::string_view name);
 
-/// Named values as the user spelled them. The typed getters give nothing for an absent name, and throw InputError,
+/// Named values as the user spelled them, in flags, keywords, files and tables. They are merged in this form and then
+/// parsed once, by an OptionReader. The typed getters give nothing for an absent name, and throw InputError,
 /// naming the option, its value and the rule, for a bad one.
 class Options {
  public:
@@ -76,6 +96,8 @@ class Options {
 
   /// Throws InputError "<the option> <its value>: <rule>".
   [[noreturn]] void reject(std::string_view name, std::string_view rule) const;
+  /// How messages name the option and its value: "--tp 3", or "--tp" if it is absent.
+  std::string cite(std::string_view name) const;
 
  private:
   const Entry* find(std::string_view name) const;

@@ -4,13 +4,13 @@
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
-#include "formats/cluster_file.hpp"
-#include "formats/job_export.hpp"
-#include "formats/job_source.hpp"
-#include "formats/workload_formats.hpp"
 #include "frameworks/framework.hpp"
+#include "inputs/cluster_file.hpp"
+#include "inputs/job_export.hpp"
+#include "inputs/job_source.hpp"
 #include "report/job_text.hpp"
 #include "report/table.hpp"
+#include "traces/workload_formats.hpp"
 #include "workload/check.hpp"
 
 namespace tutti {
@@ -53,7 +53,8 @@ Report workload_export_report(const Workload& workload, std::string_view format,
                               Warnings& warnings) {
   if (!options.has("output")) options.reject("to", "needs --output, the file or folder to write");
   const std::string path(*options.text("output"));
-  export_workload(workload, format, path, options, warnings);
+  const std::optional<Cluster> cluster = optional_cluster(options, warnings);
+  export_workload(workload, format, path, cluster ? &*cluster : nullptr, warnings);
   return {.data = Value::object({{"output", path}}),
           .views = {{"table", [path](std::ostream& out) { out << "Wrote " << path << '\n'; }}},
           .exported = true};

@@ -1,7 +1,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "formats/job_file.hpp"
+#include "inputs/job_file.hpp"
 #include "tutti/tutti.hpp"
 
 namespace tutti {

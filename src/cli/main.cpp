@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base/fail.hpp"
+#include "base/option_reader.hpp"
 #include "base/text.hpp"
 #include "cli/command.hpp"
 #include "cli/terminal.hpp"
@@ -72,12 +73,11 @@ void declare_option(CLI::App& app, const OptionSpec& spec, std::string_view grou
 
 void declare_options(CLI::App& app, const Command& command, Options& options) {
   for (const OptionGroup& group : command.groups) {
-    for (const OptionSpec& spec : group.options)
-      declare_option(app, spec, group.title, std::string(spec.help), options);
+    for (const OptionSpec& spec : group.options) declare_option(app, spec, group.title, help_of(spec), options);
   }
   for (const OptionSpec& spec : output_options(command)) {
     const std::string choices = spec.name == "format" ? ": " + join(printed_formats(command), ", ") : "";
-    declare_option(app, spec, "Output", std::string(spec.help) + choices, options);
+    declare_option(app, spec, "Output", help_of(spec) + choices, options);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "formats/files.hpp"
+#include "io/files.hpp"
 #include "measure/calls.hpp"
 #include "tutti/base/error.hpp"
 

@@ -1,8 +1,8 @@
 #include "cli/option_groups.hpp"
 
 #include "cluster/cluster.hpp"
-#include "formats/workload_formats.hpp"
 #include "job/job_options.hpp"
+#include "traces/workload_formats.hpp"
 
 namespace tutti {
 

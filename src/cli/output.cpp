@@ -3,8 +3,8 @@
 #include "base/fail.hpp"
 #include "cli/command.hpp"
 #include "cli/terminal.hpp"
-#include "formats/files.hpp"
-#include "formats/json.hpp"
+#include "io/files.hpp"
+#include "io/json.hpp"
 #include "report/page.hpp"
 #include "report/table.hpp"
 

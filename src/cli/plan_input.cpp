@@ -5,9 +5,9 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "formats/cluster_file.hpp"
-#include "formats/job_source.hpp"
 #include "frameworks/framework.hpp"
+#include "inputs/cluster_file.hpp"
+#include "inputs/job_source.hpp"
 #include "report/job_text.hpp"
 
 namespace tutti {

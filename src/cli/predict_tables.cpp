@@ -8,7 +8,7 @@
 #include "cli/option_groups.hpp"
 #include "cluster/error_estimate.hpp"
 #include "cluster/placement.hpp"
-#include "formats/run_table.hpp"
+#include "inputs/run_table.hpp"
 #include "job/job_options.hpp"
 #include "predict/predict.hpp"
 #include "report/row_results.hpp"

@@ -1,1 +1,1 @@
-tutti_library(frameworks USES base model cluster job workload modules lowering parallel)
+tutti_library(frameworks USES base io model cluster job workload modules lowering parallel)

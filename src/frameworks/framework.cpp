@@ -137,6 +137,7 @@ Job draft_job(Options options, Model model, Warnings& warnings) {
   count_model(model);  // Refuses one whose sizes overflow.
   Job job = read_job_options(std::move(options), std::move(model), framework.name, framework.defaults);
   check_setting_names(job, framework);
+  if (framework.read_settings != nullptr) job.parsed_settings = read_options(job.settings, framework.read_settings);
   if (job.layout.ep > 1 && !job.model.has_experts() && job.model.options.has("experts")) {
     warnings.add(fmt::format("none of the model's {} layers has its experts, so --ep {} does nothing",
                              job.model.layers(), std::exchange(job.layout.ep, 1)));

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/option_reader.hpp"
 #include "base/warnings.hpp"
 #include "job/job_options.hpp"
 #include "modules/split_rules.hpp"
@@ -66,6 +67,8 @@ struct Framework {
   /// Adds the groups and the programs.
   void (*generate)(const Generation& out) = nullptr;
   std::vector<Refinement> refinements;
+  /// Parses the settings, once for a job, into a struct of the framework's own. It defines `settings`.
+  std::any (*read_settings)(OptionReader& in) = nullptr;
 };
 
 // Each is defined in the folder of its name.

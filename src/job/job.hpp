@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <optional>
 #include <string>
 #include <vector>
@@ -51,7 +52,9 @@ struct Job {
   bool overlap = false;  ///< Gradient and parameter traffic runs beside compute.
   Precision precision = Precision::bf16;
   DType storage_dtype = DType::bf16;  ///< Of the weights.
-  Options settings;                   ///< The framework's own options, from --set.
+  /// The framework's own options, from --set, as they are spelled. They serve only to store the job and to export it.
+  Options settings;
+  std::any parsed_settings;  ///< What `Framework::read_settings` made of them.
 
   /// Of one replica in one step.
   Count microbatches() const { return global_batch / (layout.dp * micro_batch); }

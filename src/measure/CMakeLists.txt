@@ -1,1 +1,1 @@
-tutti_library(measure USES base model cluster job workload modules predict numeric device transport reduce)
+tutti_library(measure USES base model cluster job workload modules predict results numeric device transport reduce)

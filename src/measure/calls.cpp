@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "base/numbers.hpp"
-#include "measure/placement.hpp"
+#include "results/hosts.hpp"
 
 namespace tutti {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "measure/setting.hpp"
+#include "results/setting.hpp"
 #include "transport/transport.hpp"
 
 // What bench, replay and diagnose do alike with a transport. `calls` is one call, or a batch of sends and receives.

@@ -224,7 +224,13 @@ GradReduceResult bench_grad_reduce(Transport& transport, const GradReduceBench& 
   transport.control().agree("the model and the options", asked);
 
   GradReduceRun run(transport, bench);
-  GradReduceResult result{setting_of(transport)};
+  GradReduceResult result{.setting = setting_of(transport),
+                          .tensors = std::ssize(bench.tensors),
+                          .dtype = bench.tensors.front().dtype,
+                          .wire = bench.wire,
+                          .presum = bench.presum,
+                          .shared_memory = bench.shared_memory,
+                          .iterations = bench.iterations};
   so_far(result, "concatenate, reduce, slice");
   result.baseline = run.time_baseline();
   for (const Count bucket_bytes : bench.bucket_bytes) {
@@ -232,17 +238,6 @@ GradReduceResult bench_grad_reduce(Transport& transport, const GradReduceBench& 
     result.reducer.push_back(run.time_reducer(bucket_bytes));
   }
   return result;
-}
-
-Count recommended_bucket_bytes(const GradReduceResult& result) {
-  const auto median = [](const GradReduceTiming& timing) { return timing.seconds.median; };
-  const double fastest = median(std::ranges::min(result.reducer, {}, median));
-  Count smallest = 0;
-  for (const GradReduceTiming& timing : result.reducer) {
-    if (median(timing) <= 1.05 * fastest && timing.bucket_bytes > 0)
-      smallest = smallest == 0 ? timing.bucket_bytes : std::min(smallest, timing.bucket_bytes);
-  }
-  return smallest;
 }
 
 }  // namespace tutti

@@ -7,10 +7,10 @@
 
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "formats/bench_result.hpp"
-#include "measure/placement.hpp"
 #include "report/run_setting.hpp"
 #include "report/table.hpp"
+#include "results/bench_file.hpp"
+#include "results/hosts.hpp"
 
 namespace tutti {
 namespace {

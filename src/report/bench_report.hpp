@@ -2,7 +2,7 @@
 
 #include <iosfwd>
 
-#include "measure/bench/result.hpp"
+#include "results/bench.hpp"
 
 namespace tutti {
 

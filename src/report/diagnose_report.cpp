@@ -7,10 +7,10 @@
 #include <ostream>
 
 #include "base/units.hpp"
-#include "formats/run_setting.hpp"
-#include "measure/placement.hpp"
 #include "report/run_setting.hpp"
 #include "report/table.hpp"
+#include "results/hosts.hpp"
+#include "results/setting_file.hpp"
 
 namespace tutti {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <iosfwd>
 
-#include "measure/diagnose/result.hpp"
+#include "results/diagnose.hpp"
 #include "tutti/base/value.hpp"
 
 namespace tutti {

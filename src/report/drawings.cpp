@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/numbers.hpp"
-#include "formats/json.hpp"
+#include "io/json.hpp"
 #include "predict/node_traffic.hpp"
 #include "report/page.hpp"
 #include "workload/flat.hpp"

@@ -5,10 +5,10 @@
 #include <ostream>
 
 #include "base/units.hpp"
-#include "formats/run_setting.hpp"
 #include "modules/counts.hpp"
 #include "report/run_setting.hpp"
 #include "report/table.hpp"
+#include "results/setting_file.hpp"
 
 namespace tutti {
 namespace {
@@ -19,7 +19,7 @@ std::string bucket_cap_text(Count bytes) { return bytes == 0 ? "no cap" : human_
 
 }  // namespace
 
-Value grad_reduce_value(const Model& model, const GradReduceBench& bench, const GradReduceResult& result) {
+Value grad_reduce_value(const Model& model, const GradReduceResult& result) {
   Value results = Value::Array();
   const auto add = [&](std::string_view method, const GradReduceTiming& timing) {
     results.push_back(Value::object({{"method", method},
@@ -34,16 +34,15 @@ Value grad_reduce_value(const Model& model, const GradReduceBench& bench, const 
   add("concatenate", result.baseline);
   for (const GradReduceTiming& timing : result.reducer) add("tutti", timing);
 
-  const DType dtype = bench.tensors.front().dtype;
   Value data = result_header("grad-reduce", grad_reduce_version, result.setting);
   data.set("model", model.name);
-  data.set("tensors", bench.tensors.size());
-  data.set("bytes", parameter_count(model) * bytes_of(dtype));
-  data.set("dtype", name_of(dtype));
-  data.set("cast", name_of(bench.wire));
-  data.set("presum", bench.presum);
-  data.set("shared_memory", bench.shared_memory);
-  data.set("iterations", bench.iterations);
+  data.set("tensors", result.tensors);
+  data.set("bytes", parameter_count(model) * bytes_of(result.dtype));
+  data.set("dtype", name_of(result.dtype));
+  data.set("cast", name_of(result.wire));
+  data.set("presum", result.presum);
+  data.set("shared_memory", result.shared_memory);
+  data.set("iterations", result.iterations);
   data.set("results", std::move(results));
   data.set("recommended_bucket_bytes", result.error.empty() ? Value(recommended_bucket_bytes(result)) : Value());
   if (!result.error.empty()) data.set("error", result.error);

@@ -2,12 +2,13 @@
 
 #include <iosfwd>
 
-#include "measure/grad_reduce.hpp"
+#include "model/model.hpp"
+#include "results/grad_reduce.hpp"
 #include "tutti/base/value.hpp"
 
 namespace tutti {
 
-Value grad_reduce_value(const Model& model, const GradReduceBench& bench, const GradReduceResult& result);
+Value grad_reduce_value(const Model& model, const GradReduceResult& result);
 
 /// `data` is a `grad_reduce_value`.
 void print_grad_reduce(const Value& data, std::ostream& out);

@@ -9,7 +9,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "formats/json.hpp"
+#include "io/json.hpp"
 
 namespace tutti {
 namespace paging {

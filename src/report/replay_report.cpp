@@ -5,9 +5,9 @@
 #include <ostream>
 
 #include "base/units.hpp"
-#include "formats/replay_result.hpp"
 #include "report/run_setting.hpp"
 #include "report/table.hpp"
+#include "results/replay_file.hpp"
 
 namespace tutti {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <iosfwd>
 
-#include "measure/replay/result.hpp"
 #include "predict/predict.hpp"
+#include "results/replay.hpp"
 
 namespace tutti {
 

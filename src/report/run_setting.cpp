@@ -5,8 +5,8 @@
 #include <ostream>
 
 #include "base/units.hpp"
-#include "measure/placement.hpp"
 #include "report/table.hpp"
+#include "results/hosts.hpp"
 
 namespace tutti {
 

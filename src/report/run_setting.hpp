@@ -3,7 +3,7 @@
 #include <iosfwd>
 #include <string>
 
-#include "measure/setting.hpp"
+#include "results/setting.hpp"
 
 // What the reports of bench, replay and diagnose share.
 

@@ -1,1 +1,1 @@
-tutti_library(sweep USES base model cluster job workload frameworks predict plan measure formats report)
+tutti_library(sweep USES base io cluster job workload frameworks plan logs results inputs report measure)

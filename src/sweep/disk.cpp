@@ -10,9 +10,9 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "formats/files.hpp"
-#include "formats/json.hpp"
-#include "formats/versioned.hpp"
+#include "io/files.hpp"
+#include "io/json.hpp"
+#include "io/versioned.hpp"
 
 namespace tutti::sweep {
 namespace {

@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "base/text.hpp"
-#include "formats/text/place.hpp"
+#include "io/place.hpp"
 
 namespace tutti::sweep {
 namespace {

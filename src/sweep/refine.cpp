@@ -4,9 +4,9 @@
 #include <map>
 
 #include "base/fail.hpp"
-#include "formats/calibration_inputs.hpp"
-#include "formats/job_file.hpp"
 #include "frameworks/framework.hpp"
+#include "inputs/calibration_inputs.hpp"
+#include "inputs/job_file.hpp"
 #include "sweep/create.hpp"
 
 namespace tutti::sweep {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "formats/training_log.hpp"
 #include "job/job.hpp"
-#include "measure/bench/result.hpp"
+#include "logs/training_log.hpp"
+#include "results/bench.hpp"
 #include "sweep/settings.hpp"
 #include "sweep/state.hpp"
 #include "tutti/base/value.hpp"

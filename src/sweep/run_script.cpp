@@ -7,7 +7,7 @@
 #include "base/numbers.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
-#include "formats/text/place.hpp"
+#include "io/place.hpp"
 #include "sweep/process.hpp"
 #include "sweep/slurm.hpp"
 #include "sweep/templates.hpp"

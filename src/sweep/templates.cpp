@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "formats/job_export.hpp"
-#include "formats/yaml.hpp"
+#include "inputs/job_export.hpp"
+#include "io/yaml.hpp"
 
 namespace tutti::sweep {
 namespace {

@@ -1,8 +1,8 @@
-#include "formats/files.hpp"
+#include "io/files.hpp"
 #include "cli/commands.hpp"
 #include "cli/predict_tables.hpp"
-#include "formats/cluster_file.hpp"
-#include "formats/yaml.hpp"
+#include "inputs/cluster_file.hpp"
+#include "io/yaml.hpp"
 #include "support/errors.hpp"
 #include "support/scratch.hpp"
 

@@ -1,9 +1,9 @@
-#include "formats/benchmark_log.hpp"
-#include "formats/bench_result.hpp"
-#include "formats/calibration_inputs.hpp"
+#include "logs/benchmark_log.hpp"
 #include "formats/inspecting.hpp"
-#include "formats/replay_result.hpp"
+#include "inputs/calibration_inputs.hpp"
 #include "report/inspect/inspection.hpp"
+#include "results/bench_file.hpp"
+#include "results/replay_file.hpp"
 #include "support/errors.hpp"
 
 namespace tutti {

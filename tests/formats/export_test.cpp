@@ -1,15 +1,16 @@
 #include <map>
 #include <sstream>
 
-#include "formats/files.hpp"
-#include "formats/json.hpp"
-#include "formats/perfetto.hpp"
-#include "formats/trace/trace.hpp"
-#include "formats/workload_formats.hpp"
+#include "inputs/cluster_file.hpp"
+#include "io/files.hpp"
+#include "io/json.hpp"
 #include "support/errors.hpp"
 #include "support/jobs.hpp"
 #include "support/recordings.hpp"
 #include "support/scratch.hpp"
+#include "traces/perfetto.hpp"
+#include "traces/trace.hpp"
+#include "traces/workload_formats.hpp"
 #include "workload/totals.hpp"
 
 namespace tutti {
@@ -109,7 +110,8 @@ const std::string pipelined = "layers=4 hidden=64 ffn=64 heads=4 vocab=128 seq_l
 std::string exported_text(const std::string& job, std::string_view format, const Options& options = {}) {
   const Scratch scratch;
   Warnings warnings;
-  export_workload(workload_of(job_from(job)), format, scratch.path("export"), options, warnings);
+  const std::optional<Cluster> cluster = optional_cluster(options, warnings);
+  export_workload(workload_of(job_from(job)), format, scratch.path("export"), cluster ? &*cluster : nullptr, warnings);
   return read_text(scratch.path("export")) + join(warnings.messages(), "\n");
 }
 

@@ -4,12 +4,12 @@
 
 #include "base/text.hpp"
 #include "cli/commands.hpp"
-#include "formats/files.hpp"
-#include "formats/json.hpp"
 #include "formats/sample.hpp"
-#include "formats/workload_formats.hpp"
+#include "io/files.hpp"
+#include "io/json.hpp"
 #include "support/recordings.hpp"
 #include "support/scratch.hpp"
+#include "traces/workload_formats.hpp"
 
 namespace tutti {
 

@@ -1,4 +1,4 @@
-#include "formats/job_source.hpp"
+#include "inputs/job_source.hpp"
 
 #include <unistd.h>
 
@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <map>
 
-#include "formats/job_export.hpp"
-#include "formats/run_table.hpp"
 #include "formats/sample.hpp"
+#include "inputs/job_export.hpp"
+#include "inputs/run_table.hpp"
 #include "support/errors.hpp"
 #include "support/scratch.hpp"
 

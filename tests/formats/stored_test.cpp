@@ -2,16 +2,16 @@
 #include <sstream>
 
 #include "cli/commands.hpp"
-#include "formats/bench_result.hpp"
-#include "formats/cluster_file.hpp"
-#include "formats/job_file.hpp"
-#include "formats/job_source.hpp"
-#include "formats/json.hpp"
-#include "formats/workload_file.hpp"
-#include "formats/yaml.hpp"
+#include "inputs/cluster_file.hpp"
+#include "inputs/job_file.hpp"
+#include "inputs/job_source.hpp"
+#include "io/files.hpp"
+#include "io/json.hpp"
 #include "modules/counts.hpp"
+#include "results/bench_file.hpp"
 #include "support/errors.hpp"
 #include "support/scratch.hpp"
+#include "traces/workload_file.hpp"
 
 namespace tutti {
 namespace {

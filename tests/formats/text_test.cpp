@@ -4,16 +4,16 @@
 #include <random>
 
 #include "base/text.hpp"
-#include "formats/files.hpp"
-#include "formats/json.hpp"
-#include "formats/pytorch/pickle.hpp"
 #include "formats/sample.hpp"
-#include "formats/shell/script.hpp"
-#include "formats/text/csv.hpp"
-#include "formats/text/json_stream.hpp"
-#include "formats/yaml.hpp"
+#include "io/csv.hpp"
+#include "io/files.hpp"
+#include "io/json.hpp"
+#include "io/json_stream.hpp"
+#include "io/shell/script.hpp"
+#include "io/yaml.hpp"
 #include "support/errors.hpp"
 #include "support/scratch.hpp"
+#include "traces/pytorch/pickle.hpp"
 
 namespace tutti {
 namespace {

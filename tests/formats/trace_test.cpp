@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "formats/inspecting.hpp"
-#include "formats/text/limits.hpp"
+#include "io/limits.hpp"
 #include "support/errors.hpp"
 
 namespace tutti {

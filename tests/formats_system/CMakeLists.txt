@@ -1,1 +1,1 @@
-tutti_tests(formats_system LINKS tutti_formats LABEL system RUNS_BINARY)
+tutti_tests(formats_system LINKS tutti_inputs LABEL system RUNS_BINARY)

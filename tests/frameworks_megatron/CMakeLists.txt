@@ -1,1 +1,1 @@
-tutti_tests(frameworks_megatron LINKS tutti_formats)
+tutti_tests(frameworks_megatron LINKS tutti_inputs)

@@ -1,4 +1,4 @@
-#include "formats/configs/configs.hpp"
+#include "frameworks/configs.hpp"
 #include "frameworks/megatron/patterns.hpp"
 #include "frameworks/megatron/settings.hpp"
 #include "frameworks/megatron/split.hpp"

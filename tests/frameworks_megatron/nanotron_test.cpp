@@ -1,6 +1,6 @@
-#include "formats/configs/configs.hpp"
-#include "formats/yaml.hpp"
+#include "frameworks/configs.hpp"
 #include "frameworks/nanotron/settings.hpp"
+#include "io/yaml.hpp"
 #include "jobs.hpp"
 #include "modules/counts.hpp"
 

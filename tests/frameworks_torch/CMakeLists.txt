@@ -1,1 +1,1 @@
-tutti_tests(frameworks_torch LINKS tutti_formats)
+tutti_tests(frameworks_torch LINKS tutti_inputs)

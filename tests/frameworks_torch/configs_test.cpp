@@ -1,6 +1,6 @@
-#include "formats/configs/configs.hpp"
-#include "formats/json.hpp"
+#include "frameworks/configs.hpp"
 #include "frameworks/deepspeed/settings.hpp"
+#include "io/json.hpp"
 #include "jobs.hpp"
 
 namespace tutti {

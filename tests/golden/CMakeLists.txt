@@ -1,1 +1,1 @@
-tutti_tests(golden LINKS tutti_formats tutti_predict)
+tutti_tests(golden LINKS tutti_inputs tutti_predict)

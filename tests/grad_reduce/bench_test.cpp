@@ -54,7 +54,7 @@ TEST(GradReduceBench, ARunThatEndsEarlyHasItsRowsAndNoRecommendation) {
     bench_grad_reduce(transport, bench, [&](const GradReduceResult& so_far, std::string_view) { kept = so_far; });
   });
   kept.error = "rank 1 died";
-  const Value data = grad_reduce_value(tiny_llama(), bench, kept);
+  const Value data = grad_reduce_value(tiny_llama(), kept);
   ASSERT_EQ(data.at("results").as_array().size(), 1);
   EXPECT_GT(data.at("results").as_array()[0].at("time_us").as_number(), 0);
   EXPECT_TRUE(data.at("recommended_bucket_bytes").is_null());

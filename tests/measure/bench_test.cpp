@@ -5,11 +5,11 @@
 #include <sstream>
 #include <thread>
 
-#include "formats/bench_result.hpp"
-#include "formats/calibration_inputs.hpp"
+#include "inputs/calibration_inputs.hpp"
 #include "measure/faults.hpp"
 #include "report/bench_report.hpp"
 #include "report/inspect/inspection.hpp"
+#include "results/bench_file.hpp"
 #include "support/errors.hpp"
 
 namespace tutti {

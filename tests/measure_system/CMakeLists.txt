@@ -1,1 +1,1 @@
-tutti_tests(measure_system LINKS tutti_formats LABEL system RUNS_BINARY)
+tutti_tests(measure_system LINKS tutti_inputs LABEL system RUNS_BINARY)

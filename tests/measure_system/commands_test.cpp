@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "formats/bench_result.hpp"
-#include "formats/json.hpp"
+#include "io/json.hpp"
+#include "results/bench_file.hpp"
 #include "support/binary.hpp"
 
 namespace tutti {

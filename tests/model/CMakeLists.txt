@@ -1,1 +1,1 @@
-tutti_tests(model LINKS tutti_model tutti_modules tutti_formats)
+tutti_tests(model LINKS tutti_model tutti_modules tutti_inputs)

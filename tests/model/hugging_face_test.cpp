@@ -1,11 +1,11 @@
-#include "formats/hugging_face.hpp"
+#include "inputs/hugging_face.hpp"
 
 #include <fmt/core.h>
 
 #include <fstream>
 
-#include "formats/job_source.hpp"
-#include "formats/json.hpp"
+#include "inputs/job_source.hpp"
+#include "io/json.hpp"
 #include "modules/counts.hpp"
 #include "modules/parameters.hpp"
 #include "modules/transformers.hpp"

@@ -5,10 +5,10 @@
 
 #include <sstream>
 
-#include "formats/bench_result.hpp"
-#include "formats/json.hpp"
-#include "formats/replay_result.hpp"
+#include "io/json.hpp"
 #include "report/diagnose_report.hpp"
+#include "results/bench_file.hpp"
+#include "results/replay_file.hpp"
 
 namespace tutti {
 namespace {

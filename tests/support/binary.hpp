@@ -7,7 +7,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "formats/json.hpp"
+#include "io/json.hpp"
 
 // For suites made with RUNS_BINARY.
 

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "base/text.hpp"
-#include "formats/files.hpp"
-#include "formats/job_source.hpp"
 #include "frameworks/framework.hpp"
+#include "inputs/job_source.hpp"
+#include "io/files.hpp"
 #include "support/jobs.hpp"
 #include "workload/check.hpp"
 #include "workload/flat.hpp"

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "formats/training_log.hpp"
+#include "logs/training_log.hpp"
 #include "support/scratch.hpp"
 #include "sweep/failure.hpp"
 #include "sweep/slurm.hpp"

@@ -1,1 +1,1 @@
-tutti_tests(workload LINKS tutti_formats)
+tutti_tests(workload LINKS tutti_inputs)

@@ -2,12 +2,12 @@
 
 #include <sstream>
 
-#include "formats/job_file.hpp"
-#include "formats/json.hpp"
-#include "formats/workload_file.hpp"
-#include "formats/yaml.hpp"
+#include "inputs/job_file.hpp"
+#include "io/json.hpp"
+#include "io/yaml.hpp"
 #include "support/errors.hpp"
 #include "support/jobs.hpp"
+#include "traces/workload_file.hpp"
 #include "workload/check.hpp"
 #include "workload/flat.hpp"
 #include "workload/memory.hpp"

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tutti_refit ${sources})
 tutti_source_options(tutti_refit)
-target_link_libraries(tutti_refit PRIVATE tutti_formats tutti_report Threads::Threads)
+target_link_libraries(tutti_refit PRIVATE tutti_report Threads::Threads)
 set_target_properties(tutti_refit PROPERTIES UNITY_BUILD ${TUTTI_UNITY} UNITY_BUILD_BATCH_SIZE 0)

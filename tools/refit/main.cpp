@@ -11,8 +11,8 @@
 #include "base/statistics.hpp"
 #include "base/units.hpp"
 #include "cluster/presets.hpp"
-#include "formats/files.hpp"
-#include "formats/run_table.hpp"
+#include "inputs/run_table.hpp"
+#include "io/files.hpp"
 #include "refit.hpp"
 #include "report/table.hpp"
 

@@ -5,9 +5,9 @@
 #include "cli/bench_options.hpp"
 #include "cli/commands.hpp"
 #include "cli/on_ranks.hpp"
-#include "formats/bench_result.hpp"
-#include "formats/cluster_file.hpp"
+#include "inputs/cluster_file.hpp"
 #include "report/bench_report.hpp"
+#include "results/bench_file.hpp"
 
 namespace tutti {
 namespace {

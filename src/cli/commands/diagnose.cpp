@@ -3,7 +3,7 @@
 #include "cli/commands.hpp"
 #include "cli/on_ranks.hpp"
 #include "cli/option_groups.hpp"
-#include "formats/cluster_file.hpp"
+#include "inputs/cluster_file.hpp"
 #include "report/diagnose_report.hpp"
 
 namespace tutti {

@@ -4,7 +4,7 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/on_ranks.hpp"
-#include "formats/job_source.hpp"
+#include "inputs/job_source.hpp"
 #include "numeric/element.hpp"
 #include "report/grad_reduce_report.hpp"
 #include "report/table.hpp"
@@ -45,8 +45,8 @@ GradReduceBench read_grad_reduce(const Options& options, const Model& model) {
   return bench;
 }
 
-Report report_of_grad_reduce(const Model& model, const GradReduceBench& bench, const GradReduceResult& result) {
-  const Value data = grad_reduce_value(model, bench, result);
+Report report_of_grad_reduce(const Model& model, const GradReduceResult& result) {
+  const Value data = grad_reduce_value(model, result);
   Count wrong = result.baseline.wrong;
   for (const GradReduceTiming& timing : result.reducer) wrong += timing.wrong;
   return {.data = data,
@@ -67,10 +67,10 @@ Report run_grad_reduce(const Options& options, Invocation& invocation) {
       if (so_far.baseline.seconds.samples == 0) return;
       kept.keep([&, partial = so_far](std::string_view error) mutable {
         partial.error = error;
-        return report_of_grad_reduce(model, bench, partial);
+        return report_of_grad_reduce(model, partial);
       });
     };
-    return report_of_grad_reduce(model, bench, bench_grad_reduce(transport, bench, keep));
+    return report_of_grad_reduce(model, bench_grad_reduce(transport, bench, keep));
   });
 }
 

@@ -8,11 +8,11 @@
 #include "cli/commands.hpp"
 #include "cli/inspected_file.hpp"
 #include "cli/option_groups.hpp"
-#include "formats/cluster_file.hpp"
-#include "formats/versioned.hpp"
-#include "formats/workload_formats.hpp"
+#include "inputs/cluster_file.hpp"
+#include "io/versioned.hpp"
 #include "job/job_options.hpp"
 #include "modules/counts.hpp"
+#include "traces/workload_formats.hpp"
 
 namespace tutti {
 namespace {

@@ -4,15 +4,15 @@
 #include "cli/commands.hpp"
 #include "cli/option_groups.hpp"
 #include "cli/predict_tables.hpp"
-#include "formats/cluster_file.hpp"
-#include "formats/job_file.hpp"
-#include "formats/perfetto.hpp"
-#include "formats/versioned.hpp"
+#include "inputs/cluster_file.hpp"
+#include "inputs/job_file.hpp"
+#include "io/versioned.hpp"
 #include "job/job_options.hpp"
 #include "report/job_text.hpp"
 #include "report/page.hpp"
 #include "report/prediction_report.hpp"
 #include "report/table.hpp"
+#include "traces/perfetto.hpp"
 
 namespace tutti {
 namespace {

@@ -5,12 +5,12 @@
 #include "cli/commands.hpp"
 #include "cli/on_ranks.hpp"
 #include "cli/option_groups.hpp"
-#include "formats/cluster_file.hpp"
-#include "formats/perfetto.hpp"
-#include "formats/replay_result.hpp"
+#include "inputs/cluster_file.hpp"
 #include "report/job_text.hpp"
 #include "report/page.hpp"
 #include "report/replay_report.hpp"
+#include "results/replay_file.hpp"
+#include "traces/perfetto.hpp"
 #include "transport/launch/launcher.hpp"
 
 namespace tutti {

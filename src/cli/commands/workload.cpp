@@ -6,7 +6,7 @@
 #include "cli/command_input.hpp"
 #include "cli/commands.hpp"
 #include "cli/option_groups.hpp"
-#include "formats/cluster_file.hpp"
+#include "inputs/cluster_file.hpp"
 #include "report/workload_report.hpp"
 #include "workload/check.hpp"
 

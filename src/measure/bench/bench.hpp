@@ -4,7 +4,7 @@
 
 #include "base/warnings.hpp"
 #include "measure/bench/plan.hpp"
-#include "measure/bench/result.hpp"
+#include "results/bench.hpp"
 
 namespace tutti {
 

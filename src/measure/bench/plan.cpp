@@ -7,7 +7,7 @@
 
 #include "base/digest.hpp"
 #include "base/text.hpp"
-#include "measure/placement.hpp"
+#include "results/hosts.hpp"
 
 namespace tutti {
 namespace {

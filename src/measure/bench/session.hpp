@@ -1,9 +1,9 @@
 #pragma once
 
 #include "measure/bench/pattern.hpp"
-#include "measure/bench/result.hpp"
 #include "measure/bench/stopwatch.hpp"
-#include "measure/placement.hpp"
+#include "results/bench.hpp"
+#include "results/hosts.hpp"
 
 namespace tutti {
 

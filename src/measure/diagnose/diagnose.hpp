@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "cluster/cluster.hpp"
-#include "measure/diagnose/result.hpp"
+#include "results/diagnose.hpp"
 
 namespace tutti {
 

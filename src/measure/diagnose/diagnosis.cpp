@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "measure/placement.hpp"
+#include "results/hosts.hpp"
 
 namespace tutti {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "measure/diagnose/result.hpp"
+#include "results/diagnose.hpp"
 
 namespace tutti {
 

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "measure/placement.hpp"
+#include "results/hosts.hpp"
 
 namespace tutti {
 

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "cluster/cluster.hpp"
-#include "measure/replay/result.hpp"
+#include "results/replay.hpp"
 #include "workload/workload.hpp"
 
 namespace tutti {

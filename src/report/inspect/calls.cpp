@@ -4,9 +4,9 @@
 
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "formats/trace/arrivals.hpp"
 #include "report/inspect/inspection.hpp"
 #include "report/workload_report.hpp"
+#include "traces/arrivals.hpp"
 #include "workload/flat.hpp"
 #include "workload/rendezvous.hpp"
 #include "workload/totals.hpp"

@@ -5,8 +5,8 @@
 #include <sstream>
 
 #include "base/units.hpp"
-#include "formats/job_file.hpp"
-#include "formats/json.hpp"
+#include "inputs/job_file.hpp"
+#include "io/json.hpp"
 #include "model/layer_types.hpp"
 #include "modules/counts.hpp"
 #include "report/job_text.hpp"

@@ -5,11 +5,11 @@
 #include <string>
 
 #include "cluster/cluster.hpp"
-#include "formats/aicb/aiob.hpp"
-#include "formats/benchmark_log.hpp"
-#include "formats/trace/trace.hpp"
+#include "logs/benchmark_log.hpp"
 #include "model/model.hpp"
 #include "report/table.hpp"
+#include "traces/aicb/aiob.hpp"
+#include "traces/trace.hpp"
 #include "tutti/base/value.hpp"
 
 namespace tutti {

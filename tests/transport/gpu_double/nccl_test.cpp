@@ -2,7 +2,7 @@
 
 #include "cli/bench_options.hpp"
 #include "device/entry_points.hpp"
-#include "formats/job_source.hpp"
+#include "inputs/job_source.hpp"
 #include "measure/bench/bench.hpp"
 #include "measure/replay/replay.hpp"
 #include "report/bench_report.hpp"

@@ -1,0 +1,16 @@
+#include "frameworks/configs.hpp"
+
+#include "base/fail.hpp"
+
+namespace tutti {
+
+void refuse_export(const Model& model, std::string_view format, std::string_view feature) {
+  fail("{} cannot describe {}: it has {}", format, model.name == "custom" ? "this model" : model.name, feature);
+}
+
+void report_lost_feature(const Model& model, std::string_view format, std::string_view feature, Warnings& warnings) {
+  if (model.options.has("layer_types") || model.residual_streams > 1) refuse_export(model, format, feature);
+  warnings.add(fmt::format("{} cannot hold {}, so the file describes another model", format, feature));
+}
+
+}  // namespace tutti

@@ -1,0 +1,228 @@
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "frameworks/configs.hpp"
+#include "frameworks/deepspeed/settings.hpp"
+#include "io/json.hpp"
+
+// DeepSpeed passes over top-level keys that it does not know. The section "tutti" uses that to hold what the training
+// script decides and the file otherwise could not say.
+
+namespace tutti {
+namespace {
+
+constexpr std::string_view ds_zero_prefix = "zero_optimization.";
+constexpr std::string_view ds_global_batch = "train_batch_size";
+constexpr std::string_view ds_micro_batch = "train_micro_batch_size_per_gpu";
+constexpr std::string_view ds_accumulation = "gradient_accumulation_steps";
+constexpr std::array<std::string_view, 3> ds_script_options{"recompute", "flash_attention", "kernels"};
+
+/// Collects the scalars under their dotted paths. Null stands for the default, so it is left out.
+void flatten_ds_section(const Value& section, const std::string& prefix, std::string_view source, Options& keys) {
+  for (const auto& [key, value] : section.as_object(source)) {
+    const std::string path = prefix + (prefix.empty() && key == "bfloat16" ? "bf16" : key);
+    if (value.is_object()) {
+      flatten_ds_section(value, path + ".", source, keys);
+    } else if (!value.is_null()) {
+      keys.set(path, value.to_text(), fmt::format("{}: {}", source, path));
+    }
+  }
+}
+
+class DeepSpeedConfigReader {
+ public:
+  DeepSpeedConfigReader(const Value& document, std::string_view source, const Options& given, Warnings& warnings)
+      : source_(source), given_(given), warnings_(warnings) {
+    flatten_ds_section(document, "", source, keys_);
+  }
+
+  Options read() {
+    options_.set("framework", "deepspeed", std::string(source_));
+    read_stage();
+    read_dtype();
+    read_batch();
+    move_key("zero_optimization.overlap_comm", "overlap");
+    for (const std::string_view name : ds_script_options) move_key(fmt::format("tutti.{}", name), name);
+    for (const Options::Entry& key : keys_.entries()) read_setting(key);
+    warn_of_unknown_keys();
+    return std::move(options_);
+  }
+
+ private:
+  std::string origin(std::string_view key) const { return fmt::format("{}: {}", source_, key); }
+  bool is_auto(std::string_view key) const { return keys_.text(key) == "auto"; }
+
+  void move_key(std::string_view key, std::string_view option) {
+    if (keys_.has(key) && !is_auto(key)) options_.set(option, std::string(*keys_.text(key)), origin(key));
+    keys_.erase(key);
+  }
+
+  void read_stage() {
+    // An old form has a boolean for the whole section, and means stage 1.
+    const bool switched_on = keys_.toggle("zero_optimization").value_or(false);
+    keys_.erase("zero_optimization");
+    constexpr std::string_view key = "zero_optimization.stage";
+    if (is_auto(key) && !given_.has("zero_stage"))
+      keys_.reject(key, "the trainer does not fill this in; give --zero-stage");
+    options_.set("zero_stage", switched_on ? "1" : "0", origin(key));
+    move_key(key, "zero_stage");
+  }
+
+  /// The trainer fills "auto" in from its --bf16 and --fp16, for which --dtype stands.
+  void read_dtype() {
+    const auto enabled = [&](std::string_view key) { return !is_auto(key) && keys_.toggle(key).value_or(false); };
+    const bool bf16 = enabled("bf16.enabled");
+    const bool fp16 = enabled("fp16.enabled");
+    if (bf16 && fp16) keys_.reject("fp16.enabled", "bf16 is enabled too, and DeepSpeed allows only one of them");
+    std::string dtype = bf16 ? "bf16" : fp16 ? "fp16" : "fp32";
+    if (!bf16 && !fp16 && (is_auto("bf16.enabled") || is_auto("fp16.enabled"))) {
+      dtype = is_auto("bf16.enabled") ? "bf16" : "fp16";
+      if (!given_.has("dtype")) {
+        warnings_.add(fmt::format("{}.enabled is \"auto\", and is taken as true; --dtype sets it", origin(dtype)));
+      }
+    }
+    options_.set("dtype", dtype, origin(dtype + ".enabled"));
+    keys_.erase("bf16.enabled");
+    keys_.erase("fp16.enabled");
+  }
+
+  /// A flag, or a --set under DeepSpeed's name for it.
+  std::optional<Count> given_batch(std::string_view option, std::string_view key) const {
+    Options settings;
+    for (const std::string& setting : given_.all("set")) {
+      if (setting.starts_with(fmt::format("{}=", key))) {
+        settings.set(option, setting.substr(key.size() + 1), fmt::format("--set {}", key));
+      }
+    }
+    return given_.has(option) ? given_.count(option) : settings.count(option);
+  }
+
+  /// Any two of the three sizes give the third. Where a flag replaces one, a derived one gives way.
+  void read_batch() {
+    const auto flag_global = given_batch("global_batch", ds_global_batch);
+    const auto flag_micro = given_batch("micro_batch", ds_micro_batch);
+    const auto flag_steps = given_batch("micro_batches", ds_accumulation);
+    const auto stated = [&](std::string_view key) { return is_auto(key) ? std::nullopt : keys_.count(key); };
+    const auto global = flag_global ? flag_global : stated(ds_global_batch);
+    const auto steps = flag_steps ? flag_steps : stated(ds_accumulation);
+    if (!flag_micro && !stated(ds_micro_batch)) {
+      if (global && (steps || !is_auto(ds_micro_batch))) {
+        derive_micro_batch(*global, steps.value_or(1));
+      } else if (is_auto(ds_micro_batch)) {
+        warnings_.add(origin(ds_micro_batch) + " is \"auto\", and is taken as 1; --micro-batch sets it");
+      }
+    }
+    if (is_auto(ds_accumulation) && !global && !steps) {
+      warnings_.add(origin(ds_accumulation) + " is \"auto\", and is taken as 1; --global-batch sets it");
+    }
+    if (flag_steps) keys_.erase(ds_global_batch);
+    if (flag_global || (flag_micro && global)) keys_.erase(ds_accumulation);
+    move_key(ds_global_batch, "global_batch");
+    move_key(ds_micro_batch, "micro_batch");
+    move_key(ds_accumulation, "micro_batches");
+  }
+
+  void derive_micro_batch(Count global, Count steps) {
+    const auto gpus = given_.has("gpus") ? given_.count("gpus") : given_.count("dp");
+    if (!gpus) fail("{} is missing, and follows from the batch only with --gpus", origin(ds_micro_batch));
+    if (global % *gpus != 0 || global / *gpus % steps != 0) {
+      fail("{} {}: must be a multiple of {} GPUs x {} accumulation steps", origin(ds_global_batch), global, *gpus,
+           steps);
+    }
+    options_.set("micro_batch", std::to_string(global / *gpus / steps), origin(ds_global_batch));
+  }
+
+  void read_setting(const Options::Entry& key) {
+    std::string_view name = key.name;
+    const bool in_zero_section = name.starts_with(ds_zero_prefix);
+    if (in_zero_section) name.remove_prefix(ds_zero_prefix.size());
+    if (name == "tutti.zero_init") {
+      options_.add("set", "zero_init=" + key.value, key.origin);
+    } else if (!deepspeed::knows_setting(name) || name == "zero_init" || name.find('=') != std::string_view::npos) {
+      const std::size_t dot = key.name.find('.', key.name.size() - name.size());
+      unknown_[key.name.substr(0, dot)].push_back(key.name);
+    } else if (deepspeed::belongs_to_zero_section(name).value_or(in_zero_section) != in_zero_section) {
+      warnings_.add(fmt::format("{}: DeepSpeed reads this key only {} \"zero_optimization\"; it is passed over",
+                                key.origin, in_zero_section ? "outside" : "inside"));
+    } else {
+      options_.add("set", fmt::format("{}={}", name, key.value), key.origin);
+    }
+  }
+
+  void warn_of_unknown_keys() {
+    for (const auto& [section, keys] : unknown_) {
+      const bool whole = std::ranges::none_of(options_.all("set"), [&](const std::string& setting) {
+        return setting.starts_with(section.substr(section.rfind('.') + 1) + ".");
+      });
+      const std::string what = keys.size() == 1 ? keys.front() + ": tutti does not know this key"
+                               : whole          ? section + ": tutti does not know this section"
+                                                : join(keys, ", ") + ": tutti does not know these keys";
+      warnings_.add(fmt::format("{}; the figures are for the job without {}", origin(what),
+                                keys.size() == 1 || whole ? "it" : "them"));
+    }
+  }
+
+  std::string_view source_;
+  const Options& given_;
+  Warnings& warnings_;
+  Options keys_;  ///< Those of the file that have not been read yet.
+  Options options_;
+  std::map<std::string, std::vector<std::string>> unknown_;  ///< The keys' paths, by section.
+};
+
+/// Sizes and switches as JSON has them, since DeepSpeed takes no "5e8" or "yes".
+Value typed_ds_value(const OptionSpec& spec, const Options& settings) {
+  const std::string_view text = *settings.text(spec.name);
+  if (text == "auto") return text;
+  if (spec.value_name == "BOOL") return *settings.toggle(spec.name);
+  if (spec.value_name == "N") return *settings.count(spec.name, 0);
+  if (spec.value_name == "X") return *settings.number(spec.name);
+  return name_of(find_dtype(text).value_or(DType::bf16));
+}
+
+void set_ds_path(Value& section, std::string_view path, Value value) {
+  const std::size_t dot = path.find('.');
+  if (dot == std::string_view::npos) {
+    section.set(path, std::move(value));
+    return;
+  }
+  const Value* known = section.find(path.substr(0, dot));
+  Value inner = known != nullptr ? *known : Value::object();
+  set_ds_path(inner, path.substr(dot + 1), std::move(value));
+  section.set(path.substr(0, dot), std::move(inner));
+}
+
+}  // namespace
+
+Options read_deepspeed_config(const Value& document, std::string_view source, const Options& given,
+                              Warnings& warnings) {
+  return DeepSpeedConfigReader(document, source, given, warnings).read();
+}
+
+std::string to_deepspeed_config(const Job& job, Warnings& warnings) {
+  Value config = Value::object(
+      {{ds_global_batch, job.global_batch}, {ds_micro_batch, job.micro_batch}, {ds_accumulation, job.microbatches()}});
+  if (job.dtype() != DType::fp32) set_ds_path(config, fmt::format("{}.enabled", name_of(job.dtype())), true);
+  config.set("zero_optimization", Value::object({{"stage", job.layout.zero_stage}, {"overlap_comm", job.overlap}}));
+  for (const OptionSpec& spec : deepspeed::setting_specs()) {
+    if (!job.settings.has(spec.name)) continue;
+    const std::string_view prefix = spec.name == "zero_init"                                ? "tutti."
+                                    : deepspeed::belongs_to_zero_section(spec.name) == true ? ds_zero_prefix
+                                                                                            : "";
+    set_ds_path(config, fmt::format("{}{}", prefix, spec.name), typed_ds_value(spec, job.settings));
+  }
+  if (config.find("optimizer") != nullptr) set_ds_path(config, "optimizer.type", "AdamW");
+  if (job.recompute != Recompute::none) set_ds_path(config, "tutti.recompute", name_of(job.recompute));
+  if (!job.flash_attention) set_ds_path(config, "tutti.flash_attention", false);
+  if (!job.fused_kernels) set_ds_path(config, "tutti.kernels", "basic");
+  if (const Value* section = config.find("tutti")) {
+    warnings.add(fmt::format("DeepSpeed does not read the section \"tutti\"; the training script must see to {}",
+                             to_json(*section, -1)));
+  }
+  return to_json(config) + "\n";
+}
+
+}  // namespace tutti

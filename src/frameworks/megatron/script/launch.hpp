@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/warnings.hpp"
+#include "io/shell/script.hpp"
+#include "tutti/base/dtype.hpp"
+
+namespace tutti::megatron {
+
+/// A flag with the words up to the next one.
+struct LaunchFlag {
+  std::string spelling;  ///< With its dashes.
+  std::vector<ShellWord> values;
+};
+
+/// The command of a script that starts training.
+struct Launch {
+  std::vector<LaunchFlag> flags;  ///< Of the training program.
+  std::optional<Count> gpus;      ///< If the launcher's flags tell.
+};
+
+/// Takes a launch script, or a file that holds only flags. Throws InputError if no command has Megatron's flags.
+Launch find_launch(std::string_view text, std::string_view source, Warnings& warnings);
+
+void warn_of_unread_word(const ShellWord& word, std::string_view source, Warnings& warnings);
+
+}  // namespace tutti::megatron

@@ -1,0 +1,242 @@
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
+#include "base/text.hpp"
+#include "frameworks/configs.hpp"
+#include "frameworks/megatron/flag_names.hpp"
+#include "frameworks/megatron/flags.hpp"
+#include "frameworks/megatron/script/launch.hpp"
+#include "frameworks/megatron/script/layer_flags.hpp"
+#include "frameworks/megatron/settings.hpp"
+
+namespace tutti::megatron {
+namespace {
+
+using Defaults = std::initializer_list<std::pair<std::string_view, std::string_view>>;
+
+bool is_switch(std::string_view name, FlagKind kind) {
+  constexpr std::string_view translated_switches =
+      "group_query_attention swiglu use_rotary_position_embeddings position_embedding add_bias_linear add_qkv_bias "
+      "untie_embeddings_and_output_weights qk_layernorm moe_shared_expert_gate moe_router_enable_expert_bias "
+      "multi_latent_attention sequence_parallel use_distributed_optimizer recompute_activations bf16 fp16 "
+      "checkpoint_activations use_legacy_models use_flash_attn moe_enable quick_geglu attention_output_gate qk_l2_norm "
+      "dsa_indexer_use_sparse_loss";
+  if (kind == FlagKind::setting) {
+    return find_spec(setting_specs(), name)->kind == OptionSpec::Kind::toggle;
+  }
+  const std::vector<std::string_view> switches = split_words(translated_switches);
+  return kind == FlagKind::idle_switch || std::ranges::find(switches, name) != switches.end();
+}
+
+class ScriptReader {
+ public:
+  ScriptReader(std::string_view source, const Options& given, Warnings& warnings)
+      : source_(source), given_(given), warnings_(warnings) {}
+
+  Options read(const Launch& launch) {
+    for (const LaunchFlag& flag : launch.flags) take(flag);
+    if (lower(flags_.text("frame").value_or("")) == "deepspeed") return read_aicb_deepspeed();
+    if (aicb_) assume_aicb_defaults();
+    require_shape();
+    assume_model_defaults();
+    assume_setting_defaults();
+    const bool overlap = take_overlap();
+    const Options layer_flags = take_layer_flags(flags_);
+    Options options = translate_flags(flags_, given_, warnings_);
+    list_layers(layer_flags, given_, options);
+    warn_of_sparse_attention(layer_flags, warnings_);
+    options.set("framework", "megatron", origin("--frame"));
+    options.set("overlap", overlap ? "true" : "false", origin("--overlap-grad-reduce"));
+    if (!options.has("dtype")) options.set("dtype", "fp32", origin("without --bf16 or --fp16, the type"));
+    warn_of_replaced_model();
+    resolve_gpus(options, launch.gpus);
+    return options;
+  }
+
+ private:
+  std::string origin(std::string_view flag) const { return fmt::format("{}: {}", source_, flag); }
+  bool on(std::string_view flag) const { return flags_.toggle(flag).value_or(false); }
+  void assume(Defaults defaults) {
+    for (const auto& [name, value] : defaults) {
+      if (!flags_.has(name)) flags_.add(name, std::string(value), origin("by default, " + flag_of(name)));
+    }
+  }
+
+  void take(const LaunchFlag& flag);
+  Options read_aicb_deepspeed();
+  void assume_aicb_defaults();
+  void require_shape() const;
+  void assume_model_defaults();
+  void assume_setting_defaults();
+  bool take_overlap();
+  void warn_of_replaced_model();
+  void resolve_gpus(Options& options, std::optional<Count> launched);
+
+  std::string_view source_;
+  const Options& given_;
+  Warnings& warnings_;
+  Options flags_;
+  bool aicb_ = false;
+};
+
+void ScriptReader::take(const LaunchFlag& flag) {
+  aicb_ |= is_aicb_spelling(flag.spelling.substr(2));
+  const std::string name = canonical_flag({flag.spelling}).name;
+  const FlagKind kind = kind_of_flag(name);
+  const bool modelled = kind == FlagKind::setting || kind == FlagKind::translated || is_layer_flag(name);
+  const bool takes_value = !is_switch(name, kind);
+  std::vector<std::string> values;
+  for (const ShellWord& word : flag.values) {
+    const bool is_value = takes_value && &word == &flag.values.front();
+    if (word.known) {
+      values.push_back(word.text);
+    } else if (!is_value) {
+      warn_of_unread_word(word, source_, warnings_);
+    } else if (modelled) {
+      const std::string_view option = option_of_flag(name);
+      if (given_.has(option)) return;
+      fail("{}, line {}: the value of {} comes from outside the script; {}", source_, word.line, flag.spelling,
+           option.empty() ? "write it into the script" : "give " + flag_of(option));
+    }
+  }
+  if (modelled && takes_value && values.empty()) fail("{}: needs a value", origin(flag.spelling));
+  Options::Entry entry =
+      canonical_flag({flag.spelling, values.empty() ? "true" : join(values, " "), origin(flag.spelling)});
+  flags_.set(entry.name, std::move(entry.value), std::move(entry.origin));
+}
+
+// AICB's DeepSpeed jobs share its flags for the model and the batch, and train a Llama.
+Options ScriptReader::read_aicb_deepspeed() {
+  constexpr std::pair<std::string_view, std::string_view> zero_settings[] = {
+      {"reduce_bucket_size", "reduce_bucket_size"},
+      {"allgather_bucket_size", "allgather_bucket_size"},
+      {"contiguous_gradients", "contiguous_gradients"},
+      {"prefetch_bucket_size", "stage3_prefetch_bucket_size"},
+      {"max_live_parameters", "stage3_max_live_parameters"},
+      {"param_persistence_threshold", "stage3_param_persistence_threshold"},
+      {"model_persistence_threshold", "stage3_model_persistence_threshold"}};
+  assume({{"stage", "3"}, {"prefetch_bucket_size", "1e9"}});
+  assume_aicb_defaults();
+  Options zero{{"framework", "deepspeed"}};
+  Options shared;
+  for (const Options::Entry& flag : flags_.entries()) {
+    const auto* setting = std::ranges::find(zero_settings, flag.name, [](const auto& pair) { return pair.first; });
+    if (setting != std::end(zero_settings)) {
+      zero.add("set", fmt::format("{}={}", setting->second, flag.value), flag.origin);
+    } else if (flag.name == "stage") {
+      zero.add("zero_stage", flag.value, flag.origin);
+    } else if (flag.name != "frame" && kind_of_flag(flag.name) != FlagKind::setting) {
+      shared.add(flag.name, flag.value, flag.origin);
+    }
+  }
+  Options options = translate_flags(shared, given_, warnings_);
+  for (const Options::Entry& entry : zero.entries()) options.add(entry.name, entry.value, entry.origin);
+  warn_of_replaced_model();
+  resolve_gpus(options, std::nullopt);
+  return options;
+}
+
+// Only where Megatron has no default, or one that no AICB job means.
+void ScriptReader::assume_aicb_defaults() {
+  assume({{"num_layers", "24"}, {"hidden_size", "1024"}, {"seq_length", "2048"}, {"vocab_size", "32000"}});
+  const std::string layers(*flags_.text("num_layers"));
+  assume({{"num_attention_heads", layers}, {"max_position_embeddings", "4096"}, {"dtype", "bf16"}});
+  if (flags_.count("num_experts", 0).value_or(0) <= 1) flags_.erase("num_experts");
+  if (flags_.has("num_experts")) assume({{"moe_token_dispatcher_type", "alltoall"}, {"add_bias_linear", "false"}});
+  if (flags_.has("num_experts") && on("moe_enable")) assume({{"moe_router_topk", "1"}});
+  if (lower(flags_.text("frame").value_or("")) != "deepseek") return;
+  assume({{"multi_latent_attention", "true"}, {"q_lora_rank", "1536"}, {"kv_lora_rank", "512"}});
+  assume({{"position_embedding_type", "rope"}, {"add_bias_linear", "false"}, {"normalization", "RMSNorm"}});
+  if (flags_.has("num_experts")) assume({{"n_dense_layers", "3"}, {"n_shared_expert", "2"}});
+}
+
+void ScriptReader::require_shape() const {
+  if (given_.has("model")) return;
+  for (const std::string_view flag : {"num_layers", "hidden_size", "num_attention_heads"}) {
+    if (flags_.has(flag) || given_.has(option_of_flag(flag))) continue;
+    fail("{}: has no {}; give {} or --model beside it", source_, flag_of(flag), flag_of(option_of_flag(flag)));
+  }
+  if (!flags_.has("vocab_size") && !flags_.has("padded_vocab_size") && !given_.has("vocab")) {
+    fail(
+        "{}: has no --vocab-size, and tutti does not load the tokenizer to count it; give --vocab, such as --vocab "
+        "50257",
+        source_);
+  }
+}
+
+void ScriptReader::assume_model_defaults() {
+  assume({{"swiglu", "false"},
+          {"normalization", "LayerNorm"},
+          {"untie_embeddings_and_output_weights", "false"},
+          {"add_bias_linear", "true"},
+          {"group_query_attention", "false"},
+          {"multi_latent_attention", "false"},
+          {"num_experts", "0"}});
+  if (!given_.has("model") && !given_.has("positions")) assume({{"position_embedding_type", "learned_absolute"}});
+  if (on("group_query_attention")) assume({{"num_query_groups", "1"}});
+  if (on("multi_latent_attention")) {
+    assume({{"kv_lora_rank", "32"}, {"qk_head_dim", "128"}, {"qk_pos_emb_head_dim", "64"}, {"v_head_dim", "128"}});
+  } else {
+    flags_.erase("qk_head_dim");
+  }
+  const auto hidden =
+      given_.has("hidden") ? given_.count("hidden", 1, Count{1} << 30) : flags_.count("hidden_size", 1, Count{1} << 30);
+  if (hidden && on("swiglu")) assume({{"ffn_hidden_size", std::to_string(8 * *hidden / 3 / 64 * 64)}});
+  if (hidden) assume({{"ffn_hidden_size", std::to_string(4 * *hidden)}});
+}
+
+void ScriptReader::assume_setting_defaults() {
+  assume({{"create_attention_mask_in_dataloader", "true"},
+          {"cross_entropy_loss_fusion", "false"},
+          {"gradient_accumulation_fusion", "true"},
+          {"hidden_dropout", "0.1"},
+          {"attention_dropout", "0.1"}});
+  if (flags_.has("fp8_format"))
+    assume({{"fp8_recipe", "delayed"}, {"fp8_param_gather", "false"}, {"grad_reduce_in_bf16", "false"}});
+  if (flags_.count("num_experts", 0) > 0) {
+    assume({{"moe_router_topk", "2"}, {"moe_grouped_gemm", "false"}, {"moe_token_dispatcher_type", "allgather"}});
+  }
+  if (flags_.has("moe_expert_capacity_factor")) assume({{"moe_pad_expert_input_to_capacity", "false"}});
+}
+
+// --overlap stands for three of Megatron's switches, so only those that differ from it stay settings.
+bool ScriptReader::take_overlap() {
+  const bool overlap = on("overlap_grad_reduce");
+  flags_.erase("overlap_grad_reduce");
+  if (!overlap) return false;
+  assume({{"overlap_param_gather", "false"}, {"tp_comm_overlap", "false"}});
+  if (on("overlap_param_gather") && on("use_distributed_optimizer")) flags_.erase("overlap_param_gather");
+  if (on("tp_comm_overlap") && on("sequence_parallel") && flags_.text("transformer_impl") != "local") {
+    flags_.erase("tp_comm_overlap");
+  }
+  return true;
+}
+
+void ScriptReader::warn_of_replaced_model() {
+  if (given_.has("model") && flags_.has("num_layers")) {
+    warnings_.add(fmt::format("--model {} replaces the model that {} describes", *given_.text("model"), source_));
+  }
+}
+
+void ScriptReader::resolve_gpus(Options& options, std::optional<Count> launched) {
+  if (given_.has("gpus") || given_.has("dp")) {
+    options.erase("gpus");
+  } else if (launched) {
+    options.set("gpus", std::to_string(*launched), origin("the launcher's GPU count"));
+  } else if (!options.has("gpus")) {
+    warnings_.add(fmt::format(
+        "{} does not say how many GPUs the job has; tutti takes one replica unless --gpus is given", source_));
+  }
+}
+
+}  // namespace
+}  // namespace tutti::megatron
+
+namespace tutti {
+
+Options read_megatron_script(std::string_view text, std::string_view source, const Options& given, Warnings& warnings) {
+  return megatron::ScriptReader(source, given, warnings).read(megatron::find_launch(text, source, warnings));
+}
+
+}  // namespace tutti

@@ -1,0 +1,1 @@
+tutti_library(inputs USES base io model cluster job workload modules frameworks plan logs traces results)

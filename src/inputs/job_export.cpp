@@ -1,0 +1,36 @@
+#include "inputs/job_export.hpp"
+
+#include <functional>
+
+#include "base/fail.hpp"
+#include "frameworks/configs.hpp"
+#include "inputs/job_file.hpp"
+#include "io/yaml.hpp"
+
+namespace tutti {
+
+std::span<const std::string_view> job_export_formats() {
+  static constexpr std::string_view formats[] = {"job", "config", "megatron", "deepspeed", "nanotron", "torchtitan"};
+  return formats;
+}
+
+std::string export_job(const Job& job, std::string_view format, Warnings& warnings, Count node_gpus) {
+  struct Writer {
+    std::string_view format;
+    std::string_view framework;
+    std::function<std::string()> write;
+  };
+  const Writer writers[] = {{"megatron", "megatron", [&] { return to_megatron_flags(job, node_gpus, warnings); }},
+                            {"deepspeed", "deepspeed", [&] { return to_deepspeed_config(job, warnings); }},
+                            {"nanotron", "nanotron", [&] { return to_nanotron_config(job, warnings); }},
+                            {"torchtitan", "fsdp2", [&] { return to_torchtitan_config(job, warnings); }}};
+  if (format == "job") return to_yaml(to_job_file(job));
+  for (const Writer& writer : writers) {
+    if (writer.framework == job.framework && (format == writer.format || format == "config")) return writer.write();
+    if (format == writer.format)
+      fail("--to {} needs --framework {}, but the job's is {}", format, writer.framework, job.framework);
+  }
+  fail("--to {}: {} has no file of settings; use --to job", format, job.framework);
+}
+
+}  // namespace tutti

@@ -1,0 +1,231 @@
+#include "inputs/job_source.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
+#include "base/text.hpp"
+#include "frameworks/configs.hpp"
+#include "frameworks/framework.hpp"
+#include "frameworks/job_presets.hpp"
+#include "inputs/cluster_file.hpp"
+#include "inputs/hub.hpp"
+#include "inputs/hugging_face.hpp"
+#include "inputs/job_file.hpp"
+#include "io/files.hpp"
+#include "io/place.hpp"
+#include "io/yaml.hpp"
+#include "modules/counts.hpp"
+#include "plan/stage_split.hpp"
+#include "traces/recognise.hpp"
+#include "traces/workload_formats.hpp"
+
+namespace tutti {
+namespace {
+
+bool has_any_key(const Value& document, std::initializer_list<std::string_view> keys) {
+  return std::any_of(keys.begin(), keys.end(), [&](std::string_view key) { return document.find(key) != nullptr; });
+}
+
+Options read_job_text(const std::string& text, const std::string& path, const Options& given, Warnings& warnings) {
+  if (trim(text).empty()) fail("--from {}: the file is empty", path);
+  if (trim(text).starts_with("```"))
+    fail("--from {}: line 1 opens a Markdown code block; remove it and the line that closes it", path);
+  const bool is_document = opens_as_document(text);
+  if (const FileKind kind = recognise(text); lists_calls(kind) && (is_document || !contains(text, " --"))) {
+    fail("{}: is no job, but a file of calls ({}); give it without --from", path, description_of(kind));
+  }
+  if (!is_document) return read_megatron_script(text, path, given, warnings);
+  const Value document = parse_document(text, path);
+  if (document.find("format") != nullptr) return read_job_file(document, path);
+  if (has_any_key(document, {"parallelism", "tokens"})) return read_nanotron_config(document, path, given, warnings);
+  if (has_any_key(document, {"zero_optimization", "train_batch_size", "train_micro_batch_size_per_gpu",
+                             "gradient_accumulation_steps", "bf16", "fp16"})) {
+    return read_deepspeed_config(document, path, given, warnings);
+  }
+  if (is_hugging_face_config(document))
+    fail("--from {}: this describes a model and not a job; give it to --model", path);
+  return read_job_file(document, path);
+}
+
+// A flag wins over the file's option of the same name, and also over those that the file derived from it.
+void drop_outdated(Options& source, const Options& given) {
+  const auto changes = [&](std::initializer_list<std::string_view> names) {
+    return std::any_of(names.begin(), names.end(),
+                       [&](std::string_view name) { return given.has(name) && given.text(name) != source.text(name); });
+  };
+  if (changes({"pp", "vpp", "layers", "layer_pattern", "model"}) || given.has("stage_layers"))
+    erase_with_refinements(source, "stage_layers");
+  if (changes({"pp", "vpp"})) {
+    const Options before = source;
+    erase_with_refinements(source, "vpp");
+    if (before.has("vpp")) source.set("vpp", std::string(*before.text("vpp")));
+  }
+  if (changes({"recompute"})) erase_with_refinements(source, "recompute");
+  if (given.has("cluster")) {
+    for (const OptionSpec& spec : cluster_option_specs()) source.erase(spec.name);
+  }
+  if (given.text("pp") == "1") source.erase("vpp");
+  if (source.text("etp") == source.text("tp")) source.erase("etp");
+  if (source.text("storage_dtype") == source.text("dtype") && changes({"dtype"}) && source.text("dtype") != "fp32")
+    source.erase("storage_dtype");
+  if (given.has("gpus") || (source.has("gpus") && !given.has("dp"))) {
+    if (changes({"gpus", "tp", "pp", "cp"})) source.erase("dp");
+  }
+  if (changes({"dp"}) && !given.has("gpus")) source.erase("gpus");
+  if (given.has("global_batch")) source.erase("micro_batches");
+  if (given.has("micro_batches")) source.erase("global_batch");
+  if (changes({"layer_pattern"})) source.erase("layers");
+  if (changes({"layer_types"})) {
+    for (const std::string_view name : {"layer_pattern", "mtp_pattern"}) source.erase(name);
+  }
+  if (given.has("model")) {
+    for (const OptionSpec& spec : model_option_specs()) source.erase(spec.name);
+  }
+}
+
+Options merge_job_source(const Options& given, Options merged) {
+  drop_outdated(merged, given);
+  for (const Options::Entry& entry : given.entries()) {
+    if (entry.name != "set") merged.erase(entry.name);
+  }
+  // Of two settings with one name, the later holds.
+  for (const Options::Entry& entry : given.entries()) {
+    if (entry.name != "from_file") merged.add(entry.name, entry.value, entry.origin);
+  }
+  return merged;
+}
+
+std::optional<Model> hub_model(std::string_view id, Warnings& warnings) {
+  if (const auto path = find_cached_config(id)) {
+    Model model = read_hugging_face_config(read_document(*path), *path, warnings);
+    model.name = id;
+    return model;
+  }
+  std::optional<Model> preset = find_preset_of_hub_id(id);
+  if (preset && is_hub_id(id) && !is_by_publisher(id)) {
+    warnings.add(
+        fmt::format("--model {0} is no file or folder, and by its name is taken for the preset {1}; for its "
+                    "own sizes, run: hf download {0} config.json",
+                    id, preset->name));
+  }
+  return preset;
+}
+
+/// An overflow is blamed on the largest of the sizes given, so that the message names its file.
+Model with_size_checked(Model model, const Options& options) {
+  try {
+    count_model(model);
+  } catch (const InputError& error) {
+    std::string_view blamed = "layer_types";
+    Count largest = 0;
+    for (const OptionSpec& spec : model_option_specs()) {
+      const Count size = parse_count(options.text(spec.name).value_or("")).value_or(0);
+      if (size <= largest) continue;
+      largest = size;
+      blamed = spec.name;
+    }
+    options.reject(blamed, error.what());
+  }
+  return model;
+}
+
+Model named_model(const Options& options, std::string_view name, Warnings& warnings) {
+  std::string path(name);
+  struct stat status{};
+  bool exists = stat(path.c_str(), &status) == 0;
+  if (exists && S_ISDIR(status.st_mode)) {
+    path += path.ends_with('/') ? "config.json" : "/config.json";
+    exists = stat(path.c_str(), &status) == 0;
+    if (!exists && !find_model_preset(name)) options.reject("model", "this folder has no config.json");
+  }
+  if (auto preset = find_model_preset(name)) {
+    if (exists) warnings.add(fmt::format("--model {0} is the preset; for {1}, write ./{0}", name, path));
+    return *preset;
+  }
+  if (exists) return read_hugging_face_config(read_document(path), path, warnings);
+  if (auto model = hub_model(name, warnings)) return *model;
+  const std::vector<std::string_view> presets = model_preset_names();
+  const std::string_view nearest = nearest_word(lower(name.substr(name.rfind('/') + 1)), presets);
+  if (is_hub_id(name)) {
+    options.reject("model",
+                   fmt::format("no such file, folder or preset{}, and not in the Hugging Face cache. tutti uses "
+                               "no network; for a model of the Hub, first run: hf download {} config.json",
+                               nearest.empty() ? "" : fmt::format(" (the nearest is {})", nearest), name));
+  }
+  options.reject("model",
+                 fmt::format("no such preset, file or folder{} The presets are {}",
+                             nearest.empty() ? "." : fmt::format("; did you mean {}?", nearest), join(presets, ", ")));
+}
+
+}  // namespace
+
+Model load_model(const Options& options, Warnings& warnings) {
+  if (const auto name = options.text("model")) {
+    return with_size_checked(make_model(options, named_model(options, *name, warnings)), options);
+  }
+  Model model = with_size_checked(make_model(options), options);
+  // Listed blocks may each state their width, and then the model keeps neither option.
+  const auto taken = model.options.has("ffn") ? model.options.text("ffn") : model.options.text("expert_ffn");
+  if (taken && !options.has("ffn") && !options.has("expert_ffn")) {
+    warnings.add(fmt::format("--ffn is not given: taking {}", *taken));
+  }
+  if (!options.has("vocab")) warnings.add(fmt::format("--vocab is not given: taking {}", model.vocab));
+  return model;
+}
+
+JobSource::JobSource(const Options& given) {
+  const auto path = given.text("from_file");
+  if (!path) return;
+  path_ = *path;
+  preset_ = find_job_preset(path_);
+  if (!preset_) text_ = read_text(path_);
+}
+
+Options JobSource::beneath(const Options& given, Warnings& warnings) const {
+  Options options = preset_ ? merge_job_source(given, *preset_)
+                    : text_ ? merge_job_source(given, read_job_text(*text_, path_, given, warnings))
+                            : given;
+  // A setting may stand for an option of the model, which is read before the job.
+  if (options.has("set") && options.text("framework") != "all") {
+    const Framework& framework = framework_of(options);
+    if (framework.normalize != nullptr) framework.normalize(options, warnings);
+  }
+  return options;
+}
+
+Options with_job_source(const Options& given, Warnings& warnings) { return JobSource(given).beneath(given, warnings); }
+
+Job load_job(const Options& given, Warnings& warnings) {
+  for (const OptionSpec& spec : import_option_specs()) {
+    if (given.has(spec.name) && !given.has("workload"))
+      given.reject(spec.name, "is for reading a workload file, and none is given");
+  }
+  Options options = with_job_source(given, warnings);
+  Model model = load_model(options, warnings);
+  if (options.text("stage_layers") != "best") return make_job(std::move(options), std::move(model), warnings);
+
+  options.erase("stage_layers");
+  Job job = make_job(options, std::move(model), warnings);
+  job.layout.stage_layers = best_split(job, load_cluster(options, warnings));
+  return job;
+}
+
+Workload load_workload(const Options& given, Warnings& warnings) {
+  const auto path = given.text("workload");
+  if (!path) return make_workload(load_job(given, warnings), warnings);
+  // Other tools' files may lack their layout, and then take it from these.
+  constexpr std::string_view for_import[] = {"gpus", "dp", "tp", "pp", "ep"};
+  for (const auto specs : {job_option_specs(), model_option_specs()}) {
+    for (const OptionSpec& spec : specs) {
+      if (given.has(spec.name) && std::count(std::begin(for_import), std::end(for_import), spec.name) == 0) {
+        given.reject(spec.name, fmt::format("describes a job, and cannot change the workload in {}", *path));
+      }
+    }
+  }
+  return import_workload(std::string(*path), given, warnings);
+}
+
+}  // namespace tutti

@@ -1,0 +1,177 @@
+#include "inputs/run_table.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "cluster/placement.hpp"
+#include "frameworks/framework.hpp"
+#include "inputs/cluster_file.hpp"
+#include "inputs/job_source.hpp"
+#include "io/csv.hpp"
+#include "io/files.hpp"
+
+namespace tutti {
+namespace {
+
+using ColumnNames = std::vector<std::string_view>;
+
+constexpr auto label_columns = std::to_array<std::string_view>({"id",
+                                                                "name",
+                                                                "source",
+                                                                "stack",
+                                                                "status",
+                                                                "assumed",
+                                                                "note",
+                                                                "notes",
+                                                                "comment",
+                                                                "date",
+                                                                "step_time_s",
+                                                                "peak_memory_gib",
+                                                                "fits",
+                                                                "mfu",
+                                                                "tokens_per_s",
+                                                                "calibrated",
+                                                                "error",
+                                                                "warnings",
+                                                                "nccl_version",
+                                                                "time_us",
+                                                                "algbw_gbps",
+                                                                "busbw_gbps",
+                                                                "median_error",
+                                                                "p90_error",
+                                                                "predicted_step_time_s",
+                                                                "predicted_peak_memory_gib",
+                                                                "tokens_per_s_per_gpu",
+                                                                "uncalibrated_step_time_s",
+                                                                "measured",
+                                                                "steps"});
+
+void add_column_names(std::span<const OptionSpec> specs, ColumnNames& names) {
+  for (const OptionSpec& spec : specs) names.push_back(spec.name);
+}
+
+void warn_of_unknown_columns(const CsvTable& table, const std::string& path, const ColumnNames& known,
+                             Warnings& warnings) {
+  for (const std::string& column : table.columns) {
+    if (column.empty() || std::ranges::count(known, column) > 0) continue;
+    const std::string_view nearest = nearest_word(column, known);
+    warnings.add(fmt::format("{}: column {} is not an option and is ignored{}", path, column,
+                             nearest.empty() ? "" : fmt::format("; did you mean {}?", nearest)));
+  }
+}
+
+Options options_of_cells(const CsvTable& table, const CsvRow& row, const std::vector<bool>& used) {
+  Options options;
+  for (std::size_t i = 0; i < table.columns.size(); ++i) {
+    const std::string& column = table.columns[i];
+    if (!used[i] || row.cells[i].empty()) continue;
+    if (column != "set") {
+      options.add(column, row.cells[i], column);
+      continue;
+    }
+    for (const std::string_view setting : split_words(row.cells[i])) options.add(column, std::string(setting), column);
+  }
+  return options;
+}
+
+std::vector<TableRow> read_option_rows(const std::string& path, ColumnNames known, const Options& flags,
+                                       Warnings& warnings) {
+  add_column_names(cluster_option_specs(), known);
+  known.insert(known.end(), label_columns.begin(), label_columns.end());
+  const CsvTable table = parse_csv(read_text(path), path, known);
+  if (table.rows.empty()) fail("{}: the table has no rows", path);
+  warn_of_unknown_columns(table, path, known, warnings);
+  std::vector<bool> used;
+  used.reserve(table.columns.size());
+  for (const std::string& column : table.columns) used.push_back(std::ranges::count(known, column) > 0);
+
+  std::vector<TableRow> rows;
+  rows.reserve(table.rows.size());
+  for (const CsvRow& cells : table.rows) {
+    TableRow& row = rows.emplace_back();
+    row.options = options_of_cells(table, cells, used);
+    row.id = row.options.text("id").value_or(std::to_string(rows.size()));
+    row.where = fmt::format("{}:{}", path, cells.line);
+    // Beside a shape, a model's name is only a label.
+    if (row.options.has("layers") && row.options.has("hidden")) row.options.erase("model");
+    Options beneath = flags;
+    if (row.options.has("set")) {
+      for (std::string& setting : row.options.all("set")) beneath.add("set", std::move(setting), "set");
+      row.options.erase("set");
+    }
+    row.options.fill_from(beneath);
+  }
+  return rows;
+}
+
+Count required_count(const Options& options, std::string_view name, Count least, Count most) {
+  if (const auto count = options.count(name, least, most)) return *count;
+  fail("{} is missing", name);
+}
+
+}  // namespace
+
+bool is_label_column(std::string_view name) { return std::ranges::count(label_columns, name) > 0; }
+
+std::vector<TableRow> read_run_table(const std::string& path, const Options& flags, Warnings& warnings) {
+  ColumnNames known;
+  add_column_names(model_option_specs(), known);
+  add_column_names(job_option_specs(), known);
+  return read_option_rows(path, std::move(known), flags, warnings);
+}
+
+std::vector<TableRow> read_collective_table(const std::string& path, const Options& flags, Warnings& warnings) {
+  return read_option_rows(path, {"op", "bytes", "gpus", "ranks_per_node"}, flags, warnings);
+}
+
+Cluster RowClusters::of(const TableRow& row, Warnings& warnings) {
+  const Options options = row.options.has("from_file") ? with_job_source(row.options, warnings) : row.options;
+  const auto name = options.text("cluster");
+  if (base_ || !name) return make_cluster(options, base_, warnings);
+  auto known = named_.find(*name);
+  if (known == named_.end()) known = named_.emplace(*name, load_cluster({{"cluster", *name}}, warnings)).first;
+  return make_cluster(options, known->second, warnings);
+}
+
+Workload workload_of_row(const TableRow& row, Warnings& warnings) {
+  return make_workload(load_job(row.options, warnings), warnings);
+}
+
+MeasuredCollective collective_of_row(const TableRow& row, const Cluster& cluster) {
+  const Options& options = row.options;
+  const auto name = options.text("op");
+  if (!name) fail("op is missing");
+  const auto op = lower(*name) == "sendrecv" ? Collective::send : find_collective(*name);
+  if (!op) options.reject("op", "must be a collective, such as all_reduce, all_gather, all_to_all or sendrecv");
+  const auto bytes = options.bytes("bytes");
+  if (!bytes) fail("bytes is missing");
+  const Count ranks = required_count(options, "gpus", 2, max_gpus);
+  const Count per_node = options.count("ranks_per_node").value_or(cluster.gpus_per_node);
+  const BenchmarkGroup group{.ranks = ranks, .all_send = lower(*name) == "sendrecv"};
+  return {.op = *op,
+          .bytes = *bytes,
+          .placement = under_load_of(group, cluster, benchmark_placement(cluster, ranks, per_node))};
+}
+
+std::vector<Observation> observe_run_rows(std::span<const TableRow> rows, RowClusters& clusters, Warnings& warnings) {
+  std::vector<Observation> runs;
+  for (const TableRow& row : rows) {
+    try {
+      const auto step_time_s = row.options.number("step_time_s", 1e-6, 1e6);
+      if (!step_time_s) continue;
+      auto workload = std::make_shared<const Workload>(workload_of_row(row, warnings));
+      runs.push_back(observe_run(std::move(workload), clusters.of(row, warnings), *step_time_s));
+      runs.back().predict_s(runs.back().cluster);  // Refuses here, with the line, what the cluster cannot run.
+    } catch (const InputError& error) {
+      fail("{}: {}", row.where, error.what());
+    }
+  }
+  if (runs.empty()) fail("{}: no row has a step_time_s to calibrate on", rows.front().where);
+  if (runs.size() < rows.size()) {
+    warnings.add(fmt::format("{} rows have no step_time_s and are not calibrated on", rows.size() - runs.size()));
+  }
+  return runs;
+}
+
+}  // namespace tutti

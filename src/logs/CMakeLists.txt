@@ -1,0 +1,1 @@
+tutti_library(logs USES base io cluster)

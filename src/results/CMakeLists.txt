@@ -1,0 +1,1 @@
+tutti_library(results USES base io cluster logs)

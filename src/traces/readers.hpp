@@ -1,0 +1,29 @@
+#pragma once
+
+#include "base/options.hpp"
+#include "base/warnings.hpp"
+#include "io/input.hpp"
+#include "traces/trace.hpp"
+
+// A reader for each format that lists calls. Each throws InputError with the file, the place and the cause.
+
+namespace tutti {
+
+using Parts = std::vector<RankTrace>;
+
+Parts read_aicb(Input& input, const Options& options, Warnings& warnings);
+Parts read_simai(Input& input, const Options& options, Warnings& warnings);
+Parts read_param_trace(Input& input, const Options& options, Warnings& warnings);
+Parts read_chakra(Input& input, const Options& options, Warnings& warnings);
+Parts read_kineto(Input& input, const Options& options, Warnings& warnings);
+Parts read_execution_trace(Input& input, const Options& options, Warnings& warnings);
+Parts read_flight_recorder(Input& input, const Options& options, Warnings& warnings);
+Parts read_deepspeed_log(Input& input, const Options& options, Warnings& warnings);
+
+inline Parts one_part(RankTrace part) {
+  Parts parts;
+  parts.push_back(std::move(part));
+  return parts;
+}
+
+}  // namespace tutti

@@ -1,0 +1,143 @@
+#include "traces/recognise.hpp"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "io/json_stream.hpp"
+#include "io/place.hpp"
+#include "logs/benchmark_log.hpp"
+#include "traces/aicb/simai.hpp"
+#include "traces/pytorch/pickle.hpp"
+
+namespace tutti {
+namespace {
+
+// In the order of the enumeration.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 13> file_kind_names{{
+    {"kineto", "PyTorch profiler trace"},
+    {"execution-trace", "PyTorch execution trace"},
+    {"chakra", "Chakra trace"},
+    {"param", "PARAM basic trace"},
+    {"flight-recorder", "PyTorch flight-recorder dump"},
+    {"aicb", "AICB workload"},
+    {"simai", "SimAI workload"},
+    {"deepspeed-log", "DeepSpeed communication log"},
+    {"benchmark-log", "benchmark log"},
+    {"aiob", "AIOB compute times"},
+    {"document", "JSON or YAML document"},
+    {"script", "launch script"},
+    {"unknown", "unknown file"},
+}};
+
+std::optional<FileKind> kind_of_json_key(std::string_view key, bool in_list) {
+  if (in_list && (key == "comms" || key == "compute")) return FileKind::param;
+  if (in_list) return key == "ph" ? FileKind::kineto : std::optional<FileKind>();
+  if (key == "traceEvents" || key == "distributedInfo" || key == "deviceProperties") return FileKind::kineto;
+  if (key == "entries" || key == "pg_config" || key == "pg_status") return FileKind::flight_recorder;
+  if (key == "format") return FileKind::document;
+  return {};
+}
+
+/// By the first telling key of the object, or of the list's first object.
+FileKind recognise_json(std::string_view start) {
+  JsonStream json(start, "");
+  std::optional<FileKind> kind;
+  const bool in_list = json.peek() == '[';
+  const auto read_keys = [&] {
+    json.members([&](std::string_view key) {
+      kind = kind_of_json_key(key, in_list);
+      if (key == "nodes" && json.peek() == '[') kind = FileKind::execution_trace;
+      if (kind) json.reject("known");
+      json.skip();
+    });
+  };
+  try {
+    if (in_list) {
+      json.items(read_keys);
+    } else {
+      read_keys();
+    }
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the start may end anywhere; the reader names faults.
+  }
+  return kind.value_or(is_benchmark_log(start) ? FileKind::benchmark_log : FileKind::document);
+}
+
+/// A length, then a message that is empty or opens with one of the metadata's two fields.
+bool looks_like_chakra(std::string_view start) {
+  constexpr std::size_t sampled = 256;
+  const auto is_control = [](char c) {
+    return static_cast<unsigned char>(c) < ' ' && (c < '\t' || c > '\r') && c != '\x1b';
+  };
+  if (start.size() < 5 || std::ranges::none_of(start.substr(0, sampled), is_control)) return false;
+  std::size_t length_bytes = 1;
+  while (length_bytes < 4 && static_cast<unsigned char>(start[length_bytes - 1]) >= 0x80) ++length_bytes;
+  const char first = start[length_bytes];
+  return first == '\x0a' || first == '\x12' || (start[0] == '\0' && start[1] != '\0');
+}
+
+bool has_simai_header(std::string_view start) {
+  constexpr std::size_t sampled = 4096;
+  return std::ranges::any_of(split(start.substr(0, sampled), '\n'), [](std::string_view line) {
+    const std::vector<std::string_view> words = split_words(line);
+    return !words.empty() && is_simai_policy(words[0]) && words[0].find_first_of(":=") == std::string_view::npos;
+  });
+}
+
+bool has_megatron_flags(std::string_view start) {
+  const std::string dashed = replace_all(start, "_", "-");
+  return std::ranges::any_of(std::array{"--num-layers", "--tensor-model-parallel-size", "--micro-batch"},
+                             [&](std::string_view flag) { return contains(dashed, flag); });
+}
+
+bool opens_as_json(std::string_view start) {
+  std::string_view content = trim(start);
+  while (content.starts_with('#') || content.starts_with("//") || content.starts_with("/*")) {
+    content = trim(text_after(content, content.starts_with("/*") ? "*/" : "\n"));
+  }
+  if (content.starts_with('[')) content = trim(content.substr(1));
+  return content.starts_with('{');
+}
+
+}  // namespace
+
+std::string_view name_of(FileKind kind) { return file_kind_names.at(static_cast<std::size_t>(kind)).first; }
+std::string_view description_of(FileKind kind) { return file_kind_names.at(static_cast<std::size_t>(kind)).second; }
+
+bool opens_as_document(std::string_view start) {
+  if (opens_as_json(start)) return true;
+  std::string_view content = trim(start);
+  while (content.starts_with('#') || content.starts_with("//")) content = trim(text_after(content, "\n"));
+  const std::string_view word = content.substr(0, content.find_first_of(" \t\r\n"));
+  return word == "---" || word == "%YAML" || (word.size() > 1 && word.ends_with(':') && !contains(word, "="));
+}
+
+FileKind recognise(std::string_view start) {
+  if (is_pickle(start)) return FileKind::flight_recorder;
+  if (looks_like_chakra(start)) return FileKind::chakra;
+  if (opens_as_json(start)) return recognise_json(start);
+  const std::string lowered = replace_all(lower(start), " ", "_");
+  if (contains(lowered, "comm_type") && contains(lowered, "comm_group")) return FileKind::aicb;
+  if (contains(start, "comm op: ") || contains(start, "Comm. Op")) return FileKind::deepspeed_log;
+  if (is_benchmark_log(start)) return FileKind::benchmark_log;
+  if (contains(lowered, "time_gpu_")) return FileKind::aiob;
+  if (opens_as_document(start)) return FileKind::document;
+  if (has_megatron_flags(start)) return FileKind::script;
+  return has_simai_header(start) ? FileKind::simai : FileKind::unknown;
+}
+
+RecognisedFile::RecognisedFile(const std::string& path)
+    : input_(std::make_unique<Input>(path)), kind_(recognise(input_->head())) {
+  // A log may open with any amount of other output, some of which looks like YAML or like flags.
+  const bool fenced = trim(input_->head()).starts_with("```");
+  if (!fenced && (kind_ < FileKind::document || opens_as_json(input_->head()))) return;
+  text_ = input_->text();
+  if (trim(text_).empty()) fail("{}: the file is empty", path);
+  kind_ = recognise(text_);
+  input_ = std::make_unique<Input>(text_, path);
+}
+
+}  // namespace tutti

@@ -1,0 +1,141 @@
+#include <algorithm>
+#include <numeric>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "io/limits.hpp"
+#include "io/place.hpp"
+#include "traces/assemble.hpp"
+
+namespace tutti {
+namespace {
+
+void order_parts(Trace& trace) {
+  std::ranges::stable_sort(trace.parts, {}, &RankTrace::rank);
+  if (trace.parts.size() == 1) return;
+  if (trace.parts.front().rank == unlisted) {
+    fail("{}: does not say which rank wrote it; put the rank in its name, as in rank3", trace.parts.front().source);
+  }
+  const auto twice = std::ranges::adjacent_find(trace.parts, {}, &RankTrace::rank);
+  if (twice != trace.parts.end()) {
+    fail("{} and {} are both of rank {}; give one file for each rank", twice[0].source, twice[1].source, twice->rank);
+  }
+}
+
+Count stated_ranks(const Trace& trace) {
+  const RankTrace* stating = nullptr;
+  for (const RankTrace& part : trace.parts) {
+    if (part.world == 0) continue;
+    if (stating != nullptr && stating->world != part.world) {
+      fail("{} is of a job of {} ranks, but {} of one of {}", stating->source, stating->world, part.source, part.world);
+    }
+    stating = &part;
+  }
+  return stating == nullptr ? 0 : stating->world;
+}
+
+void resolve_ranks(Trace& trace, const Options& options) {
+  const std::optional<Count> gpus = options.count("gpus", 1, limits::ranks);
+  trace.ranks = stated_ranks(trace);
+  if (gpus && trace.ranks != 0 && *gpus != trace.ranks) {
+    options.reject("gpus", fmt::format("{} is of a job of {} ranks", trace.source, trace.ranks));
+  }
+  RankTrace& last = trace.parts.back();
+  Count least = trace.parts.size() > 1 ? last.rank + last.span : 0;
+  for (const RankTrace& part : trace.parts) {
+    least = std::max(least, part.least_world);
+    for (const TraceGroup& group : part.groups) {
+      if (!group.lack.empty()) continue;
+      least = std::max(least, group.members.empty() ? group.size : std::ranges::max(group.members) + 1);
+    }
+  }
+  trace.ranks_implied = trace.ranks == 0 && !gpus && !options.has("ranks") && trace.parts.size() == 1;
+  if (trace.ranks == 0)
+    trace.ranks = gpus.value_or(std::max(least, options.count("ranks", 1, limits::ranks).value_or(0)));
+  if (trace.ranks < least) {
+    fail("{}: the job has {} ranks, but what is listed needs at least {}", trace.source, trace.ranks, least);
+  }
+  if (last.rank >= trace.ranks) last.rank = unlisted;  // A lone file's name holds some other number.
+}
+
+/// "0,2,4" or "0-7".
+std::vector<Count> given_members(std::string_view text, std::string_view whole) {
+  const auto refuse = [&] { fail("--group {}: must be a name, = and ranks, such as 3=0,8,16 or 3=0-7", whole); };
+  std::vector<Count> members;
+  for (const auto [first, last] : parse_ranges(text).value_or(std::vector<RankRange>())) {
+    if (last >= limits::ranks || std::ssize(members) > limits::ranks) refuse();
+    for (Count rank = first; rank <= last; ++rank) members.push_back(rank);
+  }
+  if (members.empty()) refuse();
+  return members;
+}
+
+void apply_given_groups(Trace& trace, const Options& options) {
+  for (const std::string& given : options.all("group")) {
+    const std::vector<Count> members = given_members(text_after(given, "="), given);
+    bool applied = false;
+    for (RankTrace& part : trace.parts) {
+      const auto index = part.group_index.find(text_before(given, "="));
+      if (index == part.group_index.end()) continue;
+      if (trace.parts.size() > 1 && std::ranges::count(members, part.rank) == 0) continue;
+      TraceGroup& group = part.groups[index->second];
+      group = {.id = group.id, .description = group.description, .size = std::ssize(members), .members = members};
+      applied = true;
+    }
+    if (!applied) fail("--group {}: none of these ranks has such a group in {}", given, trace.source);
+  }
+}
+
+/// Where every rank is listed, a group's members are the ranks that make calls in it.
+std::map<std::string_view, std::vector<Count>> callers_by_group(const Trace& trace) {
+  std::map<std::string_view, std::vector<Count>> callers;
+  if (!trace.complete()) return callers;
+  for (const RankTrace& part : trace.parts) {
+    std::vector<bool> called(part.groups.size());
+    for (const TraceEntry& entry : part.entries) {
+      if (!entry.is_call() || called[entry.group]) continue;
+      called[entry.group] = true;
+      callers[part.groups[entry.group].id].push_back(std::max<Count>(part.rank, 0));
+    }
+  }
+  return callers;
+}
+
+void resolve_group(TraceGroup& group, Count ranks, const std::vector<Count>& callers) {
+  if (group.members.empty() && group.axes.empty() && group.lack.empty()) {
+    if (ranks > 0 && (group.everyone || group.size == ranks)) {
+      group.members.resize(ranks);
+      std::iota(group.members.begin(), group.members.end(), 0);
+    } else if (!callers.empty() && (group.size == 0 || group.size == std::ssize(callers))) {
+      group.members = callers;
+    } else if (group.size != 1) {
+      group.lack = fmt::format(
+          "the members of the group {0} are not listed; give the files of all ranks, or the "
+          "members with --group {0}=0,1,...",
+          group.id);
+    }
+  }
+  if (!group.members.empty()) group.size = std::ssize(group.members);
+}
+
+}  // namespace
+
+void resolve(Trace& trace, const Options& options) {
+  order_parts(trace);
+  apply_given_groups(trace, options);
+  resolve_ranks(trace, options);
+  auto callers = callers_by_group(trace);
+  Count members = 0;
+  for (RankTrace& part : trace.parts) {
+    for (TraceGroup& group : part.groups) {
+      resolve_group(group, trace.ranks, callers[group.id]);
+      members += std::ssize(group.members);
+      if (members > limits::listed_members) {
+        fail("{}: its groups have more than {} members in all, which is the limit; give fewer ranks' files",
+             trace.source, limits::listed_members);
+      }
+    }
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,433 @@
+#include "traces/workload_file.hpp"
+
+#include <algorithm>
+#include <ostream>
+
+#include "base/fail.hpp"
+#include "io/json.hpp"
+#include "io/json_stream.hpp"
+#include "io/versioned.hpp"
+#include "workload/check.hpp"
+
+namespace tutti {
+namespace {
+
+constexpr int workload_file_version = 1;
+
+// Writing. Members that have their default are left out.
+
+Value axis_value(const Axis& axis) {
+  Value value = Value::object({{"stride", axis.stride}, {"size", axis.size}});
+  if (axis.ends_only) value.set("ends_only", true);
+  if (axis.end_inset > 0) value.set("end_inset", axis.end_inset);
+  return value;
+}
+
+template <typename Item, typename Convert>
+Value list_value(const std::vector<Item>& items, Convert convert) {
+  Value::Array list;
+  list.reserve(items.size());
+  for (const Item& item : items) list.push_back(convert(item));
+  return list;
+}
+
+Value group_value(const Group& group) {
+  if (!group.members.empty()) return Value::object({{"name", group.name}, {"members", Value::array_of(group.members)}});
+  return Value::object({{"name", group.name}, {"axes", list_value(group.axes, axis_value)}});
+}
+
+Value splits_value(const Splits& splits) {
+  const auto row = Value::array_of<std::vector<Count>>;
+  return Value::object({{"rows", axis_value(splits.rows)},
+                        {"send", list_value(splits.send, row)},
+                        {"recv", list_value(splits.recv, row)}});
+}
+
+Value program_value(const Program& program) {
+  Value value = Value::object({{"layers", program.layers}});
+  if (program.init != no_block) value.set("init", program.init);
+  if (program.step != no_block) value.set("step", program.step);
+  return value;
+}
+
+Value action_value(const Kernel& kernel) {
+  Value value;
+  const auto write = [&]<typename Field>(std::string_view name, const Field& field) {
+    if constexpr (std::is_same_v<Field, DType>) {
+      value.set(name, name_of(field));
+    } else {
+      value.set(name, field);
+    }
+  };
+  std::visit(
+      [&]<typename Shape>(const Shape& shape) {
+        value.set("op", Shape::kind);
+        Shape::fields(shape, write);
+      },
+      kernel);
+  return value;
+}
+
+Value action_value(const Comm& comm) {
+  Value value = Value::object({{"op", name_of(comm.op)},
+                               {"group", comm.group},
+                               {"dtype", name_of(comm.dtype)},
+                               {"in_elems", comm.in_elems},
+                               {"out_elems", comm.out_elems}});
+  if (comm.peer != 0) value.set("peer", comm.peer);
+  if (comm.splits != no_splits) value.set("splits", comm.splits);
+  if (comm.slot != no_slot) value.set("slot", comm.slot);
+  if (comm.after != no_slot) value.set("after", comm.after);
+  if (comm.batch_continues) value.set("batch_continues", true);
+  if (comm.buffered) value.set("buffered", true);
+  return value;
+}
+
+Value action_value(const Wait& wait) {
+  Value value = Value::object({{"op", "wait"}});
+  if (wait.slot != no_slot) value.set("slot", wait.slot);
+  if (wait.host) value.set("host", true);
+  return value;
+}
+
+Value action_value(const Memory& memory) {
+  return Value::object({{"op", "memory"}, {"kind", name_of(memory.kind)}, {"bytes", memory.bytes}});
+}
+
+Value action_value(const Repeat& repeat) {
+  return Value::object({{"op", "repeat"}, {"block", repeat.block}, {"times", repeat.times}});
+}
+
+void write_block(const Block& block, std::ostream& out) {
+  out << R"({"name": )" << to_json(block.name, -1) << R"(, "ops": [)";
+  for (const Op& op : block.ops) {
+    Value value = std::visit([](const auto& action) { return action_value(action); }, op.action);
+    if (!op.label.empty()) value.set("label", op.label);
+    out << (&op == block.ops.data() ? "\n  " : ",\n  ") << to_json(value, -1);
+  }
+  out << "]}";
+}
+
+// Reading.
+
+// An object of the file, all of whose keys must be read: one that is not would be dropped silently.
+class KeyReader {
+ public:
+  KeyReader(const Value& object, std::string where) : object_(object), where_(std::move(where)) {
+    object.as_object(where_);
+  }
+
+  const Value* find(std::string_view key) {
+    asked_.push_back(key);
+    return object_.find(key);
+  }
+
+  const Value& need(std::string_view key) {
+    if (const Value* value = find(key)) return *value;
+    fail("{}: the key \"{}\" is missing", where_, key);
+  }
+
+  std::string name(std::string_view key) const { return where_ + "." + std::string(key); }
+
+  template <typename Field>
+  void read(std::string_view key, Field& field) {
+    const Value* value = find(key);
+    if (value == nullptr) return;
+    if constexpr (std::is_same_v<Field, bool>) {
+      field = value->as_bool(name(key));
+    } else if constexpr (std::is_same_v<Field, double>) {
+      field = value->as_number(name(key));
+    } else if constexpr (std::is_same_v<Field, std::string>) {
+      field = value->as_string(name(key));
+    } else if constexpr (std::is_same_v<Field, DType>) {
+      field = *checked(find_dtype(value->as_string(name(key))), key, "an element type");
+    } else if constexpr (std::is_same_v<Field, Count>) {
+      field = value->as_count(name(key));
+    } else {  // An index, whose largest value stands for none.
+      const Count index = value->as_count(name(key));
+      field = static_cast<Field>(index);
+      checked(index >= 0 && index < std::numeric_limits<Field>::max(), key, "an index in range");
+    }
+  }
+
+  template <typename Field>
+  void require(std::string_view key, Field& field) {
+    need(key);
+    read(key, field);
+  }
+
+  template <typename Truth>
+  Truth checked(Truth truth, std::string_view key, std::string_view wanted) const {
+    if (!truth) fail("{} is {}, but must be {}", name(key), object_.at(key).to_text(), wanted);
+    return truth;
+  }
+
+  /// Calls `read_item` with a KeyReader for each object of the list, which may be absent.
+  template <typename ReadItem>
+  void each(std::string_view key, ReadItem read_item) {
+    const Value* list = find(key);
+    if (list == nullptr) return;
+    std::size_t index = 0;
+    for (const Value& item : list->as_array(name(key))) {
+      KeyReader reader(item, fmt::format("{}[{}]", name(key), index++));
+      read_item(reader);
+      reader.finish();
+    }
+  }
+
+  void finish() const {
+    for (const auto& [key, value] : object_.as_object()) {
+      if (std::find(asked_.begin(), asked_.end(), key) == asked_.end()) fail("{}: unknown key \"{}\"", where_, key);
+    }
+  }
+
+ private:
+  const Value& object_;
+  std::string where_;
+  std::vector<std::string_view> asked_;
+};
+
+std::vector<Count> read_count_list(const Value& list, const std::string& where) {
+  std::vector<Count> counts;
+  for (const Value& item : list.as_array(where)) counts.push_back(item.as_count(where));
+  return counts;
+}
+
+Axis read_axis(KeyReader& reader) {
+  Axis axis;
+  reader.require("stride", axis.stride);
+  reader.require("size", axis.size);
+  reader.read("ends_only", axis.ends_only);
+  reader.read("end_inset", axis.end_inset);
+  return axis;
+}
+
+std::string_view read_kept_text(KeyReader& reader, std::string_view key, Workload& workload) {
+  std::string text;
+  reader.read(key, text);
+  return workload.keep(text);
+}
+
+void read_group(KeyReader& reader, Workload& workload) {
+  const std::string_view name = read_kept_text(reader, "name", workload);
+  if (const Value* members = reader.find("members")) {
+    reader.checked(!members->as_array(reader.name("members")).empty(), "members", "a list of at least one rank");
+    workload.add_explicit_group(name, read_count_list(*members, reader.name("members")));
+    return;
+  }
+  std::vector<Axis> axes;
+  Count size = 1;
+  reader.need("axes");
+  reader.each("axes", [&](KeyReader& item) {
+    const Count factor = axes.emplace_back(read_axis(item)).size;
+    item.checked(factor >= 1 && factor <= workload.ranks / size, "size", "at least 1, and within the ranks");
+    size *= factor;
+  });
+  workload.add_role(name, std::move(axes));
+}
+
+Splits read_splits(KeyReader& reader) {
+  KeyReader rows(reader.need("rows"), reader.name("rows"));
+  Splits splits{.rows = read_axis(rows)};
+  rows.finish();
+  for (const auto& [key, matrix] : {std::pair{"send", &splits.send}, std::pair{"recv", &splits.recv}}) {
+    const Value* list = reader.find(key);
+    if (list == nullptr) continue;
+    for (const Value& row : list->as_array(reader.name(key))) matrix->push_back(read_count_list(row, reader.name(key)));
+  }
+  return splits;
+}
+
+template <std::size_t index = 0>
+std::optional<Kernel> read_kernel(KeyReader& reader, std::string_view kind) {
+  if constexpr (index == std::variant_size_v<Kernel>) {
+    return std::nullopt;
+  } else {
+    using Shape = std::variant_alternative_t<index, Kernel>;
+    if (kind != Shape::kind) return read_kernel<index + 1>(reader, kind);
+    Shape shape;
+    Shape::fields(shape, [&](std::string_view name, auto& field) { reader.read(name, field); });
+    return shape;
+  }
+}
+
+Comm read_comm(KeyReader& reader, Collective op) {
+  Comm comm{.op = op};
+  reader.require("group", comm.group);
+  if (op != Collective::barrier) reader.need("dtype");
+  reader.read("dtype", comm.dtype);
+  reader.read("in_elems", comm.in_elems);
+  reader.read("out_elems", comm.out_elems);
+  reader.read("peer", comm.peer);
+  reader.read("splits", comm.splits);
+  reader.read("slot", comm.slot);
+  reader.read("after", comm.after);
+  reader.read("batch_continues", comm.batch_continues);
+  reader.read("buffered", comm.buffered);
+  return comm;
+}
+
+Memory read_memory(KeyReader& reader) {
+  Memory memory;
+  std::string kind;
+  reader.require("kind", kind);
+  reader.require("bytes", memory.bytes);
+  std::size_t index = 0;
+  while (index < memory_kinds && name_of(static_cast<MemoryKind>(index)) != kind) ++index;
+  reader.checked(index < memory_kinds, "kind", "weights, gradients, optimizer, activations or buffers");
+  memory.kind = static_cast<MemoryKind>(index);
+  return memory;
+}
+
+decltype(Op::action) read_action(KeyReader& reader) {
+  std::string kind;
+  reader.require("op", kind);
+  if (kind == "memory") return read_memory(reader);
+  if (kind == "wait") {
+    Wait wait;
+    reader.read("slot", wait.slot);
+    reader.read("host", wait.host);
+    return wait;
+  }
+  if (kind == "repeat") {
+    Repeat repeat;
+    reader.require("block", repeat.block);
+    reader.read("times", repeat.times);
+    return repeat;
+  }
+  if (const auto kernel = read_kernel(reader, kind)) return *kernel;
+  return read_comm(reader,
+                   *reader.checked(find_collective(kind), "op", "a collective, a kernel, wait, memory or repeat"));
+}
+
+Op read_op(KeyReader& reader, Workload& workload) {
+  return {read_action(reader), read_kept_text(reader, "label", workload)};
+}
+
+/// `ops` are those that were read apart from the block's object, if any.
+void read_block(KeyReader& reader, std::vector<Op> ops, Workload& workload) {
+  Block block{.name = read_kept_text(reader, "name", workload), .ops = std::move(ops)};
+  reader.need("ops");
+  reader.each("ops", [&](KeyReader& op) { block.ops.push_back(read_op(op, workload)); });
+  workload.blocks.push_back(std::move(block));
+}
+
+void stream_block(JsonStream& json, const std::string& where, Workload& workload) {
+  std::vector<Op> ops;
+  Value rest = Value::Object{};
+  json.members([&](std::string_view member) {
+    const std::string key(member);
+    if (rest.find(key) != nullptr) json.reject(fmt::format("the key \"{:.60}\" comes twice", key));
+    if (key != "ops" || json.peek() != '[') {
+      rest.set(key, json.value());
+      return;
+    }
+    rest.set(key, Value::Array{});
+    json.items([&] {
+      const Value item = json.value();
+      KeyReader reader(item, fmt::format("{}.ops[{}]", where, ops.size()));
+      ops.push_back(read_op(reader, workload));
+      reader.finish();
+    });
+  });
+  KeyReader reader(rest, where);
+  read_block(reader, std::move(ops), workload);
+  reader.finish();
+}
+
+/// `workload` holds the blocks that were read apart from the document, if any.
+Workload read_into_workload(Workload workload, const Value& document, std::string_view source) {
+  version_of(document, "workload", workload_file_version, source);
+  KeyReader file(document, fmt::format("{}: workload", source));
+  for (const std::string_view key : {"format", "version", "programs", "blocks"}) file.need(key);
+  file.require("ranks", workload.ranks);
+  file.read("framework", workload.framework);
+  file.read("parameters", workload.facts.parameters);
+  file.read("tokens_per_step", workload.facts.tokens_per_step);
+  file.read("flops_per_step", workload.facts.flops_per_step);
+  file.read("matmul_dtype", workload.facts.matmul_dtype);
+  file.read("program_stride", workload.program_stride);
+  file.each("programs", [&](KeyReader& reader) {
+    Program& program = workload.programs.emplace_back();
+    reader.read("init", program.init);
+    reader.read("step", program.step);
+    reader.read("layers", program.layers);
+  });
+  file.each("groups", [&](KeyReader& reader) { read_group(reader, workload); });
+  file.each("splits", [&](KeyReader& reader) { workload.splits.push_back(read_splits(reader)); });
+  file.each("blocks", [&](KeyReader& reader) { read_block(reader, {}, workload); });
+  file.finish();
+  if (const auto error = find_validation_error(workload)) fail("{}: {}", source, *error);
+  return workload;
+}
+
+}  // namespace
+
+void write_workload_file(const Workload& workload, std::ostream& out) {
+  const JobFacts& facts = workload.facts;
+  const Value head = versioned("workload", workload_file_version,
+                               Value::object({{"ranks", workload.ranks},
+                                              {"framework", workload.framework},
+                                              {"parameters", facts.parameters},
+                                              {"tokens_per_step", facts.tokens_per_step},
+                                              {"flops_per_step", facts.flops_per_step},
+                                              {"matmul_dtype", name_of(facts.matmul_dtype)},
+                                              {"program_stride", workload.program_stride},
+                                              {"programs", list_value(workload.programs, program_value)},
+                                              {"groups", list_value(workload.groups, group_value)},
+                                              {"splits", list_value(workload.splits, splits_value)}}));
+  out << "{\n";
+  for (const auto& [key, value] : head.as_object()) out << '"' << key << "\": " << to_json(value, -1) << ",\n";
+  out << "\"blocks\": [";
+  for (const Block& block : workload.blocks) {
+    out << (&block == workload.blocks.data() ? "\n" : ",\n");
+    write_block(block, out);
+  }
+  out << "]\n}\n";
+}
+
+Workload read_workload_file(const Value& document, std::string_view source) {
+  return read_into_workload({}, document, source);
+}
+
+bool opens_as_workload_file(std::string_view start) {
+  JsonStream json(start, "");
+  Value::Object first;
+  try {
+    json.members([&](std::string_view key) {
+      std::string name(key);
+      first.emplace_back(std::move(name), json.scalar());
+      if (first.size() == 2) json.reject("enough");
+    });
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): what is no such JSON is another reader's.
+  }
+  return first.size() == 2 && first[1].first == "version" && is_versioned(first, "workload");
+}
+
+Workload read_workload_file(Input& input) {
+  JsonStream json(input);
+  Workload workload;
+  Value::Object rest;
+  json.members([&](std::string_view member) {
+    std::string key(member);
+    // Before all else, which another version may spell otherwise.
+    if (rest.size() == 2) version_of(rest, "workload", workload_file_version, input.source());
+    if (json.peek() != '[') {
+      rest.emplace_back(std::move(key), json.value());
+      return;
+    }
+    Value::Array list;
+    if (key == "blocks" && !workload.blocks.empty()) json.reject("the key \"blocks\" comes twice");
+    json.items([&] {
+      if (key != "blocks") return list.push_back(json.value());
+      stream_block(json, fmt::format("{}: workload.blocks[{}]", input.source(), workload.blocks.size()), workload);
+    });
+    rest.emplace_back(std::move(key), std::move(list));
+  });
+  if (const std::string* twice = conflicting_key(rest))
+    json.reject(fmt::format("the key \"{:.60}\" has two different values", *twice));
+  json.finish();
+  return read_into_workload(std::move(workload), Value(std::move(rest)), input.source());
+}
+
+}  // namespace tutti
