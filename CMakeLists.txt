@@ -21,7 +21,7 @@ find_package(Threads REQUIRED)
 # A library includes only from those in its USES, which are listed before it.
 set(TUTTI_LIBRARIES
     base io model cluster job workload modules lowering parallel frameworks predict plan
-    logs traces results inputs report numeric device transport reduce measure sweep cli)
+    logs traces results inputs report numeric device transport reduce measure sweep api cli)
 foreach(library IN LISTS TUTTI_LIBRARIES)
   add_subdirectory(src/${library})
 endforeach()

@@ -1,7 +1,7 @@
 find_package(benchmark REQUIRED)
 add_executable(benchmark_predict predict.cpp)
 tutti_source_options(benchmark_predict)
-target_link_libraries(benchmark_predict PRIVATE tutti_cli benchmark::benchmark)
+target_link_libraries(benchmark_predict PRIVATE tutti_plan benchmark::benchmark)
 add_executable(benchmark_plan plan.cpp)
 tutti_source_options(benchmark_plan)
 target_link_libraries(benchmark_plan PRIVATE tutti_plan)

@@ -18,8 +18,8 @@ double plan_cpu_s(const tutti::SearchSettings& settings, int runs) {
   for (int run = 0; run < runs; ++run) {
     const std::clock_t start = std::clock();
     tutti::Warnings warnings;
-    make_plan(options, *tutti::find_model_preset("llama-3-70b"), *tutti::find_cluster_preset("h100"), settings,
-              warnings);
+    make_plan(read_search(options, warnings), *tutti::find_model_preset("llama-3-70b"),
+              *tutti::find_cluster_preset("h100"), settings, warnings);
     least_s = std::min(least_s, static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
   }
   return least_s;

@@ -5,8 +5,8 @@ include(CMakePackageConfigHelpers)
 
 # One shared library holds all of src/, so that its users need none of tutti's own dependencies to compile. It
 # exports only what include/tutti/ declares.
-add_library(tutti_library SHARED $<TARGET_OBJECTS:tutti_base> $<TARGET_OBJECTS:tutti_reduce> $<TARGET_OBJECTS:tutti_cli>)
-target_link_libraries(tutti_library PRIVATE tutti_cli)
+add_library(tutti_library SHARED $<TARGET_OBJECTS:tutti_base> $<TARGET_OBJECTS:tutti_reduce> $<TARGET_OBJECTS:tutti_api>)
+target_link_libraries(tutti_library PRIVATE tutti_api)
 set(public_symbols ${PROJECT_SOURCE_DIR}/cmake/public_symbols.map)
 target_link_options(tutti_library PRIVATE LINKER:--version-script=${public_symbols})
 target_include_directories(tutti_library INTERFACE

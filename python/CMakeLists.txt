@@ -9,7 +9,7 @@ set(package ${PROJECT_BINARY_DIR}/python/tutti)
 nanobind_add_module(tutti_python NB_SUPPRESS_WARNINGS bindings/module.cpp bindings/reducer.cpp)
 tutti_source_options(tutti_python)
 target_compile_definitions(tutti_python PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tutti_python PRIVATE tutti_cli)
+target_link_libraries(tutti_python PRIVATE tutti_api)
 # PyTorch brings its own protobuf and fmt, so nothing of the libraries is exported.
 target_link_options(tutti_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(tutti_python PROPERTIES

@@ -35,6 +35,11 @@ std::string default_text(const OptionSpec& spec) {
 OptionErrors::OptionErrors(std::vector<std::string> problems)
     : InputError(list_problems(problems)), problems_(std::move(problems)) {}
 
+std::string in_one_line(const InputError& error) {
+  const auto* several = dynamic_cast<const OptionErrors*>(&error);
+  return several != nullptr ? join(several->problems(), "; ") : error.what();
+}
+
 template <typename Parse>
 auto OptionReader::read(const OptionSpec& spec, Parse parse) {
   if (described_ != nullptr) described_->push_back(spec);
@@ -139,6 +144,20 @@ std::optional<std::size_t> OptionReader::choice_index(OptionSpec spec, std::span
   spec.type = OptionSpec::Type::choice;
   spec.choices = names;
   return read(spec, [&] { return options_.choice(spec.name, names); });
+}
+
+void OptionReader::check(std::span<const OptionSpec> specs) {
+  using Type = OptionSpec::Type;
+  for (const OptionSpec& spec : specs) {
+    if (!has(spec.name)) continue;
+    if (spec.type == Type::toggle) toggle(spec);
+    if (spec.type == Type::count) count(spec, std::get<CountRange>(spec.range));
+    if (spec.type == Type::counts) counts(spec, std::get<CountRange>(spec.range));
+    if (spec.type == Type::bytes) bytes(spec, std::get<CountRange>(spec.range));
+    if (spec.type == Type::number) number(spec, std::get<NumberRange>(spec.range));
+    if (spec.type == Type::dtype) dtype(spec);
+    if (spec.type == Type::choice) choice_index(spec, spec.choices);
+  }
 }
 
 bool OptionReader::says(std::string_view name, std::string_view word) const {

@@ -42,6 +42,9 @@ class OptionErrors : public InputError {
   std::vector<std::string> problems_;
 };
 
+/// The error's message, or its problems with semicolons between them.
+std::string in_one_line(const InputError& error);
+
 /// Parses options, and notes each bad one instead of stopping at it. A bad option reads as an absent one.
 class OptionReader {
  public:
@@ -88,6 +91,9 @@ class OptionReader {
     if (given && !value) refuse(spec.name, rule);
     return {std::move(value), given.citation()};
   }
+
+  /// Reads each of these options only to note a bad value.
+  void check(std::span<const OptionSpec> specs);
 
   /// Whether the option is there, good or bad.
   bool has(std::string_view name) const { return options_.has(name); }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <any>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -63,6 +65,7 @@ class Options {
     std::string name;
     std::string value;
     std::string origin;  ///< How messages name it, such as "run.sh: --num-layers". Empty for tutti's own flag.
+    std::any object;     ///< See `set_object`.
   };
 
   Options() = default;
@@ -72,6 +75,13 @@ class Options {
   void set(std::string_view name, std::string value, std::string origin = {});
   /// Keeps what the name held, for repeated options.
   void add(std::string_view name, std::string value, std::string origin = {});
+  void add(Entry entry) { entries_.push_back(std::move(entry)); }
+  /// For a caller that already holds what the option would name, such as a Model. `label` stands for it in messages.
+  template <typename T>
+  void set_object(std::string_view name, std::shared_ptr<const T> object, std::string label) {
+    erase(name);
+    add({std::string(name), std::move(label), std::string(name), std::move(object)});
+  }
   void erase(std::string_view name);
   /// Takes from `defaults` the names that are absent here.
   void fill_from(const Options& defaults);
@@ -79,6 +89,13 @@ class Options {
   bool has(std::string_view name) const { return find(name) != nullptr; }
   const std::vector<Entry>& entries() const { return entries_; }
 
+  /// Null unless `set_object` gave one of that type.
+  template <typename T>
+  std::shared_ptr<const T> object(std::string_view name) const {
+    const Entry* entry = find(name);
+    const auto* held = entry != nullptr ? std::any_cast<std::shared_ptr<const T>>(&entry->object) : nullptr;
+    return held != nullptr ? *held : nullptr;
+  }
   std::optional<std::string_view> text(std::string_view name) const;
   std::vector<std::string> all(std::string_view name) const;
   std::optional<bool> toggle(std::string_view name) const;

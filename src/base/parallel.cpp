@@ -8,6 +8,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/interrupt.hpp"
+
 namespace tutti {
 namespace {
 
@@ -25,9 +27,11 @@ void parallel_for(std::size_t count, const std::function<void(std::size_t)>& wor
   const auto take_turns = [&] {
     for (std::size_t index = next++; index < count; index = next++) {
       try {
+        check_interrupt();
         work(index);
       } catch (...) {
         errors[index] = std::current_exception();
+        next = count;
       }
     }
   };

@@ -1,6 +1,6 @@
 find_package(CLI11 2.1 REQUIRED)
-tutti_library(cli USES base io cluster job workload modules frameworks predict plan traces results inputs report
-  numeric device transport measure sweep)
+tutti_library(cli USES base io cluster job frameworks traces results inputs report numeric transport measure sweep
+  api)
 
 add_executable(tutti main.cpp)
 tutti_source_options(tutti)

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "api/option_groups.hpp"
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
-#include "cli/option_groups.hpp"
 #include "transport/launch/launcher.hpp"
 #include "transport/ranks.hpp"
 
@@ -298,7 +298,7 @@ void adopt_devices_as_ranks(Options& options, Warnings& warnings) {
 }  // namespace
 }  // namespace bench_flags
 
-std::vector<OptionGroup> bench_option_groups() {
+api::OptionGroups bench_option_groups() {
   using namespace bench_flags;
   static const std::vector<OptionSpec> running = running_specs();
   return {{"What", what_specs},
@@ -307,7 +307,7 @@ std::vector<OptionGroup> bench_option_groups() {
           {"Pairs", pair_specs},
           {"Overlap and quantisation", beside_specs},
           {"Running", running},
-          cluster_option_group()};
+          api::cluster_option_group()};
 }
 
 Options with_nccl_tests_conventions(Options options, Warnings& warnings) {

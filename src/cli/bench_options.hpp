@@ -5,7 +5,7 @@
 
 namespace tutti {
 
-std::vector<OptionGroup> bench_option_groups();
+api::OptionGroups bench_option_groups();
 
 /// The options with nccl-tests' environment variables beneath them, and its -g and -t turned into --ranks.
 Options with_nccl_tests_conventions(Options options, Warnings& warnings);

@@ -19,7 +19,4 @@ Command inspect_command();
 Command presets_command();
 Command completion_command();
 
-/// What `presets` can be asked for.
-std::vector<std::string_view> preset_kind_names();
-
 }  // namespace tutti

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base/fail.hpp"
+#include "base/numbers.hpp"
 #include "base/option_reader.hpp"
 #include "base/text.hpp"
 #include "cli/command.hpp"
@@ -72,7 +73,7 @@ void declare_option(CLI::App& app, const OptionSpec& spec, std::string_view grou
 }
 
 void declare_options(CLI::App& app, const Command& command, Options& options) {
-  for (const OptionGroup& group : command.groups) {
+  for (const api::OptionGroup& group : command.groups) {
     for (const OptionSpec& spec : group.options) declare_option(app, spec, group.title, help_of(spec), options);
   }
   for (const OptionSpec& spec : output_options(command)) {
@@ -89,15 +90,22 @@ void declare_options(CLI::App& app, const Command& command, Options& options) {
   fail("{}: unknown {}; did you mean {}?", word, kind, nearest);
 }
 
-void reject_leftovers(const CLI::App& app, std::string_view path) {
-  std::vector<std::string> leftovers = app.remaining();
-  std::erase(leftovers, "--");
-  if (leftovers.empty()) return;
+// A misspelt flag would also count as missing, so the command's own reading waits until these are mended.
+void check_command_line(const CLI::App& app, const Command& command, const Options& options, std::string_view path) {
   std::vector<std::string> flags;
   for (const CLI::Option* option : app.get_options()) {
     for (const std::string& name : option->get_lnames()) flags.push_back("--" + name);
   }
-  reject_word(leftovers.front(), leftovers.front().starts_with('-') ? "flag" : "argument", flags, path);
+  OptionReader in(options);
+  for (const std::string& word : app.remaining()) {
+    const bool is_flag = word.starts_with('-') && !parse_number(word);
+    const bool may_be_its_value = !is_flag && in.has_problems();
+    if (word != "--" && !may_be_its_value)
+      in.attempt([&] { reject_word(word, is_flag ? "flag" : "argument", flags, path); });
+  }
+  in.attempt([&] { options.choice("format", printed_formats(command)); });
+  if (in.has_problems()) api::check_values(in, command.groups);
+  in.finish();
 }
 
 void print_overview(const Command& command, std::string_view path, std::ostream& out) {
@@ -145,7 +153,7 @@ int dispatch(const Command& command, const std::string& path, std::span<const st
   } catch (const CLI::ParseError& error) {
     throw InputError(error.what());
   }
-  reject_leftovers(app, path);
+  check_command_line(app, command, options, path);
   return run_and_print(command, options, invocation, std::cout, std::cerr);
 }
 
@@ -162,7 +170,9 @@ int run_program(std::vector<std::string> arguments) {
       .summary = "tutti rehearses a distributed training job before anyone pays for it.",
       .example = "tutti plan --model llama-3-70b --cluster h100 --gpus 512 --seq-len 8192 --global-batch 1024",
       .subcommands = all_commands()};
-  Invocation invocation{.arguments = std::move(arguments), .progress = show_progress};
+  Invocation invocation;
+  invocation.arguments = std::move(arguments);
+  invocation.progress = show_progress;
   return dispatch(program, "tutti", std::span(invocation.arguments).subspan(1), invocation);
 }
 

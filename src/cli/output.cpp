@@ -4,20 +4,10 @@
 #include "cli/command.hpp"
 #include "cli/terminal.hpp"
 #include "io/files.hpp"
-#include "io/json.hpp"
-#include "report/page.hpp"
 #include "report/table.hpp"
 
 namespace tutti {
 namespace {
-
-std::function<void(std::ostream&)> writer_of(const Report& report, std::string_view format) {
-  for (const Report::View& view : report.views) {
-    if (view.format == format) return view.write;
-  }
-  if (format != "json") fail("this result has no {} form", format);
-  return [&report](std::ostream& out) { out << to_json(report.data) << '\n'; };
-}
 
 void print_warnings(const Warnings& warnings, std::ostream& errors) {
   constexpr std::string_view opening = "warning: ";
@@ -33,15 +23,10 @@ void require_distinct_files(const Options& options) {
   }
 }
 
-void write_report_page(const Report& report, const Warnings& warnings, const std::string& path) {
-  Value drawn = report.data;
-  for (const auto& [key, value] : report.page.as_object()) drawn.set(key, value);
-  write_atomically(path, [&](std::ostream& out) { write_page(drawn, warnings.messages(), out); });
-}
-
 void print_report(const Report& report, const Invocation& invocation, const Options& options, std::ostream& out) {
-  const auto write = writer_of(report, invocation.format);
-  if (const auto page = options.text("html")) write_report_page(report, invocation.warnings, std::string(*page));
+  const auto write = report.writer(invocation.format);
+  if (const auto page = options.text("html"))
+    write_atomically(std::string(*page), [&](std::ostream& file) { report.write_html(invocation.warnings, file); });
   if (const auto path = options.text("output"); path && !report.exported)
     return write_atomically(std::string(*path), write);
   write(out);

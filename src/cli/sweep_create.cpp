@@ -4,15 +4,16 @@
 #include <memory>
 #include <ostream>
 
+#include "api/option_groups.hpp"
+#include "api/search_input.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "cli/option_groups.hpp"
-#include "cli/plan_input.hpp"
 #include "inputs/cluster_file.hpp"
 #include "io/versioned.hpp"
 #include "job/job_options.hpp"
 #include "measure/bench/plan.hpp"
 #include "report/calibration_report.hpp"
+#include "report/plan_report.hpp"
 #include "report/sweep_report.hpp"
 #include "report/table.hpp"
 #include "sweep/create.hpp"
@@ -82,9 +83,9 @@ Report new_runs_report(std::string_view kind, const Value& content, Warnings& wa
 }
 
 // The model goes by its shape, so that a later refine does not depend on files elsewhere.
-Options self_contained_search(const PlanInput& input) {
+Options self_contained_search(const api::SearchInput& input) {
   Options search = input.model.options;
-  for (const Options::Entry& entry : input.options.entries()) {
+  for (const Options::Entry& entry : input.spelled.entries()) {
     for (const auto specs : {job_option_specs(), search_option_specs()}) {
       if (find_spec(specs, entry.name) != nullptr) search.add(entry.name, entry.value, entry.origin);
     }
@@ -107,6 +108,11 @@ void check_network_sweep(const Options& given) {
   }
 }
 
+SearchSettings search_settings(const Options& options, Count default_top, Invocation& invocation) {
+  const auto top = read_options(options, [](OptionReader& in) { return api::read_top(in, ""); });
+  return api::showing_progress({.top = top.value_or(default_top)}, invocation);
+}
+
 Report run_sweep_create(const Options& given, Invocation& invocation) {
   constexpr Count default_top = 10;
   Warnings& warnings = invocation.warnings;
@@ -123,14 +129,15 @@ Report run_sweep_create(const Options& given, Invocation& invocation) {
     runs = sweep::network_runs(settings, cluster, given.counts("nodes", 1, max_gpus), warnings);
   } else {
     if (given.has("nodes")) given.reject("nodes", "is for a network sweep, with --bench; layouts take --gpus");
-    const PlanInput input = load_plan_input(given, warnings);
+    const api::SearchInput input = api::load_search_input(given, warnings);
     const SearchSettings search = search_settings(given, default_top, invocation);
     cluster = input.cluster;
-    settings.line_rate_stated = input.options.has("network_gbps");
+    settings.line_rate_stated = input.spelled.has("network_gbps");
     settings.search = self_contained_search(input);
     settings.top = search.top;
     const std::vector<PlannedLayout> best = sweep::best_layouts(settings.search, cluster, search, warnings);
-    settings.title = search_title(input, best.front().job);
+    settings.title = search_title(best.front().job, input.gpu_counts, input.search.any_framework,
+                                  input.search.limits.batch_tokens.has_value());
     runs = sweep::layout_runs(settings, cluster, best, warnings);
   }
   if (!dry_run) sweep::open_sweep(folder, settings, cluster, warnings);
@@ -179,10 +186,9 @@ Command sweep_create_command() {
           .example =
               "tutti sweep create runs --model llama-3-70b --cluster h100 --gpus 512 --seq-len 8192 \\\n"
               "    --global-batch 1024 --top 10 --program Megatron-LM/pretrain_gpt.py --partition train",
-          .groups = with_job_and_cluster({{"Sweep", sweep_create_specs},
-                                          {"Command", sweep::command_option_specs()},
-                                          {"Slurm", sweep::slurm_option_specs()},
-                                          {"Limits of the search", search_option_specs()}}),
+          .groups = api::with_search({{"Sweep", sweep_create_specs},
+                                      {"Command", sweep::command_option_specs()},
+                                      {"Slurm", sweep::slurm_option_specs()}}),
           .run = run_sweep_create};
 }
 

@@ -61,14 +61,14 @@ std::optional<Rejection> check_choice(const Framework& framework, std::string_vi
                                        join(names, ", "))};
 }
 
-void check_setting_names(const Job& job, const Framework& framework) {
-  for (const Options::Entry& setting : job.settings.entries()) {
+void check_setting_names(const Framework& framework, OptionReader& in) {
+  for (const Options::Entry& setting : in.options().entries()) {
     if (find_spec(framework.settings, setting.name) != nullptr) continue;
     std::vector<std::string_view> names;
     for (const OptionSpec& spec : framework.settings) names.push_back(spec.name);
     const std::string_view nearest = nearest_word(setting.name, names);
-    fail("{}: not an option of {} that tutti models; {}", setting.origin, framework.name,
-         nearest.empty() ? "it models " + join(names, ", ") : fmt::format("did you mean {}?", nearest));
+    in.note(fmt::format("{}: not an option of {} that tutti models; {}", setting.origin, framework.name,
+                        nearest.empty() ? "it models " + join(names, ", ") : fmt::format("did you mean {}?", nearest)));
   }
 }
 
@@ -100,7 +100,7 @@ void erase_with_refinements(Options& options, std::string_view option) {
             goes || (entry.name == "set" && each.option == option && split(entry.value, '=').front() == each.setting);
       }
     }
-    if (!goes) kept.add(entry.name, entry.value, entry.origin);
+    if (!goes) kept.add(entry);
   }
   options = std::move(kept);
 }
@@ -131,13 +131,33 @@ std::optional<Rejection> JobChecker::check(const Job& job) {
   return fault;
 }
 
-Job draft_job(Options options, Model model, Warnings& warnings) {
-  const Framework& framework = framework_of(options);
-  if (framework.normalize != nullptr) framework.normalize(options, warnings);
+void choose_framework(JobOptions& job, const Framework& framework) {
+  job.framework = framework.name;
+  job.parsed_settings = read_options(job.settings, [&](OptionReader& in) {
+    check_setting_names(framework, in);
+    return framework.read_settings != nullptr ? framework.read_settings(in) : std::any();
+  });
+}
+
+JobOptions read_job(Options options, Warnings& warnings) {
+  OptionReader in(options);
+  const Framework* framework = nullptr;
+  in.attempt([&] {
+    Options normalized = options;
+    const Framework& named = framework_of(options);
+    if (named.normalize != nullptr) named.normalize(normalized, warnings);
+    options = std::move(normalized);
+    framework = &named;
+  });
+  JobOptions job = read_job_options(in);
+  if (framework != nullptr) in.attempt([&] { choose_framework(job, *framework); });
+  in.finish();
+  return job;
+}
+
+Job draft_job(const JobOptions& options, Model model, Warnings& warnings) {
   count_model(model);  // Refuses one whose sizes overflow.
-  Job job = read_job_options(std::move(options), std::move(model), framework.name, framework.defaults);
-  check_setting_names(job, framework);
-  if (framework.read_settings != nullptr) job.parsed_settings = read_options(job.settings, framework.read_settings);
+  Job job = derive_job(options, std::move(model), framework_named(options.framework).defaults);
   if (job.layout.ep > 1 && !job.model.has_experts() && job.model.options.has("experts")) {
     warnings.add(fmt::format("none of the model's {} layers has its experts, so --ep {} does nothing",
                              job.model.layers(), std::exchange(job.layout.ep, 1)));
@@ -157,8 +177,8 @@ Job draft_job(Options options, Model model, Warnings& warnings) {
   return job;
 }
 
-Job make_job(Options options, Model model, Warnings& warnings) {
-  Job job = draft_job(std::move(options), std::move(model), warnings);
+Job make_job(const JobOptions& options, Model model, Warnings& warnings) {
+  Job job = draft_job(options, std::move(model), warnings);
   if (const auto fault = check_job(job)) throw InputError(fault->message);
   return job;
 }

@@ -108,10 +108,18 @@ class JobChecker {
 
 inline std::optional<Rejection> check_job(const Job& job) { return JobChecker().check(job); }
 
-/// Reads a job without checking its layout, for a search that goes on to vary it.
-Job draft_job(Options options, Model model, Warnings& warnings);
-/// Reads a job, and throws InputError if `check_job` rejects it.
-Job make_job(Options options, Model model, Warnings& warnings);
+/// Parses the job's options and its framework's settings. Throws OptionErrors.
+JobOptions read_job(Options options, Warnings& warnings);
+/// Makes the options those of a job under this framework. Throws OptionErrors for settings that it does not take.
+void choose_framework(JobOptions& job, const Framework& framework);
+
+/// The job without a check of its layout, for a search that goes on to vary it.
+Job draft_job(const JobOptions& options, Model model, Warnings& warnings);
+/// Throws InputError if `check_job` rejects the job.
+Job make_job(const JobOptions& options, Model model, Warnings& warnings);
+inline Job make_job(Options options, Model model, Warnings& warnings) {
+  return make_job(read_job(std::move(options), warnings), std::move(model), warnings);
+}
 
 /// For a job that `check_job` accepts.
 Workload make_workload(const Job& job, Warnings& warnings);

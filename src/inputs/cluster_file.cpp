@@ -77,6 +77,7 @@ bool names_cluster(const Options& options) {
 }
 
 Cluster load_cluster(const Options& options, Warnings& warnings) {
+  if (const auto base = options.object<Cluster>("cluster")) return make_cluster(options, *base, warnings);
   const auto name = options.text("cluster");
   if (!name) return make_cluster(options, std::nullopt, warnings);
   if (auto preset = find_cluster_preset(*name)) return make_cluster(options, std::move(preset), warnings);

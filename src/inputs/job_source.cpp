@@ -93,7 +93,7 @@ Options merge_job_source(const Options& given, Options merged) {
   }
   // Of two settings with one name, the later holds.
   for (const Options::Entry& entry : given.entries()) {
-    if (entry.name != "from_file") merged.add(entry.name, entry.value, entry.origin);
+    if (entry.name != "from_file") merged.add(entry);
   }
   return merged;
 }
@@ -163,6 +163,7 @@ Model named_model(const Options& options, std::string_view name, Warnings& warni
 }  // namespace
 
 Model load_model(const Options& options, Warnings& warnings) {
+  if (const auto base = options.object<Model>("model")) return with_size_checked(make_model(options, *base), options);
   if (const auto name = options.text("model")) {
     return with_size_checked(make_model(options, named_model(options, *name, warnings)), options);
   }
@@ -180,6 +181,11 @@ JobSource::JobSource(const Options& given) {
   const auto path = given.text("from_file");
   if (!path) return;
   path_ = *path;
+  if (const auto job = given.object<Job>("from_file")) {
+    preset_ = options_of(*job);
+    preset_->set_object("model", std::shared_ptr<const Model>(job, &job->model), job->model.name);
+    return;
+  }
   preset_ = find_job_preset(path_);
   if (!preset_) text_ = read_text(path_);
 }
@@ -199,17 +205,18 @@ Options JobSource::beneath(const Options& given, Warnings& warnings) const {
 Options with_job_source(const Options& given, Warnings& warnings) { return JobSource(given).beneath(given, warnings); }
 
 Job load_job(const Options& given, Warnings& warnings) {
+  const Options options = with_job_source(given, warnings);
+  OptionReader in(options);
   for (const OptionSpec& spec : import_option_specs()) {
-    if (given.has(spec.name) && !given.has("workload"))
-      given.reject(spec.name, "is for reading a workload file, and none is given");
+    if (!in.has("workload")) in.refuse_any({spec.name}, "is for reading a workload file, and none is given");
   }
-  Options options = with_job_source(given, warnings);
-  Model model = load_model(options, warnings);
-  if (options.text("stage_layers") != "best") return make_job(std::move(options), std::move(model), warnings);
-
-  options.erase("stage_layers");
-  Job job = make_job(options, std::move(model), warnings);
-  job.layout.stage_layers = best_split(job, load_cluster(options, warnings));
+  Model model;
+  JobOptions stated;
+  in.attempt([&] { model = load_model(options, warnings); });
+  in.attempt([&] { stated = read_job(options, warnings); });
+  in.finish();
+  Job job = make_job(stated, std::move(model), warnings);
+  if (stated.best_split) job.layout.stage_layers = best_split(job, load_cluster(options, warnings));
   return job;
 }
 

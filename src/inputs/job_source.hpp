@@ -9,7 +9,7 @@ namespace tutti {
 /// A job's file or preset. The file is read once, so that a pipe serves too.
 class JobSource {
  public:
-  /// That of --from. Without that option it holds nothing.
+  /// That of --from, which may hold a Job. Without that option it holds nothing.
   explicit JobSource(const Options& given);
   JobSource(std::string path, std::string text) : path_(std::move(path)), text_(std::move(text)) {}
 
@@ -25,11 +25,11 @@ class JobSource {
 /// The options with those of the --from file or preset beneath them.
 Options with_job_source(const Options& given, Warnings& warnings);
 
-/// The model of --model, a preset, a Hub id, a config.json or its folder, with the shape options applied. Its size
-/// does not overflow.
+/// The model of --model, a preset, a Hub id, a config.json, its folder or a Model, with the shape options applied. Its
+/// size does not overflow.
 Model load_model(const Options& options, Warnings& warnings);
 
-/// The valid job that the options, --from and --model describe.
+/// The valid job that the options, --from and --model describe. Throws InputError with all that is wrong.
 Job load_job(const Options& given, Warnings& warnings);
 
 /// The workload of the file or folder in the option "workload" if there is one, and otherwise that of the job.

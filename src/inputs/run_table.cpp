@@ -128,6 +128,7 @@ std::vector<TableRow> read_collective_table(const std::string& path, const Optio
 Cluster RowClusters::of(const TableRow& row, Warnings& warnings) {
   const Options options = row.options.has("from_file") ? with_job_source(row.options, warnings) : row.options;
   const auto name = options.text("cluster");
+  if (!base_ && options.object<Cluster>("cluster")) return load_cluster(options, warnings);
   if (base_ || !name) return make_cluster(options, base_, warnings);
   auto known = named_.find(*name);
   if (known == named_.end()) known = named_.emplace(*name, load_cluster({{"cluster", *name}}, warnings)).first;

@@ -19,53 +19,55 @@ constexpr std::string_view recompute_names[] = {"none", "selective", "selective-
 constexpr std::string_view precision_names[] = {"fp32", "bf16", "fp16", "fp8", "mxfp8"};
 constexpr std::string_view kernel_names[] = {"basic", "fused"};
 
-constexpr OptionSpec job_specs[] = {
-    {"from_file", "FILE",
-     "Take the job from Megatron's flags or launch script, ds_config.json, nanotron's config.yaml, a job file or a "
-     "preset. Flags beside it win"},
-    {"framework", "NAME", "megatron (default), deepspeed, fsdp2, ddp or nanotron"},
-    {"gpus", "N", "GPUs of the job"},
-    {"seq_len", "N", "Tokens in a sequence"},
-    {"micro_batch", "N", "Sequences that a replica runs at once (default 1)"},
-    {"global_batch", "N", "Sequences in an optimizer step (default: one micro-batch for each replica)"},
-    {"micro_batches", "N", "Micro-batches of a replica in a step, instead of --global-batch"},
-    {"dp", "N", "Data-parallel replicas (default: the GPUs that remain)"},
-    {"tp", "N", "Tensor-parallel degree"},
-    {"pp", "N", "Pipeline stages"},
-    {"vpp", "N", "Virtual stages: chunks of layers on each stage"},
-    {"cp", "N", "Context-parallel degree"},
-    {"ep", "N", "Expert-parallel degree"},
-    {"etp", "N", "Tensor-parallel degree of the experts (default: tp)"},
-    {"stage_layers", "N,N,...",
-     "Layers of each of the pp x vpp chunks in the model's order, 'even', or 'best' for the fastest split that fits"},
-    {"sequence_parallel", "", "Shard norms and residuals over the tensor-parallel ranks", Kind::toggle},
-    {"zero_stage", "N",
-     "0 to 3. Under Megatron, 1 is the distributed optimizer; under FSDP2, 2 keeps weights gathered until backward"},
-    {"recompute", "KIND", "none (default), selective, selective-op or full"},
-    {"flash_attention", "", "Attention without the score matrix (default: on)", Kind::toggle},
-    {"kernels", "KIND", "fused (default), or basic for eager norms and element-wise work"},
-    {"overlap", "", "Run gradient and parameter traffic beside compute (default: the framework's)", Kind::toggle},
-    {"dtype", "TYPE", "Type computed in: bf16 (default), fp16, fp32, fp8 or mxfp8"},
-    {"storage_dtype", "TYPE", "Type of the stored weights, where it differs"},
-    {"set", "NAME=VALUE", "One of the framework's own options, by the framework's name for it", Kind::repeated},
-};
+constexpr std::string_view split_names[] = {"even", "best"};
 
-Precision read_precision(const Options& options) {
-  const auto text = options.text("dtype");
-  if (!text) return Precision::bf16;
-  const auto known = std::find(std::begin(precision_names), std::end(precision_names), *text);
-  if (known != std::end(precision_names)) return static_cast<Precision>(known - std::begin(precision_names));
-  const auto type = find_dtype(*text);
+/// Also takes other names of the plain types, such as bfloat16.
+Precision read_precision(OptionReader& in) {
+  in.text({.name = "dtype",
+           .value_name = "TYPE",
+           .help = "Type computed in: bf16, fp16, fp32, fp8 or mxfp8",
+           .choices = precision_names,
+           .default_value = name_of(Precision::bf16)});
+  const auto type = find_dtype(in.options().text("dtype").value_or("bf16"));
   if (type == DType::fp32) return Precision::fp32;
-  if (type == DType::bf16) return Precision::bf16;
   if (type == DType::fp16) return Precision::fp16;
-  return static_cast<Precision>(*options.choice("dtype", precision_names));
+  Precision precision = Precision::bf16;
+  if (type != DType::bf16)
+    in.attempt([&] { precision = static_cast<Precision>(*in.options().choice("dtype", precision_names)); });
+  return precision;
 }
 
-Count read_replicas(const Options& options, const Layout& layout) {
+Given<std::vector<Count>> read_stage_layers(OptionReader& in) {
+  auto layers = in.counts({.name = "stage_layers",
+                           .value_name = "N,N,...",
+                           .help = "Layers of each of the pp x vpp chunks in the model's order, 'even', or 'best' for "
+                                   "the fastest split that fits",
+                           .choices = split_names},
+                          {.least = 0});
+  if (in.says("stage_layers", "even")) layers.emplace();
+  return layers;
+}
+
+Given<DType> read_storage_dtype(OptionReader& in) {
+  Given<DType> type = in.dtype({"storage_dtype", "TYPE", "Type of the stored weights, where it differs"});
+  if (type && *type != DType::fp32 && *type != DType::bf16 && *type != DType::fp16)
+    in.refuse("storage_dtype", "must be fp32, bf16 or fp16");
+  return type;
+}
+
+Options read_spelled_settings(OptionReader& in) {
+  Options settings;
+  if (in.texts({"set", "NAME=VALUE", "One of the framework's own options, by the framework's name for it"}).empty())
+    return settings;
+  Options options = in.options();
+  in.attempt([&] { settings = take_settings(options); });
+  return settings;
+}
+
+Count derive_replicas(const JobOptions& options, const Layout& layout) {
   const Count replica_gpus = checked_product("tp x pp x cp", {layout.tp, layout.pp, layout.cp});
-  const auto gpus = options.count("gpus", 1, max_gpus);
-  const auto dp = options.count("dp", 1, max_gpus);
+  const Given<Count>& gpus = options.gpus;
+  const Given<Count>& dp = options.dp;
   const auto degrees = [&] { return fmt::format("tp {} x pp {} x cp {}", layout.tp, layout.pp, layout.cp); };
   if (!gpus) {
     const Count total = checked_product("dp x tp x pp x cp", {dp.value_or(1), replica_gpus});
@@ -75,44 +77,42 @@ Count read_replicas(const Options& options, const Layout& layout) {
   }
   if (*gpus % replica_gpus != 0) {
     const Count above = round_up(*gpus, replica_gpus);
-    options.reject("gpus",
-                   fmt::format("must be a multiple of {} = {}; nearest valid: --gpus {}{}", degrees(), replica_gpus,
-                               above > replica_gpus ? fmt::format("{} or ", above - replica_gpus) : "", above));
+    gpus.reject(fmt::format("must be a multiple of {} = {}; nearest valid: --gpus {}{}", degrees(), replica_gpus,
+                            above > replica_gpus ? fmt::format("{} or ", above - replica_gpus) : "", above));
   }
   if (dp && *dp != *gpus / replica_gpus) {
-    options.reject("dp", fmt::format("times {} must give the {} GPUs; nearest valid: --dp {}, or --gpus {}", degrees(),
-                                     *gpus, *gpus / replica_gpus, *dp * replica_gpus));
+    dp.reject(fmt::format("times {} must give the {} GPUs; nearest valid: --dp {}, or --gpus {}", degrees(), *gpus,
+                          *gpus / replica_gpus, *dp * replica_gpus));
   }
   return *gpus / replica_gpus;
 }
 
-Layout read_layout(const Options& options, const Model& model, const JobDefaults& defaults) {
-  const auto degree = [&](std::string_view name) { return options.count(name, 1, max_gpus); };
-  Layout layout{.tp = degree("tp").value_or(1),
-                .pp = degree("pp").value_or(1),
-                .vpp = degree("vpp").value_or(1),
-                .cp = degree("cp").value_or(1),
-                .ep = degree("ep").value_or(1),
-                .zero_stage = static_cast<int>(options.count("zero_stage", 0, 3).value_or(defaults.zero_stage)),
-                .stage_layers = options.text("stage_layers") == "even"
-                                    ? std::vector<Count>()
-                                    : options.counts("stage_layers", 0, model.layers())};
-  layout.dp = read_replicas(options, layout);
-  const Count etp = degree("etp").value_or(layout.tp);
+Layout derive_layout(const JobOptions& options, const Model& model, const JobDefaults& defaults) {
+  Layout layout{.tp = options.tp.value_or(1),
+                .pp = options.pp.value_or(1),
+                .vpp = options.vpp.value_or(1),
+                .cp = options.cp.value_or(1),
+                .ep = options.ep.value_or(1),
+                .zero_stage = static_cast<int>(options.zero_stage.value_or(defaults.zero_stage)),
+                .stage_layers = options.stage_layers.value_or(std::vector<Count>())};
+  for (const Count layers : layout.stage_layers) {
+    if (layers > model.layers()) options.stage_layers.reject(fmt::format("must be at most {}", model.layers()));
+  }
+  layout.dp = derive_replicas(options, layout);
   // Neither has any bearing where there is nothing to divide.
-  layout.etp = model.has_experts() ? etp : layout.tp;
-  layout.sequence_parallel = options.toggle("sequence_parallel").value_or(false) && layout.tp > 1;
+  layout.etp = model.has_experts() ? options.etp.value_or(layout.tp) : layout.tp;
+  layout.sequence_parallel = options.sequence_parallel.value_or(false) && layout.tp > 1;
   return layout;
 }
 
-Count read_global_batch(const Options& options, const Job& job) {
-  const auto given = options.count("global_batch", 1, max_sequences);
-  const auto microbatches = options.count("micro_batches", 1, max_sequences);
+Count derive_global_batch(const JobOptions& options, const Job& job) {
+  const Given<Count>& given = options.global_batch;
+  const Given<Count>& microbatches = options.micro_batches;
   const Count derived =
       checked_product("dp x micro-batch x micro-batches", {job.layout.dp, job.micro_batch, microbatches.value_or(1)});
   if (given && microbatches && *given != derived) {
-    options.reject("global_batch", fmt::format("must be dp {} x micro-batch {} x {} micro-batches = {}", job.layout.dp,
-                                               job.micro_batch, *microbatches, derived));
+    given.reject(fmt::format("must be dp {} x micro-batch {} x {} micro-batches = {}", job.layout.dp, job.micro_batch,
+                             *microbatches, derived));
   }
   return given.value_or(derived);
 }
@@ -122,7 +122,51 @@ Count read_global_batch(const Options& options, const Job& job) {
 std::string_view name_of(Recompute recompute) { return recompute_names[static_cast<std::size_t>(recompute)]; }
 std::string_view name_of(Precision precision) { return precision_names[static_cast<std::size_t>(precision)]; }
 
-std::span<const OptionSpec> job_option_specs() { return job_specs; }
+JobOptions read_job_options(OptionReader& in) {
+  constexpr CountRange degree{1, max_gpus};
+  constexpr CountRange sequences{1, max_sequences};
+  in.path(
+      {"from_file", "FILE",
+       "Take the job from Megatron's flags or launch script, ds_config.json, nanotron's config.yaml, a job file or a "
+       "preset. Flags beside it win"});
+  in.require("seq_len", "give the tokens in a sequence, such as --seq-len 4096");
+  return {
+      .framework = lower(
+          trim(in.text({"framework", "NAME", "megatron (default), deepspeed, fsdp2, ddp or nanotron"}).value_or(""))),
+      .gpus = in.count({"gpus", "N", "GPUs of the job"}, degree),
+      .seq_len = in.count({"seq_len", "N", "Tokens in a sequence"}, sequences).value_or(0),
+      .micro_batch = in.count({"micro_batch", "N", "Sequences that a replica runs at once (default: 1)"}, sequences),
+      .global_batch =
+          in.count({"global_batch", "N", "Sequences in an optimizer step (default: one micro-batch for each replica)"},
+                   sequences),
+      .micro_batches = in.count(
+          {"micro_batches", "N", "Micro-batches of a replica in a step, instead of --global-batch"}, sequences),
+      .dp = in.count({"dp", "N", "Data-parallel replicas (default: the GPUs that remain)"}, degree),
+      .tp = in.count({"tp", "N", "Tensor-parallel degree"}, degree),
+      .pp = in.count({"pp", "N", "Pipeline stages"}, degree),
+      .vpp = in.count({"vpp", "N", "Virtual stages: chunks of layers on each stage"}, degree),
+      .cp = in.count({"cp", "N", "Context-parallel degree"}, degree),
+      .ep = in.count({"ep", "N", "Expert-parallel degree"}, degree),
+      .etp = in.count({"etp", "N", "Tensor-parallel degree of the experts (default: tp)"}, degree),
+      .stage_layers = read_stage_layers(in),
+      .best_split = in.says("stage_layers", "best"),
+      .sequence_parallel =
+          in.toggle({"sequence_parallel", "", "Shard norms and residuals over the tensor-parallel ranks"}),
+      .zero_stage = in.count({"zero_stage", "N",
+                              "0 to 3. Under Megatron, 1 is the distributed optimizer; under FSDP2, 2 keeps weights "
+                              "gathered until backward"},
+                             {0, 3}),
+      .recompute = in.choice<Recompute>({"recompute", "KIND", "none (default), selective, selective-op or full"},
+                                        recompute_names),
+      .flash_attention = in.toggle({"flash_attention", "", "Attention without the score matrix"}, true),
+      .fused_kernels =
+          in.choice({"kernels", "KIND", "fused, or basic for eager norms and element-wise work"}, kernel_names, true),
+      .overlap =
+          in.toggle({"overlap", "", "Run gradient and parameter traffic beside compute (default: the framework's)"}),
+      .precision = read_precision(in),
+      .storage_dtype = read_storage_dtype(in),
+      .settings = read_spelled_settings(in)};
+}
 
 Options take_settings(Options& options) {
   Options settings;
@@ -143,23 +187,21 @@ void add_setting(Options& options, const Options::Entry& setting) {
   options.add("set", setting.name + "=" + setting.value, setting.origin);
 }
 
-Job read_job_options(Options options, Model model, std::string_view framework, const JobDefaults& defaults) {
-  Job job{.model = std::move(model), .framework = std::string(framework)};
-  job.layout = read_layout(options, job.model, defaults);
-  if (!options.has("seq_len")) fail("--seq-len is missing: give the tokens in a sequence, such as --seq-len 4096");
-  job.seq_len = *options.count("seq_len", 1, max_sequences);
-  job.micro_batch = options.count("micro_batch", 1, max_sequences).value_or(1);
-  job.global_batch = read_global_batch(options, job);
-  job.recompute = static_cast<Recompute>(options.choice("recompute", recompute_names).value_or(0));
-  job.flash_attention = options.toggle("flash_attention").value_or(true);
-  job.fused_kernels = options.choice("kernels", kernel_names).value_or(1) == 1;
-  job.overlap = options.toggle("overlap").value_or(defaults.overlap);
-  job.precision = read_precision(options);
-  job.storage_dtype = options.dtype("storage_dtype").value_or(defaults.fp32_weights ? DType::fp32 : job.dtype());
-  if (job.storage_dtype != DType::fp32 && job.storage_dtype != DType::bf16 && job.storage_dtype != DType::fp16) {
-    options.reject("storage_dtype", "must be fp32, bf16 or fp16");
-  }
-  job.settings = take_settings(options);
+Job derive_job(const JobOptions& options, Model model, const JobDefaults& defaults) {
+  Job job{.model = std::move(model),
+          .framework = options.framework,
+          .seq_len = options.seq_len,
+          .micro_batch = options.micro_batch.value_or(1),
+          .recompute = options.recompute.value_or(Recompute::none),
+          .flash_attention = options.flash_attention,
+          .fused_kernels = options.fused_kernels,
+          .precision = options.precision,
+          .settings = options.settings,
+          .parsed_settings = options.parsed_settings};
+  job.layout = derive_layout(options, job.model, defaults);
+  job.global_batch = derive_global_batch(options, job);
+  job.overlap = options.overlap.value_or(defaults.overlap && job.layout.zero_stage >= defaults.least_overlapped_stage);
+  job.storage_dtype = options.storage_dtype.value_or(defaults.fp32_weights ? DType::fp32 : job.dtype());
   return job;
 }
 

@@ -2,18 +2,50 @@
 
 #include <span>
 
+#include "base/option_reader.hpp"
 #include "job/job.hpp"
 
 namespace tutti {
 
-/// The options of a job, apart from its model and cluster.
-std::span<const OptionSpec> job_option_specs();
+/// A job as the user states it, apart from its model and cluster. What is absent is derived, or left to a search.
+struct JobOptions {
+  std::string framework;  ///< Empty for the default.
+  Given<Count> gpus;
+  Count seq_len = 0;
+  Given<Count> micro_batch;
+  Given<Count> global_batch;
+  Given<Count> micro_batches;
+  Given<Count> dp;
+  Given<Count> tp;
+  Given<Count> pp;
+  Given<Count> vpp;
+  Given<Count> cp;
+  Given<Count> ep;
+  Given<Count> etp;
+  Given<std::vector<Count>> stage_layers;  ///< Empty for the framework's even split.
+  bool best_split = false;
+  Given<bool> sequence_parallel;
+  Given<Count> zero_stage;
+  Given<Recompute> recompute;
+  bool flash_attention = true;
+  bool fused_kernels = true;
+  Given<bool> overlap;
+  Precision precision = Precision::bf16;
+  Given<DType> storage_dtype;
+  Options settings;  ///< These two as in Job.
+  std::any parsed_settings;
+};
+
+/// Leaves `parsed_settings` to the framework.
+JobOptions read_job_options(OptionReader& in);
+inline std::span<const OptionSpec> job_option_specs() { return specs_of<read_job_options>(); }
 
 /// What a framework does when the job does not say.
 struct JobDefaults {
   int zero_stage = 0;
   bool overlap = false;
-  bool fp32_weights = false;  ///< Weights are stored as fp32 whatever type is computed in.
+  bool fp32_weights = false;       ///< Weights are stored as fp32 whatever type is computed in.
+  int least_overlapped_stage = 0;  ///< Under a lower ZeRO stage, overlap is off unless it is asked for.
 };
 
 /// Takes the "set" entries out of the options, and gives them by their own names, each with an origin. Of entries with
@@ -22,8 +54,8 @@ Options take_settings(Options& options);
 /// Adds a "set" entry.
 void add_setting(Options& options, const Options::Entry& setting);
 
-/// Reads the options and derives those left out. Only single values are checked: see `check_layout`.
-Job read_job_options(Options options, Model model, std::string_view framework, const JobDefaults& defaults);
+/// Derives what the options leave out. Whether the degrees suit the job is for `check_layout` to say.
+Job derive_job(const JobOptions& options, Model model, const JobDefaults& defaults);
 
 /// The options, without the model's, from which the same job is made again.
 Options options_of(const Job& job);

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
+#include "base/option_reader.hpp"
 
 namespace tutti {
 namespace {
@@ -86,22 +87,30 @@ constexpr auto module_layout_names = std::to_array<std::string_view>(
      "nemotron_h",  "glm",           "gpt_neox",       "internlm2", "olmoe", "cohere",     "hunyuan",
      "granite_moe", "bamba",         "granite_hybrid", "glm4_moe"});
 
-void read_fields(const Options& options, Shape& shape) {
+/// Applies the options to `shape`.
+Shape read_fields(OptionReader& in, Shape shape) {
+  in.path({"model", "NAME|PATH", "A preset, a Hub id, a Hugging Face config.json, or its folder"});
   for (const CountField& field : count_fields) {
-    if (const auto value = options.count(field.name, field.least, field.most)) shape.*field.member = *value;
+    if (const auto value = in.count({field.name, "N", field.help}, {field.least, field.most}))
+      shape.*field.member = *value;
   }
-  if (const auto bias = options.toggle("bias")) shape.mlp_bias = *bias;
   for (const SwitchField& field : switch_fields) {
-    if (const auto value = options.toggle(field.name)) shape.*field.member = *value;
+    if (const auto value = in.toggle({field.name, "", field.help})) shape.*field.member = *value;
+  }
+  if (in.has("bias") && !in.has("mlp_bias")) shape.mlp_bias = shape.bias;
+  shape.norm = in.choice({"norm", "rms|layer", "The kind of normalisation"}, norm_names, shape.norm);
+  if (const auto layout = in.choice<ModuleLayout>(
+          {"module_layout", "NAME", "Whose code in Transformers runs the model: llama, gpt2, gemma, ..."},
+          module_layout_names)) {
+    shape.module_layout = *layout;
   }
   for (const TextField& field : text_fields) {
-    if (const auto value = options.text(field.name)) shape.*field.member = *value;
+    if (const auto value = in.text({field.name, "TEXT", field.help})) shape.*field.member = *value;
   }
-  if (const auto norm = options.choice("norm", norm_names)) shape.norm = static_cast<Norm>(*norm);
-  if (const auto layout = options.choice("module_layout", module_layout_names)) {
-    shape.module_layout = static_cast<ModuleLayout>(*layout);
-  }
+  return shape;
 }
+
+Shape read_plain_fields(OptionReader& in) { return read_fields(in, {}); }
 
 /// Blames the first of `names` that the user gave.
 [[noreturn]] void reject_shape(const Options& options, std::initializer_list<std::string_view> names,
@@ -210,9 +219,12 @@ void require_sizes(const Options& options, const Shape& shape) {
         "no model: give --model with a preset, such as llama-3-8b, or a config.json; or --layers, --hidden and "
         "--heads");
   }
-  if (is_shorthand && shape.layers == 0) options.reject("layers", "is needed when no --model is given");
-  if (shape.hidden == 0) options.reject("hidden", "is needed when no --model is given");
-  if (is_shorthand && shape.heads == 0) options.reject("heads", "is needed when no --model is given");
+  constexpr std::string_view rule = "is needed when no --model is given";
+  OptionReader in(options);
+  if (is_shorthand && shape.layers == 0) in.refuse("layers", rule);
+  if (shape.hidden == 0) in.refuse("hidden", rule);
+  if (is_shorthand && shape.heads == 0) in.refuse("heads", rule);
+  in.finish();
 }
 
 }  // namespace
@@ -233,27 +245,11 @@ ModuleLayout Shape::layout() const {
   return sandwich_norms ? ModuleLayout::gemma : ModuleLayout::llama;
 }
 
-std::span<const OptionSpec> model_option_specs() {
-  static const std::vector<OptionSpec> specs = [] {
-    std::vector<OptionSpec> all{
-        {"model", "NAME|PATH", "A preset, a Hub id, a Hugging Face config.json, or its folder"}};
-    for (const CountField& field : count_fields) all.push_back({field.name, "N", field.help});
-    for (const SwitchField& field : switch_fields) {
-      all.push_back({field.name, "", field.help, OptionSpec::Kind::toggle});
-    }
-    all.push_back({"norm", "rms|layer", "The kind of normalisation (default: rms)"});
-    all.push_back({"module_layout", "NAME", "Whose code in Transformers runs the model: llama, gpt2, gemma, ..."});
-    for (const TextField& field : text_fields) all.push_back({field.name, "TEXT", field.help});
-    return all;
-  }();
-  return specs;
-}
+std::span<const OptionSpec> model_option_specs() { return specs_of<read_plain_fields>(); }
 
 Shape read_shape(const Options& options, const Options& base) {
-  Shape before;
-  read_fields(base, before);
-  Shape shape = before;
-  read_fields(options, shape);
+  const Shape before = read_options(base, read_plain_fields);
+  Shape shape = read_options(options, [&](OptionReader& in) { return read_fields(in, before); });
   derive_layers(options, before, shape);
   require_sizes(options, shape);
   if (shape.vocab == 0) shape.vocab = llama_vocab;

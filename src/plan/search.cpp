@@ -202,7 +202,7 @@ class Search {
 
 }  // namespace
 
-Plan try_plan(const Options& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,
+Plan try_plan(const SearchOptions& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,
               Warnings& warnings) {
   try {
     const SearchSpace space(options, model, cluster, warnings);
@@ -212,13 +212,13 @@ Plan try_plan(const Options& options, const Model& model, const Cluster& cluster
   }
 }
 
-Plan make_plan(const Options& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,
+Plan make_plan(const SearchOptions& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,
                Warnings& warnings) {
   const SearchSpace space(options, model, cluster, warnings);
   Plan plan = Search(space, cluster, settings).run();
-  if (plan.considered == 0 && options.has("dp") && space.gpus() % *options.count("dp") != 0) {
-    options.reject("dp", fmt::format("does not divide the {} GPUs; nearest valid: --dp {}", space.gpus(),
-                                     nearest_divisors(space.gpus(), *options.count("dp"))));
+  if (const Given<Count>& dp = options.job.dp; plan.considered == 0 && dp && space.gpus() % *dp != 0) {
+    dp.reject(fmt::format("does not divide the {} GPUs; nearest valid: --dp {}", space.gpus(),
+                          nearest_divisors(space.gpus(), *dp)));
   }
   if (plan.considered == 0) fail("no layout of {} GPUs meets the degrees and limits given", with_commas(space.gpus()));
   if (plan.layouts.empty() && !plan.nearest) {

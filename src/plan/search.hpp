@@ -36,13 +36,13 @@ struct SearchSettings {
   std::function<void(Count done, Count all)> progress;
 };
 
-/// Options that are bad or that no layout can meet count as a rejection. Uses all cores, and gives the same plan on any
+/// Options that no layout can meet count as a rejection. Uses all cores, and gives the same plan on any
 /// number of them.
-Plan try_plan(const Options& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,
+Plan try_plan(const SearchOptions& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,
               Warnings& warnings);
 
 /// The same, but throws InputError if the options leave no valid layout.
-Plan make_plan(const Options& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,
+Plan make_plan(const SearchOptions& options, const Model& model, const Cluster& cluster, const SearchSettings& settings,
                Warnings& warnings);
 
 /// Appends the layouts of `more`, adds its counts, and keeps the nearer miss while no layout fits.

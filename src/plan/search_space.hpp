@@ -1,49 +1,34 @@
 #pragma once
 
 #include <functional>
-#include <span>
 
-#include "base/warnings.hpp"
 #include "cluster/cluster.hpp"
-#include "job/job.hpp"
+#include "plan/search_options.hpp"
 
 namespace tutti {
 
-/// The limits of a search.
-std::span<const OptionSpec> search_option_specs();
-
-/// The job options that a search varies unless they are given.
-std::span<const std::string_view> searched_option_names();
-bool is_searched_option(std::string_view name);
-
-/// The layouts of a model on so many GPUs. Every option that is given is held fixed.
+/// The layouts of a model on so many GPUs.
 class SearchSpace {
  public:
-  /// "framework" may be "all". Throws InputError for a bad option.
-  SearchSpace(const Options& options, const Model& model, const Cluster& cluster, Warnings& warnings);
+  /// The options must outlive it. Throws InputError if they do not suit each other, the model or the cluster.
+  SearchSpace(const SearchOptions& options, const Model& model, const Cluster& cluster, Warnings& warnings);
 
   /// `visit` gets each job, valid or not, and may change only its split. `new_layers` is true when more than dp, pp,
   /// vpp, the batch and the ZeRO stage differ from the job before.
   void for_each(const std::function<void(Job& job, bool new_layers)>& visit) const;
 
-  Count gpus() const { return gpus_; }
-  bool holds_split() const { return holds_split_; }
-  bool wants_best_split() const { return limits_.text("stage_layers") == "best"; }
+  Count gpus() const { return *options_.job.gpus; }
+  bool holds_split() const { return options_.job.stage_layers.has_value(); }
+  bool wants_best_split() const { return options_.job.best_split; }
 
  private:
-  struct Draft {
-    Job job;
-    Options held;
-  };
   class Walk;
 
-  void read_batches(const Options& options);
+  void list_batch_targets();
 
-  std::vector<Draft> drafts_;  ///< One for each framework.
-  Options limits_;
-  Count gpus_ = 0;
+  const SearchOptions& options_;
+  std::vector<Job> drafts_;  ///< One for each framework.
   Count nvlink_domain_ = 0;
-  bool holds_split_ = false;
   std::vector<Count> batch_targets_;  ///< Sequences. Empty if the global batch is held.
   Count least_batch_ = 0;
 };

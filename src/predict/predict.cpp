@@ -46,11 +46,16 @@ Prediction predict(const Workload& workload, const CostModel& costs, std::span<c
     RankState& state = states[program];
     state.time.bubble_s += end_s - state.clocks.device_s;
     state.time.host_s = std::max(0.0, state.time.host_s) + overhead_s;
-    prediction.stages.push_back(
-        {workload.programs[program].layers, peaks[program], std::move(state.time), state.work.bytes});
-    prediction.peak_memory_gib = std::max(prediction.peak_memory_gib, static_cast<double>(peaks[program].bytes) / gib);
-    prediction.fits = prediction.fits && fits_in_memory(costs, peaks[program].bytes);
+    const auto peak_bytes = static_cast<double>(peaks[program].bytes);
+    const bool fits = fits_in_memory(costs, peaks[program].bytes);
+    prediction.stages.push_back({workload.programs[program].layers, peaks[program], std::move(state.time),
+                                 state.work.bytes, costs.reserved_bytes(peak_bytes) / gib, fits});
+    prediction.peak_memory_gib = std::max(prediction.peak_memory_gib, peak_bytes / gib);
+    prediction.fits = prediction.fits && fits;
   }
+  prediction.peak_flops = costs.peak_flops(workload.facts.matmul_dtype);
+  prediction.reserved_gib = costs.reserved_bytes(prediction.peak_memory_gib * gib) / gib;
+  prediction.device_memory_gib = costs.memory_bytes() / gib;
   return prediction;
 }
 

@@ -1,5 +1,4 @@
-tutti_library(report USES base io model cluster job workload modules frameworks predict plan logs traces results
-  inputs)
+tutti_library(report USES base io model job workload modules frameworks predict logs results inputs)
 
 # The pages' style and scripts are compiled in. Later scripts use earlier ones.
 set(scripts elements filter table charts timeline step_page plan_page fabric_pages sweep_page main)

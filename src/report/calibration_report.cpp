@@ -97,4 +97,11 @@ void print_calibration_csv(std::ostream& out, const Value& data) {
       .print_csv(out);
 }
 
+Report report_of(const CalibrationResult& result) {
+  const Value data = calibration_data(result.before, result.after, result.stages, result.file);
+  return {.data = data,
+          .views = {{"table", [data](std::ostream& out) { print_calibration(out, data); }},
+                    {"csv", [data](std::ostream& out) { print_calibration_csv(out, data); }}}};
+}
+
 }  // namespace tutti

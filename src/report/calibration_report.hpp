@@ -2,10 +2,12 @@
 
 #include <iosfwd>
 
-#include "plan/calibration.hpp"
-#include "tutti/base/value.hpp"
+#include "report/report.hpp"
+#include "results/calibration.hpp"
 
 namespace tutti {
+
+Report report_of(const CalibrationResult& result);
 
 /// `file` is where the calibrated cluster was saved; empty if it was not.
 Value calibration_data(const Cluster& before, const Cluster& after, std::span<const CalibrationStage> stages,

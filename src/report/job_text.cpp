@@ -2,9 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <sstream>
+
 #include "base/units.hpp"
 #include "model/description.hpp"
 #include "modules/counts.hpp"
+#include "report/table.hpp"
 
 namespace tutti {
 
@@ -47,6 +50,19 @@ std::string job_title(const Model& model, std::string_view framework, std::span<
                       std::string_view batch) {
   return fmt::format("{} under {} on {}, {}", model_text(model), framework,
                      gpus.size() == 1 ? counted(gpus.front(), "GPU") : join_counts(gpus, ", ") + " GPUs", batch);
+}
+
+std::string input_title(const LoadedWorkload& input) {
+  const Count ranks = input.workload->ranks;
+  if (const auto& job = input.job) return job_title(job->model, job->framework, {&ranks, 1}, batch_text(*job));
+  return fmt::format("{}: a workload of {}", input.path, counted(ranks, "rank"));
+}
+
+std::string input_text(const LoadedWorkload& input) {
+  std::ostringstream out;
+  print_wrapped(out, input_title(input), "  ");
+  if (input.job) print_wrapped(out, layout_text(*input.job), "  ");
+  return out.str();
 }
 
 }  // namespace tutti

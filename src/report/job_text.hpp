@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "job/job.hpp"
+#include "results/loaded_workload.hpp"
 
 namespace tutti {
 
@@ -22,5 +22,10 @@ std::string batch_text(const Job& job);
 /// "llama-3-70b (70.6 B parameters) under megatron on 512 GPUs, " and the batch. A search may have several GPU counts.
 std::string job_title(const Model& model, std::string_view framework, std::span<const Count> gpus,
                       std::string_view batch);
+
+/// The model, the GPUs and the batch, or the file.
+std::string input_title(const LoadedWorkload& input);
+/// The lines that open a report: the title and the layout.
+std::string input_text(const LoadedWorkload& input);
 
 }  // namespace tutti

@@ -1,46 +1,106 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ostream>
 
 #include "base/parallel.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "frameworks/framework.hpp"
+#include "inputs/job_file.hpp"
+#include "io/versioned.hpp"
 #include "report/job_text.hpp"
 #include "report/plan_report.hpp"
 #include "report/prediction_report.hpp"
+#include "report/table.hpp"
 
 namespace tutti {
 namespace {
 
-// Seconds for each sequence in each part of a step, so that layouts with different batches compare.
-std::vector<std::pair<std::string, double>> parts_per_sequence(const Value& layout) {
-  const Value& split = layout.at("time_s");
-  const double batch = layout.at("global_batch").as_number();
-  std::vector<std::pair<std::string, double>> parts;
-  for (const auto& [key, name] : {std::pair{"compute", "compute"},
-                                  {"bubble", "pipeline bubble"},
-                                  {"optimizer", "optimizer"},
-                                  {"host", "waiting for the host"}}) {
-    parts.emplace_back(name, split.at(key).as_number() / batch);
-  }
-  for (const auto& [group, seconds] : split.at("exposed").as_object())
-    parts.emplace_back("exposed " + group + " communication", seconds.as_number() / batch);
-  return parts;
+constexpr int plan_version = 1;
+
+Options chosen_options(const Job& job, const PlanContext& context) {
+  Options chosen = layout_options(job, context.batch_searched);
+  if (context.beside_file && !chosen.has("stage_layers") && !refines(job, "stage_layers"))
+    chosen.set("stage_layers", "even");
+  return chosen;
 }
 
-std::string where_time_is_lost(const Value& loser, const Value& winner) {
-  auto losses = parts_per_sequence(loser);
-  for (const auto& [name, seconds] : parts_per_sequence(winner)) {
-    for (auto& loss : losses) loss.second -= loss.first == name ? seconds : 0;
+PlanContext context_of(const PlanResult& result) {
+  return {result.cluster, result.batch_searched, result.budget_tokens, result.beside_file};
+}
+
+/// With `options`, the keywords that make the question's job this layout.
+Value listed_layout_value(const PlannedLayout& planned, const PlanContext& context) {
+  Options options = chosen_options(planned.job, context);
+  options.set("gpus", std::to_string(planned.job.layout.gpus()));
+  return layout_value(planned, context).set("options", to_value(options));
+}
+
+/// Layouts after the first `most` count as outranked.
+Value layouts_value(const PlanResult& result, Count most, Value (*value_of)(const PlannedLayout&, const PlanContext&)) {
+  const Plan& plan = result.plan;
+  const PlanContext context = context_of(result);
+  const Count listed = std::min<Count>(most, std::ssize(plan.layouts));
+  Value::Array layouts(listed);
+  parallel_for(layouts.size(), [&](std::size_t i) { layouts[i] = value_of(plan.layouts[i], context); });
+  Value::Array rejected;
+  for (const RejectionCount& count : plan.rejections) {
+    rejected.push_back(
+        Value::object({{"reason", count.reason}, {"layouts", count.layouts}, {"example", count.example}}));
   }
-  std::stable_sort(losses.begin(), losses.end(), [](const auto& a, const auto& b) { return a.second > b.second; });
-  std::vector<std::string> named;
-  for (const auto& [name, seconds] : losses) {
-    if (seconds > 0.1 * losses.front().second)
-      named.push_back(fmt::format("{} +{}", name, human_seconds(seconds * loser.at("global_batch").as_number())));
+  Value value = Value::object({{"layouts", std::move(layouts)},
+                               {"considered", plan.considered},
+                               {"outranked", plan.outranked + std::ssize(plan.layouts) - listed},
+                               {"rejected", std::move(rejected)}});
+  if (plan.nearest) value.set("nearest", value_of(*plan.nearest, context));
+  return value;
+}
+
+std::string comparison_text(const LayoutComparison& rival) {
+  using enum LayoutComparison::Outcome;
+  const Prediction& prediction = rival.layout->prediction;
+  if (rival.outcome == does_not_fit) {
+    return fmt::format("it needs {:.1f} GiB + {:.1f} reserved, of {:.1f}.", prediction.peak_memory_gib,
+                       prediction.reserved_gib, prediction.device_memory_gib);
   }
-  return join(named, ", ");
+  if (rival.outcome == faster)
+    return fmt::format("it takes {} less time for each token, but lies outside the search.", percent(-rival.slowdown));
+  if (rival.outcome == best) return "it did not lose: nothing is faster.";
+  std::vector<std::string> losses;
+  losses.reserve(rival.losses_s.size());
+  for (const auto& [part, seconds] : rival.losses_s)
+    losses.push_back(fmt::format("{} +{}", part, human_seconds(seconds)));
+  return fmt::format("it takes {} a step, {} more for each token than the best: {}.",
+                     human_seconds(prediction.step_time_s), percent(rival.slowdown), join(losses, ", "));
+}
+
+Value comparison_value(const LayoutComparison& rival, const PlanContext& context) {
+  constexpr std::string_view outcomes[] = {"invalid", "does not fit", "faster", "best", "slower"};
+  Value value = Value::object({{"verdict", outcomes[static_cast<std::size_t>(rival.outcome)]}});
+  if (!rival.layout) return value.set("text", fmt::format("It is not valid: {}.", rival.fault));
+  value.set("text", fmt::format("At its best ({}) {}", layout_text(rival.layout->job), comparison_text(rival)));
+  return value.set("layout", listed_layout_value(*rival.layout, context));
+}
+
+Value plan_value(const PlanResult& result) {
+  Value value = versioned("plan", plan_version, layouts_value(result, result.listed, listed_layout_value));
+  value.set("title", search_title(result.first().job, result.gpu_counts, result.any_framework, result.batch_searched));
+  value.set("cluster", describe(result.cluster));
+  Value without_layout;
+  for (const auto& [gpus, reason] : result.without_layout)
+    without_layout.push_back(Value::object({{"gpus", gpus}, {"reason", reason}}));
+  if (!without_layout.is_null()) value.set("gpus_without_layout", std::move(without_layout));
+  if (result.plan.layouts.empty()) value.set("advice", Value::array_of(result.advice));
+  if (result.rival) value.set("why", comparison_value(*result.rival, context_of(result)).set("flags", result.why));
+  return value;
+}
+
+Value plan_page_value(const PlanResult& result) {
+  const bool one_count = result.gpu_counts.size() == 1;
+  Value page = layouts_value(result, one_count ? most_drawn_layouts : result.listed, layout_value);
+  page.set("command", result.predict_command).set("best_of_each_count", !one_count);
+  return page;
 }
 
 }  // namespace
@@ -48,10 +108,7 @@ std::string where_time_is_lost(const Value& loser, const Value& winner) {
 Value layout_value(const PlannedLayout& planned, const PlanContext& context) {
   const Job& job = planned.job;
   const Layout& layout = job.layout;
-  Options chosen = layout_options(job, context.batch_searched);
-  if (context.beside_file && !chosen.has("stage_layers") && !refines(job, "stage_layers"))
-    chosen.set("stage_layers", "even");
-  const std::string flags = shell_line(command_words(chosen, job_option_specs()));
+  const std::string flags = shell_line(command_words(chosen_options(job, context), job_option_specs()));
   Value value = Value::object({{"framework", job.framework},
                                {"gpus", layout.gpus()},
                                {"dp", layout.dp},
@@ -67,62 +124,37 @@ Value layout_value(const PlannedLayout& planned, const PlanContext& context) {
                                {"zero_stage", layout.zero_stage},
                                {"recompute", name_of(job.recompute)},
                                {"stage_layers", Value::array_of(layout.stage_layers)},
+                               {"overlap", job.overlap},
                                {"layout", layout_text(job)},
                                {"flags", flags}});
-  const Value headline = headline_value(CostModel(context.cluster, job.framework, layout.gpus()), planned.prediction);
+  const Value headline = headline_value(planned.prediction, context.cluster);
   for (const auto& [key, figure] : headline.as_object()) value.set(key, figure);
   if (context.budget_tokens > 0) {
-    const double hours = context.budget_tokens / headline.at("tokens_per_s").as_number() / 3600;
-    value.set("days", hours / 24);
-    value.set("gpu_hours", hours * static_cast<double>(layout.gpus()));
+    value.set("days", planned.prediction.hours_for(context.budget_tokens) / 24);
+    value.set("gpu_hours", planned.prediction.gpu_hours_for(context.budget_tokens));
   }
   return value;
 }
 
-Value plan_value(const Plan& plan, Count most, const PlanContext& context) {
-  const Count listed = std::min<Count>(most, std::ssize(plan.layouts));
-  Value::Array layouts(listed);
-  parallel_for(layouts.size(), [&](std::size_t i) { layouts[i] = layout_value(plan.layouts[i], context); });
-  Value::Array rejected;
-  for (const RejectionCount& count : plan.rejections) {
-    rejected.push_back(
-        Value::object({{"reason", count.reason}, {"layouts", count.layouts}, {"example", count.example}}));
-  }
-  Value value = Value::object({{"layouts", std::move(layouts)},
-                               {"considered", plan.considered},
-                               {"outranked", plan.outranked + std::ssize(plan.layouts) - listed},
-                               {"rejected", std::move(rejected)}});
-  if (plan.nearest) value.set("nearest", layout_value(*plan.nearest, context));
-  return value;
+std::string search_title(const Job& found, std::span<const Count> gpu_counts, bool any_framework, bool batch_searched) {
+  const std::string batch =
+      batch_searched ? fmt::format("sequences of {} tokens", with_commas(found.seq_len)) : batch_text(found);
+  return job_title(found.model, any_framework ? "any framework" : found.framework, gpu_counts, batch);
 }
 
-Value verdict_value(const Plan& rival, const Value& winner, const PlanContext& context) {
-  if (rival.layouts.empty() && !rival.nearest) {
-    return Value::object({{"verdict", "invalid"},
-                          {"text", rival.rejections.empty()
-                                       ? "It is not valid: its degrees do not multiply to the GPUs within the limits."
-                                       : "It is not valid: " + rival.rejections.front().example + "."}});
-  }
-  const Value layout = layout_value(rival.layouts.empty() ? *rival.nearest : rival.layouts.front(), context);
-  const auto verdict = [&](std::string_view word, const std::string& text) {
-    return Value::object({{"verdict", word},
-                          {"text", fmt::format("At its best ({}) {}", layout.at("layout").as_string(), text)},
-                          {"layout", layout}});
-  };
-  if (rival.layouts.empty()) {
-    return verdict(
-        "does not fit",
-        fmt::format("it needs {:.1f} GiB + {:.1f} reserved, of {:.1f}.", layout.at("peak_memory_gib").as_number(),
-                    layout.at("reserved_gib").as_number(), layout.at("device_memory_gib").as_number()));
-  }
-  const double slower = winner.at("tokens_per_s").as_number() / layout.at("tokens_per_s").as_number() - 1;
-  if (slower < 0)
-    return verdict("faster",
-                   fmt::format("it takes {} less time for each token, but lies outside the search.", percent(-slower)));
-  if (slower == 0) return verdict("best", "it did not lose: nothing is faster.");
-  return verdict("slower", fmt::format("it takes {} a step, {} more for each token than the best: {}.",
-                                       human_seconds(layout.at("step_time_s").as_number()), percent(slower),
-                                       where_time_is_lost(layout, winner)));
+Report report_of(PlanResult result) {
+  const auto kept = std::make_shared<const PlanResult>(std::move(result));
+  const auto data = std::make_shared<const Value>(plan_value(*kept));
+  return {.data = *data,
+          .views = {{"table",
+                     [data](std::ostream& out) {
+                       print_wrapped(out, data->at("title").as_string(), "  ");
+                       print_wrapped(out, data->at("cluster").as_string(), "  ");
+                       print_plan(*data, out << '\n');
+                     }},
+                    {"csv", [data](std::ostream& out) { print_plan_csv(*data, out); }}},
+          .page = [kept] { return plan_page_value(*kept); },
+          .status = kept->plan.layouts.empty() ? 1 : 0};
 }
 
 }  // namespace tutti

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <iosfwd>
-
-#include "plan/search.hpp"
-#include "tutti/base/value.hpp"
+#include "report/report.hpp"
+#include "results/plan.hpp"
 
 namespace tutti {
 
-/// What a plan's report says besides the layouts.
+Report report_of(PlanResult result);
+
+/// What a layout's report says besides the layout.
 struct PlanContext {
   const Cluster& cluster;
   bool batch_searched = false;
@@ -18,13 +18,10 @@ struct PlanContext {
 /// The layout's degrees, its flags and the headline of its prediction.
 Value layout_value(const PlannedLayout& planned, const PlanContext& context);
 
-/// `layouts`, `considered`, `outranked`, `rejected` and, if none fits, `nearest`. Layouts after the first `most` count
-/// as outranked.
-Value plan_value(const Plan& plan, Count most, const PlanContext& context);
+/// The model, the framework, the GPUs and the batch. `found` is any job of the search.
+std::string search_title(const Job& found, std::span<const Count> gpu_counts, bool any_framework, bool batch_searched);
 
-/// Why the best layout of `rival`, a plan with more options held, did not beat `winner`, a `layout_value`.
-Value verdict_value(const Plan& rival, const Value& winner, const PlanContext& context);
-
+// Both take the report's data.
 void print_plan(const Value& plan, std::ostream& out);
 void print_plan_csv(const Value& plan, std::ostream& out);
 

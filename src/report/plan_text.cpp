@@ -155,11 +155,12 @@ void print_plan_csv(const Value& plan, std::ostream& out) {
                                 "mfu",          "peak_memory_gib",
                                 "flags"};
   if (!layouts.empty() && layouts.front().find("days") != nullptr) keys.insert(keys.end(), {"days", "gpu_hours"});
+  keys.insert(keys.end(), {"overlap", "stage_layers"});
   print_csv_row(out, keys);
   for (const Value& layout : layouts) {
     std::vector<std::string> cells;
     cells.reserve(keys.size());
-    for (const std::string& key : keys) cells.push_back(layout.at(key).to_text());
+    for (const std::string& key : keys) cells.push_back(csv_cell(layout.at(key)));
     print_csv_row(out, cells);
   }
 }

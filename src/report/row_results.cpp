@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/numbers.hpp"
+#include "base/text.hpp"
 #include "base/units.hpp"
 #include "report/table.hpp"
 
@@ -30,8 +31,6 @@ ResultColumn result_column(std::string_view key) {
   }
   return {key, key, nullptr};
 }
-
-}  // namespace
 
 void print_row_results(std::ostream& out, const Value& rows, std::span<const std::string_view> columns) {
   std::vector<std::string> header{"id"};
@@ -77,5 +76,43 @@ void print_row_results_csv(std::ostream& out, const Value& rows, std::span<const
     print_csv_row(out, cells);
   }
 }
+
+void add_figures(const RunFigures& run, Value& row) {
+  row.set("step_time_s", run.step_time_s).set("peak_memory_gib", run.peak_memory_gib);
+  row.set("fits", run.fits).set("calibrated", run.calibrated);
+  if (run.error) row.set("median_error", run.error->median).set("p90_error", run.error->p90);
+}
+
+void add_figures(const CollectiveFigures& call, Value& row) {
+  row.set("time_us", call.seconds * 1e6).set("busbw_gbps", call.bus_bytes_per_second / 1e9);
+  row.set("calibrated", call.calibrated);
+}
+
+template <typename Figures>
+Report rows_report(const std::vector<RowResult<Figures>>& results, const std::vector<std::string_view>& columns) {
+  Value::Array values;
+  values.reserve(results.size());
+  for (const RowResult<Figures>& result : results) {
+    Value& row = values.emplace_back(Value::object({{"id", result.id}}));
+    if (result.figures) {
+      add_figures(*result.figures, row);
+    } else {
+      row.set("error", result.error);
+    }
+    if (!result.warnings.empty()) row.set("warnings", join(result.warnings, "; "));
+  }
+  const auto rows = std::make_shared<const Value>(std::move(values));
+  return {.data = Value::object({{"rows", *rows}}),
+          .views = {{"table", [=](std::ostream& out) { print_row_results(out, *rows, columns); }},
+                    {"csv", [=](std::ostream& out) { print_row_results_csv(out, *rows, columns); }}}};
+}
+
+}  // namespace
+
+Report report_of(const RunRows& rows) {
+  return rows_report(rows, {"step_time_s", "peak_memory_gib", "fits", "calibrated", "median_error", "p90_error"});
+}
+
+Report report_of(const CollectiveRows& rows) { return rows_report(rows, {"time_us", "busbw_gbps", "calibrated"}); }
 
 }  // namespace tutti

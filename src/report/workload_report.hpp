@@ -4,17 +4,20 @@
 #include <iosfwd>
 #include <span>
 
-#include "base/numbers.hpp"
-#include "tutti/base/value.hpp"
-#include "workload/workload.hpp"
+#include "report/report.hpp"
+#include "results/call_listing.hpp"
 
 namespace tutti {
 
 /// A total of bytes, as a whole number unless it is too large for one.
 Value exact_bytes(double bytes);
 
-/// The first rank of the first program and of the last.
-std::vector<RankRange> telling_ranks(const Workload& workload);
+struct ListingStyle {
+  bool with_data = true;  ///< A listing that is only printed is streamed, and must not first build data for every rank.
+  std::function<void(Count)> on_rank;  ///< Called as the CSV reaches each.
+};
+
+Report report_of(const CallListing& listing, const ListingStyle& style = {});
 
 /// Each rank's calls and bytes per phase, operation, group and purpose, most bytes first.
 Value workload_summary(const Workload& workload, std::span<const RankRange> ranks);

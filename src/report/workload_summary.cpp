@@ -1,47 +1,25 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <map>
 #include <ostream>
-#include <tuple>
 
+#include "base/interrupt.hpp"
 #include "base/units.hpp"
+#include "report/job_text.hpp"
 #include "report/table.hpp"
 #include "report/workload_report.hpp"
-#include "workload/rendezvous.hpp"
 #include "workload/totals.hpp"
 
 namespace tutti {
 namespace {
 
-struct PurposeTotal {
-  Count calls = 0;
-  double bytes = 0;
-  Count least_bytes = 0;
-  Count most_bytes = 0;
-};
-
 Value phase_summary(const Workload& workload, Count rank, Phase phase) {
-  using Key = std::tuple<Collective, GroupId, std::string_view>;
-  std::map<Key, PurposeTotal> totals;
-  for (const CountedCall& call : counted_calls(workload, rank, phase)) {
-    const std::string_view purpose = is_logging(call.label) ? "timers and logging" : call.label;
-    PurposeTotal& total =
-        totals.try_emplace({call.comm->op, call.comm->group, purpose}, PurposeTotal{.least_bytes = call.bytes})
-            .first->second;
-    total = {total.calls + call.runs, total.bytes + static_cast<double>(call.runs) * static_cast<double>(call.bytes),
-             std::min(total.least_bytes, call.bytes), std::max(total.most_bytes, call.bytes)};
-  }
-  std::vector<std::pair<Key, PurposeTotal>> sorted(totals.begin(), totals.end());
-  std::stable_sort(sorted.begin(), sorted.end(),
-                   [](const auto& a, const auto& b) { return a.second.bytes > b.second.bytes; });
   Value::Array rows;
-  for (const auto& [key, total] : sorted) {
-    const Group& group = workload.groups[std::get<GroupId>(key)];
-    rows.push_back(Value::object({{"op", name_of(std::get<Collective>(key))},
+  for (const PurposeTotal& total : totals_by_purpose(workload, rank, phase)) {
+    const Group& group = workload.groups[total.group];
+    rows.push_back(Value::object({{"op", name_of(total.op)},
                                   {"group", group.name},
                                   {"group_size", group.size},
-                                  {"purpose", std::get<std::string_view>(key)},
+                                  {"purpose", total.purpose},
                                   {"calls", total.calls},
                                   {"bytes", exact_bytes(total.bytes)},
                                   {"least_bytes", total.least_bytes},
@@ -81,16 +59,11 @@ void print_summary_rows(const Value& rows, std::ostream& out) {
 
 Value exact_bytes(double bytes) { return bytes < 0x1p62 ? Value(static_cast<Count>(bytes)) : Value(bytes); }
 
-std::vector<RankRange> telling_ranks(const Workload& workload) {
-  const Count last = first_rank_of(workload, std::ssize(workload.programs) - 1);
-  if (last == 0) return {{0, 0}};
-  return {{0, 0}, {last, last}};
-}
-
 Value workload_summary(const Workload& workload, std::span<const RankRange> ranks) {
   Value::Array shown;
   for (const RankRange& range : ranks) {
     for (Count rank = range.first; rank <= range.last; ++rank) {
+      check_interrupt();
       shown.push_back(Value::object({{"rank", rank},
                                      {"program", workload.program_axis().position(rank)},
                                      {"layers", workload.program_of(rank).layers},
@@ -113,6 +86,25 @@ void print_workload_summary(const Value& summary, std::ostream& out) {
     if (!rank.at("step").as_array().empty()) print_summary_rows(rank.at("step"), out);
   }
   out << "\nA call's size is the larger of its input and its output.\n";
+}
+
+Report report_of(const CallListing& listing, const ListingStyle& style) {
+  const Workload& workload = *listing.input.workload;
+  Report report;
+  if (style.with_data) {
+    report.data = workload_summary(workload, listing.ranks);
+    report.data.set("checked", listing.checked || !listing.input.job);
+    if (listing.every_call) report.data.set("calls", calls_value(workload, listing.ranks));
+  }
+  report.views = {
+      {"csv", [=](std::ostream& out) { print_calls_csv(*listing.input.workload, listing.ranks, out, style.on_rank); }},
+      {"table", [listing](std::ostream& out) {
+         out << input_text(listing.input);
+         if (listing.checked) out << "Checked: the ranks agree, and nothing deadlocks.\n";
+         if (listing.every_call) return print_calls(*listing.input.workload, listing.ranks, out);
+         print_workload_summary(workload_summary(*listing.input.workload, listing.ranks), out);
+       }}};
+  return report;
 }
 
 }  // namespace tutti

@@ -137,7 +137,7 @@ std::vector<PlannedLayout> best_layouts(const Options& search, const Cluster& cl
   for (const Count gpus : search.counts("gpus", 1, max_gpus)) {
     Options options = search;
     options.set("gpus", std::to_string(gpus));
-    Plan plan = make_plan(options, model, cluster, settings, warnings);
+    Plan plan = make_plan(read_search(options, warnings), model, cluster, settings, warnings);
     if (plan.layouts.empty()) {
       warnings.add(fmt::format("no layout of {} GPUs fits", gpus));
     } else {

@@ -17,6 +17,20 @@ struct CountedCall {
 /// Takes time linear in the stored form, however long the program runs.
 std::vector<CountedCall> counted_calls(const Workload& workload, Count rank, Phase phase);
 
+/// A rank's calls of one operation, group and purpose in a phase.
+struct PurposeTotal {
+  Collective op = Collective::barrier;
+  GroupId group = 0;
+  std::string_view purpose;
+  Count calls = 0;
+  double bytes = 0;
+  Count least_bytes = 0;
+  Count most_bytes = 0;
+};
+
+/// Most bytes first. Timers and logging count as one purpose.
+std::vector<PurposeTotal> totals_by_purpose(const Workload& workload, Count rank, Phase phase);
+
 constexpr bool is_logging(std::string_view label) { return label.starts_with("log:"); }
 
 }  // namespace tutti

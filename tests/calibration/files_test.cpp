@@ -1,6 +1,5 @@
 #include "io/files.hpp"
 #include "cli/commands.hpp"
-#include "cli/predict_tables.hpp"
 #include "inputs/cluster_file.hpp"
 #include "io/yaml.hpp"
 #include "support/errors.hpp"
@@ -25,7 +24,9 @@ class CostFiles : public testing::Test, protected Scratch {
     return options;
   }
 
-  Value::Array rows_of(const Options& options) { return predict_tables(options, call_)->data.at("rows").as_array(); }
+  Value::Array rows_of(const Options& options) {
+    return predict_command().run(options, call_).data.at("rows").as_array();
+  }
 
   Invocation call_;
 };
@@ -118,7 +119,7 @@ TEST_F(CostFiles, BadMeasurementsLeaveTheOldFile) {
 }
 
 TEST_F(CostFiles, OneJobIsToldHowToCalibrate) {
-  EXPECT_REFUSED(predict_tables({{"calibrate_on", "runs.csv"}}, call_), "tutti calibrate RUNS.csv --save FILE");
+  EXPECT_REFUSED(predict_command().run({{"calibrate_on", "runs.csv"}}, call_), "tutti calibrate RUNS.csv --save FILE");
 }
 
 }  // namespace

@@ -97,7 +97,7 @@ TEST(MegatronSchedule, NoVariantDeadlocks) {
           const Options options = options_of_flags(fmt::format(
               "{}--layers 12 --tied-embeddings --dp 2 --pp {} --vpp {} --micro-batches {} --zero-stage 1 --overlap {}",
               small_llama, pp, vpp, count, variant));
-          const Job job = draft_job(options, make_model(options), warnings);
+          const Job job = draft_job(read_job(options, warnings), make_model(options), warnings);
           if (check_job(job)) continue;
           EXPECT_EQ(find_fault(workload_of(job)), std::nullopt) << pp << " " << vpp << " " << count << " " << variant;
         }

@@ -67,7 +67,7 @@ TEST(NanotronStages, NoSplitDeadlocksOrKeepsMemory) {
               "{}--framework nanotron --tied-embeddings --dp 2 --micro-batches 5 --layers {} --vocab {} --pp {} {}",
               small_llama, layers, vocab, pp, variant));
           Warnings warnings;
-          const Job job = draft_job(options, make_model(options), warnings);
+          const Job job = draft_job(read_job(options, warnings), make_model(options), warnings);
           if (check_job(job)) continue;
           EXPECT_EQ(find_fault(workload_of(job)), std::nullopt)
               << layers << " " << vocab << " " << pp << " " << variant;

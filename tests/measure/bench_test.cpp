@@ -5,10 +5,10 @@
 #include <sstream>
 #include <thread>
 
+#include "api/inspect/findings.hpp"
 #include "inputs/calibration_inputs.hpp"
 #include "measure/faults.hpp"
 #include "report/bench_report.hpp"
-#include "report/inspect/inspection.hpp"
 #include "results/bench_file.hpp"
 #include "support/errors.hpp"
 
@@ -193,11 +193,10 @@ TEST(Bench, ExpectsWhatInspectAndCalibrateExpect) {
       BenchPlan plan = quick_plan(op, {8, 65536});
       plan.cluster = cluster;
       const BenchResult result = benched({.ranks = 4, .hosts = {"a", "a", "b", "b"}}, plan);
-      const Value runs = inspect_benchmarks(runs_of(result), cluster, {}, warnings).data.at("runs");
+      const BenchmarkCheck check = api::check_benchmarks(runs_of(result), cluster, {}, warnings);
       for (const BenchPoint& point : result.points) {
         const double expected_us = point.expected_us.value_or(0);
-        const Value& row = runs.as_array().at(point.group).at("results").as_array().at(point.bytes < 1000 ? 0 : 1);
-        EXPECT_DOUBLE_EQ(row.at("expected_us").as_number(), expected_us) << op;
+        EXPECT_DOUBLE_EQ(check.runs.at(point.group).expected_us.at(point.bytes < 1000 ? 0 : 1), expected_us) << op;
         const std::array calls{TimedCall{point.collective.value_or(Collective::barrier), point.bytes,
                                          result.group_of(point), expected_us / 1e6}};
         EXPECT_NEAR(error_of(observe_collective(place_calls(calls, *cluster, warnings).at(0), *cluster)), 0, 1e-12)

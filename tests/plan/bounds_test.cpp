@@ -56,7 +56,7 @@ struct Drawn {
       options.add(entry.name, entry.value);
     }
     Warnings warnings;
-    return draft_job(options, make_model(options), warnings);
+    return draft_job(read_job(options, warnings), make_model(options), warnings);
   }
 
   bool is_valid() const {

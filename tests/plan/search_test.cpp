@@ -14,7 +14,8 @@ namespace {
 Plan plan_of(const std::string& text, const SearchSettings& settings = {}) {
   const Options options = options_from(text);
   Warnings warnings;
-  return make_plan(options, model_from(options), cluster_from("cluster=h100"), settings, warnings);
+  return make_plan(read_search(options, warnings), model_from(options), cluster_from("cluster=h100"), settings,
+                   warnings);
 }
 
 std::vector<double> step_times(const Plan& plan) {
@@ -68,7 +69,8 @@ TEST(Search, WhenNothingFitsSaysWhatCameNearestAndWhatHelps) {
   EXPECT_EQ(plan.nearest->job.layout.tp, 8);
   const Options options =
       options_from("model=llama-3-8b gpus=8 seq_len=2048 global_batch=8 zero_stage=0 tp=1 pp=1 cp=1");
-  EXPECT_THAT(what_would_help(options, model_from(options), cluster_from("cluster=h100")),
+  Warnings warnings;
+  EXPECT_THAT(what_would_help(read_search(options, warnings), model_from(options), cluster_from("cluster=h100")),
               ::testing::IsSupersetOf({"leaving --tp to the search", "leaving --zero-stage to the search"}));
 }
 

@@ -102,7 +102,7 @@ inline std::string random_job_text(std::mt19937& random, const Framework& framew
     }
     const Options options = options_from(text);
     Warnings warnings;
-    if (!check_job(draft_job(options, model_from(options), warnings))) return text;
+    if (!check_job(draft_job(read_job(options, warnings), model_from(options), warnings))) return text;
   }
 }
 

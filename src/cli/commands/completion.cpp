@@ -24,7 +24,7 @@ std::string joined_names(const auto& named) {
 
 // Where this is empty, the shell offers files.
 std::string argument_words(const Command& command) {
-  if (command.name == "presets") return join(preset_kind_names(), " ");
+  if (command.name == "presets") return join(command.groups.front().options.front().choices, " ");
   if (command.name == "completion") return join(completed_shells, " ");
   const std::string below = joined_names(command.subcommands);
   return command.name == "bench" ? joined_names(bench_ops()) + " " + below : below;
@@ -36,9 +36,9 @@ std::string completion_arms(const Command& command, const std::string& path) {
   for (const Command& below : command.subcommands)
     arms += completion_arms(below, fmt::format("{}{} ", path, below.name));
   std::vector<std::string> flags{"--help"};
-  std::vector<OptionGroup> groups = command.groups;
+  api::OptionGroups groups = command.groups;
   if (command.run != nullptr) groups.push_back({"", output_options(command)});
-  for (const OptionGroup& group : groups) {
+  for (const api::OptionGroup& group : groups) {
     for (const OptionSpec& spec : group.options) {
       if (spec.kind == OptionSpec::Kind::positional || spec.kind == OptionSpec::Kind::positionals) continue;
       flags.push_back(flag_of(spec.name));

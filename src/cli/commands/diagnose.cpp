@@ -1,8 +1,8 @@
 #include "measure/diagnose/diagnose.hpp"
 
+#include "api/option_groups.hpp"
 #include "cli/commands.hpp"
 #include "cli/on_ranks.hpp"
-#include "cli/option_groups.hpp"
 #include "inputs/cluster_file.hpp"
 #include "report/diagnose_report.hpp"
 
@@ -60,7 +60,7 @@ Command diagnose_command() {
   return {.name = "diagnose",
           .summary = "Find the slow rank, host or link; exit status 1 if there is one",
           .example = "tutti diagnose --ranks 4",
-          .groups = {{"Tests", diagnose_specs}, {"Running", running_option_specs()}, cluster_option_group()},
+          .groups = {{"Tests", diagnose_specs}, {"Running", running_option_specs()}, api::cluster_option_group()},
           .formats = {"table", "json", "csv", "html"},
           .run = run_diagnose};
 }

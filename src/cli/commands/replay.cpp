@@ -1,10 +1,10 @@
 #include "measure/replay/replay.hpp"
 
+#include "api/input.hpp"
+#include "api/option_groups.hpp"
 #include "base/fail.hpp"
-#include "cli/command_input.hpp"
 #include "cli/commands.hpp"
 #include "cli/on_ranks.hpp"
-#include "cli/option_groups.hpp"
 #include "inputs/cluster_file.hpp"
 #include "report/job_text.hpp"
 #include "report/page.hpp"
@@ -48,7 +48,7 @@ Report report_of_replay(ReplayResult finished, const Value& heading) {
   return {.data = replay_result_to_value(*result),
           .views = {{"table", [result](std::ostream& out) { print_replay(*result, out); }},
                     {"csv", [result](std::ostream& out) { print_replay_csv(*result, out); }}},
-          .page = heading,
+          .page = [heading] { return heading; },
           .status = result->wrong.value_or(0) > 0 ? 1 : 0};
 }
 
@@ -77,8 +77,8 @@ Report run_replay(const Options& options, Invocation& invocation) {
   const std::optional<Cluster> cluster = optional_cluster(options, invocation.warnings);
   settings.cluster = cluster ? &*cluster : nullptr;
   const Options launched = with_launched_ranks(options);
-  const CommandInput input = load_input(launched, invocation.warnings);
-  const Workload& workload = input.workload;
+  const LoadedWorkload input = api::load_input(api::with_source(launched, invocation.warnings), invocation.warnings);
+  const Workload& workload = *input.workload;
   const Value heading =
       Value::object({{"title", input_title(input)}, {"layout", input.job ? layout_text(*input.job) : ""}});
   require_replayable(workload, settings);
@@ -102,8 +102,9 @@ Report run_replay(const Options& options, Invocation& invocation) {
     for (const std::string& change : result.changes) invocation.warnings.add(change);
     if (const auto path = options.text("timeline")) write_perfetto(timeline_of(result), std::string(*path));
     Report report = report_of_replay(result, heading);
-    if (options.has("html"))
-      report.page.set("drawings", drawings_value(*result.workload, settings.cluster, timeline_of(result)));
+    report.page = [page = heading, result, cluster]() mutable {
+      return page.set("drawings", drawings_value(*result.workload, cluster ? &*cluster : nullptr, timeline_of(result)));
+    };
     return report;
   });
 }
@@ -116,8 +117,8 @@ Command replay_command() {
           .example =
               "tutti replay --layers 4 --hidden 512 --ffn 1024 --heads 8 --vocab 8192 --seq-len 256 \\\n"
               "    --global-batch 4 --gpus 2 --tp 2 --ranks 2 --check",
-          .groups = with_job_and_cluster(
-              {workload_source_group(), {"Replay", replay_specs}, {"Running", running_option_specs()}}),
+          .groups = api::with_job_and_cluster(
+              {api::workload_source_group(), {"Replay", replay_specs}, {"Running", running_option_specs()}}),
           .formats = {"table", "json", "csv", "html"},
           .run = run_replay};
 }

@@ -28,7 +28,7 @@ namespace tutti {
 const Framework& deepspeed_framework() {
   static const Framework framework{
       .name = "deepspeed",
-      .defaults = {.overlap = true},
+      .defaults = {.overlap = true, .least_overlapped_stage = 3},  // As overlap_comm.
       .abilities = {.zero_stages = {0, 1, 2, 3}},
       .settings = deepspeed::setting_specs(),
       .normalize = deepspeed::normalize,

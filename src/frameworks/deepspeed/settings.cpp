@@ -234,11 +234,7 @@ std::optional<bool> belongs_to_zero_section(std::string_view name) {
          setting != "gradient_clipping";
 }
 
-void normalize(Options& options, Warnings& warnings) {
-  apply_setting_rules(all_rules(), options, warnings);
-  // overlap_comm is on by default only in stage 3. Where a search is left to choose the stage, it stays on.
-  if (!options.has("overlap") && options.count("zero_stage", 0, 3).value_or(3) != 3) options.set("overlap", "false");
-}
+void normalize(Options& options, Warnings& warnings) { apply_setting_rules(all_rules(), options, warnings); }
 
 ZeroOptions settings_of(const Job& job) {
   const Options& given = job.settings;

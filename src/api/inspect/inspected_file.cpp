@@ -1,4 +1,4 @@
-#include "cli/inspected_file.hpp"
+#include "api/inspect/inspected_file.hpp"
 
 #include <algorithm>
 
@@ -18,7 +18,7 @@
 #include "traces/workload_file.hpp"
 #include "workload/check.hpp"
 
-namespace tutti {
+namespace tutti::api {
 namespace {
 
 constexpr int newest_result_version = 1;  ///< Of the kinds whose values are only shown.
@@ -32,7 +32,7 @@ InspectedFile inspected_trace(Trace trace, const Options& options) {
   try {
     file.workload = assemble(trace, options, file.assumptions);
   } catch (const InputError& error) {
-    file.lack = error.what();
+    file.lack = in_one_line(error);
   }
   file.trace = std::move(trace);
   return file;
@@ -47,7 +47,7 @@ InspectedFile inspected_job(const std::string& path, const std::string& text, co
     file.job = load_job(merged, warnings);
     file.workload = make_workload(*file.job, warnings);
   } catch (const InputError& error) {
-    file.lack = error.what();
+    file.lack = in_one_line(error);
   }
   for (const std::string_view own : {"files", "format", "output", "to", "against", "threshold"}) merged.erase(own);
   file.settings = to_value(merged);
@@ -162,4 +162,4 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
   return result;
 }
 
-}  // namespace tutti
+}  // namespace tutti::api

@@ -1,23 +1,23 @@
+#include "api/keywords.hpp"
+
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "cli/commands.hpp"
 #include "inputs/job_file.hpp"
-#include "tutti/tutti.hpp"
 
-namespace tutti {
+namespace tutti::api {
 namespace {
 
-const OptionSpec& spec_of_keyword(const Command& command, std::string_view keyword) {
+const OptionSpec& spec_of_keyword(std::string_view command, const OptionGroups& groups, std::string_view keyword) {
+  for (const OptionGroup& group : groups) {
+    if (const OptionSpec* spec = find_spec(group.options, keyword)) return *spec;
+  }
   std::vector<std::string_view> known;
-  for (const OptionGroup& group : command.groups) {
-    for (const OptionSpec& spec : group.options) {
-      if (spec.name == keyword) return spec;
-      known.push_back(spec.name);
-    }
+  for (const OptionGroup& group : groups) {
+    for (const OptionSpec& spec : group.options) known.push_back(spec.name);
   }
   const std::string_view nearest = nearest_word(keyword, known);
-  if (nearest.empty()) fail("{}: unknown option of {}; see tutti {} --help", keyword, command.name, command.name);
-  fail("{}: unknown option of {}; did you mean {}?", keyword, command.name, nearest);
+  if (nearest.empty()) fail("{0}: unknown option of {1}; see tutti {1} --help", keyword, command);
+  fail("{}: unknown option of {}; did you mean {}?", keyword, command, nearest);
 }
 
 std::string word_of_keyword(std::string_view keyword, const Value& value) {
@@ -31,6 +31,8 @@ void add_keyword(Options& options, const OptionSpec& spec, const std::string& ke
   const bool repeats = spec.kind == OptionSpec::Kind::repeated || spec.kind == OptionSpec::Kind::positionals;
   std::vector<std::string> words;
   if (value.is_array()) {
+    // A planned layout lists no layers where it leaves the split to the framework.
+    if (value.as_array().empty() && keyword == "stage_layers") return options.set(keyword, "even", keyword);
     if (value.as_array().empty() && !repeats) fail("{}: the list is empty", keyword);
     for (const Value& item : value.as_array()) words.push_back(word_of_keyword(keyword, item));
   } else if (value.is_object() && repeats) {
@@ -43,21 +45,20 @@ void add_keyword(Options& options, const OptionSpec& spec, const std::string& ke
   for (std::string& word : words) options.add(keyword, std::move(word), keyword);
 }
 
-Answer call_command(const Command& command, const Value& keywords) {
-  Options options;
-  for (const auto& [keyword, value] : keywords.as_object("the options")) {
-    const OptionSpec& spec = spec_of_keyword(command, keyword);
-    if (!value.is_null()) add_keyword(options, spec, keyword, value);
-  }
-  Invocation invocation;
-  Report report = command.run(options, invocation);
-  return {std::move(report.data), invocation.warnings.messages()};
-}
-
 }  // namespace
 
-Answer plan(const Value& options) { return call_command(plan_command(), options); }
-Answer predict(const Value& options) { return call_command(predict_command(), options); }
-Answer workload(const Value& options) { return call_command(workload_command(), options); }
+Options options_of_keywords(std::string_view command, const OptionGroups& groups, const Value& keywords) {
+  Options options;
+  OptionReader in(options);
+  for (const Value::Member& keyword : keywords.as_object("the options")) {
+    in.attempt([&] {
+      const OptionSpec& spec = spec_of_keyword(command, groups, keyword.first);
+      if (!keyword.second.is_null()) add_keyword(options, spec, keyword.first, keyword.second);
+    });
+  }
+  if (in.has_problems()) check_values(in, groups);
+  in.finish();
+  return options;
+}
 
-}  // namespace tutti
+}  // namespace tutti::api

@@ -1,0 +1,152 @@
+#include "api/plan.hpp"
+
+#include <algorithm>
+
+#include "api/rival.hpp"
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "frameworks/framework.hpp"
+#include "inputs/job_export.hpp"
+#include "plan/advice.hpp"
+
+namespace tutti::api {
+namespace {
+
+PlanSettings read_plan_settings(OptionReader& in) {
+  PlanSettings settings;
+  settings.top = read_top(in, "List the N fastest layouts, or all (default: 10, or 1 for each of several GPU counts)");
+  settings.exhaustive = in.toggle({"exhaustive", "", "Simulate every valid layout, without pruning"}, false);
+  settings.budget_tokens = in.number({"tokens", "N",
+                                      "A budget such as 15T: adds days and GPU-hours. With a list for --gpus, the best "
+                                      "layout of each count is given"},
+                                     {.least = 1})
+                               .value_or(0);
+  settings.why = in.text({"why", "LAYOUT", "Say why a layout lost, such as tp=4,pp=8"}).value_or("");
+  if (const auto to = in.choice({"to", "FORMAT",
+                                 "Write the best layout as a job file (job) or for its framework (config, megatron, "
+                                 "deepspeed, nanotron, torchtitan)"},
+                                job_export_formats())) {
+    settings.to = {.format = {job_export_formats()[*to], to.citation()}, .of_job = true};
+    in.refuse_any({"html", "why", "tokens"}, "cannot go with --to");
+  }
+  return settings;
+}
+
+Options with_framework_of_export(Options options, std::string_view format) {
+  if (!options.has("framework") && !options.has("from_file") && format != "job" && format != "config")
+    options.set("framework", std::string(format == "torchtitan" ? "fsdp2" : format));
+  return options;
+}
+
+std::string predict_command_line(const Options& given) {
+  std::vector<OptionSpec> specs;
+  for (const OptionGroup& group : with_job_and_cluster({}))
+    specs.insert(specs.end(), group.options.begin(), group.options.end());
+  Options kept;
+  for (const Options::Entry& entry : given.entries()) {
+    const bool in_flags = entry.name == "gpus" || entry.name == "framework" || is_searched_option(entry.name);
+    if (!in_flags && find_spec(specs, entry.name) != nullptr) kept.add(entry.name, entry.value);
+  }
+  return "tutti predict " + shell_line(command_words(kept, specs));
+}
+
+void read_rival(PlanRequest& request) {
+  const Options options = rival_options(request.input.spelled);
+  read_options(options, read_job_options);  // A bad value is the user's slip, and not a layout that lost.
+  try {
+    Warnings of_rival;
+    request.rival = read_search(options, of_rival);
+  } catch (const OptionErrors& errors) {
+    request.rival_fault = errors.problems().front();
+  }
+}
+
+void plan_each_count(const SearchInput& input, const SearchSettings& settings, PlanResult& result, Warnings& warnings) {
+  SearchOptions search = input.search;
+  for (const Count gpus : input.gpu_counts) {
+    search.set_gpus(gpus);
+    Plan plan = try_plan(search, input.model, input.cluster, settings, warnings);
+    if (plan.layouts.empty()) {
+      result.without_layout.push_back({gpus, plan.nearest ? "no layout fits."
+                                             : plan.rejections.empty()
+                                                 ? "no layout meets the limits."
+                                                 : "no layout is valid: " + plan.rejections.front().example});
+    }
+    merge_into(result.plan, std::move(plan));
+  }
+  if (result.plan.layouts.empty() && !result.plan.nearest)
+    fail("--gpus {}: {}", input.gpu_counts.back(), result.without_layout.back().reason);
+}
+
+PlanResult search_layouts(const PlanRequest& request, Context& context) {
+  constexpr Count default_top = 10;
+  const SearchInput& input = request.input;
+  const PlanSettings& asked = request.settings;
+  const bool one_count = input.gpu_counts.size() == 1;
+  PlanResult result{.cluster = input.cluster,
+                    .gpu_counts = input.gpu_counts,
+                    .any_framework = input.search.any_framework,
+                    .batch_searched = input.search.limits.batch_tokens.has_value(),
+                    .beside_file = request.beside_file,
+                    .budget_tokens = asked.budget_tokens,
+                    .predict_command = request.predict_command,
+                    .why = asked.why};
+  SearchSettings settings = showing_progress(
+      {.top = asked.top.value_or(one_count ? default_top : 1), .exhaustive = asked.exhaustive}, context);
+  if (one_count) {
+    result.listed = settings.top;
+    settings.top = std::max(settings.top, request.least_kept);
+    result.plan = make_plan(input.search, input.model, input.cluster, settings, context.warnings);
+  } else {
+    plan_each_count(input, settings, result, context.warnings);
+    result.listed = std::ssize(result.plan.layouts);
+  }
+  make_workload(result.first().job, context.warnings);  // For what the framework has to say of this layout.
+  return result;
+}
+
+}  // namespace
+
+const OptionGroups& plan_options() {
+  static const OptionGroups groups = with_search({{"Plan", specs_of<read_plan_settings>()}});
+  return groups;
+}
+
+PlanRequest read_plan(const Options& given, Warnings& warnings) {
+  OptionReader in(given);
+  check_values(in, plan_options());
+  PlanRequest request{.settings = read_plan_settings(in), .beside_file = given.has("from_file")};
+  const Options options = with_framework_of_export(given, request.settings.to.format.value_or("job"));
+  in.attempt([&] { request.input = load_search_input(options, warnings); });
+  if (request.input.gpu_counts.size() > 1) in.refuse_any({"to", "why"}, "needs a single number for --gpus");
+  if (request.input.gpu_counts.size() == 1 && given.has("why")) in.attempt([&] { read_rival(request); });
+  in.finish();
+  request.predict_command = predict_command_line(given);
+  return request;
+}
+
+std::variant<PlanResult, Exported> plan(const PlanRequest& request, Context& context) {
+  const SearchInput& input = request.input;
+  PlanResult result = search_layouts(request, context);
+  const Job& first = result.first().job;
+  const bool fits = !result.plan.layouts.empty();
+  if (const Export& to = request.settings.to; to.format) {
+    if (!fits) fail<Error>("no layout fits, so there is none to write; leave out --to to see what would help");
+    return export_to(to, first, input.cluster, context.warnings);
+  }
+  if (!fits) {
+    if (!result.why.empty()) context.warnings.add("no layout fits, so there is none to compare with");
+    SearchOptions nearest = input.search;
+    nearest.set_gpus(first.layout.gpus());
+    result.advice = what_would_help(nearest, input.model, input.cluster);
+  } else if (request.rival) {
+    Warnings of_rival;
+    result.rival =
+        compare_with_winner(try_plan(*request.rival, input.model, input.cluster, {.top = 1}, of_rival), result.first());
+  } else if (!result.why.empty()) {
+    result.rival = LayoutComparison{.fault = request.rival_fault};
+  }
+  return result;
+}
+
+}  // namespace tutti::api

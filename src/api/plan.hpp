@@ -1,0 +1,35 @@
+#pragma once
+
+#include <variant>
+
+#include "api/export.hpp"
+#include "api/search_input.hpp"
+#include "results/plan.hpp"
+
+namespace tutti::api {
+
+struct PlanSettings {
+  Given<Count> top;
+  bool exhaustive = false;
+  double budget_tokens = 0;  ///< 0 for none.
+  std::string why;           ///< As it was spelled.
+  Export to;
+};
+
+struct PlanRequest {
+  SearchInput input;
+  PlanSettings settings;
+  std::optional<SearchOptions> rival;  ///< Of --why, unless `rival_fault` says why that is no job.
+  std::string rival_fault;
+  bool beside_file = false;  ///< These two as in PlanResult.
+  std::string predict_command;
+  Count least_kept = 0;  ///< The result holds so many layouts even if fewer are listed, for a page to draw.
+};
+
+const OptionGroups& plan_options();
+PlanRequest read_plan(const Options& given, Warnings& warnings);
+
+/// Throws InputError if no layout is valid. If none fits, the result says so, and an export throws Error.
+std::variant<PlanResult, Exported> plan(const PlanRequest& request, Context& context);
+
+}  // namespace tutti::api

@@ -1,0 +1,98 @@
+#include "api/predict.hpp"
+
+#include "api/input.hpp"
+#include "inputs/cluster_file.hpp"
+#include "job/job_options.hpp"
+#include "traces/perfetto.hpp"
+
+namespace tutti::api {
+namespace {
+
+Timeline read_timeline(OptionReader& in) {
+  static constexpr std::string_view details[] = {"blocks", "operations"};
+  if (!in.has("timeline")) in.refuse_any({"timeline_detail"}, "needs --timeline FILE");
+  return {.path = in.path({"timeline", "FILE", "Also write the predicted step as a Perfetto trace"}).value_or(""),
+          .detail = in.choice(
+              {"timeline_detail", "KIND", "blocks: forward and backward passes; or operations: every kernel and call"},
+              details, Detail::blocks)};
+}
+
+struct TablePaths {
+  Given<std::string> runs;
+  Given<std::string> calibrate_on;
+  Given<std::string> collectives;
+};
+
+TablePaths read_table_paths(OptionReader& in) {
+  TablePaths paths{
+      .runs =
+          in.path({"runs", "FILE",
+                   "Predict each row of a CSV table whose columns are options; other flags fill in what rows lack"}),
+      .calibrate_on =
+          in.path({"calibrate_on", "FILE", "First fit to a table like that of --runs, with a measured step_time_s"}),
+      .collectives =
+          in.path({"collectives", "FILE", "Predict each row of a CSV table with op, bytes, gpus and ranks_per_node"})};
+  if (paths.runs && paths.collectives) in.note("give either --runs or --collectives");
+  if (!paths.runs) {
+    in.refuse_any({"calibrate_on"},
+                  "needs --runs; for one job, write a cluster file with `tutti calibrate RUNS.csv --save FILE`");
+  }
+  return paths;
+}
+
+PredictRequest read_tables(const TablePaths& paths, OptionReader& in, Warnings& warnings) {
+  constexpr std::string_view of_one_job = "is for one job, and cannot go with a table";
+  in.refuse_any({"html", "timeline", "timeline_detail"}, of_one_job);
+  for (const OptionSpec& spec : workload_source_group().options) in.refuse_any({spec.name}, of_one_job);
+  for (const auto specs : {job_option_specs(), model_option_specs()}) {
+    for (const OptionSpec& spec : specs) {
+      if (!paths.runs && spec.name != "gpus") in.refuse_any({spec.name}, "has no bearing on --collectives");
+    }
+  }
+  in.finish();
+  if (!paths.runs) return CollectiveTable{read_collective_table(*paths.collectives, in.options(), warnings)};
+  RunTable table{read_run_table(*paths.runs, in.options(), warnings)};
+  if (paths.calibrate_on) table.measured = read_run_table(*paths.calibrate_on, in.options(), warnings);
+  return table;
+}
+
+}  // namespace
+
+const OptionGroups& predict_options() {
+  static const OptionGroups groups = with_job_and_cluster(
+      {workload_source_group(), {"Timeline", specs_of<read_timeline>()}, {"Tables", specs_of<read_table_paths>()}});
+  return groups;
+}
+
+PredictRequest read_predict(const Options& given, Warnings& warnings) {
+  OptionReader in(given);
+  check_values(in, predict_options());
+  const TablePaths tables = read_table_paths(in);
+  if (tables.runs || tables.collectives) return read_tables(tables, in, warnings);
+  StepRequest request{.timeline = read_timeline(in)};
+  in.attempt([&] {
+    const Options options = with_source(given, warnings);
+    in.attempt([&] { request.input = load_input(options, warnings); });
+    request.cluster = load_cluster(options, warnings);
+  });
+  in.finish();
+  return request;
+}
+
+PredictResult predict(StepRequest request, Context& context) {
+  const Workload& workload = *request.input.workload;
+  const Cluster& cluster = request.cluster;
+  if (const auto& job = request.input.job; cluster.host_is_device && job && job->framework == "fsdp2" && job->overlap)
+    context.warnings.add("FSDP2 overlaps by means of streams, which a CPU does not have: add --no-overlap");
+  Prediction prediction = tutti::predict(workload, cluster);
+  std::vector<GroupTraffic> traffic = traffic_by_group(workload, costs_for(workload, cluster));
+  if (const auto& [path, detail] = request.timeline; !path.empty())
+    write_perfetto(predict_timeline(workload, cluster, detail), path);
+  return {std::move(request.input), std::move(request.cluster), std::move(prediction), std::move(traffic)};
+}
+
+PredictOutcome predict(PredictRequest request, Context& context) {
+  return std::visit([&](auto& held) -> PredictOutcome { return predict(std::move(held), context); }, request);
+}
+
+}  // namespace tutti::api

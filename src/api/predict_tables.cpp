@@ -1,0 +1,101 @@
+#include "api/predict_tables.hpp"
+
+#include <fmt/core.h>
+
+#include <map>
+#include <set>
+
+#include "base/interrupt.hpp"
+#include "base/option_reader.hpp"
+#include "cluster/placement.hpp"
+
+namespace tutti::api {
+namespace {
+
+/// A fit for each device that the table has runs of.
+class DeviceCalibrations {
+ public:
+  DeviceCalibrations(std::span<const TableRow> measured, RowClusters& clusters, Warnings& warnings) {
+    if (measured.empty()) return;
+    std::map<std::string, std::vector<Observation>> runs;
+    for (Observation& run : observe_run_rows(measured, clusters, warnings)) {
+      runs[run.cluster.device].push_back(std::move(run));
+    }
+    for (auto& [device, own] : runs) by_device_.emplace(device, RunCalibration(std::move(own)));
+  }
+
+  void apply_to(Cluster& cluster, Warnings& warnings) const {
+    if (by_device_.empty()) return;
+    const auto found = by_device_.find(cluster.device);
+    if (found != by_device_.end()) return found->second.apply_to(cluster);
+    warnings.add(fmt::format("--calibrate-on has no run on {}, so this is not calibrated", cluster.device));
+  }
+
+ private:
+  std::map<std::string, RunCalibration> by_device_;
+};
+
+/// Calls `figures_of(row, warnings)` for each row.
+template <typename Figures>
+std::vector<RowResult<Figures>> predict_rows(std::span<const TableRow> rows, Context& context, const auto& figures_of) {
+  constexpr std::size_t most_shown = 5;
+  Warnings& warnings = context.warnings;
+  std::vector<RowResult<Figures>> results;
+  results.reserve(rows.size());
+  std::set<std::string> seen;
+  const auto show = [&](const TableRow& row, const std::string& message) {
+    if (seen.insert(message).second && seen.size() <= most_shown)
+      warnings.add(fmt::format("{}: {}", row.where, message));
+  };
+  std::size_t refused = 0;
+  for (const TableRow& row : rows) {
+    check_interrupt();
+    RowResult<Figures>& result = results.emplace_back(RowResult<Figures>{.id = row.id});
+    context.progress(fmt::format("row {} of {}", results.size(), rows.size()));
+    Warnings own;
+    try {
+      result.figures = figures_of(row, own);
+    } catch (const InputError& error) {
+      result.error = in_one_line(error);
+      show(row, result.error);
+      ++refused;
+    }
+    result.warnings = own.messages();
+    for (const std::string& message : own.messages()) show(row, message);
+  }
+  if (seen.size() > most_shown) {
+    warnings.add(fmt::format("{} more messages: --format csv gives those of each row", seen.size() - most_shown));
+  }
+  if (refused > 0) warnings.add(fmt::format("{} of {} rows have no prediction", refused, rows.size()));
+  return results;
+}
+
+}  // namespace
+
+RunRows predict(const RunTable& table, Context& context) {
+  RowClusters clusters;
+  const DeviceCalibrations calibrations(table.measured, clusters, context.warnings);
+  return predict_rows<RunFigures>(table.rows, context, [&](const TableRow& row, Warnings& warnings) {
+    Cluster cluster = clusters.of(row, warnings);
+    calibrations.apply_to(cluster, warnings);
+    const Prediction prediction = tutti::predict(workload_of_row(row, warnings), cluster);
+    return RunFigures{.step_time_s = prediction.step_time_s,
+                      .peak_memory_gib = prediction.peak_memory_gib,
+                      .fits = prediction.fits,
+                      .calibrated = !cluster.calibrated_on.empty(),
+                      .error = expected_error(cluster)};
+  });
+}
+
+CollectiveRows predict(const CollectiveTable& table, Context& context) {
+  RowClusters clusters;
+  return predict_rows<CollectiveFigures>(table.rows, context, [&](const TableRow& row, Warnings& warnings) {
+    const Cluster cluster = clusters.of(row, warnings);
+    const MeasuredCollective call = collective_of_row(row, cluster);
+    const double seconds = expected_seconds(cluster, call.op, call.bytes, call.placement);
+    const double bus_bytes = static_cast<double>(call.bytes) * bus_factor(call.op, call.placement.ranks);
+    return CollectiveFigures{seconds, bus_bytes / seconds, !cluster.calibrated_on.empty()};
+  });
+}
+
+}  // namespace tutti::api

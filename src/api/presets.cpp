@@ -1,0 +1,126 @@
+#include "api/presets.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "cluster/cost.hpp"
+#include "cluster/presets.hpp"
+#include "frameworks/framework.hpp"
+#include "frameworks/job_presets.hpp"
+#include "modules/counts.hpp"
+#include "report/job_text.hpp"
+
+namespace tutti::api {
+namespace {
+
+PresetEntry preset_entry(std::string_view name, std::string about) { return {std::string(name), std::move(about)}; }
+
+std::vector<PresetEntry> listed_models() {
+  std::vector<PresetEntry> list;
+  for (const std::string_view name : model_preset_names()) {
+    const Model model = *find_model_preset(name);
+    const std::string size = human_count(static_cast<double>(parameter_count(model)));
+    list.push_back(preset_entry(name, fmt::format("{} parameters, {}", size, shape_text(model))));
+  }
+  return list;
+}
+
+std::vector<PresetEntry> listed_clusters() {
+  std::vector<PresetEntry> list;
+  for (const std::string_view name : cluster_preset_names())
+    list.push_back(preset_entry(name, describe(*find_cluster_preset(name))));
+  return list;
+}
+
+std::vector<PresetEntry> listed_devices() {
+  std::vector<PresetEntry> list;
+  for (const DevicePreset& device : device_presets()) {
+    Warnings none;
+    const Cluster cluster = make_cluster({{"device", device.name}}, std::nullopt, none);
+    const CostModel costs(cluster, {});
+    list.push_back(
+        preset_entry(device.name, fmt::format("{}, {:.4g} TFLOP/s in 16 bits", human_bytes(costs.memory_bytes()),
+                                              costs.peak_flops(DType::fp16) / 1e12)));
+  }
+  return list;
+}
+
+std::vector<PresetEntry> listed_networks() {
+  std::vector<PresetEntry> list;
+  for (const NetworkPreset& network : network_presets()) {
+    list.push_back(
+        preset_entry(network.name, network.aliases.empty() ? "" : "also " + join(split_words(network.aliases), ", ")));
+  }
+  return list;
+}
+
+std::vector<PresetEntry> listed_jobs() {
+  std::vector<PresetEntry> list;
+  for (const std::string_view name : job_preset_names()) {
+    const Options options = *find_job_preset(name);
+    Warnings none;
+    const Job job = make_job(options, make_model(options), none);
+    list.push_back(
+        preset_entry(name, fmt::format("{}, {}, {}", human_count(static_cast<double>(parameter_count(job.model))),
+                                       job.framework, layout_text(job))));
+  }
+  return list;
+}
+
+std::vector<PresetEntry> listed_settings() {
+  std::vector<PresetEntry> list;
+  for (const Framework* framework : all_frameworks()) {
+    std::vector<std::string_view> names;
+    for (const OptionSpec& spec : framework->settings) names.push_back(spec.name);
+    list.push_back(preset_entry(framework->name, join(names, ", ")));
+  }
+  return list;
+}
+
+struct PresetKind {
+  std::string_view key;
+  std::string_view title;
+  std::vector<PresetEntry> (*list)();
+};
+
+constexpr PresetKind preset_kinds[] = {
+    {"models", "--model", listed_models},    {"clusters", "--cluster", listed_clusters},
+    {"devices", "--device", listed_devices}, {"networks", "--network", listed_networks},
+    {"jobs", "--from", listed_jobs},         {"settings", "--set, by framework", listed_settings}};
+
+PresetsRequest read_preset_kind(OptionReader& in) {
+  static constexpr auto keys = [] {
+    std::array<std::string_view, std::size(preset_kinds)> all;
+    std::ranges::transform(preset_kinds, all.begin(), &PresetKind::key);
+    return all;
+  }();
+  const auto only = in.choice(
+      {"kind", "KIND", "Only models, clusters, devices, networks, jobs or settings", OptionSpec::Kind::positional},
+      keys);
+  return {only ? keys[*only] : ""};
+}
+
+}  // namespace
+
+const OptionGroups& presets_options() {
+  static const OptionGroups groups{{"Presets", specs_of<read_preset_kind>()}};
+  return groups;
+}
+
+PresetsRequest read_presets(const Options& given, Warnings& /*warnings*/) {
+  return read_options(given, read_preset_kind);
+}
+
+std::vector<PresetList> presets(const PresetsRequest& request, Context& /*context*/) {
+  std::vector<PresetList> lists;
+  for (const PresetKind& kind : preset_kinds) {
+    if (request.kind.empty() || kind.key == request.kind) lists.push_back({kind.key, kind.title, kind.list()});
+  }
+  return lists;
+}
+
+}  // namespace tutti::api

@@ -1,0 +1,108 @@
+#include "api/search_input.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/text.hpp"
+#include "frameworks/framework.hpp"
+#include "inputs/cluster_file.hpp"
+#include "inputs/job_source.hpp"
+
+namespace tutti::api {
+namespace {
+
+// 1,024 is a list of 1 and 24, which nobody means.
+std::vector<Count> read_gpu_counts(const Options& options) {
+  const std::vector<std::string_view> items = split(options.text("gpus").value_or(""), ',');
+  const bool leading_zero =
+      std::ranges::any_of(items, [](std::string_view item) { return item.size() > 1 && item.starts_with('0'); });
+  const bool thousands = items.size() == 2 && items[0].size() < 3 && items[1].size() == 3 &&
+                         !items[1].starts_with(' ') && items[1] != "128" && items[1] != "256" && items[1] != "512";
+  if (leading_zero || thousands)
+    options.reject("gpus", "may be one number or two; write one without the comma, or two with a space after it");
+  return options.counts("gpus", 1, max_gpus);
+}
+
+/// The file may state the GPUs and the batch only through its layout, which the flags beside it must not disturb.
+void keep_file_totals(const JobSource& source, const Options& given, const Model& model, Options& options,
+                      Warnings& warnings) {
+  Options beside = given;
+  for (const std::string_view name : searched_option_names()) beside.erase(name);
+  if (given.counts("gpus").size() > 1) beside.erase("gpus");
+  if (given.text("framework") == "all") beside.erase("framework");
+  const Options stated = source.beneath(beside, warnings);
+  const bool lacks_batch = !options.has("global_batch") && !options.has("batch_tokens") && stated.has("micro_batches");
+  const bool lacks_gpus = !given.has("gpus") && (stated.has("gpus") || stated.has("dp"));
+  if (lacks_batch && !stated.has("gpus") && !stated.has("dp"))
+    fail("--global-batch is missing: the file's batch depends on the GPU count");
+  if (!lacks_batch && !lacks_gpus) return;
+  const Job job = draft_job(read_job(stated, warnings), model, warnings);
+  if (lacks_gpus) options.set("gpus", std::to_string(job.layout.gpus()));
+  if (lacks_batch) options.set("global_batch", std::to_string(job.global_batch));
+}
+
+void drop_file_layout(const Options& given, Options& options) {
+  if (given.has("batch_tokens") && !given.has("global_batch")) options.erase("global_batch");
+  for (const std::string_view name : searched_option_names()) {
+    if (!given.has(name)) erase_with_refinements(options, name);
+  }
+  for (const std::string& setting : given.all("set")) options.add("set", setting);
+}
+
+}  // namespace
+
+OptionGroups with_search(OptionGroups own) {
+  static const std::vector<OptionSpec> job_specs = [] {
+    std::vector<OptionSpec> specs(job_option_specs().begin(), job_option_specs().end());
+    OptionSpec& gpus = *std::ranges::find(specs, "gpus", &OptionSpec::name);
+    gpus.type = OptionSpec::Type::counts;
+    gpus.help = "GPUs of the job, or several counts to compare, such as 256,512";
+    std::ranges::find(specs, "framework", &OptionSpec::name)->help =
+        "megatron (default), deepspeed, fsdp2, ddp, nanotron, or all";
+    return specs;
+  }();
+  own.insert(own.end(), {{"Limits of the search", search_option_specs()},
+                         {"Job", job_specs},
+                         {"Model", model_option_specs()},
+                         cluster_option_group()});
+  return own;
+}
+
+SearchInput load_search_input(const Options& given, Warnings& warnings) {
+  Options flags = given;
+  if (lower(given.text("framework").value_or("")) == "all") flags.set("framework", "all");
+  const JobSource source(given);
+  SearchInput input{.spelled = source.beneath(flags, warnings)};
+  Options& options = input.spelled;
+  OptionReader in(options);
+  const bool has_model = in.attempt([&] { input.model = load_model(options, warnings); });
+  in.attempt([&] { input.cluster = load_cluster(options, warnings); });
+  if (given.has("from_file")) {
+    if (!has_model || !in.attempt([&] { keep_file_totals(source, flags, input.model, options, warnings); }))
+      in.finish();
+    drop_file_layout(given, options);
+  }
+  in.attempt([&] { input.gpu_counts = read_gpu_counts(options); });
+  Options of_one_count = options;
+  if (options.has("gpus") && input.gpu_counts.size() != 1)
+    of_one_count.set("gpus", input.gpu_counts.empty() ? "1" : std::to_string(input.gpu_counts.front()));
+  in.attempt([&] { input.search = read_search(of_one_count, warnings); });
+  in.finish();
+  return input;
+}
+
+Given<Count> read_top(OptionReader& in, std::string_view help) {
+  static constexpr std::string_view all[] = {"all"};
+  Given<Count> top = in.count({.name = "top", .value_name = "N", .help = help, .choices = all});
+  if (in.says("top", "all")) top.emplace(std::numeric_limits<Count>::max());
+  return top;
+}
+
+SearchSettings showing_progress(SearchSettings settings, Context& context) {
+  settings.progress = [&context](Count done, Count all) {
+    context.progress(fmt::format("simulated {} of at most {} layouts", done, all));
+  };
+  return settings;
+}
+
+}  // namespace tutti::api

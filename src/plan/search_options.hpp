@@ -1,0 +1,68 @@
+#pragma once
+
+#include "base/warnings.hpp"
+#include "job/job_options.hpp"
+
+namespace tutti {
+
+struct SearchLimits {
+  Given<std::vector<Count>> batch_tokens;  ///< The least, the most and perhaps a step.
+  Given<Count> dp;                         ///< Each of the rest is the largest that is tried.
+  Given<Count> tp;
+  Given<Count> pp;
+  Given<Count> vpp;
+  Given<Count> cp;
+  Given<Count> ep;
+  Given<Count> micro_batch;
+  Given<Count> micro_batches;
+};
+
+/// What a search is asked. Every option of the job that is given is held fixed.
+struct SearchOptions {
+  JobOptions job;
+  SearchLimits limits;
+  bool any_framework = false;
+
+  void set_gpus(Count gpus) { job.gpus = {gpus, "--gpus " + std::to_string(gpus)}; }
+};
+
+/// Calls `visit(name, option)` for each option that a search varies unless it is given.
+void for_each_searched(auto& job, auto&& visit) {
+  visit("dp", job.dp);
+  visit("tp", job.tp);
+  visit("pp", job.pp);
+  visit("vpp", job.vpp);
+  visit("cp", job.cp);
+  visit("ep", job.ep);
+  visit("etp", job.etp);
+  visit("micro_batch", job.micro_batch);
+  visit("micro_batches", job.micro_batches);
+  visit("recompute", job.recompute);
+  visit("zero_stage", job.zero_stage);
+  visit("sequence_parallel", job.sequence_parallel);
+  visit("stage_layers", job.stage_layers);
+  visit("overlap", job.overlap);
+}
+
+/// Calls `visit(name, limit, option)` for each largest value, with the job's option that it limits.
+void for_each_limit(auto& search, auto&& visit) {
+  visit("max_dp", search.limits.dp, search.job.dp);
+  visit("max_tp", search.limits.tp, search.job.tp);
+  visit("max_pp", search.limits.pp, search.job.pp);
+  visit("max_vpp", search.limits.vpp, search.job.vpp);
+  visit("max_cp", search.limits.cp, search.job.cp);
+  visit("max_ep", search.limits.ep, search.job.ep);
+  visit("max_micro_batch", search.limits.micro_batch, search.job.micro_batch);
+  visit("max_micro_batches", search.limits.micro_batches, search.job.micro_batches);
+}
+
+std::span<const std::string_view> searched_option_names();
+bool is_searched_option(std::string_view name);
+
+/// The limits of a search.
+std::span<const OptionSpec> search_option_specs();
+
+/// For one GPU count. "framework" may be "all". Throws OptionErrors.
+SearchOptions read_search(const Options& options, Warnings& warnings);
+
+}  // namespace tutti

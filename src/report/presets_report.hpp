@@ -1,0 +1,10 @@
+#pragma once
+
+#include "report/report.hpp"
+#include "results/presets.hpp"
+
+namespace tutti {
+
+Report report_of(const std::vector<PresetList>& lists);
+
+}  // namespace tutti

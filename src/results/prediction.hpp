@@ -1,0 +1,42 @@
+#pragma once
+
+#include "cluster/error_estimate.hpp"
+#include "predict/breakdown.hpp"
+#include "results/loaded_workload.hpp"
+
+namespace tutti {
+
+struct PredictResult {
+  LoadedWorkload input;
+  Cluster cluster;
+  Prediction prediction;
+  std::vector<GroupTraffic> traffic;
+};
+
+/// A row of a table, with its figures or else why it has none.
+template <typename Figures>
+struct RowResult {
+  std::string id;
+  std::optional<Figures> figures;
+  std::string error;
+  std::vector<std::string> warnings;
+};
+
+struct RunFigures {
+  double step_time_s = 0;
+  double peak_memory_gib = 0;
+  bool fits = false;
+  bool calibrated = false;
+  std::optional<MeasuredError> error;
+};
+
+struct CollectiveFigures {
+  double seconds = 0;
+  double bus_bytes_per_second = 0;
+  bool calibrated = false;
+};
+
+using RunRows = std::vector<RowResult<RunFigures>>;
+using CollectiveRows = std::vector<RowResult<CollectiveFigures>>;
+
+}  // namespace tutti

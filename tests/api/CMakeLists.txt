@@ -1,0 +1,1 @@
+tutti_tests(api LINKS tutti_cli)
