@@ -5,6 +5,9 @@ target_link_libraries(benchmark_predict PRIVATE tutti_plan benchmark::benchmark)
 add_executable(benchmark_plan plan.cpp)
 tutti_source_options(benchmark_plan)
 target_link_libraries(benchmark_plan PRIVATE tutti_plan)
+add_executable(benchmark_library_call library_call.cpp)
+tutti_source_options(benchmark_library_call)
+target_link_libraries(benchmark_library_call PRIVATE tutti_api)
 
 # replay_overhead.py compiles this itself, with the MPI that it runs. Here it meets the warnings and clang-tidy.
 if(TARGET tutti_module_mpi)

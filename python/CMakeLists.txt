@@ -6,7 +6,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/tutti)
-nanobind_add_module(tutti_python NB_SUPPRESS_WARNINGS bindings/module.cpp bindings/reducer.cpp)
+nanobind_add_module(tutti_python NB_SUPPRESS_WARNINGS NOMINSIZE bindings/module.cpp bindings/commands.cpp
+  bindings/values.cpp bindings/reducer.cpp)
 tutti_source_options(tutti_python)
 target_compile_definitions(tutti_python PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tutti_python PRIVATE tutti_api)

@@ -2,11 +2,12 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import pytest
 import tutti
 
-JOB: dict[str, tutti.Option] = {
+JOB: dict[str, Any] = {
     "model": "llama-3-8b",
     "cluster": "h100",
     "gpus": 16,
@@ -51,14 +52,41 @@ def test_paths_and_mappings_are_options(tmp_path: Path) -> None:
 
 @pytest.mark.filterwarnings("ignore::tutti.TuttiWarning")
 def test_layer_types_are_a_mapping_or_text() -> None:
-    job: dict[str, tutti.Option] = {"hidden": 64, "heads": 4, "seq_len": 64, "cluster": "h100"}
+    job: dict[str, Any] = {"hidden": 64, "heads": 4, "seq_len": 64, "cluster": "h100"}
     listed = tutti.predict(**job, layer_types={"a": ["attention", {"kind": "mlp", "ffn": 96}]})
     assert listed == tutti.predict(**job, layer_types="a: attention + mlp ffn=96")
 
 
+@pytest.mark.filterwarnings("ignore::tutti.TuttiWarning")
+def test_a_layout_of_a_plan_goes_back_into_predict() -> None:
+    question = JOB | {"gpus": [16, 32], "framework": "all"}
+    found = tutti.plan(**question, top=2)
+    assert type(found) is dict
+    for layout in found["layouts"]:
+        assert tutti.predict(layout, **question)["step_time_s"] == layout["step_time_s"]
+
+
+def test_inspect_calibrate_and_presets_are_calls(tmp_path: Path) -> None:
+    assert tutti.presets("models") == json.loads(command("presets", "models", "--format", "json").stdout)
+    assert tutti.inspect(model="gpt2")["parameters"] == 124_439_808
+    step_s = tutti.predict(**JOB, tp=4)["step_time_s"]
+    runs = tmp_path / "runs.csv"
+    runs.write_text(f"tp,step_time_s\n4,{step_s * 1.2}\n")
+    errors = tutti.calibrate(runs, **JOB, save=tmp_path / "ours.yaml")["errors"][0]
+    assert errors["after"]["median"] < 0.02 < errors["before"]["median"]
+    assert tutti.inspect(tmp_path / "ours.yaml")["kind"] == "cluster"
+
+
+def test_all_that_is_wrong_comes_together() -> None:
+    with pytest.raises(tutti.InputError, match=r"(?s)3 options.*tp 0.*no model.*seq.len is missing"):
+        tutti.predict(cluster="h100", tp=0)
+    printed = command("predict", "--seq-length", "1", "--tpp", "2", "--pp", "x").stderr
+    assert [line.split(":")[0].strip() for line in printed.splitlines()[1:]] == ["--seq-length", "--tpp", "--pp x"]
+
+
 def test_bad_input_is_named() -> None:
     with pytest.raises(tutti.InputError, match=r"seq_length: unknown option of predict; did you mean seq_len\?"):
-        tutti.predict(seq_length=1)
+        tutti.predict(seq_length=1)  # type: ignore[call-arg]
     with pytest.raises(ValueError, match="tp -1"):
         tutti.predict(**JOB, tp=-1)
     with pytest.raises(tutti.InputError, match="tp: needs a number"):

@@ -126,6 +126,11 @@ Cluster read_cluster_document(const Value& document, std::string_view source, Wa
   return cluster;
 }
 
+Cluster read_cluster_value(Value document, std::string_view source, Warnings& warnings) {
+  if (document.find("format") == nullptr) document = versioned(cluster_file_kind, cluster_file_version, document);
+  return read_cluster_document(document, source, warnings);
+}
+
 std::optional<Cluster> optional_cluster(const Options& options, Warnings& warnings) {
   return names_cluster(options) ? std::optional(load_cluster(options, warnings)) : std::nullopt;
 }

@@ -25,4 +25,7 @@ void save_cluster(const Cluster& cluster, const std::string& path);
 /// Throws InputError, naming `source`, for an unknown key or a value out of bounds.
 Cluster read_cluster_document(const Value& document, std::string_view source, Warnings& warnings);
 
+/// The same for a document that a program has made, which need not state its format.
+Cluster read_cluster_value(Value document, std::string_view source, Warnings& warnings);
+
 }  // namespace tutti

@@ -1,6 +1,7 @@
 #include "predict/simulator.hpp"
 
 #include "base/fail.hpp"
+#include "base/interrupt.hpp"
 
 namespace tutti {
 
@@ -100,6 +101,7 @@ void Simulator::walk(Runner& runner, BlockId id, Count times) {
 }
 
 void Simulator::end_run(Runner& runner) {
+  check_interrupt();
   Frame& frame = runner.stack.back();
   if (frame.shown) record(runner, workload_.blocks[frame.block].name, frame.start_s);
   frame.next = 0;

@@ -17,7 +17,8 @@ function axis(values, { title, spell, base, binary = false, fromZero = false }) 
     for (let exponent = first; exponent <= last; exponent += stride) ticks.push(base ** exponent);
     return { title, spell, ticks, share: (value) => (power(value) - first) / (last - first) };
   }
-  const step = unit * roundStep((high - low || high || 1) / unit, 7);
+  // Labels have three digits, so ticks closer than a hundredth would read the same.
+  const step = unit * roundStep((Math.max(high - low, 0.07 * high) || 1) / unit, 7);
   [low, high] = [Math.floor(low / step) * step, (Math.floor(high / step) + 1) * step];
   for (let i = 0; low + i * step < high + step / 2; i++) ticks.push(low + i * step);
   return { title, spell, ticks, share: (value) => (value - low) / (high - low) };

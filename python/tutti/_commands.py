@@ -1,0 +1,75 @@
+"""A function for each command. It takes the flags as keywords, and returns what --format json prints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ._calls import Path, call
+from ._errors import InputError
+from ._keywords import takes
+from ._objects import Job, Workload
+from ._results import PlannedLayout
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from . import _options
+
+
+def _answer(name: str, job: object, options: Mapping[str, object]) -> dict[str, Any]:
+    if job is None:
+        return call(name, options).data()
+    if isinstance(job, PlannedLayout):
+        job = job.job
+    if isinstance(job, Job):
+        return call(name, job._on_own_cluster(options), from_file=job).data()
+    if isinstance(job, Workload):
+        return call(name, options, workload=job).data()
+    if isinstance(job, Mapping) and isinstance(job.get("options"), Mapping):
+        return call(name, {**options, **job["options"]}).data()
+    raise InputError(f"{name}: the argument must be a Job, a Workload or one of a plan's layouts; name other options")
+
+
+@takes("plan")
+def plan(job: Job | None = None, /, **options: Unpack[_options.PlanOptions]) -> dict[str, Any]:
+    """Ranks the parallel layouts of a job. `layouts` holds them, fastest first, and is empty if none fits."""
+    return _answer("plan", job, options)
+
+
+@takes("predict")
+def predict(
+    job: Job | Workload | PlannedLayout | Mapping[str, Any] | None = None, /, **options: Unpack[_options.PredictOptions]
+) -> dict[str, Any]:
+    """Gives one job's `step_time_s`, `peak_memory_gib`, `fits` and `stages`, and where time and memory go.
+
+    One of the dicts in a plan's `layouts` holds only what the search chose, and replaces those keywords.
+    """
+    return _answer("predict", job, options)
+
+
+@takes("workload")
+def workload(
+    job: Job | Workload | PlannedLayout | Mapping[str, Any] | None = None,
+    /,
+    **options: Unpack[_options.WorkloadOptions],
+) -> dict[str, Any]:
+    """Gives the calls that a job's ranks make."""
+    return _answer("workload", job, options)
+
+
+@takes("inspect")
+def inspect(*paths: Path, **options: Unpack[_options.InspectOptions]) -> dict[str, Any]:
+    """Says what is in a file, a folder or the files of several ranks, or compares it with another."""
+    return call("inspect", options, files=paths or None).data()
+
+
+@takes("calibrate")
+def calibrate(*paths: Path, **options: Unpack[_options.CalibrateOptions]) -> dict[str, Any]:
+    """Fits a cluster to files of measurements, and gives the errors and what changed. `save` writes the cluster."""
+    return call("calibrate", options, files=paths or None).data()
+
+
+def presets(kind: str | None = None) -> dict[str, Any]:
+    """Lists what is built in: models, clusters, devices, networks, jobs and settings, or one of those kinds."""
+    return call("presets", {"kind": kind}).data()

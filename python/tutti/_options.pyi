@@ -1,0 +1,346 @@
+# Generated from the option table: _keywords.py says how.
+# fmt: off
+# ruff: noqa: E501
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict
+
+from ._calls import Block, Path, Scalar
+from ._objects import Cluster, Job, Model, Workload
+
+class _Plan(TypedDict, total=False):
+    top: int | str | None
+    """List the N fastest layouts, or all (default: 10, or 1 for each of several GPU counts)"""
+    exhaustive: bool | None
+    """Simulate every valid layout, without pruning"""
+    tokens: float | str | None
+    """A budget such as 15T: adds days and GPU-hours. With a list for --gpus, the best layout of each count is given"""
+    why: str | None
+    """Say why a layout lost, such as tp=4,pp=8"""
+    to: Literal["job", "config", "megatron", "deepspeed", "nanotron", "torchtitan"] | None
+    """Write the best layout as a job file (job) or for its framework (config, megatron, deepspeed, nanotron,
+    torchtitan)"""
+
+class _LimitsOfTheSearch(TypedDict, total=False):
+    batch_tokens: int | Sequence[int] | str | None
+    """Search over batch sizes in tokens, such as 4M,8M,1M, instead of --global-batch"""
+    max_dp: int | str | None
+    """Largest dp"""
+    max_tp: int | str | None
+    """Largest tp (default: the NVLink domain)"""
+    max_pp: int | str | None
+    """Largest pp"""
+    max_vpp: int | str | None
+    """Largest vpp (default: 16)"""
+    max_cp: int | str | None
+    """Largest cp (default: what leaves a rank 1,024 tokens of a sequence)"""
+    max_ep: int | str | None
+    """Largest ep"""
+    max_micro_batch: int | str | None
+    """Largest micro-batch (default: 16)"""
+    max_micro_batches: int | str | None
+    """Most micro-batches of a replica in a step"""
+
+class _Job(TypedDict, total=False):
+    from_file: Job | Path | None
+    """Take the job from Megatron's flags or launch script, ds_config.json, nanotron's config.yaml, a job file or a
+    preset. Flags beside it win"""
+    framework: str | None
+    """megatron (default), deepspeed, fsdp2, ddp, nanotron, or all"""
+    gpus: int | Sequence[int] | str | None
+    """GPUs of the job, or several counts to compare, such as 256,512"""
+    seq_len: int | str | None
+    """Tokens in a sequence"""
+    micro_batch: int | str | None
+    """Sequences that a replica runs at once (default: 1)"""
+    global_batch: int | str | None
+    """Sequences in an optimizer step (default: one micro-batch for each replica)"""
+    micro_batches: int | str | None
+    """Micro-batches of a replica in a step, instead of --global-batch"""
+    dp: int | str | None
+    """Data-parallel replicas (default: the GPUs that remain)"""
+    tp: int | str | None
+    """Tensor-parallel degree"""
+    pp: int | str | None
+    """Pipeline stages"""
+    vpp: int | str | None
+    """Virtual stages: chunks of layers on each stage"""
+    cp: int | str | None
+    """Context-parallel degree"""
+    ep: int | str | None
+    """Expert-parallel degree"""
+    etp: int | str | None
+    """Tensor-parallel degree of the experts (default: tp)"""
+    stage_layers: int | Sequence[int] | str | None
+    """Layers of each of the pp x vpp chunks in the model's order, 'even', or 'best' for the fastest split that fits"""
+    sequence_parallel: bool | None
+    """Shard norms and residuals over the tensor-parallel ranks"""
+    zero_stage: int | str | None
+    """0 to 3. Under Megatron, 1 is the distributed optimizer; under FSDP2, 2 keeps weights gathered until backward"""
+    recompute: Literal["none", "selective", "selective-op", "full"] | None
+    """none (default), selective, selective-op or full"""
+    flash_attention: bool | None
+    """Attention without the score matrix (default: on)"""
+    kernels: Literal["basic", "fused"] | None
+    """fused, or basic for eager norms and element-wise work (default: fused)"""
+    overlap: bool | None
+    """Run gradient and parameter traffic beside compute (default: the framework's)"""
+    dtype: Literal["fp32", "bf16", "fp16", "fp8", "mxfp8"] | None
+    """Type computed in: bf16, fp16, fp32, fp8 or mxfp8 (default: bf16)"""
+    storage_dtype: str | None
+    """Type of the stored weights, where it differs"""
+    set: str | Sequence[str] | Mapping[str, Scalar] | None
+    """One of the framework's own options, by the framework's name for it"""
+
+class _Model(TypedDict, total=False):
+    model: Model | Path | None
+    """A preset, a Hub id, a Hugging Face config.json, or its folder"""
+    layers: int | str | None
+    """Decoder layers"""
+    hidden: int | str | None
+    """Width of the hidden states"""
+    ffn: int | str | None
+    """Width of the MLP, or of one expert (default: Llama's rule)"""
+    heads: int | str | None
+    """Attention heads"""
+    kv_heads: int | str | None
+    """Key/value heads (default: as many as heads)"""
+    head_dim: int | str | None
+    """Width of one head (default: hidden / heads)"""
+    vocab: int | str | None
+    """Size of the vocabulary (default: 32000)"""
+    experts: int | str | None
+    """Routed experts in a layer; 0 for a dense model"""
+    top_k: int | str | None
+    """Experts that each token is routed to"""
+    expert_ffn: int | str | None
+    """Width of one expert (default: --ffn)"""
+    shared_expert_ffn: int | str | None
+    """Width of all shared experts together"""
+    dense_layers: int | str | None
+    """Leading layers without experts"""
+    expert_period: int | str | None
+    """Only every Nth layer has experts"""
+    expert_shift: int | str | None
+    """Those layers come so many earlier; N - 1 is the first of N"""
+    positions: int | str | None
+    """Rows of a learned position table; 0 for rotary positions"""
+    sliding_window: int | str | None
+    """Keys that a query sees at most; 0 for all"""
+    full_attention_period: int | str | None
+    """Every Nth layer has no window"""
+    full_attention_layers: int | str | None
+    """Leading layers without the window"""
+    kv_lora_rank: int | str | None
+    """Latent attention: width of the key/value latent"""
+    q_lora_rank: int | str | None
+    """Latent attention: width of the query latent"""
+    rope_dim: int | str | None
+    """Latent attention: rotary width of a head, beside --head-dim"""
+    v_head_dim: int | str | None
+    """Latent attention: width of a value head"""
+    residual_streams: int | str | None
+    """Copies of the hidden states under hyper-connections"""
+    mtp_layers: int | str | None
+    """Further tokens that multi-token prediction predicts (default: none)"""
+    gated_mlp: bool | None
+    """The MLP has a gate, as in SwiGLU (default: on)"""
+    tied_embeddings: bool | None
+    """The head shares the embedding's weights"""
+    head_bias: bool | None
+    """A bias on the logits"""
+    qkv_bias: bool | None
+    """Biases on queries, keys and values"""
+    bias: bool | None
+    """Biases on the attention's output and in the MLP"""
+    mlp_bias: bool | None
+    """Biases in the MLP (default: as --bias)"""
+    qk_norm: bool | None
+    """Each head's queries and keys are normalised"""
+    sandwich_norms: bool | None
+    """The outputs of attention and MLP are normalised too"""
+    shared_expert_gate: bool | None
+    """A learned gate scales the shared expert"""
+    router_bias: bool | None
+    """The router keeps a balancing term per expert"""
+    norm: Literal["rms", "layer"] | None
+    """The kind of normalisation (default: rms)"""
+    module_layout: Literal["llama", "experts_first", "phi3", "gpt2", "mpt", "gemma", "gemma4", "deepseek", "deepseek_v4", "gpt_oss", "llama4", "olmo2", "qwen3_next", "qwen3_5", "nemotron_h", "glm", "gpt_neox", "internlm2", "olmoe", "cohere", "hunyuan", "granite_moe", "bamba", "granite_hybrid", "glm4_moe"] | None
+    """Whose code in Transformers runs the model: llama, gpt2, gemma, ..."""
+    layer_types: str | Mapping[str, str | Sequence[Block]] | None
+    """Layers as blocks, such as 'a: mamba mamba_heads=64; b: attention + mlp'"""
+    layer_pattern: str | None
+    """Their order, such as 'a*3 b', which repeats to fill --layers; 'a b*9' goes on with b"""
+    mtp_pattern: str | None
+    """The layers of one depth of multi-token prediction (default: the last layer)"""
+
+class _Cluster(TypedDict, total=False):
+    cluster: Cluster | Path | None
+    """A preset, such as h100, a100, h200, b200 or gb200, or a cluster file"""
+    device: str | None
+    """The GPU, such as h100-sxm-80gb"""
+    gpus_per_node: str | None
+    """GPUs in a node"""
+    nvlink_domain: str | None
+    """GPUs that reach each other over NVLink"""
+    network: str | None
+    """infiniband, roce, efa, slingshot, tcpxo, omni-path or tcp"""
+    network_gbps: str | None
+    """Network bandwidth of a node, shared equally by its GPUs; 0 for a single machine"""
+    oversubscription: str | None
+    """A leaf switch's bandwidth to its nodes over that to the spine (default 1)"""
+    nodes_per_switch: str | None
+    """Nodes under one leaf switch, which oversubscription spares (default 1)"""
+    max_gpus: str | None
+    """GPUs that the cluster has (default: as many as the job asks for)"""
+
+class _Input(TypedDict, total=False):
+    workload: Workload | Path | None
+    """A workload file, a trace or a folder of per-rank files, instead of a job"""
+    step: str | None
+    """Which of a file's steps to take, from 1 (default: the last of the usual length)"""
+    group: str | Sequence[str] | Mapping[str, Scalar] | None
+    """The members of a group that a file does not list, such as 3=0-7"""
+    input_format: str | None
+    """Which files to read in a folder that holds several formats"""
+    compute_times: str | None
+    """AIOB times for the layers of a SimAI workload"""
+
+class _Timeline(TypedDict, total=False):
+    timeline: Path | None
+    """Also write the predicted step as a Perfetto trace"""
+    timeline_detail: Literal["blocks", "operations"] | None
+    """blocks: forward and backward passes; or operations: every kernel and call (default: blocks)"""
+
+class _Tables(TypedDict, total=False):
+    runs: Path | None
+    """Predict each row of a CSV table whose columns are options; other flags fill in what rows lack"""
+    calibrate_on: Path | None
+    """First fit to a table like that of --runs, with a measured step_time_s"""
+    collectives: Path | None
+    """Predict each row of a CSV table with op, bytes, gpus and ranks_per_node"""
+
+class _JobPredict(TypedDict, total=False):
+    from_file: Job | Path | None
+    """Take the job from Megatron's flags or launch script, ds_config.json, nanotron's config.yaml, a job file or a
+    preset. Flags beside it win"""
+    framework: str | None
+    """megatron (default), deepspeed, fsdp2, ddp or nanotron"""
+    gpus: int | str | None
+    """GPUs of the job"""
+    seq_len: int | str | None
+    """Tokens in a sequence"""
+    micro_batch: int | str | None
+    """Sequences that a replica runs at once (default: 1)"""
+    global_batch: int | str | None
+    """Sequences in an optimizer step (default: one micro-batch for each replica)"""
+    micro_batches: int | str | None
+    """Micro-batches of a replica in a step, instead of --global-batch"""
+    dp: int | str | None
+    """Data-parallel replicas (default: the GPUs that remain)"""
+    tp: int | str | None
+    """Tensor-parallel degree"""
+    pp: int | str | None
+    """Pipeline stages"""
+    vpp: int | str | None
+    """Virtual stages: chunks of layers on each stage"""
+    cp: int | str | None
+    """Context-parallel degree"""
+    ep: int | str | None
+    """Expert-parallel degree"""
+    etp: int | str | None
+    """Tensor-parallel degree of the experts (default: tp)"""
+    stage_layers: int | Sequence[int] | str | None
+    """Layers of each of the pp x vpp chunks in the model's order, 'even', or 'best' for the fastest split that fits"""
+    sequence_parallel: bool | None
+    """Shard norms and residuals over the tensor-parallel ranks"""
+    zero_stage: int | str | None
+    """0 to 3. Under Megatron, 1 is the distributed optimizer; under FSDP2, 2 keeps weights gathered until backward"""
+    recompute: Literal["none", "selective", "selective-op", "full"] | None
+    """none (default), selective, selective-op or full"""
+    flash_attention: bool | None
+    """Attention without the score matrix (default: on)"""
+    kernels: Literal["basic", "fused"] | None
+    """fused, or basic for eager norms and element-wise work (default: fused)"""
+    overlap: bool | None
+    """Run gradient and parameter traffic beside compute (default: the framework's)"""
+    dtype: Literal["fp32", "bf16", "fp16", "fp8", "mxfp8"] | None
+    """Type computed in: bf16, fp16, fp32, fp8 or mxfp8 (default: bf16)"""
+    storage_dtype: str | None
+    """Type of the stored weights, where it differs"""
+    set: str | Sequence[str] | Mapping[str, Scalar] | None
+    """One of the framework's own options, by the framework's name for it"""
+
+class _Listing(TypedDict, total=False):
+    show_ranks: int | Sequence[int | str] | str | None
+    """Such as 0,7 or 0-3 or all (default: all in CSV; otherwise the first stage's first rank and the last's)"""
+    list: bool | None
+    """List every call, as --format csv always does"""
+    check: bool | None
+    """Prove that the ranks agree and that nothing deadlocks"""
+    to: Literal["tutti", "aicb", "simai", "chakra", "param", "job", "config", "megatron", "deepspeed", "nanotron", "torchtitan"] | None
+    """Export the workload to --output (tutti, aicb, simai, chakra, param), or the job (job, config, megatron,
+    deepspeed, nanotron, torchtitan)"""
+
+class _Inspection(TypedDict, total=False):
+    files: Path | Sequence[Path] | None
+    """A file, gzipped or not; or a folder or list of per-rank files"""
+    to: Literal["tutti", "aicb", "simai", "chakra", "param", "job", "config", "megatron", "deepspeed", "nanotron", "torchtitan"] | None
+    """Convert a workload to --output (tutti, aicb, simai, chakra, param), or a job (job, config, megatron,
+    deepspeed, nanotron, torchtitan)"""
+    against: Path | None
+    """The earlier workload or benchmark result to compare with"""
+    threshold: float | str | None
+    """Fail if times or bytes exceed those of --against, or the cluster's, by more (default: 10 between benchmarks)"""
+    op: str | None
+    """The collective of a benchmark log that does not name it"""
+
+class _WhatAFileLacks(TypedDict, total=False):
+    step: str | None
+    """Which of a file's steps to take, from 1 (default: the last of the usual length)"""
+    group: str | Sequence[str] | Mapping[str, Scalar] | None
+    """The members of a group that a file does not list, such as 3=0-7"""
+    input_format: str | None
+    """Which files to read in a folder that holds several formats"""
+    compute_times: str | None
+    """AIOB times for the layers of a SimAI workload"""
+
+class _Measurements(TypedDict, total=False):
+    files: Path | Sequence[Path] | None
+    """Tables of runs with step_time_s, nccl-tests, OSU or IMB logs, and results of tutti bench"""
+    profile: bool | None
+    """Measure this machine's device: its GPU, or its CPU with --cluster cpu"""
+    save: Path | None
+    """The cluster file to write: JSON if it ends in .json, and otherwise YAML"""
+    op: str | None
+    """The collective of a log that does not tell it"""
+
+class _HowItWorks(TypedDict, total=False):
+    shared_bus: str | None
+    """All ranks and both directions share one link"""
+    rings_only: str | None
+    """Collectives are plain rings"""
+    reduce_scatter_as_all_reduce: str | None
+    """A reduce-scatter is carried out as an all-reduce"""
+    staged_collectives: str | None
+    """A framework's all-gathers and reduce-scatters are copied through a second buffer"""
+    host_is_device: str | None
+    """One core issues the kernels and runs them"""
+
+class PlanOptions(_Plan, _LimitsOfTheSearch, _Job, _Model, _Cluster): ...
+
+class PredictOptions(_Input, _Timeline, _Tables, _JobPredict, _Model, _Cluster): ...
+
+class WorkloadOptions(_Input, _Listing, _JobPredict, _Model, _Cluster): ...
+
+class InspectOptions(_Inspection, _WhatAFileLacks, _JobPredict, _Model, _Cluster): ...
+
+class CalibrateOptions(_Measurements, _Cluster, _HowItWorks, _Model, _JobPredict): ...
+
+class ModelKeywords(_Model): ...
+
+class ClusterKeywords(_Cluster, _HowItWorks): ...
+
+class JobKeywords(_JobPredict, _Model, _Cluster): ...
+
+class WorkloadKeywords(_Input, _JobPredict, _Model, _Cluster): ...
