@@ -135,7 +135,7 @@ void choose_framework(JobOptions& job, const Framework& framework) {
   job.framework = framework.name;
   job.parsed_settings = read_options(job.settings, [&](OptionReader& in) {
     check_setting_names(framework, in);
-    return framework.read_settings != nullptr ? framework.read_settings(in) : std::any();
+    return framework.read_settings(in);
   });
 }
 

@@ -49,7 +49,9 @@ struct Framework {
   std::string_view name;
   JobDefaults defaults;
   Abilities abilities;
-  std::span<const OptionSpec> settings;  ///< The names that --set takes and tutti models.
+  std::span<const OptionSpec> settings;  ///< The names that --set takes and tutti models: those that the next reads.
+  /// Parses them, once for a job, into a struct of the framework's own, which becomes `Job::parsed_settings`.
+  std::any (*read_settings)(OptionReader& in) = nullptr;
 
   /// Rewrites the options before the job is read from them: other spellings of settings, settings that stand for an
   /// option, settings without bearing. Those left in "set" must be in `settings`. May be null.
@@ -67,9 +69,13 @@ struct Framework {
   /// Adds the groups and the programs.
   void (*generate)(const Generation& out) = nullptr;
   std::vector<Refinement> refinements;
-  /// Parses the settings, once for a job, into a struct of the framework's own. It defines `settings`.
-  std::any (*read_settings)(OptionReader& in) = nullptr;
 };
+
+/// Makes a `Framework::read_settings` of a function that gives the framework's own struct.
+template <auto Read>
+std::any read_any(OptionReader& in) {
+  return Read(in);
+}
 
 // Each is defined in the folder of its name.
 const Framework& megatron_framework();

@@ -41,14 +41,14 @@ TEST(MegatronScript, WhatIsLeftOutTakesMegatronsDefaults) {
   EXPECT_EQ(shape_of(job).ffn, 384);
   EXPECT_EQ(job.model.positions, 64);
   EXPECT_TRUE(job.model.tied_embeddings && shape_of(job).bias && shape_of(job).qkv_bias && !shape_of(job).gated_mlp);
-  const megatron::Settings settings = megatron::read_settings(job);
+  const megatron::Settings settings = megatron::settings_of(job);
   EXPECT_TRUE(settings.attention_mask);
   EXPECT_EQ(settings.modules.loss, op::Loss::Kernel::sharded);
   EXPECT_EQ(settings.dropout, 0.1);
   EXPECT_EQ(shape_of(job_with_flags("--swiglu")).ffn, 256);
   EXPECT_TRUE(shape_of(job_with_flags("--quick-geglu")).gated_mlp);
   EXPECT_EQ(shape_of(job_with_flags("--num-query-groups 2")).kv_heads, 4);
-  EXPECT_FALSE(megatron::read_settings(job_with_flags("--overlap-grad-reduce --use-distributed-optimizer"))
+  EXPECT_FALSE(megatron::settings_of(job_with_flags("--overlap-grad-reduce --use-distributed-optimizer"))
                    .buffers.overlap_param_gather);
 }
 
@@ -98,7 +98,7 @@ TEST(MegatronScript, SetTakesTheSameFlags) {
       "--gpus 4 --set tensor_model_parallel_size=2 --set enable_sequence_parallel=true "
       "--set kv_channels=16 --set no-align-grad-reduce=true --set lr=1e-4");
   EXPECT_EQ(shape_of(job).head_dim, 16);
-  EXPECT_FALSE(megatron::read_settings(job).buffers.align_grad_reduce);
+  EXPECT_FALSE(megatron::settings_of(job).buffers.align_grad_reduce);
   EXPECT_EQ(job.layout, (Layout{.dp = 2, .tp = 2, .etp = 2, .sequence_parallel = true}));
 }
 
@@ -156,9 +156,9 @@ TEST(MegatronScript, GivesExpertsToTheLayersThatMegatronDoes) {
 
 TEST(MegatronScript, GathersTokensUnlessItNamesAnotherDispatcher) {
   Warnings warnings;
-  EXPECT_TRUE(megatron::read_settings(job_with_flags("--num-experts 4", warnings)).gathers_tokens);
+  EXPECT_TRUE(megatron::settings_of(job_with_flags("--num-experts 4", warnings)).gathers_tokens);
   EXPECT_THAT(warnings.messages(), testing::IsEmpty());
-  EXPECT_FALSE(megatron::read_settings(small_job("--experts 4 --top-k 2")).gathers_tokens);
+  EXPECT_FALSE(megatron::settings_of(small_job("--experts 4 --top-k 2")).gathers_tokens);
 }
 
 TEST(MegatronScript, ReadsItsPatterns) {
@@ -191,7 +191,7 @@ TEST(MegatronScript, AWrittenJobReadsBackTheSame) {
     const Job again = job_of_script(to_megatron_flags(job, 8, warnings), warnings);
     EXPECT_THAT(warnings.messages(), testing::IsEmpty());
     EXPECT_TRUE(same_architecture(again.model, job.model));
-    EXPECT_TRUE(megatron::read_settings(again) == megatron::read_settings(job));
+    EXPECT_TRUE(megatron::settings_of(again) == megatron::settings_of(job));
     EXPECT_EQ(megatron::chunk_layers(again), megatron::chunk_layers(job));
     expect_same_calls_and_memory(job, again);
   }

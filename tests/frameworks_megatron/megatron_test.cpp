@@ -11,8 +11,7 @@ TEST(MegatronRecordings, MatchCallForCall) { expect_recordings_match("megatron")
 
 TEST(MegatronRecordings, AnotherBucketSizeIsNoticed) {
   const std::string name = "megatron-gpt-tp2-dp2-recompute-full-overlap";
-  Job job = recorded_job(name);
-  job.settings.set("ddp_bucket_size", "30000");
+  const Job job = recorded_job(name, "--set ddp_bucket_size=30000");
   EXPECT_NE(difference_from_recording(workload_of(job), name, Phase::step), "");
 }
 

@@ -100,7 +100,7 @@ TEST(NanotronConfig, AWrittenJobReadsBackTheSame) {
     const Job again = job_of_config(to_nanotron_config(job, warnings), warnings);
     EXPECT_THAT(warnings.messages(), testing::IsEmpty());
     EXPECT_TRUE(same_architecture(again.model, job.model) && again.layout == job.layout);
-    EXPECT_TRUE(nanotron::read_settings(again) == nanotron::read_settings(job));
+    EXPECT_TRUE(nanotron::settings_of(again) == nanotron::settings_of(job));
     expect_same_calls_and_memory(job, again);
   }
 }
@@ -111,15 +111,15 @@ TEST(NanotronConfig, AsynchronousLinearsNeedReduceScatter) {
     EXPECT_THAT(to_nanotron_config(nanotron_job(flags), warnings),
                 testing::HasSubstr("tp_linear_async_communication: false"));
   }
-  EXPECT_TRUE(nanotron::read_settings(nanotron_job("--tp 2 --sequence-parallel")).async_tp);
-  EXPECT_TRUE(nanotron::read_settings(nanotron_job("--tp 2 --sequence-parallel --set version=0.5")).regather_inputs);
+  EXPECT_TRUE(nanotron::settings_of(nanotron_job("--tp 2 --sequence-parallel")).async_tp);
+  EXPECT_TRUE(nanotron::settings_of(nanotron_job("--tp 2 --sequence-parallel --set version=0.5")).regather_inputs);
 }
 
 TEST(NanotronConfig, TakesNanotronsDefaultsAndNamesTheRest) {
   const std::string start = "tokens: {sequence_length: 64}\nmodel: {model_config: {num_hidden_layers: 2}}\n";
   Warnings warnings;
   const Job job = job_of_config(start + "parallelism: {tp: 2, tp_modus: x}", warnings);
-  const nanotron::Settings settings = nanotron::read_settings(job);
+  const nanotron::Settings settings = nanotron::settings_of(job);
   EXPECT_TRUE(settings.all_forward_all_backward && settings.regather_inputs && !settings.async_tp);
   EXPECT_EQ(job.model.find<MlpBlock>()->ffn, 11008);
   EXPECT_THAT(warnings.messages(), mentions("config.yaml: parallelism.tp_modus"));

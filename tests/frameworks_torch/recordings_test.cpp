@@ -9,8 +9,7 @@ TEST(TorchRecordings, DeepSpeed) { expect_recordings_match("zero"); }
 
 TEST(TorchRecordings, AnotherPrefetchSizeIsNoticed) {
   const std::string name = "zero3-llama-w4-reuse-mid";
-  Job job = recorded_job(name);
-  job.settings.set("stage3_prefetch_bucket_size", "3000");
+  const Job job = recorded_job(name, "--set stage3_prefetch_bucket_size=3000");
   EXPECT_NE(difference_from_recording(workload_of(job), name, Phase::step), "");
 }
 

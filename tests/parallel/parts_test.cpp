@@ -66,7 +66,8 @@ TEST(Parts, AnyMixGivesASoundWorkload) {
                       .layout = {.dp = 2, .pp = 2},
                       .seq_len = 64,
                       .global_batch = 6,
-                      .recompute = turn % 5 < 2 ? Recompute::full : Recompute::none};
+                      .recompute = turn % 5 < 2 ? Recompute::full : Recompute::none,
+                      .parsed_settings = read_options({}, framework->read_settings)};
         const Workload workload = assemble(job, framework->implement(job), static_cast<Strategy>(strategy),
                                            turn % 7 < 3 ? gpipe_schedule : one_f_one_b_schedule, turn % 11 < 5);
         EXPECT_EQ(find_fault(workload).value_or(""), "") << model.shape << " " << framework->name << " " << strategy;

@@ -65,10 +65,10 @@ inline std::vector<std::string> recordings_named(std::string_view prefix) {
   return names;
 }
 
-inline Job recorded_job(const std::string& name) {
+inline Job recorded_job(const std::string& name, const std::string& more_flags = {}) {
   const std::string folder = "data/recordings/" + name;
   Warnings warnings;
-  return load_job(options_of_flags(read_text(folder + "/flags.txt"), folder), warnings);
+  return load_job(options_of_flags(read_text(folder + "/flags.txt") + " " + more_flags, folder), warnings);
 }
 
 /// The first call of the phase in which the workload and the recording differ, or an empty string. Of timers and

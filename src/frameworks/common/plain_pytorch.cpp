@@ -1,6 +1,7 @@
 #include "frameworks/common/plain_pytorch.hpp"
 
-#include "base/fail.hpp"
+#include <fmt/core.h>
+
 #include "modules/rewrites.hpp"
 #include "parallel/experts/dispatchers.hpp"
 
@@ -33,13 +34,27 @@ void warn_of_module_order(const Model& model, Warnings& warnings) {
       "another order would move the edges of buckets and prefetches");
 }
 
-OptimizerForm optimizer_form_of(const Options& settings, bool fused_by_default) {
-  const std::optional<bool> fused = settings.toggle("fused");
-  const std::optional<bool> foreach = settings.toggle("foreach");
-  if (fused == true && foreach == true) fail("--set fused=true and --set foreach=true: AdamW takes only one of them");
-  if (!fused && !foreach) return fused_by_default ? OptimizerForm::fused : OptimizerForm::foreach;
+std::optional<OptimizerForm> read_optimizer_form(OptionReader& in) {
+  const std::optional<bool> fused = in.toggle({"fused", "", "AdamW's fused implementation"});
+  const std::optional<bool> foreach =
+      in.toggle({"foreach", "", "false: AdamW goes tensor by tensor, as it does by default on a CPU"});
+  if (fused == true && foreach == true)
+    in.note("--set fused=true and --set foreach=true: AdamW takes only one of them");
+  if (!fused && !foreach) return std::nullopt;
   if (fused == true) return OptimizerForm::fused;
   return foreach == true ? OptimizerForm::foreach : OptimizerForm::loop;
+}
+
+std::optional<double> read_clip_grad_norm(OptionReader& in) {
+  return in.number({"clip_grad_norm", "X", "Above 0: the gradients' norm is computed and clipped"});
+}
+
+std::optional<DType> read_gradient_dtype(OptionReader& in, const OptionSpec& spec) {
+  const std::optional<DType> dtype = in.dtype(spec);
+  if (dtype && dtype != DType::fp32 && dtype != DType::bf16 && dtype != DType::fp16) {
+    in.refuse(spec.name, "must be fp32, bf16 or fp16");
+  }
+  return dtype;
 }
 
 Optimizer torch_adam(DType dtype, OptimizerForm form, bool clips) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/option_reader.hpp"
 #include "base/warnings.hpp"
 #include "lowering/lowering.hpp"
 #include "modules/transformers.hpp"
@@ -19,8 +20,13 @@ void warn_of_wide_heads(const Job& job, Warnings& warnings);
 void warn_of_module_order(const Model& model, Warnings& warnings);
 
 /// From the settings `fused` and `foreach`, by PyTorch's rule: once either is given, the other is false unless given.
-/// Throws InputError if both are true.
-OptimizerForm optimizer_form_of(const Options& settings, bool fused_by_default);
+std::optional<OptimizerForm> read_optimizer_form(OptionReader& in);
+
+/// The setting `clip_grad_norm`.
+std::optional<double> read_clip_grad_norm(OptionReader& in);
+
+/// A setting that names the type of gradients: fp32, bf16 or fp16.
+std::optional<DType> read_gradient_dtype(OptionReader& in, const OptionSpec& spec);
 
 /// torch.optim.AdamW, which keeps no master copy: gradients and both moments have the type of the weights.
 /// clip_grad_norm_ scales the gradients in every step, if only by 1.

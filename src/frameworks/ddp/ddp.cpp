@@ -16,7 +16,7 @@ Parallelization parallelize(const Job& job, const ModuleTree& tree) {
 void generate(const Generation& out) {
   const Job& job = out.job;
   const DdpOptions options = settings_of(job);
-  if (job.settings.toggle("static_graph") == true && job.microbatches() > 1 && options.no_sync) {
+  if (stated_settings(job).static_graph && job.microbatches() > 1 && options.no_sync) {
     out.warnings.add(
         "with static_graph, PyTorch fails if the first backward runs under no_sync; the training loop must reduce in "
         "that one");
@@ -38,7 +38,8 @@ const Framework& ddp_framework() {
   static const Framework framework{
       .name = "ddp",
       .defaults = {.overlap = true, .fp32_weights = true},
-      .settings = ddp::setting_specs(),
+      .settings = specs_of<ddp::read_settings>(),
+      .read_settings = read_any<ddp::read_settings>,
       .normalize = ddp::normalize,
       .check = ddp::check,
       .implement = ddp::implement,

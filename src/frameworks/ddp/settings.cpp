@@ -11,20 +11,6 @@ namespace {
 
 using enum SettingRule::Kind;
 
-constexpr auto specs = std::to_array<OptionSpec>({
-    {"bucket_cap_mb", "MIB", "The size at which a bucket closes (default: 1 for the first, then 25)"},
-    {"no_sync", "BOOL", "Only the last micro-batch reduces gradients (default: true)"},
-    {"broadcast_buffers", "BOOL", "Buffers are broadcast at set-up and before forward (default: true)"},
-    {"find_unused_parameters", "BOOL", "Buckets keep the order of registration, and used parameters are counted"},
-    {"comm_hook", "NAME", "allreduce_hook, fp16_compress_hook or bf16_compress_hook"},
-    {"gradient_as_bucket_view", "BOOL", "Gradients live in the buckets, and not beside them"},
-    {"static_graph", "BOOL", "Unused parameters are searched for in the first step only"},
-    {"init_sync", "BOOL", "Set-up checks and broadcasts the model (default: true)"},
-    {"clip_grad_norm", "X", "Above 0: the gradients' norm is computed and clipped"},
-    {"fused", "BOOL", "AdamW's fused implementation"},
-    {"foreach", "BOOL", "false: AdamW goes tensor by tensor, as it does by default on a CPU"},
-});
-
 constexpr auto rules = std::to_array<SettingRule>({
     {"mixed_precision", refused, "DDP's own mixed precision; --dtype and --storage-dtype describe autocast"},
     {"delay_all_reduce_named_params", refused, "delayed all-reduces"},
@@ -39,34 +25,49 @@ constexpr auto rules = std::to_array<SettingRule>({
 
 }  // namespace
 
-std::span<const OptionSpec> setting_specs() { return specs; }
+StatedSettings read_settings(OptionReader& in) {
+  static constexpr std::string_view hooks[] = {"none", "allreduce_hook", "fp16_compress_hook", "bf16_compress_hook"};
+  return {
+      .bucket_cap_mb = in.number(
+          {"bucket_cap_mb", "MIB", "The size at which a bucket closes (default: 1 for the first, then 25)"}, {0, 1e9}),
+      .no_sync = in.toggle({"no_sync", "", "Only the last micro-batch reduces gradients"}, true),
+      .broadcast_buffers =
+          in.toggle({"broadcast_buffers", "", "Buffers are broadcast at set-up and before forward"}, true),
+      .find_unused_parameters = in.toggle(
+          {"find_unused_parameters", "", "Buckets keep the order of registration, and used parameters are counted"},
+          false),
+      .comm_hook = in.choice({"comm_hook", "NAME", "The hook that reduces a bucket"}, hooks, CommHook::none),
+      .gradient_as_bucket_view =
+          in.toggle({"gradient_as_bucket_view", "", "Gradients live in the buckets, and not beside them"}, false),
+      .static_graph =
+          in.toggle({"static_graph", "", "Unused parameters are searched for in the first step only"}, false),
+      .init_sync = in.toggle({"init_sync", "", "Set-up checks and broadcasts the model"}, true),
+      .clip_grad_norm = read_clip_grad_norm(in),
+      .optimizer_form = read_optimizer_form(in),
+  };
+}
 
 void normalize(Options& options, Warnings& warnings) { apply_setting_rules(rules, options, warnings); }
 
 DdpOptions settings_of(const Job& job) {
-  static constexpr std::array<std::string_view, 4> hooks{"none", "allreduce_hook", "fp16_compress_hook",
-                                                         "bf16_compress_hook"};
-  const std::array wire_dtypes{job.storage_dtype, job.storage_dtype, DType::fp16, DType::bf16};
-  constexpr double largest_cap_mb = 1e9;
-  const Options& given = job.settings;
-  DdpOptions settings{.buckets = {.cap = 25 * mib, .first_cap = mib}, .overlaps = job.overlap};
-  if (const auto cap = given.number("bucket_cap_mb", 0, largest_cap_mb)) {
-    settings.buckets = {.cap = static_cast<Count>(*cap * static_cast<double>(mib))};
-  }
-  settings.wire_dtype = wire_dtypes.at(given.choice("comm_hook", hooks).value_or(0));
-  settings.no_sync = given.toggle("no_sync").value_or(true);
-  settings.broadcast_buffers = given.toggle("broadcast_buffers").value_or(true);
-  const bool static_graph = given.toggle("static_graph").value_or(false);
-  settings.find_unused_parameters = given.toggle("find_unused_parameters").value_or(false) && !static_graph;
-  settings.gradient_as_bucket_view = given.toggle("gradient_as_bucket_view").value_or(false);
-  settings.init_sync = given.toggle("init_sync").value_or(true);
-  settings.optimizer =
-      torch_adam(job.storage_dtype, optimizer_form_of(given, job.fused_kernels), given.number("clip_grad_norm") > 0);
-  return settings;
+  const StatedSettings& set = stated_settings(job);
+  const OptimizerForm usual_form = job.fused_kernels ? OptimizerForm::fused : OptimizerForm::foreach;
+  return {.buckets = set.bucket_cap_mb
+                         ? BucketRule{.cap = static_cast<Count>(*set.bucket_cap_mb * static_cast<double>(mib))}
+                         : BucketRule{.cap = 25 * mib, .first_cap = mib},
+          .wire_dtype = set.comm_hook == CommHook::fp16_compress_hook   ? DType::fp16
+                        : set.comm_hook == CommHook::bf16_compress_hook ? DType::bf16
+                                                                        : job.storage_dtype,
+          .overlaps = job.overlap,
+          .no_sync = set.no_sync,
+          .broadcast_buffers = set.broadcast_buffers,
+          .find_unused_parameters = set.find_unused_parameters && !set.static_graph,
+          .gradient_as_bucket_view = set.gradient_as_bucket_view,
+          .init_sync = set.init_sync,
+          .optimizer = torch_adam(job.storage_dtype, set.optimizer_form.value_or(usual_form), set.clip_grad_norm > 0)};
 }
 
 std::optional<Rejection> check(const Job& job) {
-  settings_of(job);
   if (job.storage_dtype == DType::fp32 || job.storage_dtype == job.dtype()) return std::nullopt;
   return Rejection{"weights stored in a type that autocast does not start from",
                    fmt::format("under ddp, --storage-dtype {} must be fp32 or the type computed in, {}",

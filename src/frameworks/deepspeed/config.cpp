@@ -176,10 +176,10 @@ class DeepSpeedConfigReader {
 /// Sizes and switches as JSON has them, since DeepSpeed takes no "5e8" or "yes".
 Value typed_ds_value(const OptionSpec& spec, const Options& settings) {
   const std::string_view text = *settings.text(spec.name);
-  if (text == "auto") return text;
-  if (spec.value_name == "BOOL") return *settings.toggle(spec.name);
-  if (spec.value_name == "N") return *settings.count(spec.name, 0);
-  if (spec.value_name == "X") return *settings.number(spec.name);
+  if (lower(trim(text)) == "auto") return "auto";
+  if (spec.type == OptionSpec::Type::toggle) return *settings.toggle(spec.name);
+  if (spec.type == OptionSpec::Type::count) return *settings.count(spec.name, 0);
+  if (spec.type == OptionSpec::Type::number) return *settings.number(spec.name);
   return name_of(find_dtype(text).value_or(DType::bf16));
 }
 
@@ -207,7 +207,7 @@ std::string to_deepspeed_config(const Job& job, Warnings& warnings) {
       {{ds_global_batch, job.global_batch}, {ds_micro_batch, job.micro_batch}, {ds_accumulation, job.microbatches()}});
   if (job.dtype() != DType::fp32) set_ds_path(config, fmt::format("{}.enabled", name_of(job.dtype())), true);
   config.set("zero_optimization", Value::object({{"stage", job.layout.zero_stage}, {"overlap_comm", job.overlap}}));
-  for (const OptionSpec& spec : deepspeed::setting_specs()) {
+  for (const OptionSpec& spec : specs_of<deepspeed::read_settings>()) {
     if (!job.settings.has(spec.name)) continue;
     const std::string_view prefix = spec.name == "zero_init"                                ? "tutti."
                                     : deepspeed::belongs_to_zero_section(spec.name) == true ? ds_zero_prefix

@@ -30,7 +30,8 @@ const Framework& deepspeed_framework() {
       .name = "deepspeed",
       .defaults = {.overlap = true, .least_overlapped_stage = 3},  // As overlap_comm.
       .abilities = {.zero_stages = {0, 1, 2, 3}},
-      .settings = deepspeed::setting_specs(),
+      .settings = specs_of<deepspeed::read_settings>(),
+      .read_settings = read_any<deepspeed::read_settings>,
       .normalize = deepspeed::normalize,
       .check = deepspeed::check,
       .implement = [](const Job& job) { return plain_implementation(job); },

@@ -4,34 +4,13 @@
 #include <array>
 
 #include "base/fail.hpp"
+#include "frameworks/common/plain_pytorch.hpp"
 #include "frameworks/common/setting_rules.hpp"
 
 namespace tutti::deepspeed {
 namespace {
 
 using enum SettingRule::Kind;
-
-constexpr auto specs = std::to_array<OptionSpec>({
-    {"reduce_bucket_size", "N", "Gradient elements that are reduced together (default 5e8), or auto"},
-    {"reduce_scatter", "BOOL", "false: every bucket is one all-reduce"},
-    {"contiguous_gradients", "BOOL", "Gradients are copied into one buffer (default: true)"},
-    {"use_multi_rank_bucket_allreduce", "BOOL", "Stages 1 and 2. false: each part is reduced to its owner"},
-    {"round_robin_gradients", "BOOL", "Stages 1 and 2: parameters are dealt to the ranks in turn"},
-    {"stage3_prefetch_bucket_size", "N", "Elements that are gathered ahead at once (default 5e7), or auto"},
-    {"stage3_max_live_parameters", "N", "Gathered elements at which prefetching stops (default 1e9)"},
-    {"stage3_max_reuse_distance", "N", "A parameter stays if it is used again within so many (default 1e9)"},
-    {"stage3_param_persistence_threshold", "N", "Parameters up to this size stay gathered (default 1e5), or auto"},
-    {"stage3_model_persistence_threshold", "N", "The most elements that stay gathered in all"},
-    {"stage3_allgather_sequential", "BOOL", "Each parameter is gathered in a call of its own"},
-    {"sub_group_size", "N", "Stage 3: elements that a rank updates at once (default 1e9)"},
-    {"zero_init", "BOOL", "Stage 3: the model is built under zero.Init"},
-    {"memory_efficient_linear", "BOOL", "Stage 3 installs its own linear function (default: true)"},
-    {"communication_data_type", "TYPE", "The type in which gradients are reduced"},
-    {"gradient_clipping", "X", "The largest norm of the gradients (default 1); 0 for none"},
-    {"data_types.grad_accum_dtype", "TYPE", "The type in which gradients are accumulated"},
-    {"bf16.check_grad_overflow", "BOOL", "Stages 1 and 2 check bf16 gradients for overflow (default: true)"},
-    {"optimizer.params.torch_adam", "BOOL", "PyTorch's Adam instead of the fused one"},
-});
 
 constexpr std::string_view offload = "offloading to the CPU or to NVMe";
 constexpr std::string_view zero_plus_plus = "ZeRO++";
@@ -176,6 +155,7 @@ constexpr auto ignored_names = std::to_array<std::string_view>({
 
 const std::vector<SettingRule>& all_rules() {
   static const std::vector<SettingRule> all = [] {
+    const std::span<const OptionSpec> specs = specs_of<read_settings>();
     std::vector<SettingRule> list;
     list.reserve(specs.size() + rules.size() + ignored_names.size());
     // Settings come first, since a section that is passed over may hold one.
@@ -187,41 +167,71 @@ const std::vector<SettingRule>& all_rules() {
   return all;
 }
 
-DType gradient_dtype(const Job& job, std::string_view name) {
-  if (job.settings.text(name) == "bfp16") return DType::bf16;  // An older spelling.
-  const DType dtype = job.settings.dtype(name).value_or(job.dtype());
-  if (dtype != DType::fp32 && dtype != DType::bf16 && dtype != DType::fp16) {
-    job.settings.reject(name, "must be fp32, bf16 or fp16");
-  }
-  return dtype;
+constexpr std::string_view automatic[] = {"auto"};
+constexpr CountRange any_size{.least = 0};
+
+std::optional<Count> read_size_or_auto(OptionReader& in, OptionSpec spec, Count otherwise) {
+  spec.choices = automatic;
+  const Count size = in.count(spec, any_size, otherwise);
+  return in.says(spec.name, "auto") ? std::nullopt : std::optional(size);
 }
 
-void read_sizes(const Job& job, ZeroOptions& settings) {
-  const Options& given = job.settings;
-  const auto size = [&](std::string_view name, Count otherwise) { return given.count(name, 0).value_or(otherwise); };
-  const auto size_or_auto = [&](std::string_view name, Count otherwise, Count automatic) {
-    return given.text(name) == "auto" ? automatic : size(name, otherwise);
-  };
-  // "auto" is what Transformers' trainer fills in, with its rounding.
-  const Count hidden = job.model.hidden;
-  const auto width = static_cast<double>(hidden);
-  settings.reduce_bucket_size = size_or_auto("reduce_bucket_size", 500'000'000, hidden * hidden);
-  settings.prefetch_bucket_size =
-      size_or_auto("stage3_prefetch_bucket_size", 50'000'000, static_cast<Count>(0.9 * width * width));
-  settings.param_persistence_threshold = size_or_auto("stage3_param_persistence_threshold", 100'000, 10 * hidden);
-  settings.max_live_parameters = size("stage3_max_live_parameters", 1'000'000'000);
-  settings.max_reuse_distance = size("stage3_max_reuse_distance", 1'000'000'000);
-  settings.model_persistence_threshold = size("stage3_model_persistence_threshold", std::numeric_limits<Count>::max());
-  settings.sub_group_size = size("sub_group_size", 1'000'000'000);
-  constexpr Count largest_bucket = Count{1} << 50;
-  if (settings.reduce_bucket_size > largest_bucket) {
-    given.reject("reduce_bucket_size", "must be at most 2^50: DeepSpeed allocates a buffer of this size");
-  }
+std::optional<DType> read_dtype(OptionReader& in, OptionSpec spec) {
+  static constexpr std::string_view older_spelling[] = {"bfp16"};
+  spec.choices = older_spelling;
+  const std::optional<DType> dtype = read_gradient_dtype(in, spec);
+  return in.says(spec.name, older_spelling[0]) ? DType::bf16 : dtype;
 }
 
 }  // namespace
 
-std::span<const OptionSpec> setting_specs() { return specs; }
+StatedSettings read_settings(OptionReader& in) {
+  const StatedSettings set{
+      .reduce_bucket_size = read_size_or_auto(
+          in, {"reduce_bucket_size", "N", "Gradient elements that are reduced together, or auto"}, 500'000'000),
+      .reduce_scatter = in.toggle({"reduce_scatter", "", "false: every bucket is one all-reduce"}, true),
+      .contiguous_gradients = in.toggle({"contiguous_gradients", "", "Gradients are copied into one buffer"}, true),
+      .multi_rank_bucket_allreduce = in.toggle(
+          {"use_multi_rank_bucket_allreduce", "", "Stages 1 and 2. false: each part is reduced to its owner"}, true),
+      .round_robin_gradients =
+          in.toggle({"round_robin_gradients", "", "Stages 1 and 2: parameters are dealt to the ranks in turn"}, false),
+      .prefetch_bucket_size = read_size_or_auto(
+          in, {"stage3_prefetch_bucket_size", "N", "Elements that are gathered ahead at once, or auto"}, 50'000'000),
+      .max_live_parameters = in.count(
+          {"stage3_max_live_parameters", "N", "Gathered elements at which prefetching stops"}, any_size, 1'000'000'000),
+      .max_reuse_distance =
+          in.count({"stage3_max_reuse_distance", "N", "A parameter stays if it is used again within so many"}, any_size,
+                   1'000'000'000),
+      .param_persistence_threshold = read_size_or_auto(
+          in, {"stage3_param_persistence_threshold", "N", "Parameters up to this size stay gathered, or auto"},
+          100'000),
+      .model_persistence_threshold = in.count(
+          {"stage3_model_persistence_threshold", "N", "The most elements that stay gathered in all"}, any_size),
+      .allgather_sequential =
+          in.toggle({"stage3_allgather_sequential", "", "Each parameter is gathered in a call of its own"}, false),
+      .sub_group_size =
+          in.count({"sub_group_size", "N", "Stage 3: elements that a rank updates at once"}, any_size, 1'000'000'000),
+      .zero_init = in.toggle({"zero_init", "", "Stage 3: the model is built under zero.Init"}, false),
+      .memory_efficient_linear =
+          in.toggle({"memory_efficient_linear", "", "Stage 3 installs its own linear function"}, true),
+      .communication_data_type =
+          read_dtype(in, {"communication_data_type", "TYPE", "The type in which gradients are reduced"}),
+      .gradient_clipping = in.number({.name = "gradient_clipping",
+                                      .value_name = "X",
+                                      .help = "The largest norm of the gradients; 0 for none",
+                                      .choices = automatic},
+                                     {}, 1),
+      .grad_accum_dtype =
+          read_dtype(in, {"data_types.grad_accum_dtype", "TYPE", "The type in which gradients are accumulated"}),
+      .bf16_check_grad_overflow =
+          in.toggle({"bf16.check_grad_overflow", "", "Stages 1 and 2 check bf16 gradients for overflow"}, true),
+      .torch_adam = in.toggle({"optimizer.params.torch_adam", "", "PyTorch's Adam instead of the fused one"}, false),
+  };
+  if (set.reduce_bucket_size > Count{1} << 50) {
+    in.refuse("reduce_bucket_size", "must be at most 2^50: DeepSpeed allocates a buffer of this size");
+  }
+  return set;
+}
 
 bool knows_setting(std::string_view name) { return find_setting_rule(all_rules(), name) != nullptr; }
 
@@ -237,27 +247,36 @@ std::optional<bool> belongs_to_zero_section(std::string_view name) {
 void normalize(Options& options, Warnings& warnings) { apply_setting_rules(all_rules(), options, warnings); }
 
 ZeroOptions settings_of(const Job& job) {
-  const Options& given = job.settings;
-  ZeroOptions settings{.stage = job.layout.zero_stage, .overlaps = job.overlap};
-  read_sizes(job, settings);
-  settings.reduce_scatter = given.toggle("reduce_scatter").value_or(true);
-  settings.contiguous_gradients = given.toggle("contiguous_gradients").value_or(true);
-  settings.communication_dtype = gradient_dtype(job, "communication_data_type");
-  const bool checks_bf16 = given.toggle("bf16.check_grad_overflow").value_or(true) && job.layout.zero_stage < 3;
-  settings.checks_overflow = job.dtype() == DType::fp16 || (job.dtype() == DType::bf16 && checks_bf16);
-  settings.clips = given.text("gradient_clipping") == "auto" || given.number("gradient_clipping").value_or(1) > 0;
-  const bool fused = !given.toggle("optimizer.params.torch_adam").value_or(false);
-  settings.optimizer = {.form = fused ? OptimizerForm::fused : OptimizerForm::foreach,
+  const StatedSettings& set = stated_settings(job);
+  const int stage = job.layout.zero_stage;
+  // "auto" is what Transformers' trainer fills in, with its rounding.
+  const Count hidden = job.model.hidden;
+  const auto width = static_cast<double>(hidden);
+  const Count prefetch = set.prefetch_bucket_size.value_or(static_cast<Count>(0.9 * width * width));
+  return {.stage = stage,
+          .overlaps = job.overlap,
+          .reduce_bucket_size = set.reduce_bucket_size.value_or(hidden * hidden),
+          .reduce_scatter = set.reduce_scatter,
+          .contiguous_gradients = set.contiguous_gradients,
+          .communication_dtype = set.communication_data_type.value_or(job.dtype()),
+          .checks_overflow =
+              job.dtype() == DType::fp16 || (job.dtype() == DType::bf16 && set.bf16_check_grad_overflow && stage < 3),
+          .clips = set.gradient_clipping > 0,
+          .optimizer = {.form = set.torch_adam ? OptimizerForm::foreach : OptimizerForm::fused,
                         .weight_dtype = job.dtype(),
-                        .gradient_dtype = gradient_dtype(job, "data_types.grad_accum_dtype"),
-                        .master_weights = job.layout.zero_stage > 0 || job.dtype() != DType::fp32};
-  settings.multi_rank_all_reduce = given.toggle("use_multi_rank_bucket_allreduce").value_or(true);
-  settings.round_robin_gradients = given.toggle("round_robin_gradients").value_or(false);
-  settings.sequential_gathers = given.toggle("stage3_allgather_sequential").value_or(false);
-  if (settings.sequential_gathers) settings.prefetch_bucket_size = 1;  // The engine overrides it.
-  settings.zero_init = given.toggle("zero_init").value_or(false);
-  settings.memory_efficient_linear = given.toggle("memory_efficient_linear").value_or(true);
-  return settings;
+                        .gradient_dtype = set.grad_accum_dtype.value_or(job.dtype()),
+                        .master_weights = stage > 0 || job.dtype() != DType::fp32},
+          .multi_rank_all_reduce = set.multi_rank_bucket_allreduce,
+          .round_robin_gradients = set.round_robin_gradients,
+          .prefetch_bucket_size = set.allgather_sequential ? 1 : prefetch,  // The engine overrides it.
+          .max_live_parameters = set.max_live_parameters,
+          .max_reuse_distance = set.max_reuse_distance,
+          .param_persistence_threshold = set.param_persistence_threshold.value_or(10 * hidden),
+          .model_persistence_threshold = set.model_persistence_threshold.value_or(std::numeric_limits<Count>::max()),
+          .sub_group_size = set.sub_group_size,
+          .sequential_gathers = set.allgather_sequential,
+          .zero_init = set.zero_init,
+          .memory_efficient_linear = set.memory_efficient_linear};
 }
 
 std::optional<Rejection> check(const Job& job) {

@@ -12,23 +12,6 @@ namespace {
 
 using enum SettingRule::Kind;
 
-constexpr auto specs = std::to_array<OptionSpec>({
-    {"recipe", "NAME", "pytorch, or torchtitan, which is the default with tp or cp"},
-    {"mesh_shape", "R,S", "HSDP: replicas, and shards within each"},
-    {"data_parallel_replicate_degree", "N", "HSDP: replicas, with the shards taking the GPUs that remain"},
-    {"reshard_after_forward", "VALUE", "true, false, or the number of ranks to reshard to"},
-    {"reduce_dtype", "TYPE", "The type in which gradients are reduced"},
-    {"set_requires_gradient_sync", "BOOL", "false: only the last micro-batch reduces gradients"},
-    {"set_requires_all_reduce", "BOOL", "false: only the last micro-batch reduces across replicas"},
-    {"clip_grad_norm", "X", "Above 0: the gradients' norm is computed and clipped"},
-    {"fused", "BOOL", "AdamW's fused implementation"},
-    {"foreach", "BOOL", "false: AdamW goes tensor by tensor, as it does by default on a CPU"},
-    {"enable_fsdp_float8_all_gather", "BOOL", "With --dtype fp8, the layers' matrices are gathered as fp8"},
-    {"enable_async_tensor_parallel", "BOOL", "Tensor-parallel traffic is cut into the GEMMs it serves"},
-    {"disable_loss_parallel", "BOOL", "The logits are gathered before the loss"},
-    {"context_parallel_rotate_method", "NAME", "allgather or alltoall"},
-});
-
 constexpr auto rules = std::to_array<SettingRule>({
     {"fsdp_reshard_after_forward", renamed, "reshard_after_forward"},
     {"mixed_precision_reduce", renamed, "reduce_dtype"},
@@ -46,39 +29,61 @@ constexpr auto rules = std::to_array<SettingRule>({
     {"weight_decay"},
 });
 
-/// To how many ranks reshard_after_forward reshards: 1 for false, and 0 for true. Nothing if it is left to FSDP.
-std::optional<Count> reshard_ranks(const Options& settings) {
-  constexpr std::string_view name = "reshard_after_forward";
-  const std::string word = lower(trim(settings.text(name).value_or("default")));
-  if (word == "default" || word == "none") return std::nullopt;
+std::optional<Count> parse_reshard_ranks(std::string_view text) {
+  const std::string word = lower(trim(text));
   if (word == "true" || word == "always") return 0;
   if (word == "false" || word == "never") return 1;
   const auto ranks = parse_count(word);
-  if (!ranks || *ranks < 1) settings.reject(name, "must be true, false or a number of ranks");
-  return ranks;
+  return ranks >= 1 ? ranks : std::nullopt;
 }
 
-void read_mesh(const Job& job, Settings& settings) {
-  const std::vector<Count> mesh = job.settings.counts("mesh_shape", 1, max_gpus);
-  if (mesh.size() > 2) job.settings.reject("mesh_shape", "must be the shards, or the replicas and the shards");
-  const auto replicas = job.settings.count("data_parallel_replicate_degree", 1, max_gpus);
-  settings.replicas = mesh.size() == 2 ? mesh.front() : replicas.value_or(1);
-  if (replicas && *replicas != settings.replicas) {
-    job.settings.reject("data_parallel_replicate_degree", "must be the first number of mesh_shape");
+void read_mesh(OptionReader& in, StatedSettings& set) {
+  const std::vector<Count> mesh =
+      in.counts({"mesh_shape", "R,S", "HSDP: replicas, and shards within each"}, {1, max_gpus})
+          .value_or(std::vector<Count>());
+  if (mesh.size() > 2) in.refuse("mesh_shape", "must be the shards, or the replicas and the shards");
+  const auto replicas =
+      in.count({"data_parallel_replicate_degree", "N", "HSDP: replicas, with the shards taking the GPUs that remain"},
+               {1, max_gpus});
+  set.replicas = mesh.size() == 2 ? mesh.front() : replicas.value_or(1);
+  if (replicas && *replicas != set.replicas) {
+    in.refuse("data_parallel_replicate_degree", "must be the first number of mesh_shape");
   }
-  settings.shards = mesh.empty() ? job.layout.dp * job.layout.cp / settings.replicas : mesh.back();
-}
-
-void read_resharding(const Job& job, Settings& settings) {
-  const auto ranks = reshard_ranks(job.settings);
-  settings.reshard_layers = ranks ? *ranks != 1 : job.layout.zero_stage == 3;
-  settings.reshard_last = ranks && *ranks != 1;
-  settings.backward_shards = ranks.value_or(0) > 1 ? *ranks : settings.shards;
+  if (!mesh.empty()) set.shards = mesh.back();
 }
 
 }  // namespace
 
-std::span<const OptionSpec> setting_specs() { return specs; }
+StatedSettings read_settings(OptionReader& in) {
+  static constexpr std::string_view recipes[] = {"pytorch", "torchtitan"};
+  static constexpr std::string_view left_to_fsdp[] = {"default", "none"};
+  static constexpr std::string_view rotations[] = {"allgather", "alltoall"};
+  StatedSettings set;
+  set.recipe =
+      in.choice<Recipe>({"recipe", "NAME", "pytorch, or torchtitan, which is the default with tp or cp"}, recipes);
+  read_mesh(in, set);
+  set.reshard_ranks = in.parsed({.name = "reshard_after_forward",
+                                 .value_name = "VALUE",
+                                 .help = "true, false, or the number of ranks to reshard to",
+                                 .choices = left_to_fsdp},
+                                parse_reshard_ranks, "must be true, false or a number of ranks");
+  set.reduce_dtype = read_gradient_dtype(in, {"reduce_dtype", "TYPE", "The type in which gradients are reduced"});
+  set.requires_gradient_sync =
+      in.toggle({"set_requires_gradient_sync", "", "false: only the last micro-batch reduces gradients"}, true);
+  set.requires_all_reduce =
+      in.toggle({"set_requires_all_reduce", "", "false: only the last micro-batch reduces across replicas"}, true);
+  set.clip_grad_norm = read_clip_grad_norm(in);
+  set.optimizer_form = read_optimizer_form(in);
+  set.float8_all_gather = in.toggle(
+      {"enable_fsdp_float8_all_gather", "", "With --dtype fp8, the layers' matrices are gathered as fp8"}, false);
+  set.async_tensor_parallel =
+      in.toggle({"enable_async_tensor_parallel", "", "Tensor-parallel traffic is cut into the GEMMs it serves"}, false);
+  set.disable_loss_parallel =
+      in.toggle({"disable_loss_parallel", "", "The logits are gathered before the loss"}, false);
+  set.rotate_method = in.choice({"context_parallel_rotate_method", "NAME", "How keys and values go round"}, rotations,
+                                RotateMethod::allgather);
+  return set;
+}
 
 void normalize(Options& options, Warnings& warnings) {
   apply_setting_rules(rules, options, warnings);
@@ -92,33 +97,31 @@ void normalize(Options& options, Warnings& warnings) {
 }
 
 Settings settings_of(const Job& job) {
-  static constexpr std::array<std::string_view, 2> recipes{"pytorch", "torchtitan"};
-  static constexpr std::array<std::string_view, 2> rotations{"allgather", "alltoall"};
-  const Options& given = job.settings;
+  const StatedSettings& set = stated_settings(job);
+  const Layout& layout = job.layout;
   Settings settings;
-  settings.torchtitan = given.choice("recipe", recipes).value_or(job.layout.tp * job.layout.cp > 1 ? 1 : 0) == 1;
+  settings.torchtitan = set.recipe ? set.recipe == Recipe::torchtitan : layout.tp * layout.cp > 1;
   settings.shards_ends_apart = settings.shards_expert_rows = settings.torchtitan;
-  read_mesh(job, settings);
-  read_resharding(job, settings);
-  settings.reduce_dtype = given.dtype("reduce_dtype").value_or(settings.torchtitan ? DType::fp32 : job.dtype());
-  if (settings.reduce_dtype != DType::fp32 && settings.reduce_dtype != DType::bf16 &&
-      settings.reduce_dtype != DType::fp16) {
-    given.reject("reduce_dtype", "must be fp32, bf16 or fp16");
-  }
-  settings.sync_every_microbatch = given.toggle("set_requires_gradient_sync").value_or(true);
-  settings.all_reduce_every_microbatch = given.toggle("set_requires_all_reduce").value_or(true);
-  settings.clip_grad_norm = given.number("clip_grad_norm").value_or(settings.torchtitan ? 1 : 0);
-  settings.optimizer = torch_adam(job.storage_dtype, optimizer_form_of(given, settings.torchtitan || job.fused_kernels),
-                                  settings.clip_grad_norm > 0);
+  settings.replicas = set.replicas;
+  settings.shards = set.shards.value_or(layout.dp * layout.cp / set.replicas);
+  settings.reshard_layers = set.reshard_ranks ? set.reshard_ranks != 1 : layout.zero_stage == 3;
+  settings.reshard_last = set.reshard_ranks.value_or(1) != 1;
+  settings.backward_shards = set.reshard_ranks > 1 ? *set.reshard_ranks : settings.shards;
+  settings.reduce_dtype = set.reduce_dtype.value_or(settings.torchtitan ? DType::fp32 : job.dtype());
+  settings.sync_every_microbatch = set.requires_gradient_sync;
+  settings.all_reduce_every_microbatch = set.requires_all_reduce;
+  settings.clip_grad_norm = set.clip_grad_norm.value_or(settings.torchtitan ? 1 : 0);
+  const OptimizerForm usual_form =
+      settings.torchtitan || job.fused_kernels ? OptimizerForm::fused : OptimizerForm::foreach;
+  settings.optimizer =
+      torch_adam(job.storage_dtype, set.optimizer_form.value_or(usual_form), settings.clip_grad_norm > 0);
   // An operation on DTensors is dispatched, then looked up for its sharding, and dispatched again on the local shards.
   settings.optimizer.dispatches = 3;
-  settings.fp8_all_gather = given.toggle("enable_fsdp_float8_all_gather").value_or(false);
-  settings.async_tp = given.toggle("enable_async_tensor_parallel").value_or(false);
-  settings.loss_parallel = !given.toggle("disable_loss_parallel").value_or(false);
+  settings.fp8_all_gather = set.float8_all_gather;
+  settings.async_tp = set.async_tensor_parallel;
+  settings.loss_parallel = !set.disable_loss_parallel;
   // torchtitan's all-to-all only passes keys and values to the next rank: it is a ring.
-  if (given.choice("context_parallel_rotate_method", rotations) == 1U) {
-    settings.context_exchange = op::ContextExchange::ring;
-  }
+  if (set.rotate_method == RotateMethod::alltoall) settings.context_exchange = op::ContextExchange::ring;
   return settings;
 }
 

@@ -138,7 +138,7 @@ std::string_view unaliased(std::string_view name) {
 }  // namespace
 
 FlagKind kind_of_flag(std::string_view name) {
-  if (find_spec(setting_specs(), name) != nullptr) return FlagKind::setting;
+  if (find_spec(specs_of<read_settings>(), name) != nullptr) return FlagKind::setting;
   if (is_listed(translated_flags, name)) return FlagKind::translated;
   if (is_listed(refused_flags, name)) return FlagKind::refused;
   if (is_listed(approximated_flags, name)) return FlagKind::approximated;
@@ -169,7 +169,7 @@ bool is_aicb_spelling(std::string_view name) {
 
 std::string_view nearest_flag(std::string_view name) {
   std::vector<std::string_view> names = split_words(translated_flags);
-  for (const OptionSpec& spec : setting_specs()) names.push_back(spec.name);
+  for (const OptionSpec& spec : specs_of<read_settings>()) names.push_back(spec.name);
   return nearest_word(name, names);
 }
 

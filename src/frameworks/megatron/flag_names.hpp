@@ -5,7 +5,7 @@
 namespace tutti::megatron {
 
 enum class FlagKind : std::uint8_t {
-  setting,       ///< One of `setting_specs()`.
+  setting,       ///< One that `read_settings` reads.
   translated,    ///< Stands for options of tutti.
   idle_switch,   ///< Has no bearing on traffic, time or memory.
   idle_value,    ///< Likewise, and takes values.

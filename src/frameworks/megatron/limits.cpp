@@ -93,7 +93,7 @@ std::optional<Rejection> check_blocks(const Job& job, const Settings& settings) 
 }  // namespace
 
 std::optional<Rejection> check(const Job& job) {
-  const Settings settings = read_settings(job);
+  const Settings settings = settings_of(job);
   if (auto rejection = check_features(job, settings)) return rejection;
   if (auto rejection = check_interleaving(job, settings)) return rejection;
   if (auto rejection = check_blocks(job, settings)) return rejection;

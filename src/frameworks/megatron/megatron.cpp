@@ -63,14 +63,14 @@ void warn_of_guesses(const Job& job, const Settings& settings, Warnings& warning
         "{} layers and the last {}; --stage-layers sets another split",
         job.model.layers(), job.layout.chunks(), layers.front(), layers.back()));
   }
-  if (job.model.has_experts() && job.settings.has("moe_expert_capacity_factor") &&
-      !job.settings.toggle("moe_pad_expert_input_to_capacity").value_or(true)) {
+  const StatedSettings& set = stated_settings(job);
+  if (job.model.has_experts() && set.moe_expert_capacity_factor && !set.moe_pad_expert_input_to_capacity) {
     warnings.add("moe_expert_capacity_factor without padding drops tokens as the data decides; tutti drops none");
   }
 }
 
 Implementation implement(const Job& job) {
-  const Settings settings = read_settings(job);
+  const Settings settings = settings_of(job);
   const auto dispatcher = settings.gathers_tokens ? all_gather_dispatcher : all_to_all_dispatcher;
   Implementation implementation{.tree = megatron_modules(job.model, settings.modules),
                                 .options = {.linears = settings.linears,
@@ -81,7 +81,7 @@ Implementation implement(const Job& job) {
 }
 
 Parallelization parallelize(const Job& job, const ModuleTree& tree) {
-  const Settings settings = read_settings(job);
+  const Settings settings = settings_of(job);
   const Layout& layout = job.layout;
   Pipeline pipeline{.schedule = layout.vpp > 1 ? &interleaved_schedule : &one_f_one_b_schedule,
                     .shape = {layout.pp, layout.vpp, job.microbatches(), settings.microbatch_group},
@@ -95,7 +95,7 @@ Parallelization parallelize(const Job& job, const ModuleTree& tree) {
 
 void generate(const Generation& out) {
   Workload& workload = out.workload;
-  const Settings settings = read_settings(out.job);
+  const Settings settings = settings_of(out.job);
   warn_of_guesses(out.job, settings, out.warnings);
   const RankGrid grid = make_rank_grid(out.job.layout, settings.rank_order);
   workload.program_stride = grid.pp.stride;
@@ -142,7 +142,8 @@ const Framework& megatron_framework() {
                     .mtp = true,
                     .zero_stages = {0, 1},
                     .recomputes = {Recompute::none, Recompute::selective, Recompute::full}},
-      .settings = megatron::setting_specs(),
+      .settings = specs_of<megatron::read_settings>(),
+      .read_settings = read_any<megatron::read_settings>,
       .normalize = megatron::normalize,
       .check = megatron::check,
       .implement = megatron::implement,

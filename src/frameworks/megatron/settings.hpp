@@ -1,7 +1,6 @@
 #pragma once
 
-#include <span>
-
+#include "base/option_reader.hpp"
 #include "modules/megatron.hpp"
 #include "parallel/data_parallel/gradient_buffers/gradient_buffers.hpp"
 #include "parallel/experts/dispatchers.hpp"
@@ -10,9 +9,84 @@
 namespace tutti::megatron {
 
 enum class Balancing : std::uint8_t { aux_loss, seq_aux_loss, sinkhorn, none };
+enum class Fp8Recipe : std::uint8_t { tensorwise, delayed, blockwise };
 
 /// The first two are modelled, and the others are taken for the first.
 inline constexpr std::string_view dispatcher_names[] = {"alltoall", "allgather", "alltoall_seq", "flex"};
+
+/// Megatron's ways to give the end stages fewer layers.
+struct EndStages {
+  Given<Count> first;
+  Given<Count> last;
+  bool embedding_slot{};
+  bool loss_slot{};
+
+  bool by_count() const { return first || last; }
+  bool by_slot() const { return embedding_slot || loss_slot; }
+};
+
+/// What --set states, by Megatron's names. A setting whose default depends on the job is empty unless given.
+struct StatedSettings {
+  std::optional<bool> overlap_grad_reduce;
+  std::optional<bool> overlap_param_gather;
+  bool align_grad_reduce{};
+  bool align_param_gather{};
+  std::optional<bool> tp_comm_overlap;
+  bool overlap_p2p_comm{};
+  bool deallocate_pipeline_outputs{};
+  std::optional<Count> microbatch_group_size_per_vp_stage;
+  bool use_tp_pp_dp_mapping{};
+  EndStages end_stages;
+
+  std::optional<Count> ddp_bucket_size;
+  bool ddp_pad_buckets_for_high_nccl_busbw{};
+  bool ddp_average_in_collective{};
+  std::optional<bool> gradient_accumulation_fusion;
+  std::optional<bool> grad_reduce_in_bf16;
+  bool accumulate_allreduce_grads_in_fp32{};
+  Fp8Recipe fp8_recipe{};
+  std::optional<bool> fp8_param_gather;
+  bool use_precision_aware_optimizer{};
+  Given<DType> main_grads_dtype;
+  DType main_params_dtype{};
+  DType exp_avg_dtype{};
+  DType exp_avg_sq_dtype{};
+
+  Count make_vocab_size_divisible_by{};
+  std::optional<bool> create_attention_mask_in_dataloader;
+  std::optional<bool> cross_entropy_loss_fusion;
+  op::Loss::Kernel cross_entropy_fusion_impl{};
+  std::optional<op::ContextExchange> cp_comm_type;
+  std::optional<double> hidden_dropout;
+  std::optional<double> attention_dropout;
+  bool recompute_by_block{};
+  Count recompute_num_layers{};
+
+  bool moe_allgather_dispatcher{};
+  std::optional<double> moe_expert_capacity_factor;
+  bool moe_pad_expert_input_to_capacity{};
+  double moe_imbalance{};
+  Count moe_imbalance_seed{};
+  std::optional<bool> moe_grouped_gemm;
+  Balancing moe_router_load_balancing_type{};
+  std::optional<DType> moe_router_dtype;
+  double moe_aux_loss_coeff{};
+  std::optional<double> moe_z_loss_coeff;
+
+  bool calculate_per_token_loss{};
+  std::optional<double> loss_scale;
+  bool check_for_nan_in_loss_and_grad{};
+  bool reruns{};
+  bool log_num_zeros_in_grad{};
+};
+
+StatedSettings read_settings(OptionReader& in);
+inline const StatedSettings& stated_settings(const Job& job) {
+  return std::any_cast<const StatedSettings&>(job.parsed_settings);
+}
+
+/// The rule that a type of the optimizer's state breaks, or an empty view.
+std::string_view broken_state_rule(DType type, bool precision_aware);
 
 /// Megatron's own options, with those that the job leaves out filled in.
 struct Settings {
@@ -37,12 +111,10 @@ struct Settings {
   bool operator==(const Settings&) const = default;
 };
 
-std::span<const OptionSpec> setting_specs();
-
 /// The one kind of context parallelism that works with the model's attention, if only one does.
 std::optional<op::ContextExchange> required_exchange(const Model& model);
 
-/// Throws InputError for a bad value. Combinations are left to `check`.
-Settings read_settings(const Job& job);
+/// Whether the values suit the layout is for `check` to say.
+Settings settings_of(const Job& job);
 
 }  // namespace tutti::megatron

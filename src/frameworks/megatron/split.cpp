@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/numbers.hpp"
+#include "frameworks/megatron/settings.hpp"
 #include "job/layer_split.hpp"
 
 namespace tutti::megatron {
@@ -13,22 +14,13 @@ namespace {
 
 constexpr std::string_view uneven_split = "the layers do not divide among the stages";
 
-/// Megatron's ways to give the end stages fewer layers.
-struct EndStages {
-  std::optional<Count> first;
-  std::optional<Count> last;
-  bool embedding_slot = false;
-  bool loss_slot = false;
-
-  explicit EndStages(const Job& job)
-      : first(job.settings.count("decoder_first_pipeline_num_layers", 0, job.model.layers())),
-        last(job.settings.count("decoder_last_pipeline_num_layers", 0, job.model.layers())),
-        embedding_slot(job.settings.toggle("account_for_embedding_in_pipeline_split").value_or(false)),
-        loss_slot(job.settings.toggle("account_for_loss_in_pipeline_split").value_or(false)) {}
-
-  bool by_count() const { return first || last; }
-  bool by_slot() const { return embedding_slot || loss_slot; }
-};
+const EndStages& end_stages(const Job& job) {
+  const EndStages& ends = stated_settings(job).end_stages;
+  for (const Given<Count>* layers : {&ends.first, &ends.last}) {
+    if (layers->value_or(0) > job.model.layers()) layers->reject(fmt::format("must be at most {}", job.model.layers()));
+  }
+  return ends;
+}
 
 using Split = std::variant<std::vector<Count>, Rejection>;
 
@@ -73,7 +65,7 @@ Split split_by_count(const Job& job, const EndStages& ends) {
 
 Split split_layers(const Job& job) {
   if (!job.layout.stage_layers.empty()) return job.layout.stage_layers;
-  const EndStages ends(job);
+  const EndStages& ends = end_stages(job);
   if (ends.by_count() && ends.by_slot()) {
     return Rejection{uneven_split,
                      "decoder_first/last_pipeline_num_layers and account_for_*_in_pipeline_split exclude each other"};
@@ -101,7 +93,7 @@ std::optional<Rejection> check_chunks(const Job& job) {
 std::vector<Count> chunk_layers(const Job& job) { return std::get<std::vector<Count>>(split_layers(job)); }
 
 bool states_split(const Job& job) {
-  const EndStages ends(job);
+  const EndStages& ends = end_stages(job);
   return !job.layout.stage_layers.empty() || ends.by_count() || ends.by_slot();
 }
 

@@ -83,7 +83,7 @@ class ConfigReader {
   void take(std::string_view key, const Value& value, const std::string& origin) {
     const std::string text = value.to_text();
     const auto* shape = std::ranges::find(shape_keys, key, [](const auto& pair) { return pair.first; });
-    const bool is_setting = find_spec(setting_specs(), key) != nullptr;
+    const bool is_setting = find_spec(specs_of<read_settings>(), key) != nullptr;
     if (shape != std::end(shape_keys)) {
       options_.set(shape->second, text, origin);
     } else if (is_setting || find_setting_rule(setting_rules(), key) != nullptr) {
@@ -147,12 +147,11 @@ Value model_section(const Job& job, const Settings& settings, Warnings& warnings
   const Value bucket_mib = settings.bucket_bytes % (1 << 20) == 0
                                ? Value(settings.bucket_bytes >> 20)
                                : Value(static_cast<double>(settings.bucket_bytes) / (1 << 20));
-  return Value::object(
-      {{"dtype", dtype},
-       {"ddp_bucket_cap_mb", bucket_mib},
-       {"make_vocab_size_divisible_by", job.settings.count("make_vocab_size_divisible_by").value_or(1)},
-       {"init_method", Value::object({{"std", 0.02}})},
-       {"model_config", model_config(job, warnings)}});
+  return Value::object({{"dtype", dtype},
+                        {"ddp_bucket_cap_mb", bucket_mib},
+                        {"make_vocab_size_divisible_by", stated_settings(job).make_vocab_size_divisible_by},
+                        {"init_method", Value::object({{"std", 0.02}})},
+                        {"model_config", model_config(job, warnings)}});
 }
 
 Value optimizer_section(const Job& job, const Settings& settings) {
@@ -161,11 +160,10 @@ Value optimizer_section(const Job& job, const Settings& settings) {
                                     {"adam_beta2", 0.95},
                                     {"adam_eps", 1e-8},
                                     {"torch_adam_is_fused", settings.fused_adam}});
-  return Value::object(
-      {{"zero_stage", job.layout.zero_stage},
-       {"accumulate_grad_in_fp32", settings.accumulates_in_fp32},
-       {"clip_grad", settings.clips_gradients ? Value(job.settings.number("clip_grad").value_or(1)) : Value()},
-       {"optimizer_factory", adam}});
+  return Value::object({{"zero_stage", job.layout.zero_stage},
+                        {"accumulate_grad_in_fp32", settings.accumulates_in_fp32},
+                        {"clip_grad", settings.clips_gradients ? Value(*stated_settings(job).clip_grad) : Value()},
+                        {"optimizer_factory", adam}});
 }
 
 Value parallelism_section(const Job& job, const Settings& settings) {
@@ -202,13 +200,13 @@ Options read_nanotron_config(const Value& document, std::string_view source, con
 }
 
 std::string to_nanotron_config(const Job& job, Warnings& warnings) {
-  const nanotron::Settings settings = nanotron::read_settings(job);
+  const nanotron::Settings settings = nanotron::settings_of(job);
   nanotron::warn_of_losses(job, settings, warnings);
   const Value tokens = Value::object({{"sequence_length", job.seq_len},
                                       {"micro_batch_size", job.micro_batch},
                                       {"batch_accumulation_per_replica", job.microbatches()}});
   const Value logging =
-      Value::object({{"iteration_step_info_interval", job.settings.count("iteration_step_info_interval").value_or(1)}});
+      Value::object({{"iteration_step_info_interval", nanotron::stated_settings(job).iteration_step_info_interval}});
   return "# Add general, checkpoints, data_stages, tokenizer, tokens.train_steps, and the optimizer's weight_decay "
          "and\n"
          "# learning_rate_scheduler.\n" +

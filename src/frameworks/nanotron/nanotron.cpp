@@ -23,7 +23,7 @@ std::optional<Rejection> check_stages(const Job& job, const Settings& settings) 
 }
 
 std::optional<Rejection> check(const Job& job) {
-  const Settings settings = read_settings(job);
+  const Settings settings = settings_of(job);
   const Layout& layout = job.layout;
   if (auto rejection = check_storage_dtype(job)) return rejection;
   if (auto rejection = check_stages(job, settings)) return rejection;
@@ -38,7 +38,7 @@ std::optional<Rejection> check(const Job& job) {
 }
 
 Implementation implement(const Job& job) {
-  const Settings settings = read_settings(job);
+  const Settings settings = settings_of(job);
   const bool separate_collectives =
       job.layout.tp > 1 && !settings.async_tp && (!job.layout.sequence_parallel || settings.version_0_5);
   return {.tree = nanotron_modules(job.model, {.fused_norms = job.fused_kernels,
@@ -66,7 +66,7 @@ AccumulatorOptions accumulator_options(const Job& job, const Settings& settings)
 }
 
 Parallelization parallelize(const Job& job, const ModuleTree& /*tree*/) {
-  const Settings settings = read_settings(job);
+  const Settings settings = settings_of(job);
   return {.pipeline = {.schedule = settings.all_forward_all_backward ? &gpipe_schedule : &one_f_one_b_schedule,
                        .shape = {.stages = job.layout.pp, .microbatches = job.microbatches()},
                        .chunk_layers = split_by_cost(job.model, settings.padded_vocab, job.layout.pp)},
@@ -84,7 +84,7 @@ Count stages_after_head(const std::vector<Count>& split) {
 void generate(const Generation& out) {
   const Job& job = out.job;
   Workload& workload = out.workload;
-  const Settings settings = read_settings(job);
+  const Settings settings = settings_of(job);
   const AccumulatorOptions options = accumulator_options(job, settings);
   const Count pp = job.layout.pp;
   const Count idle = stages_after_head(out.pipeline.chunk_layers);
@@ -136,7 +136,8 @@ const Framework& nanotron_framework() {
       .name = "nanotron",
       .defaults = {.overlap = true},
       .abilities = {.tp = true, .pp = true, .sequence_parallel = true, .zero_stages = {0, 1}},
-      .settings = nanotron::setting_specs(),
+      .settings = specs_of<nanotron::read_settings>(),
+      .read_settings = read_any<nanotron::read_settings>,
       .normalize = nanotron::normalize,
       .lacks = beyond_nanotron,
       .check = nanotron::check,

@@ -1,25 +1,11 @@
 #include "frameworks/nanotron/settings.hpp"
 
-#include <array>
-
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "job/job_options.hpp"
 
 namespace tutti::nanotron {
 namespace {
-
-constexpr auto specs = std::to_array<OptionSpec>({
-    {"version", "NAME", "main (default) or 0.5"},
-    {"pp_engine", "NAME", "1f1b (default) or afab"},
-    {"tp_recompute_allgather", "BOOL", "Backward gathers a linear's input again, and forward keeps only a shard"},
-    {"accumulate_grad_in_fp32", "BOOL", "Keep gradients, master weights and Adam's state as fp32 (default: true)"},
-    {"torch_adam_is_fused", "BOOL", "One pass over Adam's state"},
-    {"clip_grad", "X", "null: the gradients' norm is not taken"},
-    {"ddp_bucket_cap_mb", "N", "MiB of gradients at which a bucket closes (default 25)"},
-    {"make_vocab_size_divisible_by", "N", "The vocabulary is padded to a multiple of this times tp (default 1)"},
-    {"iteration_step_info_interval", "N", "Steps between logs, each of which has a barrier (default 1)"},
-});
 
 using Rule = SettingRule::Kind;
 
@@ -52,9 +38,40 @@ std::string respelled_value(std::string_view key, const Options& settings, const
   return setting.value;
 }
 
+std::optional<double> read_clip_grad(OptionReader& in) {
+  static constexpr std::string_view null[] = {"null"};
+  const double norm = in.number(
+      {.name = "clip_grad", .value_name = "X", .help = "null: the gradients' norm is not taken", .choices = null}, {},
+      1);
+  return in.says("clip_grad", null[0]) ? std::nullopt : std::optional(norm);
+}
+
 }  // namespace
 
-std::span<const OptionSpec> setting_specs() { return specs; }
+StatedSettings read_settings(OptionReader& in) {
+  static constexpr std::string_view versions[] = {"main", "0.5", "v0.5"};
+  static constexpr std::string_view engines[] = {"1f1b", "afab"};
+  return {
+      .version_0_5 = in.choice({"version", "NAME", "nanotron's version"}, versions, 0) > 0,
+      .all_forward_all_backward = in.choice({"pp_engine", "NAME", "The pipeline's schedule"}, engines, 0) == 1,
+      // A config.yaml that is silent means true. The default here is what the memory of published runs shows.
+      .tp_recompute_allgather = in.toggle(
+          {"tp_recompute_allgather", "", "Backward gathers a linear's input again, and forward keeps only a shard"},
+          false),
+      .accumulate_grad_in_fp32 =
+          in.toggle({"accumulate_grad_in_fp32", "", "Keep gradients, master weights and Adam's state as fp32"}, true),
+      .torch_adam_is_fused = in.toggle({"torch_adam_is_fused", "", "One pass over Adam's state"}),
+      .clip_grad = read_clip_grad(in),
+      .ddp_bucket_cap_mb =
+          in.number({"ddp_bucket_cap_mb", "N", "MiB of gradients at which a bucket closes"}, {0, 1e9}, 25),
+      .make_vocab_size_divisible_by =
+          in.count({"make_vocab_size_divisible_by", "N", "The vocabulary is padded to a multiple of this times tp"},
+                   {1, Count{1} << 20}, 1),
+      .iteration_step_info_interval =
+          in.count({"iteration_step_info_interval", "N", "Steps between logs, each of which has a barrier"}, {}, 1),
+  };
+}
+
 std::span<const SettingRule> setting_rules() { return rules; }
 
 void normalize(Options& options, Warnings& warnings) {
@@ -66,26 +83,20 @@ void normalize(Options& options, Warnings& warnings) {
   apply_setting_rules(rules, options, warnings);
 }
 
-Settings read_settings(const Job& job) {
-  constexpr std::string_view versions[] = {"main", "0.5", "v0.5"};
-  constexpr std::string_view engines[] = {"1f1b", "afab"};
-  const Options& set = job.settings;
-  Settings out;
-  out.version_0_5 = set.choice("version", versions).value_or(0) > 0;
-  out.all_forward_all_backward = set.choice("pp_engine", engines) == 1;
+Settings settings_of(const Job& job) {
+  const StatedSettings& set = stated_settings(job);
   // nanotron's linears refuse to be asynchronous in ALL_REDUCE mode.
-  out.async_tp = job.overlap && job.layout.sequence_parallel;
-  // A config.yaml that is silent means true. The default here is what the memory of published runs shows.
-  const bool regathers = set.toggle("tp_recompute_allgather").value_or(false);
-  out.regather_inputs = out.version_0_5 ? out.async_tp : regathers;  // 0.5 has no such key.
-  out.accumulates_in_fp32 = set.toggle("accumulate_grad_in_fp32").value_or(true) && job.dtype() != DType::fp32;
-  out.fused_adam = set.toggle("torch_adam_is_fused").value_or(job.fused_kernels);
-  out.clips_gradients = set.text("clip_grad") != "null" && set.number("clip_grad").value_or(1) >= 0;
-  out.logs_every_step = set.count("iteration_step_info_interval").value_or(1) == 1;
-  out.bucket_bytes = static_cast<Count>(set.number("ddp_bucket_cap_mb", 0, 1e9).value_or(25) * mib);
-  const Count multiple = set.count("make_vocab_size_divisible_by", 1, Count{1} << 20).value_or(1);
-  out.padded_vocab = round_up(job.model.vocab, multiple * job.layout.tp);
-  return out;
+  const bool async_tp = job.overlap && job.layout.sequence_parallel;
+  return {.version_0_5 = set.version_0_5,
+          .all_forward_all_backward = set.all_forward_all_backward,
+          .async_tp = async_tp,
+          .regather_inputs = set.version_0_5 ? async_tp : set.tp_recompute_allgather,  // 0.5 has no such key.
+          .accumulates_in_fp32 = set.accumulate_grad_in_fp32 && job.dtype() != DType::fp32,
+          .fused_adam = set.torch_adam_is_fused.value_or(job.fused_kernels),
+          .clips_gradients = set.clip_grad.has_value(),
+          .logs_every_step = set.iteration_step_info_interval == 1,
+          .bucket_bytes = static_cast<Count>(set.ddp_bucket_cap_mb * mib),
+          .padded_vocab = round_up(job.model.vocab, set.make_vocab_size_divisible_by * job.layout.tp)};
 }
 
 }  // namespace tutti::nanotron

@@ -23,7 +23,7 @@ bool is_switch(std::string_view name, FlagKind kind) {
       "checkpoint_activations use_legacy_models use_flash_attn moe_enable quick_geglu attention_output_gate qk_l2_norm "
       "dsa_indexer_use_sparse_loss";
   if (kind == FlagKind::setting) {
-    return find_spec(setting_specs(), name)->kind == OptionSpec::Kind::toggle;
+    return find_spec(specs_of<read_settings>(), name)->kind == OptionSpec::Kind::toggle;
   }
   const std::vector<std::string_view> switches = split_words(translated_switches);
   return kind == FlagKind::idle_switch || std::ranges::find(switches, name) != switches.end();

@@ -65,7 +65,7 @@ Model with_router_biases(Model model) {
 class ScriptWriter {
  public:
   ScriptWriter(const Job& job, Warnings& warnings)
-      : job_(job), model_(job.model), settings_(read_settings(job)), warnings_(warnings) {}
+      : job_(job), model_(job.model), settings_(settings_of(job)), warnings_(warnings) {}
 
   std::string write(Count node_gpus) {
     shape();
@@ -336,7 +336,7 @@ void ScriptWriter::given_settings() {
       "moe_token_dispatcher_type decoder_first_pipeline_num_layers "
       "decoder_last_pipeline_num_layers account_for_embedding_in_pipeline_split account_for_loss_in_pipeline_split";
   constexpr std::string_view on_by_default = "align_grad_reduce align_param_gather check_for_nan_in_loss_and_grad";
-  for (const OptionSpec& spec : setting_specs()) {
+  for (const OptionSpec& spec : specs_of<read_settings>()) {
     const auto value = job_.settings.text(spec.name);
     if (!value || among(written, spec.name)) continue;
     const std::string flag = replace_all(spec.name, "_", "-");
@@ -350,7 +350,7 @@ void ScriptWriter::given_settings() {
       toggle("no-" + flag, !*job_.settings.toggle(spec.name));
     } else if (spec.kind == OptionSpec::Kind::toggle) {
       toggle(flag, *job_.settings.toggle(spec.name));
-    } else if (spec.value_name == "N") {
+    } else if (spec.type == OptionSpec::Type::count) {
       count(flag, *job_.settings.count(spec.name, 0));
     } else {
       text(flag, *value);

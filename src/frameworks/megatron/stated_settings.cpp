@@ -1,0 +1,147 @@
+#include <array>
+
+#include "frameworks/megatron/settings.hpp"
+
+namespace tutti::megatron {
+namespace {
+
+constexpr Count largest_setting = Count{1} << 40;
+
+void read_schedule(OptionReader& in, StatedSettings& set) {
+  set.overlap_grad_reduce =
+      in.toggle({"overlap_grad_reduce", "", "Reduce gradient buckets beside the backward pass; follows --overlap"});
+  set.overlap_param_gather = in.toggle({"overlap_param_gather", "", "Gather parameters beside the first forward pass"});
+  set.align_grad_reduce = in.toggle({"align_grad_reduce", "", "All stages start reducing at the same time"}, true);
+  set.align_param_gather =
+      in.toggle({"align_param_gather", "", "Interleaved stages start gathering at the same time"}, true);
+  set.tp_comm_overlap = in.toggle({"tp_comm_overlap", "", "Cut tensor-parallel traffic into the GEMMs it serves"});
+  set.overlap_p2p_comm =
+      in.toggle({"overlap_p2p_comm", "", "Interleaved stages post sends and receives singly, beside compute"}, true);
+  set.deallocate_pipeline_outputs =
+      in.toggle({"deallocate_pipeline_outputs", "", "A stage waits for each send of activations, to free them"}, true);
+  set.microbatch_group_size_per_vp_stage =
+      in.count({"microbatch_group_size_per_vp_stage", "N", "Micro-batches that pass a chunk in a row; pp by default"},
+               {1, largest_setting});
+  set.use_tp_pp_dp_mapping = in.toggle({"use_tp_pp_dp_mapping", "", "Number the ranks by stage before replica"}, false);
+  set.end_stages = {
+      .first = in.count({"decoder_first_pipeline_num_layers", "N", "Layers on the first stage"}, {.least = 0}),
+      .last = in.count({"decoder_last_pipeline_num_layers", "N", "Layers on the last stage"}, {.least = 0}),
+      .embedding_slot =
+          in.toggle({"account_for_embedding_in_pipeline_split", "", "The embedding fills a layer's slot"}, false),
+      .loss_slot = in.toggle({"account_for_loss_in_pipeline_split", "", "The loss fills a layer's slot"}, false)};
+}
+
+void read_buffers(OptionReader& in, StatedSettings& set) {
+  static constexpr std::string_view recipes[] = {"tensorwise", "delayed", "blockwise"};
+  set.ddp_bucket_size = in.count({"ddp_bucket_size", "N", "Elements at which a gradient bucket closes"});
+  set.ddp_pad_buckets_for_high_nccl_busbw =
+      in.toggle({"ddp_pad_buckets_for_high_nccl_busbw", "", "Pad buckets to a multiple of 65,536 elements"}, false);
+  set.ddp_average_in_collective =
+      in.toggle({"ddp_average_in_collective", "", "Average in the reduction, and not in a pass before it"}, false);
+  set.gradient_accumulation_fusion =
+      in.toggle({"gradient_accumulation_fusion", "", "The weight-gradient GEMM adds to the gradient buffer"});
+  set.grad_reduce_in_bf16 = in.toggle({"grad_reduce_in_bf16", "", "Keep and reduce gradients as bf16"});
+  set.accumulate_allreduce_grads_in_fp32 =
+      in.toggle({"accumulate_allreduce_grads_in_fp32", "", "Keep and reduce gradients as fp32, under fp16 too"}, false);
+  set.fp8_recipe = in.choice({"fp8_recipe", "NAME", "How FP8 tensors are scaled"}, recipes, Fp8Recipe::tensorwise);
+  set.fp8_param_gather = in.toggle({"fp8_param_gather", "", "Keep and gather the layers' matrices as FP8"});
+}
+
+void read_optimizer(OptionReader& in, StatedSettings& set) {
+  set.use_precision_aware_optimizer =
+      in.toggle({"use_precision_aware_optimizer", "", "Adam reads 16-bit gradients and may keep 16-bit state"}, false);
+  set.main_grads_dtype = in.dtype({"main_grads_dtype", "TYPE", "Of the gradients under that optimizer"});
+  const auto state_dtype = [&](const OptionSpec& spec) {
+    const DType type = in.dtype(spec, DType::fp32);
+    const std::string_view rule = broken_state_rule(type, set.use_precision_aware_optimizer);
+    if (!rule.empty()) in.refuse(spec.name, rule);
+    return type;
+  };
+  set.main_params_dtype = state_dtype({"main_params_dtype", "TYPE", "Of the master weights under that optimizer"});
+  set.exp_avg_dtype = state_dtype({"exp_avg_dtype", "TYPE", "Of the first moment under that optimizer"});
+  set.exp_avg_sq_dtype = state_dtype({"exp_avg_sq_dtype", "TYPE", "Of the second moment under that optimizer"});
+}
+
+void read_layers(OptionReader& in, StatedSettings& set) {
+  static constexpr std::string_view fusions[] = {"native", "te"};
+  static constexpr std::string_view exchange_names[] = {"p2p", "a2a", "all_gather", "allgather"};
+  static constexpr std::string_view methods[] = {"uniform", "block"};
+  using Exchange = op::ContextExchange;
+  constexpr std::array exchanges{Exchange::ring, Exchange::all_to_all, Exchange::all_gather, Exchange::all_gather};
+  set.make_vocab_size_divisible_by =
+      in.count({"make_vocab_size_divisible_by", "N", "The vocabulary is padded to a multiple of this times tp"},
+               {1, Count{1} << 20}, 128);
+  set.create_attention_mask_in_dataloader =
+      in.toggle({"create_attention_mask_in_dataloader", "", "Broadcast a mask with each micro-batch"});
+  set.cross_entropy_loss_fusion = in.toggle({"cross_entropy_loss_fusion", "", "Fuse the loss"});
+  const bool in_engine = in.choice({"cross_entropy_fusion_impl", "NAME", "Whose fused loss runs"}, fusions, 0) == 1;
+  set.cross_entropy_fusion_impl = in_engine ? op::Loss::Kernel::in_place : op::Loss::Kernel::sharded_fused;
+  if (const auto exchange =
+          in.choice({"cp_comm_type", "NAME", "How context-parallel ranks exchange"}, exchange_names)) {
+    set.cp_comm_type = exchanges[*exchange];
+  }
+  set.hidden_dropout = in.number({"hidden_dropout", "P", "Dropout after attention and the MLP"}, {0, 1});
+  set.attention_dropout = in.number({"attention_dropout", "P", "Dropout on attention's probabilities"}, {0, 1});
+  set.recompute_by_block = in.choice({"recompute_method", "NAME", "Under --recompute full"}, methods, 0) == 1;
+  set.recompute_num_layers =
+      in.count({"recompute_num_layers", "N", "Layers in each recomputed group, or recomputed in each chunk"},
+               {set.recompute_by_block ? 0 : 1, largest_setting}, 1);
+}
+
+void read_experts(OptionReader& in, StatedSettings& set) {
+  static constexpr std::string_view balancings[] = {"aux_loss", "seq_aux_loss", "sinkhorn", "none"};
+  static constexpr std::string_view router_dtypes[] = {"fp32", "fp64"};
+  set.moe_allgather_dispatcher =
+      in.choice({"moe_token_dispatcher_type", "NAME", "How tokens reach their experts"}, dispatcher_names, 0) == 1;
+  set.moe_expert_capacity_factor =
+      in.number({"moe_expert_capacity_factor", "X", "Each expert takes this multiple of its even share; else dropless"},
+                {0, 1024});
+  const std::optional<bool> pads =
+      in.toggle({"moe_pad_expert_input_to_capacity", "", "Pad each expert's input to its capacity, if it has one"});
+  if (pads == true && !in.has("moe_expert_capacity_factor")) {
+    in.refuse("moe_pad_expert_input_to_capacity", "needs moe_expert_capacity_factor");
+  }
+  set.moe_pad_expert_input_to_capacity = pads.value_or(true);
+  set.moe_imbalance =
+      in.number({"moe_imbalance", "SHARE", "Dropless experts' loads deviate from the mean by this share; tutti's own"},
+                {0, 1}, 0);
+  set.moe_imbalance_seed = in.count({"moe_imbalance_seed", "N", "Seeds those loads; tutti's own"}, {.least = 0}, 0);
+  set.moe_grouped_gemm = in.toggle({"moe_grouped_gemm", "", "One launch for all of a rank's experts"});
+  set.moe_router_load_balancing_type =
+      in.choice({"moe_router_load_balancing_type", "NAME", "How routers even out the experts' loads"}, balancings,
+                Balancing::aux_loss);
+  if (const auto wide =
+          in.choice({"moe_router_dtype", "TYPE", "Routing probabilities travel in this type"}, router_dtypes)) {
+    set.moe_router_dtype = *wide == 0 ? DType::fp32 : DType::fp64;
+  }
+  set.moe_aux_loss_coeff = in.number({"moe_aux_loss_coeff", "X", "Above 0, routers sum their token counts"}, {}, 0);
+  set.moe_z_loss_coeff = in.number({"moe_z_loss_coeff", "X", "Adds a logged loss"});
+}
+
+void read_loss(OptionReader& in, StatedSettings& set) {
+  static constexpr std::string_view rerun_modes[] = {"validate_results", "report_stats", "disabled"};
+  set.calculate_per_token_loss =
+      in.toggle({"calculate_per_token_loss", "", "Scale gradients by the step's token count"}, false);
+  set.loss_scale = in.number({"loss_scale", "X", "A fixed loss scale"});
+  set.check_for_nan_in_loss_and_grad =
+      in.toggle({"check_for_nan_in_loss_and_grad", "", "The host reads each loss and each bucket's norm"}, true);
+  set.reruns = in.choice({"rerun_mode", "NAME", "Whether ranks vote on running a step again"}, rerun_modes, 0) != 2;
+  set.log_num_zeros_in_grad = in.toggle({"log_num_zeros_in_grad", "", "Count zero gradients in each step"}, false);
+}
+
+}  // namespace
+
+std::string_view broken_state_rule(DType type, bool precision_aware) {
+  if (type == DType::fp32) return {};
+  if (!precision_aware) return "needs use_precision_aware_optimizer";
+  return type == DType::bf16 || type == DType::fp16 || type == DType::fp8 ? "" : "must be fp32, bf16, fp16 or fp8";
+}
+
+StatedSettings read_settings(OptionReader& in) {
+  StatedSettings set;
+  for (const auto read : {read_schedule, read_buffers, read_optimizer, read_layers, read_experts, read_loss})
+    read(in, set);
+  return set;
+}
+
+}  // namespace tutti::megatron
