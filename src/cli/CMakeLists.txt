@@ -1,6 +1,5 @@
 find_package(CLI11 2.1 REQUIRED)
-tutti_library(cli USES base io cluster job frameworks traces results inputs report numeric transport measure sweep
-  api)
+tutti_library(cli USES base io cluster frameworks report transport measure api)
 
 add_executable(tutti main.cpp)
 tutti_source_options(tutti)

@@ -225,6 +225,8 @@ GradReduceResult bench_grad_reduce(Transport& transport, const GradReduceBench& 
 
   GradReduceRun run(transport, bench);
   GradReduceResult result{.setting = setting_of(transport),
+                          .model = bench.model,
+                          .bytes = bench.parameters * bytes_of(bench.tensors.front().dtype),
                           .tensors = std::ssize(bench.tensors),
                           .dtype = bench.tensors.front().dtype,
                           .wire = bench.wire,

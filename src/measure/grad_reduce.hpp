@@ -15,6 +15,8 @@ class Transport;
 std::vector<TensorSpec> gradient_specs(const Model& model, DType dtype);
 
 struct GradReduceBench {
+  std::string model;  ///< Its name and size, which only the result repeats.
+  Count parameters = 0;
   std::vector<TensorSpec> tensors;  ///< All of one type.
   DType wire = DType::fp32;
   std::vector<Count> bucket_bytes;  ///< The caps to try; 0 is none.

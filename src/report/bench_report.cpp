@@ -137,26 +137,6 @@ std::string_view nccl_type_name(DType dtype) {
   }
 }
 
-std::vector<BenchPoint> slowest_of_groups(const BenchResult& result) {
-  std::vector<BenchPoint> rows;
-  for (const BenchPoint& point : result.points) {
-    if (point.group == 0) {
-      rows.push_back(point);
-      continue;
-    }
-    BenchPoint other = point;
-    BenchPoint& slowest = rows.back();
-    if (other.time_us > slowest.time_us) std::swap(other, slowest);
-    if (slowest.wrong) *slowest.wrong += other.wrong.value_or(0);
-    if (slowest.in_place && slowest.in_place->wrong) *slowest.in_place->wrong += other.in_place->wrong.value_or(0);
-  }
-  return rows;
-}
-
-double in_place_speedup(const BenchPoint& point) {
-  return point.in_place && point.in_place->time_us > 0 ? point.time_us / point.in_place->time_us : 1;
-}
-
 std::string nccl_half(const BenchPoint& point, double time_us, double speedup, std::optional<Count> wrong) {
   const int decimals = time_us >= 10'000 ? 0 : time_us >= 100 ? 1 : 2;
   return fmt::format("  {:7.{}f}  {:6.2f}  {:6.2f}  {:>5}", time_us, decimals, point.algbw_gbs * speedup,
@@ -198,22 +178,6 @@ void for_each_run(std::span<const BenchPoint> points, std::string (*key)(const B
   }
 }
 
-double mean_busbw_gbs(std::span<const BenchPoint> rows) {
-  double sum = 0;
-  for (const BenchPoint& row : rows) sum += row.busbw_gbs * (1 + in_place_speedup(row)) / 2;
-  return rows.empty() ? 0 : sum / static_cast<double>(rows.size());
-}
-
-}  // namespace
-
-Count total_wrong(const BenchResult& result) {
-  Count wrong = 0;
-  for (const BenchPoint& point : result.points) wrong += point.all_wrong();
-  return wrong;
-}
-
-double average_busbw_gbs(const BenchResult& result) { return mean_busbw_gbs(slowest_of_groups(result)); }
-
 void print_bench(const BenchResult& result, std::ostream& out) {
   print_wrapped(out, describe(result.setting), "  ");
   out << fmt::format("Times are per call, over {} iterations; bandwidths are in GB/s.\n",
@@ -229,9 +193,7 @@ void print_bench(const BenchResult& result, std::ostream& out) {
   print_early_end(out, result.error);
 }
 
-void print_bench_csv(const BenchResult& result, std::ostream& out) {
-  print_objects_csv(out, bench_result_to_value(result).at("results").as_array());
-}
+}  // namespace
 
 void print_nccl_tests(const BenchResult& result, std::ostream& out) {
   const auto op_of = [](const BenchPoint& point) { return point.op; };
@@ -243,7 +205,7 @@ void print_nccl_tests(const BenchResult& result, std::ostream& out) {
       out << fmt::format("{:12}  {:12}  {:>8}  {:>6}  {:6}", row.bytes, row.elems, nccl_type_name(row.dtype),
                          row.reduction, row.root)
           << nccl_half(row, row.time_us, 1, row.wrong)
-          << nccl_half(row, in_place.time_us, in_place_speedup(row), in_place.wrong) << '\n';
+          << nccl_half(row, in_place.time_us, row.in_place_speedup(), in_place.wrong) << '\n';
       wrong += row.all_wrong();
     }
     if (!result.error.empty()) return;
@@ -251,6 +213,18 @@ void print_nccl_tests(const BenchResult& result, std::ostream& out) {
                        wrong == 0 ? "OK" : "FAILED", mean_busbw_gbs(rows));
   });
   if (!result.error.empty()) out << "# Incomplete: " << replace_all(result.error, "\n", " ") << '\n';
+}
+
+Report report_of(BenchResult finished) {
+  const auto result = std::make_shared<const BenchResult>(std::move(finished));
+  return {.data = bench_result_to_value(*result),
+          .views = {{"table", [result](std::ostream& out) { print_bench(*result, out); }},
+                    {"csv",
+                     [result](std::ostream& out) {
+                       print_objects_csv(out, bench_result_to_value(*result).at("results").as_array());
+                     }},
+                    {"nccl-tests", [result](std::ostream& out) { print_nccl_tests(*result, out); }}},
+          .status = total_wrong(*result) > 0 || result->too_slow ? 1 : 0};
 }
 
 }  // namespace tutti

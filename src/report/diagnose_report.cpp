@@ -123,6 +123,27 @@ void print_health_tests(const DiagnoseResult& result, std::ostream& out) {
   table.print(out);
 }
 
+void print_diagnosis(const DiagnoseResult& result, std::ostream& out) {
+  print_wrapped(out, describe(result.setting), "  ");
+  out << fmt::format("Rounds of pairs: {}, with messages of {}. Passes: {}.\n", result.rounds,
+                     human_bytes(static_cast<double>(result.link_bytes)), result.passes);
+  if (!result.cluster.empty()) print_wrapped(out, "Expected rates are for " + result.cluster, "  ");
+  out << '\n';
+  print_health_tests(result, out);
+  out << '\n';
+  for (const Finding& finding : result.findings)
+    print_wrapped(out, "Unhealthy: " + finding_in_words(result, finding), "  ");
+  if (result.healthy()) {
+    out << fmt::format("Healthy: nothing is more than {} slower than its peers, and all data arrived right.\n",
+                       percent(result.tolerance));
+  }
+  for (const HealthTest test : result.unjudged) {
+    out << fmt::format("Not judged: {}, with only one to test; --cluster gives a rate to compare with.\n",
+                       health_test_words[static_cast<std::size_t>(test)]);
+  }
+  print_early_end(out, result.error);
+}
+
 }  // namespace
 
 Value diagnose_data(const DiagnoseResult& result) {
@@ -171,29 +192,12 @@ Value diagnose_data(const DiagnoseResult& result) {
   return data;
 }
 
-void print_diagnosis(const DiagnoseResult& result, std::ostream& out) {
-  print_wrapped(out, describe(result.setting), "  ");
-  out << fmt::format("Rounds of pairs: {}, with messages of {}. Passes: {}.\n", result.rounds,
-                     human_bytes(static_cast<double>(result.link_bytes)), result.passes);
-  if (!result.cluster.empty()) print_wrapped(out, "Expected rates are for " + result.cluster, "  ");
-  out << '\n';
-  print_health_tests(result, out);
-  out << '\n';
-  for (const Finding& finding : result.findings)
-    print_wrapped(out, "Unhealthy: " + finding_in_words(result, finding), "  ");
-  if (result.healthy()) {
-    out << fmt::format("Healthy: nothing is more than {} slower than its peers, and all data arrived right.\n",
-                       percent(result.tolerance));
-  }
-  for (const HealthTest test : result.unjudged) {
-    out << fmt::format("Not judged: {}, with only one to test; --cluster gives a rate to compare with.\n",
-                       health_test_words[static_cast<std::size_t>(test)]);
-  }
-  print_early_end(out, result.error);
-}
-
-void print_diagnosis_csv(const DiagnoseResult& result, std::ostream& out) {
-  print_objects_csv(out, rank_health_rows(result));
+Report report_of(DiagnoseResult finished) {
+  const auto result = std::make_shared<const DiagnoseResult>(std::move(finished));
+  return {.data = diagnose_data(*result),
+          .views = {{"table", [result](std::ostream& out) { print_diagnosis(*result, out); }},
+                    {"csv", [result](std::ostream& out) { print_objects_csv(out, rank_health_rows(*result)); }}},
+          .status = result->healthy() ? 0 : 1};
 }
 
 }  // namespace tutti

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <iosfwd>
-
+#include "report/report.hpp"
 #include "results/diagnose.hpp"
 #include "tutti/base/value.hpp"
 
@@ -10,8 +9,6 @@ namespace tutti {
 /// The versioned document that `diagnose --format json` prints.
 Value diagnose_data(const DiagnoseResult& result);
 
-void print_diagnosis(const DiagnoseResult& result, std::ostream& out);
-/// A row for each rank.
-void print_diagnosis_csv(const DiagnoseResult& result, std::ostream& out);
+Report report_of(DiagnoseResult finished);
 
 }  // namespace tutti

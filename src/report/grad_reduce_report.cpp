@@ -5,7 +5,6 @@
 #include <ostream>
 
 #include "base/units.hpp"
-#include "modules/counts.hpp"
 #include "report/run_setting.hpp"
 #include "report/table.hpp"
 #include "results/setting_file.hpp"
@@ -17,9 +16,7 @@ constexpr int grad_reduce_version = 1;
 
 std::string bucket_cap_text(Count bytes) { return bytes == 0 ? "no cap" : human_bytes(static_cast<double>(bytes)); }
 
-}  // namespace
-
-Value grad_reduce_value(const Model& model, const GradReduceResult& result) {
+Value grad_reduce_value(const GradReduceResult& result) {
   Value results = Value::Array();
   const auto add = [&](std::string_view method, const GradReduceTiming& timing) {
     results.push_back(Value::object({{"method", method},
@@ -35,9 +32,9 @@ Value grad_reduce_value(const Model& model, const GradReduceResult& result) {
   for (const GradReduceTiming& timing : result.reducer) add("tutti", timing);
 
   Value data = result_header("grad-reduce", grad_reduce_version, result.setting);
-  data.set("model", model.name);
+  data.set("model", result.model);
   data.set("tensors", result.tensors);
-  data.set("bytes", parameter_count(model) * bytes_of(result.dtype));
+  data.set("bytes", result.bytes);
   data.set("dtype", name_of(result.dtype));
   data.set("cast", name_of(result.wire));
   data.set("presum", result.presum);
@@ -71,6 +68,18 @@ void print_grad_reduce(const Value& data, std::ostream& out) {
           ? "Every cap that was tried is over 5% slower."
           : "It is the smallest within 5% of the fastest, and smaller buckets start sooner in the backward pass.";
   print_wrapped(out << '\n', fmt::format("Recommended bucket size: {}. {}", bucket_cap_text(recommended), reason));
+}
+
+}  // namespace
+
+Report report_of(const GradReduceResult& result) {
+  const Value data = grad_reduce_value(result);
+  Count wrong = result.baseline.wrong;
+  for (const GradReduceTiming& timing : result.reducer) wrong += timing.wrong;
+  return {.data = data,
+          .views = {{"table", [data](std::ostream& out) { print_grad_reduce(data, out); }},
+                    {"csv", [data](std::ostream& out) { print_objects_csv(out, data.at("results").as_array()); }}},
+          .status = wrong > 0 ? 1 : 0};
 }
 
 }  // namespace tutti

@@ -5,6 +5,8 @@
 #include <ostream>
 
 #include "base/units.hpp"
+#include "report/job_text.hpp"
+#include "report/page.hpp"
 #include "report/run_setting.hpp"
 #include "report/table.hpp"
 #include "results/replay_file.hpp"
@@ -52,8 +54,6 @@ void print_replay_rows(const ReplayResult& result, std::ostream& out) {
   }
 }
 
-}  // namespace
-
 void print_replay(const ReplayResult& result, std::ostream& out) {
   print_wrapped(out, "Replayed by " + describe(result.setting), "  ");
   if (!result.cluster.empty()) print_wrapped(out, "Predicted for " + result.cluster, "  ");
@@ -71,6 +71,8 @@ void print_replay_csv(const ReplayResult& result, std::ostream& out) {
   print_objects_csv(out, replay_result_to_value(result).at("operations").as_array());
 }
 
+}  // namespace
+
 std::vector<TimelineEvent> timeline_of(const ReplayResult& result) {
   std::vector<TimelineEvent> events;
   events.reserve(result.timeline.size());
@@ -78,6 +80,22 @@ std::vector<TimelineEvent> timeline_of(const ReplayResult& result) {
     events.push_back({event.rank, event.stream, event.label, event.start_s, event.end_s, event.bytes});
   }
   return events;
+}
+
+Report report_of(ReplayOfInput finished) {
+  const auto result = std::make_shared<const ReplayOfInput>(std::move(finished));
+  const auto page = [result] {
+    const LoadedWorkload& input = result->input;
+    Value more = Value::object({{"title", input_title(input)}, {"layout", input.job ? layout_text(*input.job) : ""}});
+    const Cluster* cluster = result->predicted_for ? &*result->predicted_for : nullptr;
+    if (result->error.empty()) more.set("drawings", drawings_value(*result->workload, cluster, timeline_of(*result)));
+    return more;
+  };
+  return {.data = replay_result_to_value(*result),
+          .views = {{"table", [result](std::ostream& out) { print_replay(*result, out); }},
+                    {"csv", [result](std::ostream& out) { print_replay_csv(*result, out); }}},
+          .page = page,
+          .status = result->wrong.value_or(0) > 0 ? 1 : 0};
 }
 
 }  // namespace tutti

@@ -1,247 +1,134 @@
 #include "report/sweep_report.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <cmath>
-#include <map>
-#include <ostream>
+#include <memory>
 
 #include "base/text.hpp"
-#include "base/units.hpp"
+#include "inputs/job_file.hpp"
+#include "io/versioned.hpp"
+#include "report/calibration_report.hpp"
+#include "report/plan_report.hpp"
+#include "report/sweep_text.hpp"
 #include "report/table.hpp"
+#include "results/bench_file.hpp"
+#include "results/setting_file.hpp"
 
 namespace tutti {
-namespace sweep_text {
 namespace {
 
-std::string text(const Value& object, std::string_view key) {
-  const Value* value = object.find(key);
-  return value != nullptr ? csv_cell(*value) : "";
+using SweepPrinter = void (*)(const Value& data, std::ostream& out);
+
+void print_sweep_runs_csv(const Value& data, std::ostream& out) { print_objects_csv(out, data.at("runs").as_array()); }
+
+Report sweep_report(std::string_view kind, const Value& content, SweepPrinter table, SweepPrinter csv = nullptr) {
+  const auto data = std::make_shared<const Value>(versioned(kind, 1, content));
+  Report report{.data = *data, .views = {{"table", [data, table](std::ostream& out) { table(*data, out); }}}};
+  if (csv != nullptr) report.views.push_back({"csv", [data, csv](std::ostream& out) { csv(*data, out); }});
+  return report;
 }
 
-std::string figure(const Value& object, std::string_view key, std::string (*spell)(double)) {
-  const Value* value = object.find(key);
-  return value == nullptr || value->is_null() ? "-" : spell(value->as_number());
+Value text_or_null(const std::string& text) { return text.empty() ? Value() : Value(text); }
+
+Value new_run_value(const sweep::NewRun& run, const sweep::AddedRuns& added) {
+  Value value = Value::object({{"id", run.id},
+                               {"gpus", run.allocation.gpus},
+                               {"nodes", run.allocation.nodes},
+                               {"time_limit_s", run.allocation.time_limit_s}});
+  if (!run.job) return value;
+  const Value layout = layout_value({*run.job, run.prediction}, {added.cluster, added.batch_searched});
+  for (const auto& [key, figure] : layout.as_object()) value.set(key, figure);
+  if (run.is_too_short()) value.set("too_short", true);
+  return value;
 }
 
-std::string tenths(double number) { return fmt::format("{:.1f}", number); }
-std::string whole(double number) { return with_commas(std::llround(number)); }
-std::string hours(double number) { return number < 10 ? fmt::format("{:.2g}", number) : whole(number); }
-// Ids begin with digits, but must not be set flush right as figures are.
-class IdColumn {
- public:
-  explicit IdColumn(const Value::Array& runs) {
-    // The folders that all of bench_cluster's runs lie in would fill the table.
-    std::string shared = runs.empty() ? "" : text(runs.front(), "id");
-    for (const Value& run : runs) {
-      const std::string& id = run.at("id").as_string();
-      shared.erase(std::ranges::mismatch(shared, id).in1, shared.end());
-      width_ = std::max(width_, id.size());
-    }
-    hidden_ = shared.rfind('/') + 1;
-  }
-
-  std::string title() const { return padded("run"); }
-  std::string of(const Value& run) const { return padded(text(run, "id").substr(hidden_)); }
-
- private:
-  std::string padded(const std::string& cell) const { return fmt::format("{:{}}", cell, width_ - hidden_); }
-
-  std::size_t width_ = 3;
-  std::size_t hidden_ = 0;
-};
-
-void print_heading(const Value& data, std::ostream& out) {
-  print_wrapped(out, text(data, "title"), "  ");
-  print_wrapped(out, text(data, "cluster"), "  ");
-  out << '\n';
-}
-
-// Runs that say the same share a line.
-void print_notes(const Value::Array& runs, std::ostream& out) {
-  constexpr std::size_t most_named = 3;
-  std::map<std::string, std::vector<std::string>> noted;
-  for (const Value& run : runs) {
-    if (!text(run, "note").empty()) noted[text(run, "note")].push_back(text(run, "id"));
-  }
-  if (!noted.empty()) out << '\n';
-  for (const auto& [note, ids] : noted) {
-    print_wrapped(
-        out, fmt::format("{}: {}.", ids.size() > most_named ? counted(std::ssize(ids), "run") : join(ids, ", "), note),
-        "  ");
-  }
-}
-
-void print_timed_runs(const Value::Array& runs, std::ostream& out) {
-  std::vector<const Value*> sorted;
-  for (const Value& run : runs) sorted.push_back(&run);
-  const auto rank = [](const Value* run) {
-    const auto number = [&](std::string_view key) { return run->at(key).is_null() ? 0 : run->at(key).as_number(); };
-    return std::tuple(-number("tokens_per_s_per_gpu"), number("step_time_s") == 0, number("step_time_s"));
-  };
-  std::ranges::stable_sort(sorted, {}, rank);
-  const IdColumn ids(runs);
-  Table table({ids.title(), "status", "step", "predicted", "error", "tok/s/GPU", "MFU", "GiB", "pred."});
-  for (const Value* run : sorted) {
-    const Value& measured = run->at("step_time_s");
-    const Value& predicted = run->at("predicted_step_time_s");
-    table.add_row({ids.of(*run), text(*run, "status"), figure(*run, "step_time_s", human_seconds),
-                   figure(*run, "predicted_step_time_s", human_seconds),
-                   measured.is_null() || predicted.is_null()
-                       ? "-"
-                       : fmt::format("{:+.0f}%", 100 * (predicted.as_number() / measured.as_number() - 1)),
-                   figure(*run, "tokens_per_s_per_gpu", whole), figure(*run, "mfu", percent),
-                   figure(*run, "peak_memory_gib", tenths), figure(*run, "predicted_peak_memory_gib", tenths)});
-  }
-  table.print(out);
-}
-
-// The largest size of each operation.
-void print_network_runs(const Value::Array& runs, std::ostream& out) {
-  const auto gigabytes_per_s = [](double gbs) { return human_bandwidth(gbs * 1e9); };
-  const auto microseconds = [](double us) { return human_seconds(us / 1e6); };
-  const IdColumn ids(runs);
-  Table table({ids.title(), "status", "operation", "ranks", "size", "time", "predicted", "bus bw"});
-  for (const Value& run : runs) {
-    if (run.find("bench") == nullptr) {
-      table.add_row({ids.of(run), text(run, "status")});
-      continue;
-    }
-    std::map<std::string, const Value*> largest;
-    for (const Value& point : run.at("bench").at("results").as_array()) {
-      const Value*& known = largest.try_emplace(text(point, "op"), &point).first->second;
-      if (point.at("bytes").as_count() > known->at("bytes").as_count()) known = &point;
-    }
-    for (const auto& [op, point] : largest) {
-      table.add_row({ids.of(run), text(run, "status"), op, text(*point, "ranks"), figure(*point, "bytes", human_bytes),
-                     figure(*point, "time_us", microseconds), figure(*point, "expected_us", microseconds),
-                     figure(*point, "busbw_gbs", gigabytes_per_s)});
-    }
-  }
-  table.print(out);
-}
-
-Value calibration_row(const Value& run, const Value& data) {
-  const bool training = text(run, "measured") == "training";
-  Value row = Value::object({{"id", run.at("id")},
-                             {"status", run.at("status")},
-                             {"step_time_s", training ? run.at("step_time_s") : Value()},
-                             {"uncalibrated_step_time_s", training ? Value() : run.at("step_time_s")}});
-  for (const std::string_view key : split_words("predicted_step_time_s tokens_per_s_per_gpu mfu peak_memory_gib "
-                                                "predicted_peak_memory_gib measured steps note"))
-    row.set(key, run.at(key));
-  for (const auto& [key, value] : data.at("cluster_options").as_object()) row.set(key, value);
-  if (run.find("job") == nullptr) return row;
-  for (const auto& [key, value] : run.at("job").as_object()) {
-    if (key == "format" || key == "version") continue;
-    std::vector<std::string> settings;
-    if (key == "set") {
-      for (const auto& [name, setting] : value.as_object()) settings.push_back(name + "=" + setting.to_text());
-    }
-    row.set(key, key == "set" ? Value(join(settings, " ")) : value);
-  }
-  return row;
+Value run_result_value(const sweep::RunResult& result) {
+  constexpr std::string_view measured_names[] = {"", "training", "traffic", "other"};
+  const bool timed = result.measured != sweep::Measured::nothing;
+  Value value =
+      Value::object({{"id", result.id},
+                     {"status", name_of(result.diagnosis.status)},
+                     {"reason", result.diagnosis.reason},
+                     {"measured", timed ? Value(measured_names[static_cast<std::size_t>(result.measured)]) : Value()},
+                     {"steps", timed ? Value(result.steps) : Value()},
+                     {"step_time_s", timed ? Value(result.step_time_s) : Value()},
+                     {"predicted_step_time_s",
+                      value_or_null(result.replayed ? result.replay_predicted_s : result.predicted.step_time_s)},
+                     {"tokens_per_s_per_gpu", value_or_null(result.tokens_per_s_per_gpu())},
+                     {"mfu", value_or_null(result.mfu())},
+                     {"peak_memory_gib", value_or_null(result.peak_memory_gib)},
+                     {"predicted_peak_memory_gib", value_or_null(result.predicted.peak_memory_gib)},
+                     {"note", result.note},
+                     {"source", result.source}});
+  if (result.job) value.set("job", to_job_file(*result.job));
+  if (result.bench) value.set("bench", bench_result_to_value(*result.bench));
+  return value;
 }
 
 }  // namespace
-}  // namespace sweep_text
 
-void print_new_runs(const Value& data, std::ostream& out) {
-  using namespace sweep_text;
-  const Value::Array& runs = data.at("runs").as_array();
-  const std::string folder = shell_quote(text(data, "folder"));
-  print_heading(data, out);
-  if (runs.empty()) return print_wrapped(out, fmt::format("{} has all of these runs already.", folder));
-  const IdColumn ids(runs);
-  Table table({ids.title(), "nodes", "limit", "step", "tok/s/GPU", "MFU", "GiB", "ZeRO", "recompute"});
-  if (runs.front().find("step_time_s") == nullptr) table = Table({ids.title(), "nodes", "limit"});
-  for (const Value& run : runs) {
-    std::vector<std::string> cells{ids.of(run), text(run, "nodes"),
-                                   whole(std::ceil(run.at("time_limit_s").as_number() / 60)) + " min"};
-    if (run.find("step_time_s") != nullptr) {
-      cells.insert(cells.end(), {figure(run, "step_time_s", human_seconds), figure(run, "tokens_per_s_per_gpu", whole),
-                                 figure(run, "mfu", percent), figure(run, "peak_memory_gib", tenths),
-                                 text(run, "zero_stage"), text(run, "recompute")});
-    }
-    table.add_row(std::move(cells));
-  }
-  table.print(out);
-  const bool dry = data.at("dry_run").as_bool();
-  std::string cost = fmt::format("at most {} GPU-hours, at the time limits", figure(data, "most_gpu_hours", hours));
-  if (!data.at("gpu_hours").is_null())
-    cost = fmt::format("{} GPU-hours for the predicted steps, without start-up, and {}",
-                       figure(data, "gpu_hours", hours), cost);
-  print_wrapped(out << '\n',
-                fmt::format("{} {}. Cost: {}.", dry ? "Would add" : "Added", counted(std::ssize(runs), "run"), cost));
-  if (!dry) out << "Next: tutti sweep submit " << printable(folder) << '\n';
+Report report_of(const sweep::AddedRuns& added) {
+  Value::Array runs;
+  for (const sweep::NewRun& run : added.runs) runs.push_back(new_run_value(run, added));
+  Value data = Value::object({{"folder", added.folder},
+                              {"title", added.title},
+                              {"cluster", describe(added.cluster)},
+                              {"dry_run", added.dry_run},
+                              {"gpu_hours", added.of_network ? Value() : Value(added.gpu_hours())},
+                              {"most_gpu_hours", added.most_gpu_hours()},
+                              {"runs", std::move(runs)}});
+  if (added.calibration) data.set("calibration", report_of(*added.calibration).data);
+  return sweep_report(added.calibration ? "sweep-refine" : "sweep-create", data, print_new_runs, print_sweep_runs_csv);
 }
 
-void print_submission(const Value& data, std::ostream& out) {
-  using namespace sweep_text;
-  const Value::Array& batches = data.at("batches").as_array();
-  if (batches.empty())
-    out << "No run was selected. --only selects runs by their status, such as --only failed,timeout.\n";
-  for (const Value& batch : batches) {
-    const Value::Array& runs = batch.at("runs").as_array();
-    const std::string command = text(batch, "command");
-    if (!data.at("dry_run").as_bool()) {
-      out << fmt::format("Submitted {} as job array {}.\n", counted(std::ssize(runs), "run"), text(batch, "job"));
-      continue;
-    }
-    out << fmt::format("Would start {} {}\n", counted(std::ssize(runs), "run"),
-                       command.empty() ? "on this machine:" : "with " + printable(command));
-    for (const Value& run : runs) out << "  " << printable(run.to_text()) << '\n';
+Report report_of(const sweep::StatusListing& listing) {
+  Value::Array runs;
+  for (const sweep::ListedRun& run : listing.runs) {
+    runs.push_back(Value::object({{"id", run.id},
+                                  {"status", name_of(run.diagnosis.status)},
+                                  {"reason", run.diagnosis.reason},
+                                  {"attempt", run.attempt},
+                                  {"job", text_or_null(run.job)},
+                                  {"log", text_or_null(run.log)}}));
   }
+  Value counts;
+  for (std::size_t i = 0; i < listing.counts.size(); ++i) counts.set(sweep::status_names[i], listing.counts[i]);
+  return sweep_report("sweep-status", Value::object({{"counts", std::move(counts)}, {"runs", std::move(runs)}}),
+                      print_sweep_status, print_sweep_runs_csv);
 }
 
-void print_sweep_status(const Value& data, std::ostream& out) {
-  using namespace sweep_text;
-  const Value::Array& runs = data.at("runs").as_array();
-  const IdColumn ids(runs);
-  const auto line = [&](const std::string& id, std::string_view status, const std::string& rest) {
-    out << printable(std::string(trim(fmt::format("{}  {:9}  {}", id, status, rest)))) << '\n';
-  };
-  if (!runs.empty()) line(ids.title(), "status", "log");
-  for (const Value& run : runs) {
-    const bool waits = text(run, "status") == "pending";
-    line(ids.of(run), text(run, "status"), waits ? "(" + text(run, "reason") + ")" : text(run, "log"));
-    if (!waits && !text(run, "reason").empty()) print_wrapped(out << "    ", text(run, "reason"), "    ", 4);
+Report report_of(const sweep::Submission& submission) {
+  if (submission.ended) {
+    const auto completed = [](const sweep::ListedRun& run) { return run.diagnosis.status == sweep::Status::completed; };
+    Report report = report_of(*submission.ended);
+    report.status = std::ranges::all_of(submission.ended->runs, completed) ? 0 : 1;
+    return report;
   }
-  std::vector<std::string> counts;
-  for (const auto& [status, count] : data.at("counts").as_object()) {
-    if (count.as_count() > 0) counts.push_back(with_commas(count.as_count()) + " " + status);
+  Value::Array batches;
+  for (const sweep::Batch& batch : submission.batches) {
+    batches.push_back(Value::object({{"job", text_or_null(batch.job)},
+                                     {"command", shell_line(batch.command)},
+                                     {"runs", Value::array_of(batch.runs)}}));
   }
-  out << (runs.empty() ? "" : "\n") << (counts.empty() ? "No runs" : join(counts, ", ")) << ".\n";
+  return sweep_report("sweep-submit", Value::object({{"dry_run", submission.dry_run}, {"batches", std::move(batches)}}),
+                      print_submission);
 }
 
-void print_sweep_report(const Value& data, std::ostream& out) {
-  using namespace sweep_text;
-  const Value::Array& runs = data.at("runs").as_array();
-  print_heading(data, out);
-  (data.at("of_network").as_bool() ? print_network_runs : print_timed_runs)(runs, out);
-  print_notes(runs, out);
+Report report_of(const sweep::Cancellation& cancellation) {
+  return sweep_report("sweep-cancel",
+                      Value::object({{"dry_run", cancellation.dry_run}, {"runs", Value::array_of(cancellation.runs)}}),
+                      print_cancellation);
 }
 
-void print_sweep_report_csv(const Value& data, std::ostream& out) {
-  using namespace sweep_text;
-  Value::Array rows;
-  for (const Value& run : data.at("runs").as_array()) {
-    if (!data.at("of_network").as_bool()) {
-      rows.push_back(calibration_row(run, data));
-      continue;
-    }
-    const Value head = Value::object({{"id", run.at("id")}, {"status", run.at("status")}});
-    if (run.find("bench") == nullptr) {
-      rows.push_back(head);
-      continue;
-    }
-    for (const Value& point : run.at("bench").at("results").as_array()) {
-      Value& row = rows.emplace_back(head);
-      for (const auto& [key, value] : point.as_object()) row.set(key, value);
-    }
-  }
-  print_objects_csv(out, rows);
+Report report_of(const sweep::RunResults& results) {
+  Value::Array runs;
+  for (const sweep::RunResult& result : results.runs) runs.push_back(run_result_value(result));
+  return sweep_report("sweep-report",
+                      Value::object({{"title", results.title},
+                                     {"cluster", describe(results.cluster)},
+                                     {"cluster_options", to_value(results.cluster_options)},
+                                     {"of_network", results.of_network},
+                                     {"runs", std::move(runs)}}),
+                      print_sweep_report, print_sweep_report_csv);
 }
 
 }  // namespace tutti

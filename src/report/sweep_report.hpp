@@ -1,21 +1,19 @@
 #pragma once
 
-#include <iosfwd>
+#include "report/report.hpp"
+#include "results/sweep.hpp"
 
-#include "tutti/base/value.hpp"
-
-// Each takes the data of a subcommand of `tutti sweep`, whose keys docs/commands/sweep.md lists.
+// docs/commands/sweep.md lists the keys of each report's data.
 
 namespace tutti {
 
-/// The runs that create or refine added, and what they will cost.
-void print_new_runs(const Value& data, std::ostream& out);
-void print_submission(const Value& data, std::ostream& out);
-void print_sweep_status(const Value& data, std::ostream& out);
-void print_sweep_report(const Value& data, std::ostream& out);
-
-/// A table of runs for `tutti calibrate`, in which only training steps are a step_time_s. Of a network sweep, a row
-/// for each operation and size.
-void print_sweep_report_csv(const Value& data, std::ostream& out);
+Report report_of(const sweep::AddedRuns& added);
+Report report_of(const sweep::StatusListing& listing);
+/// That of a local runner is the status of its runs, and fails unless they all completed.
+Report report_of(const sweep::Submission& submission);
+Report report_of(const sweep::Cancellation& cancellation);
+/// Its CSV is a table of runs for `tutti calibrate`, in which only training steps are a step_time_s. Of a network
+/// sweep, it has a row for each operation and size.
+Report report_of(const sweep::RunResults& results);
 
 }  // namespace tutti

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -76,6 +77,7 @@ struct BenchPoint {
 
   /// In place and out of place.
   Count all_wrong() const { return wrong.value_or(0) + (in_place ? in_place->wrong.value_or(0) : 0); }
+  double in_place_speedup() const { return in_place && in_place->time_us > 0 ? time_us / in_place->time_us : 1; }
 };
 
 struct BenchResult {
@@ -86,7 +88,8 @@ struct BenchResult {
   Count iterations = 0;
   bool blocking = false;
   std::vector<BenchPoint> points;
-  std::string error;  ///< Why the run ended early. Empty if it did not.
+  std::string error;      ///< Why the run ended early. Empty if it did not.
+  bool too_slow = false;  ///< It failed --min-busbw. This is not stored.
 
   BenchmarkGroup group_of(const BenchPoint& point) const {
     BenchmarkGroup group{point.ranks, point.nodes, 0, point.collective == Collective::send && !point.pair};
@@ -94,5 +97,13 @@ struct BenchResult {
     return group;
   }
 };
+
+/// In place and out of place.
+Count total_wrong(const BenchResult& result);
+
+/// One row for concurrent groups: the slowest, with the wrong elements of all.
+std::vector<BenchPoint> slowest_of_groups(const BenchResult& result);
+/// In place and out of place, as the footer of nccl-tests gives it.
+double mean_busbw_gbs(std::span<const BenchPoint> rows);
 
 }  // namespace tutti

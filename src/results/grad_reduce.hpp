@@ -16,6 +16,8 @@ struct GradReduceTiming {
 
 struct GradReduceResult {
   RunSetting setting;
+  std::string model;
+  Count bytes = 0;  ///< Of all gradients, in their own type.
   Count tensors = 0;
   DType dtype = DType::fp32;
   DType wire = DType::fp32;

@@ -7,11 +7,11 @@
 
 #include "base/collective.hpp"
 #include "base/statistics.hpp"
+#include "cluster/cluster.hpp"
+#include "results/loaded_workload.hpp"
 #include "results/setting.hpp"
 
 namespace tutti {
-
-struct Workload;
 
 enum class ComputeMode : std::uint8_t { skip, wait, run };
 inline constexpr std::string_view compute_mode_names[] = {"skip", "wait", "run"};
@@ -62,6 +62,12 @@ struct ReplayResult {
   std::vector<ReplayRow> rows;  ///< By falling time in a step.
   std::vector<ReplayEvent> timeline;
   std::string error;  ///< Why the run ended early. The times are then the reporting rank's alone.
+};
+
+/// With what the command was given, which a page names and draws.
+struct ReplayOfInput : ReplayResult {
+  LoadedWorkload input;
+  std::optional<Cluster> predicted_for;
 };
 
 }  // namespace tutti

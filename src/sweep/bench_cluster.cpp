@@ -10,7 +10,6 @@
 #include "io/files.hpp"
 #include "io/place.hpp"
 #include "io/yaml.hpp"
-#include "report/plan_report.hpp"
 #include "sweep/disk.hpp"
 
 namespace tutti::sweep {
@@ -48,7 +47,9 @@ void read_foreign_run(const std::string& folder, const Cluster& cluster, Count w
   try {
     Warnings of_run;
     const Job job = load_job({{"from_file", config}}, of_run);
-    result.prediction = layout_value({job, predict(make_workload(job, of_run), cluster)}, {cluster});
+    const Prediction predicted = predict(make_workload(job, of_run), cluster);
+    result.predicted = {predicted.step_time_s, predicted.tokens_per_s_per_gpu(), predicted.mfu(),
+                        predicted.peak_memory_gib};
     result.job = job;
     for (const std::string& message : of_run.messages()) warnings.add(replace_all(message, folder, ""));
   } catch (const InputError& error) {

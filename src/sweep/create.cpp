@@ -6,7 +6,6 @@
 #include "base/digest.hpp"
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
-#include "base/parallel.hpp"
 #include "base/text.hpp"
 #include "frameworks/framework.hpp"
 #include "inputs/cluster_file.hpp"
@@ -25,10 +24,7 @@
 namespace tutti::sweep {
 namespace {
 
-Count all_steps(const Settings& settings) {
-  return settings.launch.count("steps").value_or(default_steps) +
-         settings.launch.count("warmups", 0).value_or(default_warmups);
-}
+Count all_steps(const Settings& settings) { return settings.command.steps + settings.command.warmups; }
 
 std::string layout_name(const Job& job, bool with_framework) {
   const Layout& layout = job.layout;
@@ -40,11 +36,16 @@ std::string layout_name(const Job& job, bool with_framework) {
   return fmt::format("{}{}-mb{}", with_framework ? job.framework + "-" : "", name, job.micro_batch);
 }
 
-Value allocation_record(const Allocation& allocation) {
-  return Value::object({{"gpus", allocation.gpus},
-                        {"nodes", allocation.nodes},
-                        {"held_gpus", allocation.held_gpus},
-                        {"time_limit_s", allocation.time_limit_s}});
+Value record_of(const NewRun& run, const Settings& settings, const Cluster& cluster) {
+  const Allocation& allocation = run.allocation;
+  Value record = Value::object({{"gpus", allocation.gpus},
+                                {"nodes", allocation.nodes},
+                                {"held_gpus", allocation.held_gpus},
+                                {"time_limit_s", allocation.time_limit_s}});
+  if (!run.job) return record;
+  record.set("steps_s", run.steps_s).set("job", to_job_file(*run.job));
+  record.set("prediction", layout_value({*run.job, run.prediction}, {cluster, settings.batch_searched()}));
+  return record;
 }
 
 struct RunFiles {
@@ -54,15 +55,14 @@ struct RunFiles {
 
 /// Whether the runs would start from the framework's config, and not just keep it beside them.
 bool runs_config(const Settings& settings, const Job& job) {
-  const Template* ready = find_template(settings.launch.text("template").value_or(job.framework));
-  const bool is_ready = settings.command.empty() && ready != nullptr;
-  return contains(is_ready ? ready->text : std::string_view(settings.command), "SWEEP_CONFIG");
+  const Template* ready = find_template(settings.command.template_name.value_or(job.framework));
+  const bool is_ready = settings.command.text.empty() && ready != nullptr;
+  return contains(is_ready ? ready->text : std::string_view(settings.command.text), "SWEEP_CONFIG");
 }
 
 RunFiles files_of(const NewRun& run, const std::string& folder, const Settings& settings, const Cluster& cluster,
                   Warnings& warnings) {
   RunFiles files;
-  const Value* steps_s = run.record.find("steps_s");
   Warnings of_config;
   try {
     if (run.job) files.config = framework_config(*run.job, all_steps(settings), cluster.gpus_per_node, of_config);
@@ -75,31 +75,29 @@ RunFiles files_of(const NewRun& run, const std::string& folder, const Settings& 
     of_config.add(fmt::format("the runs get no config: {}", error.what()));
   }
   for (const std::string& message : of_config.messages()) {
-    if (settings.launch.text("template") != "replay") warnings.add(message);
+    if (settings.command.template_name != "replay") warnings.add(message);
   }
-  const Allocation allocation = allocation_for(settings, cluster, run.record.at("gpus").as_count(),
-                                               steps_s != nullptr ? steps_s->as_number() : 0);
-  files.script =
-      run_script(settings, cluster, {folder, files.config.name, run.job ? &*run.job : nullptr, allocation}, warnings);
+  files.script = run_script(settings, cluster,
+                            {folder, files.config.name, run.job ? &*run.job : nullptr, run.allocation}, warnings);
   return files;
 }
 
-void write_run(const std::string& sweep, const std::string& id, NewRun& run, const Settings& settings,
+void write_run(const std::string& sweep, const NewRun& run, Value record, const Settings& settings,
                const Cluster& cluster) {
   Warnings told;
-  const RunFiles files = files_of(run, sweep + "/" + id, settings, cluster, told);
+  const RunFiles files = files_of(run, sweep + "/" + run.id, settings, cluster, told);
   const std::string draft = sweep + "/.draft";
   remove_folder(draft);
   make_folder(draft);
   if (run.job) write_atomically(draft + "/job.yaml", export_job(*run.job, "job", told));
   if (!files.config.name.empty()) {
     write_atomically(draft + "/" + files.config.name, files.config.text);
-    run.record.set("config", files.config.name).set("config_digest", digest_of_config(files.config.text));
+    record.set("config", files.config.name).set("config_digest", digest_of_config(files.config.text));
   }
   write_atomically(draft + "/job.slurm", files.script);
-  write_record(draft + "/run.json", "sweep-run", run.record);
+  write_record(draft + "/run.json", "sweep-run", record);
   save_state({.folder = draft});
-  move_folder(draft, sweep + "/" + id);
+  move_folder(draft, sweep + "/" + run.id);
 }
 
 // A sweep has one model. The job is spelled anew, so that a run stored by an earlier version is still known.
@@ -129,15 +127,20 @@ void open_sweep(const std::string& sweep, const Settings& settings, const Cluste
     fail("{}: is a sweep that was made with another {}, and stays as it is; give a new folder", sweep, difference);
 }
 
-std::vector<PlannedLayout> best_layouts(const Options& search, const Cluster& cluster, const SearchSettings& settings,
+Search stored_search(const Settings& settings, Warnings& warnings) {
+  Options options = settings.search;
+  std::vector<Count> gpu_counts = options.counts("gpus", 1, max_gpus);
+  if (gpu_counts.size() > 1) options.set("gpus", std::to_string(gpu_counts.front()));
+  return {make_model(options), std::move(gpu_counts), read_search(options, warnings)};
+}
+
+std::vector<PlannedLayout> best_layouts(const Search& search, const Cluster& cluster, const SearchSettings& settings,
                                         Warnings& warnings) {
-  if (!search.has("gpus")) fail("--gpus is missing: give the GPUs of each run, such as --gpus 512");
-  const Model model = make_model(search);
   std::vector<PlannedLayout> best;
-  for (const Count gpus : search.counts("gpus", 1, max_gpus)) {
-    Options options = search;
-    options.set("gpus", std::to_string(gpus));
-    Plan plan = make_plan(read_search(options, warnings), model, cluster, settings, warnings);
+  SearchOptions options = search.options;
+  for (const Count gpus : search.gpu_counts) {
+    options.set_gpus(gpus);
+    Plan plan = make_plan(options, search.model, cluster, settings, warnings);
     if (plan.layouts.empty()) {
       warnings.add(fmt::format("no layout of {} GPUs fits", gpus));
     } else {
@@ -151,16 +154,13 @@ std::vector<PlannedLayout> best_layouts(const Options& search, const Cluster& cl
 
 std::vector<NewRun> layout_runs(const Settings& settings, const Cluster& cluster,
                                 std::span<const PlannedLayout> layouts, Warnings& warnings) {
-  std::vector<NewRun> runs(layouts.size());
-  parallel_for(layouts.size(), [&](std::size_t i) {
-    const Job& job = layouts[i].job;
-    Value prediction = layout_value(layouts[i], {cluster, settings.search.has("batch_tokens")});
-    const double steps_s = static_cast<double>(all_steps(settings)) * layouts[i].prediction.step_time_s;
-    Value record = allocation_record(allocation_for(settings, cluster, job.layout.gpus(), steps_s));
-    record.set("steps_s", steps_s).set("job", to_job_file(job)).set("prediction", std::move(prediction));
-    runs[i] = {layout_name(job, settings.search.text("framework") == "all"), job, std::move(record)};
-  });
-  for (const NewRun& run : runs) files_of(run, "", settings, cluster, warnings);
+  std::vector<NewRun> runs;
+  for (const auto& [job, prediction] : layouts) {
+    const double steps_s = static_cast<double>(all_steps(settings)) * prediction.step_time_s;
+    runs.push_back({layout_name(job, settings.any_framework()),
+                    allocation_for(settings, cluster, job.layout.gpus(), steps_s), job, prediction, steps_s});
+    files_of(runs.back(), "", settings, cluster, warnings);
+  }
   return runs;
 }
 
@@ -170,14 +170,14 @@ std::vector<NewRun> network_runs(const Settings& settings, const Cluster& cluste
   for (const Count count : nodes) {
     const Count gpus = checked_product("--nodes x GPUs of a node", {count, cluster.gpus_per_node});
     require_room_for(cluster, gpus);
-    runs.push_back({fmt::format("nodes{}", count), {}, allocation_record(allocation_for(settings, cluster, gpus, 0))});
+    runs.push_back({fmt::format("nodes{}", count), allocation_for(settings, cluster, gpus, 0)});
     files_of(runs.back(), "", settings, cluster, warnings);
   }
   return runs;
 }
 
-Value::Array add_runs(const std::string& sweep, const Settings& settings, const Cluster& cluster,
-                      std::vector<NewRun> runs, bool dry_run) {
+std::vector<NewRun> add_runs(const std::string& sweep, const Settings& settings, const Cluster& cluster,
+                             std::vector<NewRun> runs, bool dry_run) {
   std::optional<FileLock> lock;
   if (!dry_run) lock.emplace(lock_path(sweep));
   std::set<std::string> known;
@@ -187,12 +187,13 @@ Value::Array add_runs(const std::string& sweep, const Settings& settings, const 
     known.insert(identity_of(load_run_record(folder), folder + "/run.json"));
     number = std::max(number, parse_count(text_before(id, "-")).value_or(0));
   }
-  Value::Array added;
+  std::vector<NewRun> added;
   for (NewRun& run : runs) {
-    if (!known.insert(identity_of(run.record, run.name)).second) continue;
-    const std::string id = fmt::format("{:03}-{}", ++number, run.name);
-    if (!dry_run) write_run(sweep, id, run, settings, cluster);
-    added.push_back(std::move(run.record.set("id", id)));
+    Value record = record_of(run, settings, cluster);
+    if (!known.insert(identity_of(record, run.id)).second) continue;
+    run.id = fmt::format("{:03}-{}", ++number, run.id);
+    if (!dry_run) write_run(sweep, run, std::move(record), settings, cluster);
+    added.push_back(std::move(run));
   }
   return added;
 }

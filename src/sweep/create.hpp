@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plan/search.hpp"
+#include "results/sweep.hpp"
 #include "sweep/settings.hpp"
 #include "tutti/base/value.hpp"
 
@@ -13,17 +14,20 @@ namespace tutti::sweep {
 /// holds anything else.
 void open_sweep(const std::string& sweep, const Settings& settings, const Cluster& cluster, Warnings& warnings);
 
+struct Search {
+  Model model;
+  std::vector<Count> gpu_counts;
+  SearchOptions options;  ///< For any one of those counts.
+};
+
+/// Parses `settings.search`. Loading a sweep does not, so that its jobs can be listed and cancelled whatever that
+/// holds.
+Search stored_search(const Settings& settings, Warnings& warnings);
+
 /// The `top` best layouts that fit, for each count of GPUs in `search`, with the framework's warnings for each
 /// count's first. Throws Error if there is none.
-std::vector<PlannedLayout> best_layouts(const Options& search, const Cluster& cluster, const SearchSettings& settings,
+std::vector<PlannedLayout> best_layouts(const Search& search, const Cluster& cluster, const SearchSettings& settings,
                                         Warnings& warnings);
-
-/// A run that is yet to be written.
-struct NewRun {
-  std::string name;  ///< Without the number that it will get.
-  std::optional<Job> job;
-  Value record;
-};
 
 /// Both throw InputError if no script can be made from the settings.
 std::vector<NewRun> layout_runs(const Settings& settings, const Cluster& cluster,
@@ -31,9 +35,9 @@ std::vector<NewRun> layout_runs(const Settings& settings, const Cluster& cluster
 std::vector<NewRun> network_runs(const Settings& settings, const Cluster& cluster, std::span<const Count> nodes,
                                  Warnings& warnings);
 
-/// Writes those that the sweep lacks, each whole or not at all, and gives their records with their `id`.
-Value::Array add_runs(const std::string& sweep, const Settings& settings, const Cluster& cluster,
-                      std::vector<NewRun> runs, bool dry_run);
+/// Writes those that the sweep lacks, each whole or not at all, and gives them with their numbers.
+std::vector<NewRun> add_runs(const std::string& sweep, const Settings& settings, const Cluster& cluster,
+                             std::vector<NewRun> runs, bool dry_run);
 
 Value load_run_record(const std::string& run_folder);
 

@@ -92,7 +92,7 @@ std::vector<PlannedLayout> best_after_results(const Settings& settings, const Cl
   search.top += std::min(std::ssize(too_large), std::numeric_limits<Count>::max() - wanted);
   std::vector<PlannedLayout> best;
   std::map<Count, Count> taken;  // By GPUs.
-  for (PlannedLayout& layout : best_layouts(settings.search, cluster, search, warnings)) {
+  for (PlannedLayout& layout : best_layouts(stored_search(settings, warnings), cluster, search, warnings)) {
     if (std::ranges::count(too_large, to_job_file(layout.job)) == 0 && ++taken[layout.job.layout.gpus()] <= wanted)
       best.push_back(std::move(layout));
   }

@@ -116,6 +116,14 @@ std::size_t last_completed_attempt(const RunStatus& status) {
   return 0;
 }
 
+PredictedFigures read_predicted_figures(const Value& prediction) {
+  const auto figure = [&](std::string_view key) {
+    const Value* value = prediction.find(key);
+    return value == nullptr || value->is_null() ? std::nullopt : std::optional(value->as_number(key));
+  };
+  return {figure("step_time_s"), figure("tokens_per_s_per_gpu"), figure("mfu"), figure("peak_memory_gib")};
+}
+
 void read_run(const RunStatus& status, const Cluster& cluster, Count warmups, RunResult& result, Warnings& warnings) {
   const std::string& folder = status.run.folder;
   const Value record = load_run_record(folder);
@@ -123,7 +131,7 @@ void read_run(const RunStatus& status, const Cluster& cluster, Count warmups, Ru
     Warnings told_at_creation;
     const Options options = read_job_file(*job, folder + "/run.json");
     result.job = make_job(options, make_model(options), told_at_creation);
-    result.prediction = record.at("prediction");
+    result.predicted = read_predicted_figures(record.at("prediction"));
   }
   const std::size_t attempt = last_completed_attempt(status);
   if (attempt == 0) return;
@@ -175,37 +183,6 @@ std::vector<RunResult> read_results(const std::string& sweep, Count warmups, War
     }
   }
   return results;
-}
-
-Value result_value(const RunResult& result) {
-  constexpr std::string_view measured_names[] = {"", "training", "traffic", "other"};
-  const bool timed = result.measured != Measured::nothing;
-  const auto predicted = [&](std::string_view key) {
-    const Value* figure = result.prediction.find(key);
-    return figure != nullptr ? *figure : Value();
-  };
-  // Both are the job's tokens or operations over a time, so they follow from the prediction's.
-  const auto rate = [&](std::string_view key) -> Value {
-    if (result.measured != Measured::training || predicted(key).is_null()) return {};
-    return predicted(key).as_number() * predicted("step_time_s").as_number() / result.step_time_s;
-  };
-  Value value = Value::object(
-      {{"id", result.id},
-       {"status", name_of(result.diagnosis.status)},
-       {"reason", result.diagnosis.reason},
-       {"measured", timed ? Value(measured_names[static_cast<std::size_t>(result.measured)]) : Value()},
-       {"steps", timed ? Value(result.steps) : Value()},
-       {"step_time_s", timed ? Value(result.step_time_s) : Value()},
-       {"predicted_step_time_s", result.replayed ? value_or_null(result.replay_predicted_s) : predicted("step_time_s")},
-       {"tokens_per_s_per_gpu", rate("tokens_per_s_per_gpu")},
-       {"mfu", rate("mfu")},
-       {"peak_memory_gib", value_or_null(result.peak_memory_gib)},
-       {"predicted_peak_memory_gib", predicted("peak_memory_gib")},
-       {"note", result.note},
-       {"source", result.source}});
-  if (result.job) value.set("job", to_job_file(*result.job));
-  if (result.bench) value.set("bench", bench_result_to_value(*result.bench));
-  return value;
 }
 
 }  // namespace tutti::sweep

@@ -9,7 +9,6 @@
 #include "base/text.hpp"
 #include "io/place.hpp"
 #include "sweep/process.hpp"
-#include "sweep/slurm.hpp"
 #include "sweep/templates.hpp"
 
 namespace tutti::sweep {
@@ -59,7 +58,7 @@ std::string sbatch_line(const std::string& flag) {
 std::string script_header(const Settings& settings, const Cluster& cluster, const Allocation& allocation) {
   std::vector<std::string> flags{fmt::format("--nodes={}", allocation.nodes),
                                  fmt::format("--ntasks-per-node={}", allocation.gpus_per_node)};
-  const std::vector<std::string> given = sbatch_flags(settings.launch);
+  const std::vector<std::string>& given = settings.slurm.sbatch.flags;
   const auto gives = [&](std::string_view start) {
     return std::ranges::any_of(given, [&](const std::string& flag) { return flag.starts_with(start); });
   };
@@ -75,9 +74,9 @@ std::string script_header(const Settings& settings, const Cluster& cluster, cons
 }
 
 const Template* chosen_template(const Settings& settings, const Job* job) {
-  if (!settings.command.empty()) return nullptr;
+  if (!settings.command.text.empty()) return nullptr;
   if (job == nullptr) return &bench_template();
-  const Template* chosen = find_template(settings.launch.text("template").value_or(job->framework));
+  const Template* chosen = find_template(settings.command.template_name.value_or(job->framework));
   if (chosen == nullptr) return find_template("replay");
   if (!chosen->framework.empty() && chosen->framework != job->framework)
     fail("--template {} needs --framework {}, but the job's is {}", chosen->name, chosen->framework, job->framework);
@@ -99,8 +98,8 @@ std::string script_variables(const Settings& settings, const Cluster& cluster, c
   number("GPUS", facts.allocation.gpus);
   number("NODES", facts.allocation.nodes);
   number("GPUS_PER_NODE", facts.allocation.gpus_per_node);
-  number("STEPS", settings.launch.count("steps").value_or(default_steps));
-  number("WARMUPS", settings.launch.count("warmups", 0).value_or(default_warmups));
+  number("STEPS", settings.command.steps);
+  number("WARMUPS", settings.command.warmups);
   word("TRANSPORT", cluster.host_is_device ? "gloo" : "nccl");
   word("PROGRAM", program);
   if (const Job* job = facts.job) {
@@ -121,16 +120,16 @@ std::string script_variables(const Settings& settings, const Cluster& cluster, c
     for (const auto& [name, value] : counts) number(name, value);
     word("RECOMPUTE", name_of(job->recompute));
   } else {
-    word("BENCH", *settings.launch.text("bench"));
+    word("BENCH", *settings.bench);
   }
-  return text + fmt::format("SWEEP_ARGS=({})\n", shell_line(settings.launch.all("arg")));
+  return text + fmt::format("SWEEP_ARGS=({})\n", shell_line(settings.command.args));
 }
 
-std::string container_arrays(const Options& launch) {
-  const auto image = launch.text("container");
+std::string container_arrays(const SlurmOptions& slurm) {
+  const std::optional<std::string>& image = slurm.container;
   if (!image) return "in_container=() srun_flags=()\n";
   std::string mounts = R"("${SWEEP_RUN%/*}:${SWEEP_RUN%/*},$PWD:$PWD")";
-  for (const std::string& mount : launch.all("mount"))
+  for (const std::string& mount : slurm.mounts)
     mounts += shell_quote(contains(mount, ":") ? "," + mount : fmt::format(",{0}:{0}", mount));
   if (image->ends_with(".sif"))
     return fmt::format("in_container=(apptainer exec --nv --bind {} {}) srun_flags=()\n", mounts, shell_quote(*image));
@@ -158,33 +157,33 @@ Allocation allocation_for(const Settings& settings, const Cluster& cluster, Coun
   const Count nodes = ceil_div(gpus, cluster.gpus_per_node);
   const Count usual_s = round_up(start_up_s + static_cast<Count>(std::ceil(2 * steps_s)), quarter_hour_s);
   return {gpus, nodes, std::min(gpus, cluster.gpus_per_node), nodes * cluster.gpus_per_node,
-          parse_time_limit(settings.launch.text("time_limit").value_or("")).value_or(usual_s)};
+          settings.slurm.sbatch.time_limit_s.value_or(usual_s)};
 }
 
 std::string run_script(const Settings& settings, const Cluster& cluster, const ScriptFacts& facts, Warnings& warnings) {
-  const Options& launch = settings.launch;
+  const Given<std::string>& named = settings.command.program;
   const Template* ready = chosen_template(settings, facts.job);
-  const std::string workdir(launch.text("workdir").value_or("."));
-  const std::string program(launch.text("program").value_or(ready != nullptr ? ready->program : ""));
-  if (ready != nullptr && ready->program.empty() && launch.has("program"))
-    launch.reject("program", fmt::format("has no use, since the runs are of tutti {}", ready->name));
-  if (!program.empty() && !launch.has("container") &&
+  const std::string& workdir = settings.command.workdir;
+  const std::string program = named.value_or(std::string(ready != nullptr ? ready->program : ""));
+  if (ready != nullptr && ready->program.empty() && named)
+    named.reject(fmt::format("has no use, since the runs are of tutti {}", ready->name));
+  if (!program.empty() && !settings.slurm.container &&
       !exists(program.starts_with('/') ? program : workdir + "/" + program)) {
     warnings.add(fmt::format(
         "{} is not in {}, where the runs will look for it: see --program, --workdir and --template", program, workdir));
   }
   const std::string variables = script_variables(settings, cluster, facts, program);
-  const std::string_view command = ready != nullptr ? ready->text : settings.command;
+  const std::string_view command = ready != nullptr ? ready->text : settings.command.text;
   require_known_variables(command, variables);
 
   std::string script = script_header(settings, cluster, facts.allocation) + variables + "\n";
-  const std::vector<std::string> modules = launch.all("module");
+  const std::vector<std::string>& modules = settings.slurm.modules;
   if (!modules.empty()) {
     script += "type module >/dev/null 2>&1 || source /etc/profile\n";
     script += fmt::format("module load {} || exit\n", shell_line(modules));
   }
   return fmt::format("{}cd -- {} || exit\n{}{}\nset -eo pipefail\n{}{}", script, shell_quote(workdir),
-                     container_arrays(launch), launch_functions, command, command.ends_with('\n') ? "" : "\n");
+                     container_arrays(settings.slurm), launch_functions, command, command.ends_with('\n') ? "" : "\n");
 }
 
 }  // namespace tutti::sweep

@@ -1,18 +1,9 @@
 #pragma once
 
-#include "job/job.hpp"
+#include "results/sweep.hpp"
 #include "sweep/settings.hpp"
 
 namespace tutti::sweep {
-
-/// What a run asks Slurm for.
-struct Allocation {
-  Count gpus = 0;
-  Count nodes = 0;
-  Count gpus_per_node = 0;  ///< That it uses.
-  Count held_gpus = 0;      ///< Whole nodes, since a neighbour would disturb the timing.
-  Count time_limit_s = 0;
-};
 
 /// `steps_s` is how long all its steps are predicted to take.
 Allocation allocation_for(const Settings& settings, const Cluster& cluster, Count gpus, double steps_s);

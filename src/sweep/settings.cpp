@@ -17,33 +17,6 @@
 namespace tutti::sweep {
 namespace {
 
-constexpr auto repeated = OptionSpec::Kind::repeated;
-
-constexpr OptionSpec command_specs[] = {
-    {"template", "NAME|FILE",
-     "What a run executes: megatron, nanotron, deepspeed, replay, or a file of bash (default: the framework's, and "
-     "replay for one that has none)"},
-    {"command", "TEXT", "A line of bash instead, which may use the same variables and functions"},
-    {"program", "FILE", "The training script (default: pretrain_gpt.py, run_train.py or train.py)"},
-    {"args", "WORDS", "More arguments for the program, replay or bench, split at spaces", repeated},
-    {"arg", "WORD", "One more argument, kept whole", repeated},
-    {"workdir", "FOLDER", "Where the command starts (default: the current folder)"},
-    {"steps", "N", "Timed steps of each run (default 20)"},
-    {"warmups", "N", "Steps before those, which the report drops (default 5)"},
-};
-
-constexpr OptionSpec slurm_specs[] = {
-    {"partition", "NAME", "Slurm's partition"},
-    {"account", "NAME", "The account to charge"},
-    {"qos", "NAME", "The quality of service"},
-    {"time_limit", "TIME", "Minutes, H:M:S or D-H (default: 10 minutes and twice the predicted steps, rounded up)"},
-    {"sbatch", "FLAG", "Any other flag of sbatch, such as --sbatch=--constraint=h100", repeated},
-    {"module", "NAME", "An environment module to load", repeated},
-    {"container", "IMAGE", "Run in this image: with Apptainer if it ends in .sif, and otherwise with Pyxis"},
-    {"mount", "FROM[:TO]", "A folder for the container, besides the sweep's and the working one", repeated},
-};
-constexpr std::size_t sbatch_spec_count = 5;
-
 bool is_word_letter(char letter) { return std::isalnum(static_cast<unsigned char>(letter)) != 0; }
 
 bool names_a_secret(std::string_view variable) {
@@ -101,65 +74,123 @@ Options read_options_record(const Value& pairs, const std::string& path) {
 
 std::string settings_path(const std::string& sweep) { return sweep + "/sweep.json"; }
 
-}  // namespace
-
-std::span<const OptionSpec> command_option_specs() { return command_specs; }
-std::span<const OptionSpec> slurm_option_specs() { return slurm_specs; }
-std::span<const OptionSpec> sbatch_option_specs() { return std::span(slurm_specs).first(sbatch_spec_count); }
-
-std::vector<std::string> sbatch_flags(const Options& options) {
-  std::vector<std::string> flags;
-  for (const std::string_view name : {"partition", "account", "qos"}) {
-    if (options.text(name) == "") options.reject(name, "must not be empty");
-    if (const auto value = options.text(name)) flags.push_back(fmt::format("--{}={}", name, *value));
+// --args and --arg count in the order in which they were given.
+std::vector<std::string> read_args(OptionReader& in) {
+  in.texts({"args", "WORDS", "More arguments for the program, replay or bench, split at spaces"});
+  in.texts({"arg", "WORD", "One more argument, kept whole"});
+  std::vector<std::string> args;
+  for (const Options::Entry& entry : in.options().entries()) {
+    if (entry.name == "arg") args.push_back(entry.value);
+    if (entry.name != "args") continue;
+    for (const std::string_view word : split_words(entry.value)) args.emplace_back(word);
   }
-  if (const auto limit = options.text("time_limit")) {
-    if (parse_time_limit(*limit).value_or(0) == 0)
-      options.reject("time_limit", "must be above 0, as minutes, M:S, H:M:S, D-H, D-H:M or D-H:M:S");
-    flags.push_back(fmt::format("--time={}", *limit));
-  }
-  for (const std::string& flag : options.all("sbatch")) check_sbatch_flag(flags.emplace_back(flag));
-  for (const std::string& flag : flags) {
-    if (std::ranges::any_of(flag, [](char letter) { return std::iscntrl(static_cast<unsigned char>(letter)) != 0; }))
-      fail("{} of sbatch must not hold a line end or another control character", text_before(flag, "="));
-  }
-  return flags;
+  return args;
 }
 
-Settings read_launch_settings(const Options& given) {
+void read_template(OptionReader& in, CommandOptions& command) {
+  const Given<std::string> name = in.path(
+      {"template", "NAME|FILE",
+       "What a run executes: megatron, nanotron, deepspeed, replay, or a file of bash (default: the framework's, and "
+       "replay for one that has none)"});
+  const Given<std::string> line =
+      in.text({"command", "TEXT", "A line of bash instead, which may use the same variables and functions"});
+  if (name && line) return in.refuse("template", "cannot go with --command");
+  if (!line && (!name || find_template(*name) != nullptr)) {
+    command.template_name = name;
+    return;
+  }
+  in.attempt([&] {
+    if (name && !exists(*name)) name.reject("must be megatron, nanotron, deepspeed, replay or a file");
+    command.text = name ? read_text(*name) : *line;
+    if (name) refuse_secrets(command.text, *name);
+    if (trim(command.text).empty()) (name ? name : line).reject("holds no command");
+  });
+}
+
+Settings read_launch(OptionReader& in) {
+  return {.command = read_command_options(in), .slurm = read_slurm_options(in), .bench = read_bench_ops(in)};
+}
+
+}  // namespace
+
+CommandOptions read_command_options(OptionReader& in) {
   constexpr Count most_steps = 1'000'000;
-  Settings settings;
-  for (const Options::Entry& entry : given.entries()) {
-    const bool of_launch =
-        find_spec(command_specs, entry.name) != nullptr || find_spec(slurm_specs, entry.name) != nullptr;
-    if (!of_launch && entry.name != "bench") continue;
+  CommandOptions command;
+  read_template(in, command);
+  command.program =
+      in.path({"program", "FILE", "The training script (default: pretrain_gpt.py, run_train.py or train.py)"});
+  command.args = read_args(in);
+  command.workdir =
+      in.path({"workdir", "FOLDER", "Where the command starts (default: the current folder)"}).value_or(".");
+  command.steps = in.count({"steps", "N", "Timed steps of each run"}, {1, most_steps}, command.steps);
+  command.warmups =
+      in.count({"warmups", "N", "Steps before those, which the report drops"}, {0, most_steps}, command.warmups);
+  return command;
+}
+
+SbatchOptions read_sbatch_options(OptionReader& in) {
+  SbatchOptions sbatch;
+  for (const OptionSpec& spec : {OptionSpec{"partition", "NAME", "Slurm's partition"},
+                                 {"account", "NAME", "The account to charge"},
+                                 {"qos", "NAME", "The quality of service"}}) {
+    const Given<std::string> value = in.text(spec);
+    if (value && value->empty()) in.refuse(spec.name, "must not be empty");
+    if (value) sbatch.flags.push_back(fmt::format("--{}={}", spec.name, *value));
+  }
+  if (const auto limit =
+          in.text({"time_limit", "TIME",
+                   "Minutes, H:M:S or D-H (default: 10 minutes and twice the predicted steps, rounded up)"})) {
+    sbatch.time_limit_s = parse_time_limit(*limit);
+    if (sbatch.time_limit_s.value_or(0) == 0)
+      in.refuse("time_limit", "must be above 0, as minutes, M:S, H:M:S, D-H, D-H:M or D-H:M:S");
+    sbatch.flags.push_back("--time=" + *limit);
+  }
+  for (const std::string& flag :
+       in.texts({"sbatch", "FLAG", "Any other flag of sbatch, such as --sbatch=--constraint=h100"})) {
+    if (in.attempt([&] { check_sbatch_flag(flag); })) sbatch.flags.push_back(flag);
+  }
+  for (const std::string& flag : sbatch.flags) {
+    if (std::ranges::any_of(flag, [](char letter) { return std::iscntrl(static_cast<unsigned char>(letter)) != 0; }))
+      in.note(
+          fmt::format("{} of sbatch must not hold a line end or another control character", text_before(flag, "=")));
+  }
+  return sbatch;
+}
+
+SlurmOptions read_slurm_options(OptionReader& in) {
+  SlurmOptions slurm{
+      .sbatch = read_sbatch_options(in),
+      .modules = in.texts({"module", "NAME", "An environment module to load"}),
+      .container = in.text(
+          {"container", "IMAGE", "Run in this image: with Apptainer if it ends in .sif, and otherwise with Pyxis"}),
+      .mounts =
+          in.texts({"mount", "FROM[:TO]", "A folder for the container, besides the sweep's and the working one"})};
+  if (!slurm.container) in.refuse_any({"mount"}, "needs --container");
+  return slurm;
+}
+
+std::optional<std::string> read_bench_ops(OptionReader& in) {
+  return in.text(
+      {"bench", "OPS", "A network sweep instead: tutti bench of these operations, such as all_reduce,all_gather"});
+}
+
+void read_launch_settings(OptionReader& in, Settings& settings) {
+  Options& launch = settings.launch;
+  for (const Options::Entry& entry : in.options().entries()) {
+    if (find_spec(specs_of<read_launch>(), entry.name) == nullptr) continue;
     refuse_secrets(entry.value, flag_of(entry.name));
     if (entry.name == "args") {
-      for (const std::string_view word : split_words(entry.value)) settings.launch.add("arg", std::string(word));
+      for (const std::string_view word : split_words(entry.value)) launch.add("arg", std::string(word));
     } else if (entry.name != "command") {
-      settings.launch.add(entry.name, entry.value);
+      launch.add(entry.name, entry.value);
     }
   }
-  sbatch_flags(given);
-  given.count("steps", 1, most_steps);
-  given.count("warmups", 0, most_steps);
-  if (given.has("mount") && !given.has("container")) given.reject("mount", "needs --container");
-  settings.launch.set("workdir", absolute_path(std::string(given.text("workdir").value_or("."))));
-
-  const std::string name(given.text("template").value_or(""));
-  if (given.has("template") && given.has("command")) given.reject("template", "cannot go with --command");
-  if (given.has("template") && find_template(name) == nullptr) {
-    if (!exists(name)) given.reject("template", "must be megatron, nanotron, deepspeed, replay or a file");
-    settings.command = read_text(name);
-    settings.launch.erase("template");
-    refuse_secrets(settings.command, name);
-  } else if (!given.has("command")) {
-    return settings;
-  } else {
-    settings.command = *given.text("command");
-  }
-  if (trim(settings.command).empty()) given.reject(name.empty() ? "command" : "template", "holds no command");
-  return settings;
+  settings.command = read_command_options(in);
+  settings.slurm = read_slurm_options(in);
+  settings.bench = read_bench_ops(in);
+  settings.command.workdir = absolute_path(settings.command.workdir);
+  launch.set("workdir", settings.command.workdir);
+  if (!settings.command.template_name) launch.erase("template");
 }
 
 bool is_sweep(const std::string& folder) { return exists(settings_path(folder)); }
@@ -169,16 +200,18 @@ Settings load_settings(const std::string& sweep) {
   const auto record = read_record(path, "sweep");
   if (!record) fail("{}: not a sweep, which has a sweep.json; make one with tutti sweep create", sweep);
   try {
+    Options launch = read_options_record(record->at("launch"), "launch");
+    Settings settings = read_options(launch, read_launch);
+    settings.launch = std::move(launch);
     const Value* stated = record->find("line_rate_stated");
     const Value* job_version = record->find("job_version");
-    Options search = read_options_record(record->at("search"), path);
-    migrate_job_options(search, job_version != nullptr ? job_version->as_count("job_version") : 1);
-    return {.title = record->at("title").as_string("title"),
-            .search = std::move(search),
-            .launch = read_options_record(record->at("launch"), path),
-            .command = record->at("command").as_string("command"),
-            .top = record->at("top").as_count("top"),
-            .line_rate_stated = stated != nullptr && stated->as_bool("line_rate_stated")};
+    settings.search = read_options_record(record->at("search"), path);
+    migrate_job_options(settings.search, job_version != nullptr ? job_version->as_count("job_version") : 1);
+    settings.title = record->at("title").as_string("title");
+    settings.command.text = record->at("command").as_string("command");
+    settings.top = record->at("top").as_count("top");
+    settings.line_rate_stated = stated != nullptr && stated->as_bool("line_rate_stated");
+    return settings;
   } catch (const InputError& error) {
     fail("{}: {}", path, error.what());
   }
@@ -192,7 +225,7 @@ void save_settings(const std::string& sweep, const Settings& settings) {
                               {"job_version", job_file_version},
                               {"search", options_record(settings.search)},
                               {"launch", options_record(settings.launch)},
-                              {"command", settings.command}}));
+                              {"command", settings.command.text}}));
 }
 
 std::string first_difference(const Settings& a, const Settings& b) {
@@ -203,7 +236,7 @@ std::string first_difference(const Settings& a, const Settings& b) {
       }
     }
   }
-  return a.command == b.command ? "" : "--template or --command";
+  return a.command.text == b.command.text ? "" : "--template or --command";
 }
 
 Cluster load_sweep_cluster(const std::string& sweep, Warnings& warnings) {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tutti/base/dtype.hpp"
+#include "results/sweep.hpp"
 
 // Who writes what, so that no command can lose another's work:
 //
@@ -17,18 +17,8 @@
 
 namespace tutti::sweep {
 
-enum class Status : std::uint8_t { init, pending, running, completed, oom, timeout, failed, cancelled };
-inline constexpr std::string_view status_names[] = {"init", "pending", "running", "completed",
-                                                    "oom",  "timeout", "failed",  "cancelled"};
-
-inline std::string_view name_of(Status status) { return status_names[static_cast<std::size_t>(status)]; }
 inline bool is_live(Status status) { return status == Status::pending || status == Status::running; }
 std::optional<Status> find_status(std::string_view name);
-
-struct Diagnosis {
-  Status status = Status::init;
-  std::string reason;
-};
 
 struct Attempt {
   std::string batch;  ///< The random name of its job array, or of its local runner.

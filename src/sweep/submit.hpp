@@ -16,13 +16,6 @@ struct SubmitRequest {
   std::function<void(std::string_view)> progress = [](std::string_view) {};
 };
 
-/// A job array, or what a local runner ran.
-struct Batch {
-  std::vector<std::string> runs;
-  std::vector<std::string> command;  ///< sbatch's. Empty for a local runner.
-  std::string job;                   ///< Empty unless Slurm has it.
-};
-
 /// Runs whose scripts ask for the same go in one array. With a cap, each array waits for the sweep's earlier ones.
 /// A local runner returns once its runs have ended. It may be killed and repeated at any point.
 std::vector<Batch> submit(const std::string& sweep, const SubmitRequest& request);

@@ -1,7 +1,5 @@
 #include "transport/ranks.hpp"
 
-#include <array>
-
 #include "base/fail.hpp"
 #include "device/module.hpp"
 #include "transport/launch/direct_line.hpp"
@@ -13,45 +11,42 @@ namespace {
 
 constexpr int most_local_ranks = 256;
 
-RankSettings read_rank_settings(const Options& options, const std::optional<Launch>& launch, const RankNeeds& needs) {
+RankSettings settings_for(const RunningOptions& options, const std::optional<Launch>& launch, const RankNeeds& needs) {
+  using enum TransportKind;
   const bool under_torchrun = launch && launch->launcher == "torchrun";
   const bool only_gloo = find_module("mpi").empty() && !find_module("gloo").empty();
-  RankSettings settings{.transport = transport_names.at(
-                            options.choice("transport", transport_names).value_or(under_torchrun || only_gloo ? 1 : 0)),
-                        .timeout_seconds = options.number("timeout", 0.1, 1e6).value_or(120),
-                        .posts = needs.posts};
-  if (under_torchrun && settings.transport == "mpi")
-    options.reject("transport", "torchrun cannot start MPI; use gloo or nccl");
-  if (const auto address = options.text("rendezvous")) {
-    settings.rendezvous = parse_endpoint(*address);
-    if (!settings.rendezvous) options.reject("rendezvous", "must be HOST:PORT, with a port from 1 to 65535");
-  }
-  return settings;
+  const TransportKind kind = options.transport.value_or(under_torchrun || only_gloo ? gloo : mpi);
+  if (under_torchrun && kind == mpi) options.transport.reject("torchrun cannot start MPI; use gloo or nccl");
+  return {transport_names.at(static_cast<std::size_t>(kind)), options.timeout_seconds, options.rendezvous, needs.posts};
 }
 
 }  // namespace
 
-std::span<const OptionSpec> running_option_specs() {
-  static constexpr OptionSpec specs[] = {
-      {"ranks", "N", "Start this many ranks on this machine. Not needed under mpirun, srun or torchrun"},
+RunningOptions read_running_options(OptionReader& in) {
+  RunningOptions read;
+  read.ranks =
+      in.count({"ranks", "N", "Start this many ranks on this machine. Not needed under mpirun, srun or torchrun"});
+  read.transport = in.choice<TransportKind>(
       {"transport", "NAME", "mpi, gloo or nccl (default: mpi, and gloo under torchrun or if built without MPI)"},
-      {"timeout", "SECONDS", "End the run when a rank has waited this long for others (default: 120)"},
-      {"rendezvous", "HOST:PORT", "An address of rank 0's host, where ranks on several hosts meet"},
-  };
-  return specs;
+      transport_names);
+  read.timeout_seconds = in.number({"timeout", "SECONDS", "End the run when a rank has waited this long for others"},
+                                   {0.1, 1e6}, read.timeout_seconds);
+  read.rendezvous =
+      in.parsed({"rendezvous", "HOST:PORT", "An address of rank 0's host, where ranks on several hosts meet"},
+                parse_endpoint, "must be HOST:PORT, with a port from 1 to 65535");
+  return read;
 }
 
-RankOutcome run_ranks(const Options& options, std::span<const std::string> arguments, const RankNeeds& needs,
+RankOutcome run_ranks(const RunningOptions& options, std::span<const std::string> arguments, const RankNeeds& needs,
                       const std::function<void(Transport&)>& body) {
   std::optional<Launch> launch = find_launch(process_environment);
-  const std::optional<Count> asked = options.count("ranks");
+  const Given<Count>& asked = options.ranks;
   // A launcher's only task, such as a shell from srun --pty, may start ranks of its own.
   if (launch && launch->size == 1 && asked.value_or(1) > 1 && process_environment("TUTTI_SUPERVISED").empty())
     launch.reset();
-  const RankSettings settings = read_rank_settings(options, launch, needs);
+  const RankSettings settings = settings_for(options, launch, needs);
   if (launch) {
-    if (asked && *asked != launch->size)
-      options.reject("ranks", fmt::format("{} has started {}", launch->launcher, launch->size));
+    if (asked && *asked != launch->size) asked.reject(fmt::format("{} has started {}", launch->launcher, launch->size));
     if (launch->launcher == "mpirun" && !process_environment("TUTTI_SUPERVISED").empty()) {
       open_direct_line(process_environment("TUTTI_TOKEN"));
     }

@@ -5,15 +5,23 @@
 #include <span>
 #include <string>
 
-#include "base/options.hpp"
+#include "base/option_reader.hpp"
 #include "transport/transport.hpp"
+#include "transport/watchdog/socket.hpp"
 
 namespace tutti {
 
+enum class TransportKind : std::uint8_t { mpi, gloo, nccl };
 inline constexpr std::array<std::string_view, 3> transport_names{"mpi", "gloo", "nccl"};
 
-/// --ranks, --transport, --timeout and --rendezvous.
-std::span<const OptionSpec> running_option_specs();
+struct RunningOptions {
+  Given<Count> ranks;
+  Given<TransportKind> transport;
+  double timeout_seconds = 120;
+  std::optional<Endpoint> rendezvous;
+};
+
+RunningOptions read_running_options(OptionReader& in);
 
 /// What a command asks of its ranks.
 struct RankNeeds {
@@ -33,13 +41,9 @@ struct RankOutcome {
 /// Under mpirun, srun or torchrun, joins the launcher's world and calls `body`. With --ranks N, runs `arguments`, the
 /// whole command line, N times on this machine and supervises them; `body` is then called in those processes.
 ///
-///   Report report;
-///   const RankOutcome outcome = run_ranks(options, invocation.arguments, {}, [&](Transport& transport) { ... });
-///   return outcome.prints ? report : Report{.status = outcome.status, .silent = true};
-///
 /// Check the options before calling this. An error that leaves `body` on any rank ends them all and is shown once, with
 /// status 2 for InputError and UnavailableError and 1 otherwise. A process may call this once.
-RankOutcome run_ranks(const Options& options, std::span<const std::string> arguments, const RankNeeds& needs,
+RankOutcome run_ranks(const RunningOptions& options, std::span<const std::string> arguments, const RankNeeds& needs,
                       const std::function<void(Transport&)>& body);
 
 }  // namespace tutti

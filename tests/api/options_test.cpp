@@ -46,6 +46,34 @@ TEST(Problems, BadValuesOfTheModelTheJobItsSettingsAndTheClusterComeTogether) {
                            HasSubstr("needs --timeline"), StartsWith("--seq-len is missing")));
 }
 
+TEST(Problems, ThoseOfBenchComeTogether) {
+  EXPECT_THAT(problems_of(bench_command(),
+                          "--dtype fp33 --max-bytes 17T --iterations 0 --window 4 --transport ucx --cluster h1"),
+              UnorderedElementsAre(StartsWith("--dtype fp33: must list"), "--max-bytes 17T: must be at most 16T",
+                                   "--iterations 0: must be at least 1", "--window 4: is for pt2pt and pairwise",
+                                   StartsWith("--transport ucx: must be one of"), StartsWith("--cluster h1")));
+}
+
+TEST(Problems, AMisspelledOperationDoesNotMakeItsFlagsBad) {
+  EXPECT_THAT(problems_of(bench_command(), "--op pt2p --window 4 --src-ranks 1 --cycles 0"),
+              UnorderedElementsAre("pt2p: unknown operation; did you mean pt2pt?", StartsWith("--cycles 0")));
+}
+
+TEST(Problems, ThoseOfReplayComeTogether) {
+  EXPECT_THAT(problems_of(replay_command(),
+                          "--model gpt2 --gpus 2 --global-batch 2 --steps 0 --compute fast --scale 0 --timeout 0"),
+              UnorderedElementsAre(StartsWith("--steps 0"), StartsWith("--compute fast"), "--scale 0: must be above 0",
+                                   StartsWith("--timeout 0"), StartsWith("--seq-len is missing")));
+}
+
+TEST(Problems, ThoseOfDiagnoseAndOfGradReduceComeTogether) {
+  EXPECT_THAT(problems_of(diagnose_command(), "--link-bytes 0 --cluster-tolerance 0.5 --rendezvous nowhere"),
+              UnorderedElementsAre("--link-bytes 0: must be at least 1", "--cluster-tolerance 0.5: needs --cluster",
+                                   StartsWith("--rendezvous nowhere")));
+  EXPECT_THAT(problems_of(grad_reduce_command(), "--model gpt2 --dtype int8 --bucket-bytes 1M,x,y --ranks 0"),
+              UnorderedElementsAre(StartsWith("--dtype int8"), StartsWith("--bucket-bytes"), StartsWith("--ranks 0")));
+}
+
 TEST(Problems, AFilesBadValuesComeWithThoseOfTheFlags) {
   const Scratch scratch;
   const std::string path = scratch.file("job.yaml", "model: gpt2\nseq_len: long\npp: 0\n");

@@ -54,12 +54,13 @@ TEST(GradReduceBench, ARunThatEndsEarlyHasItsRowsAndNoRecommendation) {
     bench_grad_reduce(transport, bench, [&](const GradReduceResult& so_far, std::string_view) { kept = so_far; });
   });
   kept.error = "rank 1 died";
-  const Value data = grad_reduce_value(tiny_llama(), kept);
+  const Report report = report_of(kept);
+  const Value& data = report.data;
   ASSERT_EQ(data.at("results").as_array().size(), 1);
   EXPECT_GT(data.at("results").as_array()[0].at("time_us").as_number(), 0);
   EXPECT_TRUE(data.at("recommended_bucket_bytes").is_null());
   std::ostringstream table;
-  print_grad_reduce(data, table);
+  report.writer("table")(table);
   EXPECT_THAT(table.str(), testing::EndsWith("Incomplete: rank 1 died\n"));
 }
 

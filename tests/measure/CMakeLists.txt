@@ -1,2 +1,2 @@
-tutti_tests(measure LINKS tutti_cli thread_ranks)
+tutti_tests(measure LINKS tutti_api thread_ranks)
 add_dependencies(test_measure tutti_loadable_modules)

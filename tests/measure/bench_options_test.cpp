@@ -1,9 +1,8 @@
-#include "cli/bench_options.hpp"
-
 #include <gtest/gtest.h>
 
 #include <cstdlib>
 
+#include "api/bench.hpp"
 #include "support/errors.hpp"
 
 namespace tutti {
@@ -13,7 +12,12 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-std::vector<Count> sizes_for(const Options& options) { return read_bench_plan(options).sizes_bytes; }
+BenchPlan plan_for(const Options& options) {
+  Warnings warnings;
+  return api::read_bench(options, warnings).plan;
+}
+
+std::vector<Count> sizes_for(const Options& options) { return plan_for(options).sizes_bytes; }
 
 TEST(BenchOptions, StepsThroughSizes) {
   EXPECT_THAT(sizes_for({{"min_bytes", "1K"}, {"max_bytes", "5K"}}), ElementsAre(1024, 2048, 4096));
@@ -38,27 +42,27 @@ TEST(BenchOptions, RefusesWhatIsWrongOrWouldDoNothing) {
       {{{"op", "pairwise"}, {"src_ranks", "0,1"}, {"dst_ranks", "2"}}, "each source needs a destination"},
       {{{"op", "pt2pt"}, {"format", "nccl-tests"}}, "are for plain collectives"},
   };
-  for (const auto& bad : cases) EXPECT_REFUSED(read_bench_plan(bad.first), bad.second);
+  for (const auto& bad : cases) EXPECT_REFUSED(plan_for(bad.first), bad.second);
 }
 
 TEST(BenchOptions, FollowsTheConventionsOfNcclTests) {
   Warnings warnings;
   ::setenv("NCCL_TESTS_SPLIT", "DIV 8", 1);
-  const Options options = with_nccl_tests_conventions({{"ngpus", "4"}, {"nthreads", "2"}}, warnings);
+  const api::BenchRequest request = api::read_bench({{"ngpus", "4"}, {"nthreads", "2"}}, warnings);
   ::unsetenv("NCCL_TESTS_SPLIT");
-  EXPECT_EQ(options.text("ranks"), "8");
-  EXPECT_EQ(read_bench_plan(options).split.rule, GroupSplit::Rule::quotient);
-  EXPECT_EQ(read_bench_plan(options).split.operand, 8);
+  EXPECT_EQ(request.running.ranks.value_or(0), 8);
+  EXPECT_EQ(request.plan.split.rule, GroupSplit::Rule::quotient);
+  EXPECT_EQ(request.plan.split.operand, 8);
 }
 
 TEST(BenchOptions, NeverRunsOnFewerDevicesThanNcclTestsWould) {
   Warnings warnings;
-  EXPECT_EQ(with_nccl_tests_conventions({{"ngpus", "1"}, {"transport", "nccl"}}, warnings).text("ranks"), "1");
+  EXPECT_EQ(api::read_bench({{"ngpus", "1"}, {"transport", "nccl"}}, warnings).running.ranks.value_or(0), 1);
   ::setenv("OMPI_COMM_WORLD_RANK", "0", 1);
   ::setenv("OMPI_COMM_WORLD_SIZE", "8", 1);
-  EXPECT_REFUSED(with_nccl_tests_conventions({{"ngpus", "8"}}, warnings), "have mpirun start 64 ranks and not 8");
+  EXPECT_REFUSED(api::read_bench({{"ngpus", "8"}}, warnings), "have mpirun start 64 ranks and not 8");
   EXPECT_THAT(warnings.messages(), IsEmpty());
-  EXPECT_FALSE(with_nccl_tests_conventions({{"ngpus", "1"}}, warnings).has("ranks"));
+  EXPECT_FALSE(api::read_bench({{"ngpus", "1"}}, warnings).running.ranks);
   ::unsetenv("OMPI_COMM_WORLD_RANK");
   ::unsetenv("OMPI_COMM_WORLD_SIZE");
   EXPECT_THAT(warnings.messages(), ElementsAre(HasSubstr("add --transport nccl")));
@@ -67,7 +71,7 @@ TEST(BenchOptions, NeverRunsOnFewerDevicesThanNcclTestsWould) {
 TEST(BenchOptions, WarnsOfFlagsThatTheOperationDoesNotUse) {
   const auto warnings_for = [](const Options& options) {
     Warnings warnings;
-    warn_of_idle_options(options, read_bench_plan(options), warnings);
+    api::read_bench(options, warnings);
     return warnings.messages();
   };
   const std::pair<Options, std::string> cases[] = {

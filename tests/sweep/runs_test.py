@@ -110,6 +110,15 @@ class Create(SweepTest):
         self.run_tutti("sweep submit s --local")
         self.assertFalse([path for path in self.folder.rglob("*") if path.is_file() and secret in path.read_text()])
 
+    def test_title_names_the_model(self):
+        created = self.data("sweep create s --model gpt2 --cluster h100 --gpus 1 --seq-len 64 --global-batch 1 --top 1")
+        self.assertRegex(created["title"], r"^gpt2 \(124 M parameters\)")
+
+    def test_bad_options_come_in_one_message(self):
+        bad = ["--top 0", "--steps 0", "--time-limit 1h", "--sbatch --time=5", "--mount /data", "--tp x", "--nodes 2"]
+        lines = self.run_tutti(f"sweep create s {ON_CPU} {' '.join(bad)}", 2).stderr.splitlines()
+        self.assertCountEqual([line.strip().split(":")[0] for line in lines[1:]], bad)
+
     def test_bad_input_writes_nothing(self):
         for flags, cause in [
             ("--time-limit 1h", "--time-limit 1h"),

@@ -52,8 +52,8 @@ TEST(Launcher, RefusesWhatMakesNoSense) {
   EXPECT_REFUSED(endpoint_in(holding({{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "4"}})),
                  "give --rendezvous");
   EXPECT_REFUSED(listen_on({"0.0.0.0", 1234}), "it stands for every address");
-  EXPECT_REFUSED(run_ranks({{"rendezvous", "head"}}, {}, {}, {}), "must be HOST:PORT");
-  EXPECT_REFUSED(run_ranks({{"transport", "glo"}}, {}, {}, {}), "did you mean gloo?");
+  EXPECT_REFUSED(read_options({{"rendezvous", "head"}}, read_running_options), "must be HOST:PORT");
+  EXPECT_REFUSED(read_options({{"transport", "glo"}}, read_running_options), "did you mean gloo?");
   EXPECT_EQ(parse_endpoint("[::1]:80")->host, "::1");
   EXPECT_FALSE(parse_endpoint("head:65536"));
 }

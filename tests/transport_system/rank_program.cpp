@@ -46,13 +46,14 @@ int run_scenario(const std::vector<std::string>& arguments) {
   for (std::size_t i = 2; i + 1 < arguments.size(); i += 2) options.set(arguments[i].substr(2), arguments[i + 1]);
   std::string result;
   const RankOutcome outcome =
-      run_ranks(options, arguments, {.posts = scenario == "conform"}, [&](Transport& transport) {
-        if (scenario == "conform") check_conformance(transport);
-        if (scenario == "huge") check_huge_calls(transport);
-        if (scenario == "too_large") transport.device().allocate(Count{1} << 60, "the test's buffer");
-        run_all_reduces(transport, scenario, static_cast<int>(options.count("culprit", 0).value_or(1)));
-        result = fmt::format("{} on {} ranks", transport.name(), transport.size());
-      });
+      run_ranks(read_options(options, read_running_options), arguments, {.posts = scenario == "conform"},
+                [&](Transport& transport) {
+                  if (scenario == "conform") check_conformance(transport);
+                  if (scenario == "huge") check_huge_calls(transport);
+                  if (scenario == "too_large") transport.device().allocate(Count{1} << 60, "the test's buffer");
+                  run_all_reduces(transport, scenario, static_cast<int>(options.count("culprit", 0).value_or(1)));
+                  result = fmt::format("{} on {} ranks", transport.name(), transport.size());
+                });
   if (!outcome.prints) return outcome.status;
   std::puts(result.c_str());
   return scenario == "failed_check" ? 1 : 0;

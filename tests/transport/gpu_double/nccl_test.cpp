@@ -1,11 +1,10 @@
 #include <gmock/gmock.h>
 
-#include "cli/bench_options.hpp"
+#include "api/bench.hpp"
 #include "device/entry_points.hpp"
 #include "inputs/job_source.hpp"
 #include "measure/bench/bench.hpp"
 #include "measure/replay/replay.hpp"
-#include "report/bench_report.hpp"
 #include "support/threads.hpp"
 #include "transport/conformance.hpp"
 #include "transport/gpu_double/gpu_double.hpp"
@@ -58,7 +57,8 @@ TEST(NcclDouble, CarriesEveryKindOfBench) {
   for (Options options : kinds) {
     SCOPED_TRACE(options.entries().front().value);
     options.fill_from({{"sizes", "0,1001"}, {"iterations", "2"}, {"warmups", "1"}});
-    const BenchPlan plan = read_bench_plan(options);
+    Warnings of_options;
+    const BenchPlan plan = api::read_bench(options, of_options).plan;
     const auto body = [&](Transport& transport) {
       Warnings warnings;
       EXPECT_EQ(total_wrong(bench(transport, plan, warnings)), 0);

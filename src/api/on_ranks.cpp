@@ -1,0 +1,24 @@
+#include "api/on_ranks.hpp"
+
+#include "io/files.hpp"
+#include "measure/calls.hpp"
+
+namespace tutti::api {
+
+OptionGroup running_option_group() { return {"Running", specs_of<read_running_options>()}; }
+
+void begin_rank(const Transport& transport, std::span<const std::string> result_files, Context& context) {
+  if (transport.rank() == 0) {
+    for (const std::string& path : result_files) require_destination(path);
+  } else {
+    context.progress = [](std::string_view) {};
+  }
+}
+
+void warn_if_crowded(Transport& transport, Warnings& warnings) {
+  if (ranks_per_core(transport) > 1) {
+    warnings.add("a host has more ranks than cores for them, so the times include their waits for a core");
+  }
+}
+
+}  // namespace tutti::api
