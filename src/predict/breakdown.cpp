@@ -25,6 +25,7 @@ NamedTimeSplit mean_time_split(const Prediction& prediction, std::span<const Sta
 
 std::vector<GroupTraffic> traffic_by_group(const Workload& workload, const CostModel& costs) {
   std::map<std::string_view, GroupTraffic> totals;
+  std::map<std::tuple<GroupId, Collective, Count>, Cost> known_costs;
   const Count programs = std::ssize(workload.programs);
   for (Count program = 0; program < programs; ++program) {
     const Count rank = first_rank_of(workload, program);
@@ -35,7 +36,11 @@ std::vector<GroupTraffic> traffic_by_group(const Workload& workload, const CostM
       total.group_size = std::max(total.group_size, group.size);
       total.calls += runs;
       if (call.comm->op == Collective::recv) continue;
-      const Cost cost = cost_of_call(workload, costs, *call.comm, rank);
+      const Comm& comm = *call.comm;
+      // Placing a group takes time in proportion to its size, and an imported workload has a program for each member.
+      const auto [known, is_new] = known_costs.try_emplace({comm.group, comm.op, comm.bytes()});
+      if (is_new || is_point_to_point(comm.op)) known->second = cost_of_call(workload, costs, comm, rank);
+      const Cost& cost = known->second;
       for (std::size_t link = 0; link < link_kinds; ++link) total.bytes[link] += runs * cost.bytes[link];
     }
   }

@@ -40,6 +40,10 @@ bool Simulator::survey(BlockInfo& block, const std::vector<Op>& ops, Count progr
     if (const auto* repeat = std::get_if<Repeat>(&op.action)) {
       const BlockInfo& inner = info(repeat->block, program);
       in_series = in_series && inner.kind == BlockInfo::Kind::closed;
+      if (inner.kind == BlockInfo::Kind::open) {
+        const auto own = static_cast<double>(workload_.blocks[repeat->block].ops.size());
+        block.inner_walked += static_cast<double>(repeat->times) * (own + inner.inner_walked);
+      }
       block.crosses = block.crosses || inner.crosses;
       block.slots |= inner.slots;
       block.groups |= inner.groups;

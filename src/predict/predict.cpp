@@ -1,7 +1,9 @@
 #include "predict/predict.hpp"
 
+#include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "predict/simulator.hpp"
+#include "workload/flat.hpp"
 
 namespace tutti {
 namespace {
@@ -68,6 +70,10 @@ Cost cost_of_call(const Workload& workload, const CostModel& costs, const Comm& 
 
 std::vector<TimelineEvent> predict_timeline(const Workload& workload, const Cluster& cluster, Detail detail) {
   const CostModel costs = costs_for(workload, cluster);
+  std::vector<Count> runs;  // In the least detail, a named block is one event.
+  for (const Block& block : workload.blocks)
+    runs.push_back(detail == Detail::blocks && !block.name.empty() ? 0 : std::numeric_limits<Count>::max());
+  if (const auto why = too_long_to("draw on a timeline", workload, runs)) fail("the workload: {}", *why);
   std::vector<TimelineEvent> events;
   Simulator(workload, costs, {.timeline = &events, .detail = detail}).run_step();
   std::stable_sort(events.begin(), events.end(), [](const TimelineEvent& a, const TimelineEvent& b) {

@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "base/interrupt.hpp"
+#include "workload/flat.hpp"
 
 namespace tutti {
 
@@ -89,6 +90,12 @@ void Simulator::enter(Runner& runner, BlockId id, Count times) {
 
 void Simulator::walk(Runner& runner, BlockId id, Count times) {
   const Block& block = workload_.blocks[id];
+  const auto runs = static_cast<double>(times);
+  runner.walked += runs * static_cast<double>(block.ops.size() + 1);
+  if (runner.walked + (runs * blocks_[id].inner_walked) > most_walked_operations) {
+    fail("with its repeats unrolled, a rank's step is past the limit of {} operations, too many to simulate",
+         most_walked_operations);
+  }
   std::vector<Cost>& costs = blocks_[id].costs;
   if (costs.empty()) {
     costs.reserve(block.ops.size());

@@ -43,6 +43,7 @@ class Simulator {
     TimeSplit split;
     std::vector<Cost> costs;  ///< Of each kernel and collective, once the block has been walked.
     double least_time_s = -1;
+    double inner_walked = 0;  ///< Operations of the open blocks that one run walks.
   };
 
   struct GroupInfo {
@@ -78,6 +79,7 @@ class Simulator {
     std::vector<Route> routes;
     std::optional<Wait> awaited;
     int shown_frames = 0;
+    double walked = 0;  ///< Operations, with those that its frames have yet to run.
   };
 
   // Timing closed blocks: closed_blocks.cpp.

@@ -5,6 +5,7 @@
 #include <ostream>
 #include <utility>
 
+#include "base/fail.hpp"
 #include "base/units.hpp"
 #include "report/table.hpp"
 #include "report/workload_report.hpp"
@@ -21,19 +22,6 @@ struct ListedCall {
   RankCall sizes;
   std::string where;
 };
-
-// Blocks without calls are stepped over, so that listing costs what it prints.
-std::vector<Count> runs_with_calls(const Workload& workload) {
-  std::vector<Count> runs(workload.blocks.size());
-  for (std::size_t id = 0; id < runs.size(); ++id) {
-    for (const Op& op : workload.blocks[id].ops) {
-      const auto* repeat = std::get_if<Repeat>(&op.action);
-      if (std::holds_alternative<Comm>(op.action) || (repeat != nullptr && runs[repeat->block] > 0))
-        runs[id] = std::numeric_limits<Count>::max();
-    }
-  }
-  return runs;
-}
 
 /// `visit` returns false to stop.
 template <typename Visit>
@@ -95,6 +83,7 @@ void print_calls(const Workload& workload, std::span<const RankRange> ranks, std
 }
 
 Value calls_value(const Workload& workload, std::span<const RankRange> ranks) {
+  if (const auto why = too_long_to("list in JSON", workload, runs_with_calls(workload))) fail("the workload: {}", *why);
   Value::Array calls;
   for_each_listed_call(workload, ranks, [&](const ListedCall& call) {
     calls.push_back(Value::object({{"rank", call.rank},

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/interrupt.hpp"
 #include "workload/flat.hpp"
 #include "workload/memory.hpp"
 #include "workload/rendezvous.hpp"
@@ -44,6 +45,7 @@ class Rehearsal {
   Rehearsal(const Workload& workload, Phase phase) : workload_(workload), phase_(phase) {
     for (const Group& group : workload.groups) parties_.push_back(programs_in(workload, group));
     most_runs_ = runs_worth_checking(workload, parties_);
+    if (const auto why = too_long_to("check", workload, most_runs_)) throw FaultFound(*why);
     for (const Program& program : workload.programs)
       hosts_.push_back({OpCursor(workload, program.block_of(phase), most_runs_)});
   }
@@ -66,7 +68,6 @@ class Rehearsal {
 
  private:
   static constexpr Slot blocking = slot_count;
-  static constexpr Count most_operations = Count{1} << 28;
 
   using Stream = std::pair<GroupId, Count>;  // With the peer's position, or -1 for the group's own.
 
@@ -131,8 +132,7 @@ class Rehearsal {
       host.awaited = no_slot;
       const Op* op = host.cursor.next();
       if (op == nullptr) return false;
-      if (++operations_ > most_operations)
-        fail<FaultFound>("it has more than {} operations, too many to check", most_operations);
+      if (++operations_ % (Count{1} << 16) == 0) check_interrupt();
       if (const auto* wait = std::get_if<Wait>(&op->action)) host.awaited = wait->slot;
       if (!std::holds_alternative<Comm>(op->action)) continue;
       post(program, op);
@@ -255,6 +255,53 @@ class Rehearsal {
   Count operations_ = 0;
 };
 
+// The calls that some operations post to one slot, between the waits for it.
+struct PostedCalls {
+  bool waits = false;
+  double first = 0;  // Before the first wait, or all of them.
+  double last = 0;   // After the last wait, or all of them.
+  double most = 0;
+
+  void append(const PostedCalls& run, Count times) {
+    const double runs = run.waits ? 1 : static_cast<double>(times);
+    const double joined = last + (runs * run.first);
+    most = std::max({most, run.most, joined, run.waits && times > 1 ? run.last + run.first : 0});
+    if (!waits) first = joined;
+    last = run.waits ? run.last : joined;
+    waits = waits || run.waits;
+  }
+};
+
+// The check and the simulator go through the calls in flight for each new one.
+std::optional<std::string> find_overfull_slot(const Workload& workload) {
+  constexpr Count most_in_slot = 16384;
+  std::set<Slot> slots;
+  for (const Block& block : workload.blocks) {
+    for (const Op& op : block.ops) {
+      if (const auto* comm = std::get_if<Comm>(&op.action); comm != nullptr && comm->slot != no_slot)
+        slots.insert(comm->slot);
+    }
+  }
+  for (const Slot slot : slots) {
+    std::vector<PostedCalls> posted(workload.blocks.size());
+    for (std::size_t id = 0; id < posted.size(); ++id) {
+      for (const Op& op : workload.blocks[id].ops) {
+        if (const auto* repeat = std::get_if<Repeat>(&op.action)) {
+          posted[id].append(posted[repeat->block], repeat->times);
+        } else if (const auto* comm = std::get_if<Comm>(&op.action); comm != nullptr && comm->slot == slot) {
+          posted[id].append({.first = 1}, 1);
+        } else if (const auto* wait = std::get_if<Wait>(&op.action); wait != nullptr && wait->slot == slot) {
+          posted[id].append({.waits = true}, 1);
+        }
+      }
+      if (posted[id].most <= most_in_slot) continue;
+      return fmt::format("block {} posts more than the limit of {} calls to slot {} without a wait", id, most_in_slot,
+                         slot);
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> find_leak(const Workload& workload) {
   const std::vector<MemoryEffect> effects = memory_effects(workload);
   for (Count program = 0; program < std::ssize(workload.programs); ++program) {
@@ -272,6 +319,7 @@ std::optional<std::string> find_leak(const Workload& workload) {
 
 std::optional<std::string> find_fault(const Workload& workload) {
   if (auto error = find_validation_error(workload)) return error;
+  if (auto error = find_overfull_slot(workload)) return error;
   try {
     for (const Phase phase : {Phase::init, Phase::step}) Rehearsal(workload, phase).run();
   } catch (const FaultFound& fault) {

@@ -12,7 +12,8 @@ namespace tutti {
 std::optional<std::string> find_validation_error(const Workload& workload);
 
 /// The first fault of any kind: a validation error, members of a group that disagree, a send without its receive,
-/// deadlock, or memory that a step does not free. Follows one rank of each program.
+/// deadlock, or memory that a step does not free. Follows one rank of each program. A workload that is too long to
+/// follow is refused at once.
 std::optional<std::string> find_fault(const Workload& workload);
 
 }  // namespace tutti

@@ -1,6 +1,7 @@
 #include "workload/flat.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "base/fail.hpp"
@@ -118,6 +119,38 @@ std::vector<Count> run_counts(const Workload& workload, BlockId root, std::span<
     }
   }
   return counts;
+}
+
+std::vector<Count> runs_with_calls(const Workload& workload) {
+  std::vector<Count> runs(workload.blocks.size());
+  for (std::size_t id = 0; id < runs.size(); ++id) {
+    for (const Op& op : workload.blocks[id].ops) {
+      const auto* repeat = std::get_if<Repeat>(&op.action);
+      if (std::holds_alternative<Comm>(op.action) || (repeat != nullptr && runs[repeat->block] > 0))
+        runs[id] = std::numeric_limits<Count>::max();
+    }
+  }
+  return runs;
+}
+
+std::optional<std::string> too_long_to(std::string_view purpose, const Workload& workload,
+                                       std::span<const Count> most_runs) {
+  std::vector<double> lengths(workload.blocks.size());
+  for (std::size_t id = 0; id < lengths.size(); ++id) {
+    double length = 1;
+    for (const Op& op : workload.blocks[id].ops) {
+      const auto* repeat = std::get_if<Repeat>(&op.action);
+      length += repeat == nullptr ? 1 : static_cast<double>(capped_runs(*repeat, most_runs)) * lengths[repeat->block];
+    }
+    lengths[id] = std::min(length, 2.0 * most_walked_operations);
+  }
+  double total = 0;
+  for (const Program& program : workload.programs) {
+    for (const BlockId root : {program.init, program.step}) total += root == no_block ? 0 : lengths[root];
+  }
+  if (total <= most_walked_operations) return std::nullopt;
+  return fmt::format("with its repeats unrolled it is past the limit of {} operations, too many to {}",
+                     most_walked_operations, purpose);
 }
 
 }  // namespace tutti

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -59,5 +60,15 @@ class OpCursor {
 
 /// How often each block runs when `root` runs once, by BlockId. This gives totals without unrolling.
 std::vector<Count> run_counts(const Workload& workload, BlockId root, std::span<const Count> most_runs = {});
+
+/// For an OpCursor that steps over the blocks without calls.
+std::vector<Count> runs_with_calls(const Workload& workload);
+
+/// A few blocks can stand for any number of operations, so whatever walks them one by one refuses more than this.
+inline constexpr Count most_walked_operations = Count{1} << 28;
+
+/// Why an OpCursor with these `most_runs` cannot walk both phases of every program, if so. `purpose` is a verb.
+std::optional<std::string> too_long_to(std::string_view purpose, const Workload& workload,
+                                       std::span<const Count> most_runs = {});
 
 }  // namespace tutti

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "api/inspect/findings.hpp"
+#include "base/fail.hpp"
 #include "base/interrupt.hpp"
 #include "base/units.hpp"
 #include "workload/flat.hpp"
@@ -39,8 +40,8 @@ class CallTotals {
 /// formats have only bytes.
 class CallWalk {
  public:
-  CallWalk(const Workload& workload, Count rank)
-      : workload_(workload), rank_(rank), cursor_(workload, rank, Phase::step) {}
+  CallWalk(const Workload& workload, Count rank, std::span<const Count> runs)
+      : workload_(workload), rank_(rank), cursor_(workload, workload.program_of(rank).step, runs) {}
 
   std::string next() {
     while ((op_ = cursor_.next()) != nullptr) {
@@ -69,6 +70,13 @@ class CallWalk {
 };
 
 std::optional<WorkloadComparison::Difference> first_difference(const Workload& now, const Workload& before) {
+  const auto runs_to_compare = [](const Workload& workload) {
+    std::vector<Count> runs = runs_with_calls(workload);
+    if (const auto why = too_long_to("compare", workload, runs)) fail("the workload: {}", *why);
+    return runs;
+  };
+  const std::vector<Count> runs_now = runs_to_compare(now);
+  const std::vector<Count> runs_before = runs_to_compare(before);
   std::set<Count> ranks;
   for (const Workload* workload : {&now, &before}) {
     for (Count program = 0; program < std::ssize(workload->programs); ++program)
@@ -76,8 +84,8 @@ std::optional<WorkloadComparison::Difference> first_difference(const Workload& n
   }
   for (const Count rank : ranks) {
     if (rank >= std::min(now.ranks, before.ranks)) break;
-    CallWalk ours(now, rank);
-    CallWalk theirs(before, rank);
+    CallWalk ours(now, rank, runs_now);
+    CallWalk theirs(before, rank, runs_before);
     for (Count call = 1; call == 1 || !ours.ended(); ++call) {
       check_interrupt();
       const std::string here = ours.next();

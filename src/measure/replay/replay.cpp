@@ -216,6 +216,7 @@ Count calls_in_step(const Workload& workload, Count rank) {
 
 void require_replayable(const Workload& workload, const ReplayOptions& options) {
   if (const auto fault = find_fault(workload)) fail("the workload cannot be replayed: {}", *fault);
+  if (const auto why = too_long_to("run", workload)) fail("the workload cannot be replayed: {}", *why);
   const auto untimed = [](const Kernel& kernel) { return !std::holds_alternative<MeasuredTime>(kernel); };
   if (options.compute == ComputeMode::wait && options.cluster == nullptr && has_action<Kernel>(workload, untimed)) {
     fail("--compute wait: this workload's kernels have shapes and no times; add --cluster to predict them");
