@@ -10,7 +10,8 @@ dependencies:
   - ccache
   - cli11
   - fmt
-  - nlohmann_json
+  - rapidjson
+  - eigen
   - yaml-cpp
   - zlib
   - libhwy

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Times `tutti inspect` on a made-up profiler trace against Python's json.load, and checks its memory and growth.
+"""Times `tutti inspect` on a made-up profiler trace against a baseline, and checks its memory and growth.
 
-json.load needs about five times the trace's size in memory.
+The baseline is another build of tutti, or else Python's json.load, which needs about five times the trace's size in
+memory. Times are of the CPU, so that other work on the machine matters less.
 """
 
 import argparse
@@ -10,12 +11,12 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from runs import TUTTI
 
-MOST_MIB = 300
+MOST_MIB = 100
+ROUNDS = 3
 OPERATORS_PER_CALL = 20
 LOAD = "import json, os, sys; trace = json.load(open(sys.argv[1])); os._exit(0)"  # Freeing is not timed.
 
@@ -60,40 +61,46 @@ def write_trace(path: Path, size: float) -> int:
 
 
 def measured(*command: str) -> tuple[float, float, bytes]:
-    """Seconds, peak MiB and output."""
-    start = time.perf_counter()
+    """CPU seconds, peak MiB and output."""
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout is not None
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
         sys.exit(f"{command[0]} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024, output
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output
 
 
-def inspected(path: Path, size: float) -> tuple[float, float]:
-    calls = write_trace(path, size)
-    seconds, mib, output = measured(str(TUTTI), "inspect", str(path), "--format", "json")
+def inspected(program: Path, path: Path, calls: int) -> tuple[float, float]:
+    seconds, mib, output = measured(str(program), "inspect", str(path), "--format", "json")
     found = json.loads(output)
     if found["calls"] != {"all_reduce": calls} or not found["runnable"]:
-        sys.exit(f"wrote {calls} all-reduces, but tutti found {found}")
-    print(f"tutti inspect, {size / 1e6:.0f} MB, {calls} calls: {seconds:.2f} s, {mib:.0f} MiB")
+        sys.exit(f"wrote {calls} all-reduces, but {program} found {found}")
     return seconds, mib
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=float, default=1000)
+    parser.add_argument("--baseline", type=Path, help="another tutti, such as the last release's")
     arguments = parser.parse_args()
     size = arguments.megabytes * 1e6
+    ours, theirs = [], []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "trace.json"
-        quarter_s, _ = inspected(path, size / 4)
-        whole_s, mib = inspected(path, size)
-        python_s, python_mib, _ = measured(sys.executable, "-c", LOAD, str(path))
-    print(f"json.load: {python_s:.2f} s, {python_mib:.0f} MiB")
-    print(f"{python_s / whole_s:.1f} times as fast; 4 times the size takes {whole_s / quarter_s:.1f} times as long")
-    return 0 if whole_s <= python_s and mib < MOST_MIB and whole_s < 6 * quarter_s else 1
+        calls = write_trace(path, size / 4)
+        quarter_s, _ = min(inspected(TUTTI, path, calls) for _ in range(ROUNDS))
+        calls = write_trace(path, size)
+        for _ in range(ROUNDS):
+            ours.append(inspected(TUTTI, path, calls))
+            if arguments.baseline:
+                theirs.append(inspected(arguments.baseline, path, calls))
+        baseline_s, baseline_mib = min(theirs) if theirs else measured(sys.executable, "-c", LOAD, str(path))[:2]
+    whole_s, mib = min(ours)
+    print(f"tutti inspect, {size / 1e6:.0f} MB, {calls} calls: {whole_s:.2f} s, {mib:.0f} MiB")
+    print(f"{arguments.baseline or 'json.load'}: {baseline_s:.2f} s, {baseline_mib:.0f} MiB")
+    print(f"{baseline_s / whole_s:.2f} times as fast; 4 times the size takes {whole_s / quarter_s:.1f} times as long")
+    return 0 if whole_s <= baseline_s and mib < MOST_MIB and whole_s < 6 * quarter_s else 1
 
 
 if __name__ == "__main__":

@@ -1,10 +1,14 @@
-// libFuzzer targets for the parsers of src/formats, chosen by TUTTI_FUZZ. A parser may accept its input or throw
-// InputError; anything else is a finding.
+// libFuzzer targets for the parsers of src/io, src/logs and src/traces, chosen by TUTTI_FUZZ. A parser may accept its
+// input or throw InputError; anything else is a finding.
+
+#include <sys/mman.h>
 
 #include <cstdlib>
+#include <fstream>
 #include <functional>
 #include <map>
 
+#include "base/descriptor.hpp"
 #include "io/csv.hpp"
 #include "io/json.hpp"
 #include "io/shell/script.hpp"
@@ -27,7 +31,7 @@ Target trace_target(FileKind kind) {
   return [kind](std::string_view bytes) {
     Input input(bytes, "/fuzz/rank0");
     Warnings warnings;
-    const Options options{{"ranks", "4"}};
+    const ImportOptions options{.started_ranks = 4};
     const Trace trace = read_trace(input, kind, options, warnings);
     compare_arrivals(trace);
     assemble(trace, options, warnings);
@@ -39,14 +43,28 @@ void fuzz_benchmark_log(std::string_view bytes) {
   parse_benchmark_log(bytes, "", {}, warnings);
 }
 
+/// Only a file is decompressed and decoded.
+void fuzz_file(std::string_view bytes) {
+  static const Descriptor file(::memfd_create("input", 0));
+  const std::string path = "/dev/fd/" + std::to_string(file.get());
+  std::ofstream(path, std::ios::binary) << bytes;
+  Input(path).text();
+}
+
+void fuzz_table(std::string_view bytes) {
+  using enum CsvColumn::Kind;
+  static constexpr CsvColumn columns[] = {{"gpus", count}, {"model", word}, {"step_time_s", number}};
+  Warnings warnings;
+  parse_csv(bytes, "", columns, warnings);
+}
+
 Target chosen_target() {
-  static constexpr std::string_view columns[] = {"gpus", "model"};
   std::map<std::string_view, Target> targets{
-      {"input", [](std::string_view bytes) { Input(bytes, "").text(); }},
+      {"input", fuzz_file},
       {"recognise", [](std::string_view bytes) { recognise(bytes); }},
       {"json", [](std::string_view bytes) { parse_json(bytes, ""); }},
       {"yaml", [](std::string_view bytes) { parse_yaml(bytes, ""); }},
-      {"csv", [](std::string_view bytes) { parse_csv(bytes, "", columns); }},
+      {"csv", fuzz_table},
       {"shell", [](std::string_view bytes) { parse_shell_script(bytes, ""); }},
       {"aiob", [](std::string_view bytes) { parse_aiob_times(bytes, ""); }},
       {"benchmark-log", fuzz_benchmark_log},

@@ -5,6 +5,7 @@
 #include "cluster/presets.hpp"
 #include "device/device.hpp"
 #include "inputs/cluster_file.hpp"
+#include "inputs/log_options.hpp"
 #include "job/job_options.hpp"
 #include "measure/profile.hpp"
 
@@ -26,7 +27,7 @@ CalibrateOptions read_calibrate_options(OptionReader& in) {
           in.toggle({"profile", "", "Measure this machine's device: its GPU, or its CPU with --cluster cpu"}, false),
       .save = in.path({"save", "FILE", "The cluster file to write: JSON if it ends in .json, and otherwise YAML"})
                   .value_or("")};
-  in.text({"op", "NAME", "The collective of a log that does not tell it"});
+  read_logged_op(in);
   if (options.paths.empty() && !options.profile)
     in.note("there is nothing to calibrate on: give files of measurements, or --profile");
   return options;

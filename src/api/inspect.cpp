@@ -6,6 +6,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "inputs/cluster_file.hpp"
+#include "inputs/log_options.hpp"
 #include "job/job_options.hpp"
 #include "traces/workload_formats.hpp"
 
@@ -36,7 +37,7 @@ InspectOptions read_inspect_options(OptionReader& in) {
                               "Fail if times or bytes exceed those of --against, or the cluster's, by more (default: "
                               "10 between benchmarks)"},
                              parse_percentage, "must be a percentage from 0, such as 5")};
-  in.text({"op", "NAME", "The collective of a benchmark log that does not name it"});
+  read_logged_op(in);
   if (options.paths.empty() && !in.has("model")) in.note("inspect needs a file or a folder, or --model");
   if (options.against) in.refuse_any({"to"}, "cannot be combined with --against");
   if (in.has("to")) in.refuse_any({"threshold"}, "cannot be combined with --to");

@@ -23,6 +23,10 @@ Options::Options(std::initializer_list<std::pair<std::string_view, std::string_v
 
 void Options::set(std::string_view name, std::string value, std::string origin) {
   erase(name);
+  // Each call takes time in proportion to the entries.
+  constexpr std::size_t most_entries = 4096;
+  if (entries_.size() >= most_entries)
+    fail("{}: is past the limit of {} keys, flags and settings", origin.empty() ? flag_of(name) : origin, most_entries);
   add(name, std::move(value), std::move(origin));
 }
 
@@ -93,7 +97,11 @@ std::vector<Count> Options::counts(std::string_view name, Count least, Count mos
   const auto value = text(name);
   if (!value) return values;
   const std::string spaced = replace_all(*value, ",", " ");
-  for (const std::string_view word : split_words(spaced)) values.push_back(checked_count(name, word, least, most));
+  for (const std::string_view word : split_words(spaced)) {
+    if (!values.empty() && word.size() == 3 && word.starts_with('0') && is_digits(word))
+      reject(name, "takes a list, whose numbers are separated by commas; write thousands without one");
+    values.push_back(checked_count(name, word, least, most));
+  }
   if (values.empty()) reject(name, "must list at least one number");
   return values;
 }

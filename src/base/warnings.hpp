@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,16 +12,14 @@ class Warnings {
  public:
   /// A message that is already there is dropped.
   void add(std::string message) {
-    for (const std::string& known : messages_) {
-      if (known == message) return;
-    }
-    messages_.push_back(std::move(message));
+    if (known_.insert(message).second) messages_.push_back(std::move(message));
   }
 
   const std::vector<std::string>& messages() const { return messages_; }
 
  private:
   std::vector<std::string> messages_;
+  std::set<std::string> known_;
 };
 
 }  // namespace tutti

@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "cluster/placement.hpp"
+#include "inputs/log_options.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 #include "logs/benchmark_log.hpp"
@@ -73,7 +74,8 @@ void add_calibration_file(const std::string& path, const Options& flags, Calibra
   if (json && text.find("\"tutti-") != std::string::npos) {
     add_bench_result(read_bench_result(parse_json(text, path), path), path, inputs, warnings);
   } else if (is_benchmark_log(text)) {
-    for (const BenchmarkRun& run : parse_benchmark_log(text, path, flags, warnings))
+    for (const BenchmarkRun& run :
+         parse_benchmark_log(text, path, read_options(flags, read_benchmark_log_options), warnings))
       add_benchmark_run(run, path, inputs, warnings);
   } else if (!json &&
              replace_all(replace_all(lower(text), " ", "_"), "-", "_").find("step_time_s") != std::string::npos) {

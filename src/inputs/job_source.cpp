@@ -17,6 +17,7 @@
 #include "io/files.hpp"
 #include "io/place.hpp"
 #include "io/yaml.hpp"
+#include "logs/training_log.hpp"
 #include "modules/counts.hpp"
 #include "plan/stage_split.hpp"
 #include "traces/recognise.hpp"
@@ -34,7 +35,11 @@ Options read_job_text(const std::string& text, const std::string& path, const Op
   if (trim(text).starts_with("```"))
     fail("--from {}: line 1 opens a Markdown code block; remove it and the line that closes it", path);
   const bool is_document = opens_as_document(text);
-  if (const FileKind kind = recognise(text); lists_calls(kind) && (is_document || !contains(text, " --"))) {
+  const FileKind kind = recognise(text);
+  if (kind == FileKind::training_log) refuse_training_log(path);
+  if (kind == FileKind::benchmark_log && !contains(text, " --"))
+    fail("{}: is no job, but a benchmark log; give it to inspect or calibrate", path);
+  if (lists_calls(kind) && (is_document || !contains(text, " --"))) {
     fail("{}: is no job, but a file of calls ({}); give it without --from", path, description_of(kind));
   }
   if (!is_document) return read_megatron_script(text, path, given, warnings);
@@ -232,7 +237,7 @@ Workload load_workload(const Options& given, Warnings& warnings) {
       }
     }
   }
-  return import_workload(std::string(*path), given, warnings);
+  return import_workload(std::string(*path), read_options(given, read_import_options), warnings);
 }
 
 }  // namespace tutti

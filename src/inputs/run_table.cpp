@@ -14,51 +14,39 @@
 namespace tutti {
 namespace {
 
-using ColumnNames = std::vector<std::string_view>;
+using Columns = std::vector<CsvColumn>;
 
-constexpr auto label_columns = std::to_array<std::string_view>({"id",
-                                                                "name",
-                                                                "source",
-                                                                "stack",
-                                                                "status",
-                                                                "assumed",
-                                                                "note",
-                                                                "notes",
-                                                                "comment",
-                                                                "date",
-                                                                "step_time_s",
-                                                                "peak_memory_gib",
-                                                                "fits",
-                                                                "mfu",
-                                                                "tokens_per_s",
-                                                                "calibrated",
-                                                                "error",
-                                                                "warnings",
-                                                                "nccl_version",
-                                                                "time_us",
-                                                                "algbw_gbps",
-                                                                "busbw_gbps",
-                                                                "median_error",
-                                                                "p90_error",
-                                                                "predicted_step_time_s",
-                                                                "predicted_peak_memory_gib",
-                                                                "tokens_per_s_per_gpu",
-                                                                "uncalibrated_step_time_s",
-                                                                "measured",
-                                                                "steps"});
+constexpr auto label_columns = std::to_array<std::string_view>(
+    {"id", "name", "source", "stack", "status", "assumed", "note", "notes", "comment", "date", "fits", "calibrated",
+     "error", "warnings", "nccl_version", "measured", "steps"});
+constexpr auto result_columns =
+    std::to_array<std::string_view>({"step_time_s", "peak_memory_gib", "mfu", "tokens_per_s", "time_us", "algbw_gbps",
+                                     "busbw_gbps", "median_error", "p90_error", "predicted_step_time_s",
+                                     "predicted_peak_memory_gib", "tokens_per_s_per_gpu", "uncalibrated_step_time_s"});
 
-void add_column_names(std::span<const OptionSpec> specs, ColumnNames& names) {
-  for (const OptionSpec& spec : specs) names.push_back(spec.name);
+CsvColumn::Kind kind_of_column(OptionSpec::Type type) {
+  if (type == OptionSpec::Type::count || type == OptionSpec::Type::bytes) return CsvColumn::Kind::count;
+  return type == OptionSpec::Type::counts ? CsvColumn::Kind::word : CsvColumn::Kind::number;
 }
 
-void warn_of_unknown_columns(const CsvTable& table, const std::string& path, const ColumnNames& known,
-                             Warnings& warnings) {
+void add_option_columns(std::span<const OptionSpec> specs, Columns& columns) {
+  for (const OptionSpec& spec : specs) columns.push_back({spec.name, kind_of_column(spec.type)});
+}
+
+/// For each of the table's columns, whether it is known. Warns of the others.
+std::vector<bool> known_among(const CsvTable& table, const std::string& path, const Columns& columns,
+                              Warnings& warnings) {
+  std::vector<std::string_view> names;
+  for (const CsvColumn& column : columns) names.push_back(column.name);
+  std::vector<bool> known;
   for (const std::string& column : table.columns) {
-    if (column.empty() || std::ranges::count(known, column) > 0) continue;
-    const std::string_view nearest = nearest_word(column, known);
+    known.push_back(std::ranges::count(names, column) > 0);
+    if (column.empty() || known.back()) continue;
+    const std::string_view nearest = nearest_word(column, names);
     warnings.add(fmt::format("{}: column {} is not an option and is ignored{}", path, column,
                              nearest.empty() ? "" : fmt::format("; did you mean {}?", nearest)));
   }
+  return known;
 }
 
 Options options_of_cells(const CsvTable& table, const CsvRow& row, const std::vector<bool>& used) {
@@ -75,16 +63,14 @@ Options options_of_cells(const CsvTable& table, const CsvRow& row, const std::ve
   return options;
 }
 
-std::vector<TableRow> read_option_rows(const std::string& path, ColumnNames known, const Options& flags,
+std::vector<TableRow> read_option_rows(const std::string& path, Columns columns, const Options& flags,
                                        Warnings& warnings) {
-  add_column_names(cluster_option_specs(), known);
-  known.insert(known.end(), label_columns.begin(), label_columns.end());
-  const CsvTable table = parse_csv(read_text(path), path, known);
+  add_option_columns(cluster_option_specs(), columns);
+  for (const std::string_view name : label_columns) columns.push_back({name, CsvColumn::Kind::label});
+  for (const std::string_view name : result_columns) columns.push_back({name, CsvColumn::Kind::number});
+  const CsvTable table = parse_csv(read_text(path), path, columns, warnings);
   if (table.rows.empty()) fail("{}: the table has no rows", path);
-  warn_of_unknown_columns(table, path, known, warnings);
-  std::vector<bool> used;
-  used.reserve(table.columns.size());
-  for (const std::string& column : table.columns) used.push_back(std::ranges::count(known, column) > 0);
+  const std::vector<bool> used = known_among(table, path, columns, warnings);
 
   std::vector<TableRow> rows;
   rows.reserve(table.rows.size());
@@ -112,17 +98,21 @@ Count required_count(const Options& options, std::string_view name, Count least,
 
 }  // namespace
 
-bool is_label_column(std::string_view name) { return std::ranges::count(label_columns, name) > 0; }
+bool is_label_column(std::string_view name) {
+  return std::ranges::count(label_columns, name) + std::ranges::count(result_columns, name) > 0;
+}
 
 std::vector<TableRow> read_run_table(const std::string& path, const Options& flags, Warnings& warnings) {
-  ColumnNames known;
-  add_column_names(model_option_specs(), known);
-  add_column_names(job_option_specs(), known);
-  return read_option_rows(path, std::move(known), flags, warnings);
+  Columns columns;
+  add_option_columns(model_option_specs(), columns);
+  add_option_columns(job_option_specs(), columns);
+  return read_option_rows(path, std::move(columns), flags, warnings);
 }
 
 std::vector<TableRow> read_collective_table(const std::string& path, const Options& flags, Warnings& warnings) {
-  return read_option_rows(path, {"op", "bytes", "gpus", "ranks_per_node"}, flags, warnings);
+  using enum CsvColumn::Kind;
+  return read_option_rows(path, {{"op", word}, {"bytes", count}, {"gpus", count}, {"ranks_per_node", count}}, flags,
+                          warnings);
 }
 
 Cluster RowClusters::of(const TableRow& row, Warnings& warnings) {

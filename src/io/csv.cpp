@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "base/numbers.hpp"
+#include "base/interrupt.hpp"
 #include "base/text.hpp"
+#include "io/csv_numbers.hpp"
+#include "io/limits.hpp"
 
 namespace tutti {
 namespace {
@@ -19,7 +21,7 @@ struct CsvScanner {
     ++line;
   }
 
-  bool at_comment() const {
+  bool at_hash() const {
     const std::size_t first = rest.find_first_not_of(" \t");
     return first != std::string_view::npos && rest[first] == '#';
   }
@@ -63,15 +65,15 @@ struct CsvHeader {
 };
 
 /// The first line of `text` as a header, with the separator that gives the most known columns.
-CsvHeader try_csv_header(std::string_view text, std::span<const std::string_view> known_columns) {
+CsvHeader try_csv_header(std::string_view text, std::span<const CsvColumn> known) {
   CsvHeader best;
   for (const char separator : {',', ';', '\t'}) {
     CsvHeader header{.separator = separator};
     CsvScanner scanner{.rest = text.substr(0, text.find('\n')), .separator = separator};
-    if (scanner.at_comment() || !scanner.read_row(header.columns)) continue;
+    if (scanner.at_hash() || !scanner.read_row(header.columns)) continue;
     for (std::string& column : header.columns) {
       column = replace_all(replace_all(lower(column), " ", "_"), "-", "_");
-      header.known += std::ranges::count(known_columns, column);
+      header.known += std::ranges::count(known, column, &CsvColumn::name);
     }
     if (header.known > best.known) best = std::move(header);
   }
@@ -79,20 +81,24 @@ CsvHeader try_csv_header(std::string_view text, std::span<const std::string_view
 }
 
 std::vector<std::string> read_csv_header(CsvScanner& scanner, std::string_view source,
-                                         std::span<const std::string_view> known_columns) {
+                                         std::span<const CsvColumn> known) {
   CsvHeader header;
   while (header.known == 0) {
     if (scanner.rest.empty()) {
-      fail("{}: no row names the columns; a header needs one of: {}", source,
-           join(known_columns.first(std::min<std::size_t>(known_columns.size(), 12)), ", "));
+      std::vector<std::string_view> names;
+      for (const CsvColumn& column : known.first(std::min<std::size_t>(known.size(), 12))) names.push_back(column.name);
+      fail("{}: no row names the columns; a header needs one of: {}", source, join(names, ", "));
     }
-    header = try_csv_header(scanner.rest, known_columns);
+    check_interrupt();
+    header = try_csv_header(scanner.rest, known);
     scanner.skip_line();
     // A title may hold a column's name by chance.
-    if (header.known == 1 && try_csv_header(scanner.rest, known_columns).known > 1) header.known = 0;
+    if (header.known == 1 && try_csv_header(scanner.rest, known).known > 1) header.known = 0;
   }
   scanner.separator = header.separator;
   while (header.columns.back().empty()) header.columns.pop_back();
+  if (std::ssize(header.columns) > limits::columns)
+    fail("{}: line {}: has more than the limit of {} columns", source, scanner.line - 1, limits::columns);
   std::vector<std::string_view> sorted(header.columns.begin(), header.columns.end());
   std::ranges::sort(sorted);
   const auto twice = std::ranges::adjacent_find(sorted, [](auto a, auto b) { return !a.empty() && a == b; });
@@ -100,63 +106,33 @@ std::vector<std::string> read_csv_header(CsvScanner& scanner, std::string_view s
   return header.columns;
 }
 
-/// Turns 1,5 into 1.5 and 1.234,5 into 1234.5. Between tabs 1,024 may be either, so it stays for the caller to refuse.
-/// False if the cell stays.
-bool undo_decimal_comma(std::string& cell, char separator) {
-  const std::size_t comma = cell.find(',');
-  if (comma == std::string::npos || comma == 0 || comma + 1 == cell.size()) return false;
-  if (cell.find_first_not_of("0123456789.+-") != comma) return false;
-  if (cell.find_first_not_of("0123456789eE+-%MGB", comma + 1) != std::string::npos) return false;
-  if (separator == '\t' && cell.size() - comma == 4 && comma <= 3 && cell.front() != '0') return false;
-  std::erase(cell, '.');
-  cell[cell.find(',')] = '.';
-  return true;
-}
-
-/// Such as 32.000 or 4.194.304.
-bool may_group_thousands(std::string_view cell) {
-  if (cell.size() < 5 || cell.size() % 4 == 0 || cell.front() == '0') return false;
-  for (std::size_t i = 0; i < cell.size(); ++i) {
-    if ((cell.size() - i) % 4 == 0 ? cell[i] != '.' : cell[i] < '0' || cell[i] > '9') return false;
-  }
-  return true;
-}
-
-/// Where decimals have commas, points group thousands. The other cells tell which kind of table this is.
-void undo_local_numbers(CsvTable& table, char separator, std::string_view source) {
-  bool commas = false;
-  bool points = false;
-  std::vector<std::pair<std::string*, int>> doubtful;
-  for (CsvRow& row : table.rows) {
-    for (std::string& cell : row.cells) {
-      if (undo_decimal_comma(cell, separator)) {
-        commas = true;
-      } else if (may_group_thousands(cell)) {
-        doubtful.emplace_back(&cell, row.line);
-      } else if (cell.find('.') != std::string::npos && parse_number(cell)) {
-        points = true;
-      }
-    }
-  }
-  if (!commas && (points || separator == '\t')) return;
-  for (const auto& [cell, line] : doubtful) {
-    if (commas == points && std::ranges::count(*cell, '.') == 1) {
-      fail("{}: line {}: the point in {} may mark decimals or thousands; remove it, or add a fourth decimal", source,
-           line, *cell);
-    }
-    std::erase(*cell, '.');
-  }
+/// A # begins a comment, or a label such as #1 in a row that has a cell for each column.
+bool at_csv_comment(const CsvScanner& scanner, std::span<const CsvColumn::Kind> kinds) {
+  if (!scanner.at_hash()) return false;
+  CsvScanner line{.rest = text_before(scanner.rest, "\n"), .separator = scanner.separator};
+  std::vector<std::string> cells;
+  if (kinds.size() == 1 || kinds.front() != CsvColumn::Kind::label || !line.read_row(cells)) return true;
+  const auto filled = std::ranges::count_if(cells, [](const std::string& cell) { return !cell.empty(); });
+  while (cells.size() > kinds.size() && cells.back().empty()) cells.pop_back();
+  // A spreadsheet pads a comment with empty cells.
+  return cells.size() != kinds.size() || filled == 1;
 }
 
 }  // namespace
 
-CsvTable parse_csv(std::string_view text, std::string_view source, std::span<const std::string_view> known_columns,
+CsvTable parse_csv(std::string_view text, std::string_view source, std::span<const CsvColumn> known, Warnings& warnings,
                    int first_line) {
   CsvScanner scanner{.rest = text, .line = first_line};
-  CsvTable table{.columns = read_csv_header(scanner, source, known_columns)};
+  CsvTable table{.columns = read_csv_header(scanner, source, known)};
   const std::size_t width = table.columns.size();
+  std::vector<CsvColumn::Kind> kinds;
+  for (const std::string& name : table.columns) {
+    const auto column = std::ranges::find(known, name, &CsvColumn::name);
+    kinds.push_back(column == known.end() ? CsvColumn::Kind::label : column->kind);
+  }
   while (!scanner.rest.empty()) {
-    if (scanner.at_comment()) {
+    check_interrupt();
+    if (at_csv_comment(scanner, kinds)) {
       scanner.skip_line();
       continue;
     }
@@ -172,7 +148,7 @@ CsvTable parse_csv(std::string_view text, std::string_view source, std::span<con
     }
     table.rows.push_back(std::move(row));
   }
-  if (scanner.separator != ',') undo_local_numbers(table, scanner.separator, source);
+  undo_local_numbers(table, kinds, scanner.separator, source, warnings);
   return table;
 }
 

@@ -6,23 +6,26 @@
 
 #include "tutti/base/dtype.hpp"
 
+struct gzFile_s;
+
 namespace tutti {
 
-/// The bytes of a file or a buffer, a piece at a time, with gzip undone. Text in UTF-16 comes as UTF-8, and a
-/// byte-order mark is dropped. Throws InputError, naming the source, if it is unreadable, cut or past a limit.
+/// The bytes of a file or a buffer, a piece at a time. Throws InputError, naming the source, if it is unreadable, cut
+/// or past a limit.
 class Input {
  public:
+  /// Undoes gzip and drops a byte-order mark. A file with UTF-16's mark is held whole, and comes as UTF-8.
   explicit Input(const std::string& path);
-  /// `bytes` must outlive this.
-  Input(std::string_view bytes, std::string_view source);
+  /// Gives the bytes as they are. They must outlive this.
+  Input(std::string_view bytes, std::string_view source) : source_(source), unread_(bytes) {}
   Input(const Input&) = delete;
   Input& operator=(const Input&) = delete;
-  ~Input();
+  ~Input() = default;
 
   const std::string& source() const { return source_; }
 
-  /// The first 256 KiB or more, or all if there is less. Call it before `next`, which then still gives everything.
-  std::string_view head();
+  /// The first piece, of about 256 KiB or all there is. Call it before `next`, which then still gives everything.
+  std::string_view head() const;
   /// The next piece, which lasts until the next call. Empty at the end.
   std::string_view next();
   /// All that is left.
@@ -31,15 +34,17 @@ class Input {
   std::string text();
 
  private:
-  class Layers;
+  struct CloseFile {
+    void operator()(gzFile_s* file) const;
+  };
+
+  std::string_view read_piece();
 
   std::string source_;
-  std::unique_ptr<Layers> layers_;
-  std::string head_;
-  bool head_pending_ = false;
+  std::unique_ptr<gzFile_s, CloseFile> file_;
+  std::unique_ptr<char[]> piece_;  // NOLINT(*-c-arrays): not zeroed, so a small file touches few pages.
+  std::string converted_;
+  std::string_view unread_;
 };
-
-/// Appends a code point as UTF-8.
-void append_utf8(std::string& text, char32_t code);
 
 }  // namespace tutti

@@ -14,6 +14,7 @@ inline constexpr Count yaml_bytes = 4 * mib;
 inline constexpr Count script_bytes = 4 * mib;  ///< Of a shell script; four times this for all it expands to.
 inline constexpr Count string_bytes = 64 * mib;
 inline constexpr int nesting = 128;
+inline constexpr Count columns = 1024;
 inline constexpr Count values = 20'000'000;                ///< In one document, or one event of a trace.
 inline constexpr Count aliased_bytes = 64 * mib;           ///< That YAML aliases or a pickle's references may copy.
 inline constexpr Count ranks = Count{1} << 20;             ///< Of an imported workload.

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "base/interrupt.hpp"
 #include "base/text.hpp"
 #include "tutti/base/dtype.hpp"
 
@@ -26,6 +27,7 @@ struct Place {
 template <typename Visit>
 void for_each_line(std::string_view text, std::string_view source, Visit visit) {
   for (Place place{source, 1}; !text.empty(); ++place.number) {
+    check_interrupt();
     const std::string_view line = text_before(text, "\n");
     text.remove_prefix(line.size() < text.size() ? line.size() + 1 : line.size());
     visit(line, place);

@@ -12,9 +12,10 @@
 #include <sstream>
 
 #include "base/fail.hpp"
+#include "base/interrupt.hpp"
 #include "base/text.hpp"
 #include "io/json.hpp"
-#include "io/json_stream.hpp"
+#include "io/json_reader.hpp"
 #include "io/limits.hpp"
 
 namespace tutti {
@@ -120,6 +121,7 @@ class YamlBuilder : public YAML::EventHandler {
   }
 
   void open(const YAML::Mark& mark, YAML::anchor_t anchor, bool is_map) {
+    check_interrupt();
     line_ = mark.line + 1;
     check_depth(1);
     open_.push_back({.anchor = anchor, .is_map = is_map});
@@ -166,6 +168,17 @@ class YamlBuilder : public YAML::EventHandler {
   Count copied_bytes_ = 0;
   int line_ = 1;
 };
+
+/// The first line, up to number `last`, whose indentation holds a tab.
+std::optional<Count> line_with_tab_indent(std::string_view text, Count last) {
+  std::optional<Count> found;
+  for_each_line(text, "", [&](std::string_view line, const Place& place) {
+    const std::size_t indent = line.find_first_not_of(" \t");
+    const bool has_content = indent != std::string_view::npos && line[indent] != '#';
+    if (!found && place.number <= last && has_content && contains(line.substr(0, indent), "\t")) found = place.number;
+  });
+  return found;
+}
 
 /// Whether some reader, of YAML 1.1 too, would take the bare word for something other than text.
 bool needs_yaml_quotes(const std::string& text) {
@@ -220,7 +233,10 @@ Value parse_yaml(std::string_view text, std::string_view source) {
     }
     return document;
   } catch (const YAML::Exception& error) {
-    fail("{}: line {}: not valid YAML: {}", source, std::max(error.mark.line, 0) + 1, error.msg);
+    const Count line = std::max(error.mark.line, 0) + 1;
+    if (const auto tabbed = line_with_tab_indent(text, line))
+      fail("{}: line {}: is indented with a tab, which YAML forbids; indent with spaces", source, *tabbed);
+    fail("{}: line {}: not valid YAML: {}", source, line, error.msg);
   }
 }
 

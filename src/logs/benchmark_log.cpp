@@ -43,20 +43,18 @@ std::vector<ToolReader> readers_for(std::string_view text) {
   return readers;
 }
 
-void complete(LoggedRun& logged, std::string_view source, const Options& options, Warnings& warnings) {
+void complete(LoggedRun& logged, std::string_view source, const BenchmarkLogOptions& options, Warnings& warnings) {
   BenchmarkRun& run = logged.run;
-  if (const auto name = options.text("op")) {
-    const std::optional<Collective> given = find_foreign_collective(*name);
-    if (!given) options.reject("op", "must be an operation such as all_reduce");
-    if (run.test.empty()) run.op = given;
-    if (run.op != given)
+  if (options.op) {
+    if (run.test.empty()) run.op = options.op;
+    if (run.op != options.op)
       warnings.add(fmt::format("{}: --op does not apply to {}, which the log names", source, run.test));
   }
   if (!run.op) {
     warnings.add(run.test.empty() ? fmt::format("{}: the log does not name its operation; give it with --op", source)
                                   : fmt::format("{}: tutti has no model of the test {}", source, run.test));
   }
-  const std::optional<Count> gpus = options.count("gpus", 1, limits::ranks);
+  const std::optional<Count> gpus = options.gpus;
   if (run.ranks == 0) run.ranks = gpus.value_or(0);
   if (gpus && *gpus != run.ranks) {
     warnings.add(fmt::format("{}: the log shows {} ranks, so --gpus {} does not apply", source, run.ranks, *gpus));
@@ -128,8 +126,8 @@ BenchmarkGroup BenchmarkRun::group() const {
 
 bool is_benchmark_log(std::string_view text) { return !logs::readers_for(text).empty(); }
 
-std::vector<BenchmarkRun> parse_benchmark_log(std::string_view text, std::string_view source, const Options& options,
-                                              Warnings& warnings) {
+std::vector<BenchmarkRun> parse_benchmark_log(std::string_view text, std::string_view source,
+                                              const BenchmarkLogOptions& options, Warnings& warnings) {
   std::vector<BenchmarkRun> runs;
   for (const logs::ToolReader read : logs::readers_for(text)) {
     for (logs::LoggedRun& logged : read(text, source, warnings)) {

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "base/collective.hpp"
-#include "base/options.hpp"
 #include "base/warnings.hpp"
 #include "cluster/placement.hpp"
 
@@ -34,13 +33,19 @@ struct BenchmarkRun {
   BenchmarkGroup group() const;
 };
 
+/// What the user supplies where a log lacks it.
+struct BenchmarkLogOptions {
+  std::optional<Collective> op;
+  std::optional<Count> gpus;
+};
+
 /// Whether the text, or the start of it, is the output of one of the tools below.
 bool is_benchmark_log(std::string_view text);
 
 /// The runs in the output of nccl-tests (text or JSON), OSU, Intel MPI Benchmarks or PARAM, each with at least one
-/// point. The options "op" and "gpus" supply the operation and the ranks where the log lacks them; what is still
-/// missing is warned of. Throws InputError, naming `source` and the line, if a row is malformed or there is none.
-std::vector<BenchmarkRun> parse_benchmark_log(std::string_view text, std::string_view source, const Options& options,
-                                              Warnings& warnings);
+/// point. What neither the log nor the options give is warned of.
+/// Throws InputError, naming `source` and the line, if a row is malformed or there is none.
+std::vector<BenchmarkRun> parse_benchmark_log(std::string_view text, std::string_view source,
+                                              const BenchmarkLogOptions& options, Warnings& warnings);
 
 }  // namespace tutti

@@ -2,11 +2,44 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
 #include "base/statistics.hpp"
 #include "io/input.hpp"
 #include "logs/training/lines.hpp"
 
 namespace tutti {
+namespace {
+
+/// As in "step: 10  loss: 7.25" or "{'loss': 7.25, 'epoch': 0.01}".
+bool reports_loss(std::string_view line) {
+  const std::string text = lower(line);
+  const std::string_view after = text_after(text, "loss");
+  const std::string_view figure = after.substr(std::min(after.find_first_not_of("':= "), after.size()));
+  const bool names_step = contains(text, "step") || contains(text, "iter") || contains(text, "epoch");
+  return names_step && is_digits(text_before(figure, ".")) && !contains(text, " --");
+}
+
+}  // namespace
+
+bool is_training_log(std::string_view text) {
+  constexpr int several = 3;
+  TrainingLog log;
+  int losses = 0;
+  for_each_line(text, "", [&](std::string_view line, const Place& /*place*/) {
+    if (trim(line).starts_with('#')) return;  // A script may quote its log.
+    training::read_nanotron_line(line, log);
+    training::read_megatron_line(line, log);
+    losses += reports_loss(line) ? 1 : 0;
+  });
+  return !log.steps.empty() || log.world_size || losses >= several;
+}
+
+void refuse_training_log(std::string_view path) {
+  fail(
+      "{}: is a training log, from which tutti reads no job and no calls. Give the run's launch script or config "
+      "instead; to calibrate on its step time, put that in a table of runs",
+      path);
+}
 
 TrainingLog parse_training_log(std::string_view text) {
   TrainingLog log;

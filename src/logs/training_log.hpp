@@ -30,6 +30,11 @@ struct TrainingLog {
 TrainingLog parse_training_log(std::string_view text);
 TrainingLog read_training_log(const std::string& path);
 
+/// Whether the text is such a log, or another program's that reports the loss of several steps.
+bool is_training_log(std::string_view text);
+/// Throws InputError for one that was given in place of a job or a trace.
+[[noreturn]] void refuse_training_log(std::string_view path);
+
 struct SteadySteps {
   double median_s = 0;
   Count lines = 0;            ///< That the median is of.

@@ -22,7 +22,7 @@ BlockSpec parse_block(std::string_view text, const std::string& layer) {
     if (!contains(word, "=")) fail("{}: {} must be KEY=VALUE; join blocks with +", block.origin, word);
     const std::string key = replace_all(text_before(word, "="), "-", "_");
     if (block.keys.has(key)) fail("{}: {} is given twice", block.origin, key);
-    block.keys.add(key, std::string(text_after(word, "=")), fmt::format("{} {}", block.origin, key));
+    block.keys.set(key, std::string(text_after(word, "=")), fmt::format("{} {}", block.origin, key));
   }
   return block;
 }

@@ -41,9 +41,9 @@ std::size_t steady_step(const RankTrace& part) {
   return commonest.back();
 }
 
-std::size_t chosen_step(const Trace& trace, const Options& options, Warnings& warnings) {
+std::size_t chosen_step(const Trace& trace, const ImportOptions& options, Warnings& warnings) {
   const Count steps = std::max<Count>(std::ssize(trace.parts.front().step_starts), 1);
-  if (const auto given = options.count("step", 1, steps)) return static_cast<std::size_t>(*given - 1);
+  if (options.step) return static_cast<std::size_t>(*options.step - 1);
   const std::size_t step = steady_step(trace.parts.front());
   const bool spans_a_run = trace.kind == FileKind::flight_recorder || trace.kind == FileKind::deepspeed_log;
   if (spans_a_run && trace.parts.front().step_starts.empty()) {
@@ -298,7 +298,7 @@ void require_ranks(const Trace& trace, Warnings& warnings) {
 
 }  // namespace
 
-Workload assemble(const Trace& trace, const Options& options, Warnings& warnings, TransferReading loosest) {
+Workload assemble(const Trace& trace, const ImportOptions& options, Warnings& warnings, TransferReading loosest) {
   Warnings notes;  // Passed on only with a workload.
   require_ranks(trace, notes);
   const std::size_t step = chosen_step(trace, options, notes);

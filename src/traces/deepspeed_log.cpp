@@ -146,7 +146,7 @@ class DeepSpeedLog {
 
 }  // namespace
 
-Parts read_deepspeed_log(Input& input, const Options& /*options*/, Warnings& warnings) {
+Parts read_deepspeed_log(Input& input, const ImportOptions& /*options*/, Warnings& warnings) {
   const std::string text = input.text();
   DeepSpeedLog log(input.source(), warnings);
   for_each_line(text, input.source(), [&](std::string_view line, const Place& place) { log.take(line, place); });

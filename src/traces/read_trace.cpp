@@ -26,13 +26,13 @@ Count rank_in_name(std::string_view path) {
   return rank < limits::ranks ? rank : unlisted;
 }
 
-void add_parts(Trace& trace, Input& input, FileKind kind, const Options& options, Warnings& warnings) {
+void add_parts(Trace& trace, Input& input, FileKind kind, const ImportOptions& options, Warnings& warnings) {
   // In the order of FileKind.
   constexpr std::array readers{read_kineto,      read_execution_trace, read_chakra,
                                read_param_trace, read_flight_recorder, read_aicb,
                                read_simai,       read_deepspeed_log};
-  if (options.has("compute_times") && kind != FileKind::simai)
-    options.reject("compute_times", "applies only to a SimAI workload");
+  if (options.compute_times && kind != FileKind::simai)
+    options.compute_times.reject("applies only to a SimAI workload");
   for (RankTrace& part : readers.at(static_cast<std::size_t>(kind))(input, options, warnings)) {
     // These two describe a job, and the numbers in their names are its degrees.
     const bool of_one_rank = kind != FileKind::aicb && kind != FileKind::simai;
@@ -53,7 +53,7 @@ void warn_of_shares(const Trace& trace, Warnings& warnings) {
       trace.source));
 }
 
-Trace resolved(Trace trace, FileKind kind, const Options& options, Warnings& warnings) {
+Trace resolved(Trace trace, FileKind kind, const ImportOptions& options, Warnings& warnings) {
   const auto has_calls = [](const RankTrace& part) { return std::ranges::any_of(part.entries, &TraceEntry::is_call); };
   if (std::ranges::none_of(trace.parts, has_calls)) {
     fail("{}: no communication was found in this {}", trace.source, description_of(kind));
@@ -65,30 +65,31 @@ Trace resolved(Trace trace, FileKind kind, const Options& options, Warnings& war
 }
 
 FileKind chosen_kind(const std::map<FileKind, std::vector<std::string>>& by_kind, std::string_view source,
-                     const Options& options, Warnings& warnings) {
+                     const ImportOptions& options, Warnings& warnings) {
   std::vector<std::string_view> names;
-  std::vector<FileKind> kinds;
-  for (const auto& [kind, paths] : by_kind) {
-    names.push_back(name_of(kind));
-    kinds.push_back(kind);
+  names.reserve(by_kind.size());
+  for (const auto& [kind, paths] : by_kind) names.push_back(name_of(kind));
+  if (const Given<FileKind>& chosen = options.input_format) {
+    if (!by_kind.contains(*chosen))
+      chosen.reject(fmt::format("must be one of {}, which {} holds", join(names, ", "), source));
+    return *chosen;
   }
-  if (const auto chosen = options.choice("input_format", names)) return kinds[*chosen];
-  if (kinds.size() > 1) {
+  if (names.size() > 1) {
     warnings.add(fmt::format("{}: holds files of the formats {}; the first is read, and --input-format chooses another",
                              source, join(names, ", ")));
   }
-  return kinds.front();
+  return by_kind.begin()->first;
 }
 
 }  // namespace
 
-Trace read_trace(Input& input, FileKind kind, const Options& options, Warnings& warnings) {
+Trace read_trace(Input& input, FileKind kind, const ImportOptions& options, Warnings& warnings) {
   Trace trace{.source = input.source()};
   add_parts(trace, input, kind, options, warnings);
   return resolved(std::move(trace), kind, options, warnings);
 }
 
-Trace read_trace(std::span<const std::string> paths, std::string_view source, const Options& options,
+Trace read_trace(std::span<const std::string> paths, std::string_view source, const ImportOptions& options,
                  Warnings& warnings) {
   std::map<FileKind, std::vector<std::string>> by_kind;
   for (const std::string& path : paths) {

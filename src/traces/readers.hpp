@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/options.hpp"
 #include "base/warnings.hpp"
 #include "io/input.hpp"
+#include "traces/import_options.hpp"
 #include "traces/trace.hpp"
 
 // A reader for each format that lists calls. Each throws InputError with the file, the place and the cause.
@@ -11,14 +11,14 @@ namespace tutti {
 
 using Parts = std::vector<RankTrace>;
 
-Parts read_aicb(Input& input, const Options& options, Warnings& warnings);
-Parts read_simai(Input& input, const Options& options, Warnings& warnings);
-Parts read_param_trace(Input& input, const Options& options, Warnings& warnings);
-Parts read_chakra(Input& input, const Options& options, Warnings& warnings);
-Parts read_kineto(Input& input, const Options& options, Warnings& warnings);
-Parts read_execution_trace(Input& input, const Options& options, Warnings& warnings);
-Parts read_flight_recorder(Input& input, const Options& options, Warnings& warnings);
-Parts read_deepspeed_log(Input& input, const Options& options, Warnings& warnings);
+Parts read_aicb(Input& input, const ImportOptions& options, Warnings& warnings);
+Parts read_simai(Input& input, const ImportOptions& options, Warnings& warnings);
+Parts read_param_trace(Input& input, const ImportOptions& options, Warnings& warnings);
+Parts read_chakra(Input& input, const ImportOptions& options, Warnings& warnings);
+Parts read_kineto(Input& input, const ImportOptions& options, Warnings& warnings);
+Parts read_execution_trace(Input& input, const ImportOptions& options, Warnings& warnings);
+Parts read_flight_recorder(Input& input, const ImportOptions& options, Warnings& warnings);
+Parts read_deepspeed_log(Input& input, const ImportOptions& options, Warnings& warnings);
 
 inline Parts one_part(RankTrace part) {
   Parts parts;

@@ -7,9 +7,10 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "io/json_stream.hpp"
+#include "io/json_reader.hpp"
 #include "io/place.hpp"
 #include "logs/benchmark_log.hpp"
+#include "logs/training_log.hpp"
 #include "traces/aicb/simai.hpp"
 #include "traces/pytorch/pickle.hpp"
 
@@ -17,7 +18,7 @@ namespace tutti {
 namespace {
 
 // In the order of the enumeration.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 13> file_kind_names{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 14> file_kind_names{{
     {"kineto", "PyTorch profiler trace"},
     {"execution-trace", "PyTorch execution trace"},
     {"chakra", "Chakra trace"},
@@ -30,6 +31,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 13> file_kin
     {"aiob", "AIOB compute times"},
     {"document", "JSON or YAML document"},
     {"script", "launch script"},
+    {"training-log", "training log"},
     {"unknown", "unknown file"},
 }};
 
@@ -44,23 +46,20 @@ std::optional<FileKind> kind_of_json_key(std::string_view key, bool in_list) {
 
 /// By the first telling key of the object, or of the list's first object.
 FileKind recognise_json(std::string_view start) {
-  JsonStream json(start, "");
   std::optional<FileKind> kind;
-  const bool in_list = json.peek() == '[';
-  const auto read_keys = [&] {
-    json.members([&](std::string_view key) {
-      kind = kind_of_json_key(key, in_list);
-      if (key == "nodes" && json.peek() == '[') kind = FileKind::execution_trace;
-      if (kind) json.reject("known");
-      json.skip();
-    });
+  bool in_list = false;
+  const auto read_key = [&](const JsonNode& member) {
+    kind = kind_of_json_key(member.key(), in_list);
+    if (member.key() == "nodes" && member.is_list()) kind = FileKind::execution_trace;
+    if (kind) member.place().reject("known");
   };
   try {
-    if (in_list) {
-      json.items(read_keys);
-    } else {
-      read_keys();
-    }
+    Input input(start, "");
+    read_json(input, [&](const JsonNode& root) {
+      in_list = root.is_list();
+      if (!in_list) return root.members(read_key);
+      root.items([&](const JsonNode& item) { item.members(read_key); });
+    });
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the start may end anywhere; the reader names faults.
   }
   return kind.value_or(is_benchmark_log(start) ? FileKind::benchmark_log : FileKind::document);
@@ -107,6 +106,15 @@ bool opens_as_json(std::string_view start) {
 std::string_view name_of(FileKind kind) { return file_kind_names.at(static_cast<std::size_t>(kind)).first; }
 std::string_view description_of(FileKind kind) { return file_kind_names.at(static_cast<std::size_t>(kind)).second; }
 
+std::span<const std::string_view> call_format_names() {
+  static const auto names = [] {
+    std::array<std::string_view, static_cast<std::size_t>(FileKind::deepspeed_log) + 1> all;
+    for (std::size_t kind = 0; kind < all.size(); ++kind) all.at(kind) = file_kind_names.at(kind).first;
+    return all;
+  }();
+  return names;
+}
+
 bool opens_as_document(std::string_view start) {
   if (opens_as_json(start)) return true;
   std::string_view content = trim(start);
@@ -118,12 +126,14 @@ bool opens_as_document(std::string_view start) {
 FileKind recognise(std::string_view start) {
   if (is_pickle(start)) return FileKind::flight_recorder;
   if (looks_like_chakra(start)) return FileKind::chakra;
-  if (opens_as_json(start)) return recognise_json(start);
+  // Transformers' Trainer logs Python's dicts.
+  if (opens_as_json(start) && !start.starts_with("{'loss'")) return recognise_json(start);
   const std::string lowered = replace_all(lower(start), " ", "_");
   if (contains(lowered, "comm_type") && contains(lowered, "comm_group")) return FileKind::aicb;
   if (contains(start, "comm op: ") || contains(start, "Comm. Op")) return FileKind::deepspeed_log;
   if (is_benchmark_log(start)) return FileKind::benchmark_log;
   if (contains(lowered, "time_gpu_")) return FileKind::aiob;
+  if (is_training_log(start)) return FileKind::training_log;
   if (opens_as_document(start)) return FileKind::document;
   if (has_megatron_flags(start)) return FileKind::script;
   return has_simai_header(start) ? FileKind::simai : FileKind::unknown;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 
 #include "io/input.hpp"
@@ -21,6 +22,7 @@ enum class FileKind : std::uint8_t {
   aiob,
   document,  ///< Other JSON or YAML, whose keys say what it is.
   script,    ///< With Megatron's flags.
+  training_log,
   unknown,
 };
 
@@ -28,6 +30,8 @@ constexpr bool lists_calls(FileKind kind) { return kind <= FileKind::deepspeed_l
 
 /// As `inspect` reports it and --input-format takes it.
 std::string_view name_of(FileKind kind);
+/// The names of the kinds that list calls, in their order.
+std::span<const std::string_view> call_format_names();
 /// For people.
 std::string_view description_of(FileKind kind);
 

@@ -34,11 +34,11 @@ Count stated_ranks(const Trace& trace) {
   return stating == nullptr ? 0 : stating->world;
 }
 
-void resolve_ranks(Trace& trace, const Options& options) {
-  const std::optional<Count> gpus = options.count("gpus", 1, limits::ranks);
+void resolve_ranks(Trace& trace, const ImportOptions& options) {
+  const Given<Count>& gpus = options.gpus;
   trace.ranks = stated_ranks(trace);
   if (gpus && trace.ranks != 0 && *gpus != trace.ranks) {
-    options.reject("gpus", fmt::format("{} is of a job of {} ranks", trace.source, trace.ranks));
+    gpus.reject(fmt::format("{} is of a job of {} ranks", trace.source, trace.ranks));
   }
   RankTrace& last = trace.parts.back();
   Count least = trace.parts.size() > 1 ? last.rank + last.span : 0;
@@ -49,40 +49,26 @@ void resolve_ranks(Trace& trace, const Options& options) {
       least = std::max(least, group.members.empty() ? group.size : std::ranges::max(group.members) + 1);
     }
   }
-  trace.ranks_implied = trace.ranks == 0 && !gpus && !options.has("ranks") && trace.parts.size() == 1;
-  if (trace.ranks == 0)
-    trace.ranks = gpus.value_or(std::max(least, options.count("ranks", 1, limits::ranks).value_or(0)));
+  trace.ranks_implied = trace.ranks == 0 && !gpus && !options.started_ranks && trace.parts.size() == 1;
+  if (trace.ranks == 0) trace.ranks = gpus.value_or(std::max(least, options.started_ranks.value_or(0)));
   if (trace.ranks < least) {
     fail("{}: the job has {} ranks, but what is listed needs at least {}", trace.source, trace.ranks, least);
   }
   if (last.rank >= trace.ranks) last.rank = unlisted;  // A lone file's name holds some other number.
 }
 
-/// "0,2,4" or "0-7".
-std::vector<Count> given_members(std::string_view text, std::string_view whole) {
-  const auto refuse = [&] { fail("--group {}: must be a name, = and ranks, such as 3=0,8,16 or 3=0-7", whole); };
-  std::vector<Count> members;
-  for (const auto [first, last] : parse_ranges(text).value_or(std::vector<RankRange>())) {
-    if (last >= limits::ranks || std::ssize(members) > limits::ranks) refuse();
-    for (Count rank = first; rank <= last; ++rank) members.push_back(rank);
-  }
-  if (members.empty()) refuse();
-  return members;
-}
-
-void apply_given_groups(Trace& trace, const Options& options) {
-  for (const std::string& given : options.all("group")) {
-    const std::vector<Count> members = given_members(text_after(given, "="), given);
+void apply_given_groups(Trace& trace, const ImportOptions& options) {
+  for (const auto& [name, members, citation] : options.groups) {
     bool applied = false;
     for (RankTrace& part : trace.parts) {
-      const auto index = part.group_index.find(text_before(given, "="));
+      const auto index = part.group_index.find(name);
       if (index == part.group_index.end()) continue;
       if (trace.parts.size() > 1 && std::ranges::count(members, part.rank) == 0) continue;
       TraceGroup& group = part.groups[index->second];
       group = {.id = group.id, .description = group.description, .size = std::ssize(members), .members = members};
       applied = true;
     }
-    if (!applied) fail("--group {}: none of these ranks has such a group in {}", given, trace.source);
+    if (!applied) fail("{}: none of these ranks has such a group in {}", citation, trace.source);
   }
 }
 
@@ -120,10 +106,12 @@ void resolve_group(TraceGroup& group, Count ranks, const std::vector<Count>& cal
 
 }  // namespace
 
-void resolve(Trace& trace, const Options& options) {
+void resolve(Trace& trace, const ImportOptions& options) {
   order_parts(trace);
   apply_given_groups(trace, options);
   resolve_ranks(trace, options);
+  const Count steps = std::max<Count>(std::ssize(trace.parts.front().step_starts), 1);
+  if (options.step.value_or(1) > steps) options.step.reject(fmt::format("must be at most {}", steps));
   auto callers = callers_by_group(trace);
   Count members = 0;
   for (RankTrace& part : trace.parts) {

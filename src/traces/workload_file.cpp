@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <ostream>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "io/json.hpp"
-#include "io/json_stream.hpp"
+#include "io/json_reader.hpp"
 #include "io/versioned.hpp"
 #include "workload/check.hpp"
 
@@ -312,29 +313,6 @@ void read_block(KeyReader& reader, std::vector<Op> ops, Workload& workload) {
   workload.blocks.push_back(std::move(block));
 }
 
-void stream_block(JsonStream& json, const std::string& where, Workload& workload) {
-  std::vector<Op> ops;
-  Value rest = Value::Object{};
-  json.members([&](std::string_view member) {
-    const std::string key(member);
-    if (rest.find(key) != nullptr) json.reject(fmt::format("the key \"{:.60}\" comes twice", key));
-    if (key != "ops" || json.peek() != '[') {
-      rest.set(key, json.value());
-      return;
-    }
-    rest.set(key, Value::Array{});
-    json.items([&] {
-      const Value item = json.value();
-      KeyReader reader(item, fmt::format("{}.ops[{}]", where, ops.size()));
-      ops.push_back(read_op(reader, workload));
-      reader.finish();
-    });
-  });
-  KeyReader reader(rest, where);
-  read_block(reader, std::move(ops), workload);
-  reader.finish();
-}
-
 /// `workload` holds the blocks that were read apart from the document, if any.
 Workload read_into_workload(Workload workload, const Value& document, std::string_view source) {
   version_of(document, "workload", workload_file_version, source);
@@ -360,6 +338,76 @@ Workload read_into_workload(Workload workload, const Value& document, std::strin
   if (const auto error = find_validation_error(workload)) fail("{}: {}", source, *error);
   return workload;
 }
+
+/// Turns each operation into an Op as it comes, since the whole file as a Value would be many times larger.
+class WorkloadStream {
+ public:
+  explicit WorkloadStream(Input& input) : input_(input) {}
+
+  Workload read() {
+    const Place end = read_json(input_, [this](const JsonNode& root) {
+      root.members([this](const JsonNode& member) { read_member(member); });
+    });
+    refuse_conflict(rest_, end);
+    return read_into_workload(std::move(workload_), Value(std::move(rest_)), input_.source());
+  }
+
+ private:
+  static void refuse_conflict(const Value::Object& members, const Place& place) {
+    if (const std::string* twice = conflicting_key(members))
+      place.reject(fmt::format("the key \"{:.60}\" has two different values", *twice));
+  }
+
+  void read_member(const JsonNode& member) {
+    // Before all else, which another version may spell otherwise.
+    if (rest_.size() == 2) version_of(rest_, "workload", workload_file_version, input_.source());
+    if (!member.is_list()) return member.keep_in(rest_);
+    rest_.emplace_back(member.key(), Value::Array());
+    if (member.key() == "blocks") {
+      if (!workload_.blocks.empty()) member.place().reject("the key \"blocks\" comes twice");
+      return member.items([this](const JsonNode& block) { stream_block(block); });
+    }
+    // Item by item, so that the limit on values holds for each.
+    member.items([this](const JsonNode& item) {
+      item.whole([this](Value value, const Place& /*place*/) { rest_.back().second.push_back(std::move(value)); });
+    });
+  }
+
+  void stream_block(const JsonNode& block) {
+    where_ = fmt::format("{}: workload.blocks[{}]", input_.source(), workload_.blocks.size());
+    const auto end = [this, place = block.place()] {
+      refuse_conflict(block_, place);
+      const Value rest(std::exchange(block_, {}));
+      KeyReader reader(rest, where_);
+      read_block(reader, std::exchange(ops_, {}), workload_);
+      reader.finish();
+    };
+    block.members([this](const JsonNode& member) { read_block_member(member); }, end);
+  }
+
+  void read_block_member(const JsonNode& member) {
+    if (member.key() != "ops") return member.keep_in(block_);
+    if (std::ranges::count(block_, "ops", &Value::Member::first) > 0)
+      member.place().reject("the key \"ops\" comes twice");
+    if (!member.is_list()) return member.keep_in(block_);
+    block_.emplace_back("ops", Value::Array());
+    member.items([this](const JsonNode& item) {
+      item.whole([this](const Value& op, const Place& /*place*/) {
+        KeyReader reader(op, fmt::format("{}.ops[{}]", where_, ops_.size()));
+        ops_.push_back(read_op(reader, workload_));
+        reader.finish();
+      });
+    });
+  }
+
+  Input& input_;
+  Workload workload_;
+  Value::Object rest_;  ///< The file's members, with an empty list of blocks.
+  // Of the block being read.
+  std::string where_;
+  Value::Object block_;
+  std::vector<Op> ops_;
+};
 
 }  // namespace
 
@@ -391,43 +439,20 @@ Workload read_workload_file(const Value& document, std::string_view source) {
 }
 
 bool opens_as_workload_file(std::string_view start) {
-  JsonStream json(start, "");
   Value::Object first;
   try {
-    json.members([&](std::string_view key) {
-      std::string name(key);
-      first.emplace_back(std::move(name), json.scalar());
-      if (first.size() == 2) json.reject("enough");
+    Input input(start, "");
+    read_json(input, [&](const JsonNode& root) {
+      root.members([&](const JsonNode& member) {
+        first.emplace_back(member.key(), member.text());
+        if (first.size() == 2) member.place().reject("enough");
+      });
     });
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): what is no such JSON is another reader's.
   }
   return first.size() == 2 && first[1].first == "version" && is_versioned(first, "workload");
 }
 
-Workload read_workload_file(Input& input) {
-  JsonStream json(input);
-  Workload workload;
-  Value::Object rest;
-  json.members([&](std::string_view member) {
-    std::string key(member);
-    // Before all else, which another version may spell otherwise.
-    if (rest.size() == 2) version_of(rest, "workload", workload_file_version, input.source());
-    if (json.peek() != '[') {
-      rest.emplace_back(std::move(key), json.value());
-      return;
-    }
-    Value::Array list;
-    if (key == "blocks" && !workload.blocks.empty()) json.reject("the key \"blocks\" comes twice");
-    json.items([&] {
-      if (key != "blocks") return list.push_back(json.value());
-      stream_block(json, fmt::format("{}: workload.blocks[{}]", input.source(), workload.blocks.size()), workload);
-    });
-    rest.emplace_back(std::move(key), std::move(list));
-  });
-  if (const std::string* twice = conflicting_key(rest))
-    json.reject(fmt::format("the key \"{:.60}\" has two different values", *twice));
-  json.finish();
-  return read_into_workload(std::move(workload), Value(std::move(rest)), input.source());
-}
+Workload read_workload_file(Input& input) { return WorkloadStream(input).read(); }
 
 }  // namespace tutti

@@ -8,6 +8,7 @@
 #include "io/files.hpp"
 #include "io/versioned.hpp"
 #include "io/yaml.hpp"
+#include "logs/training_log.hpp"
 #include "traces/assemble.hpp"
 #include "traces/export/writers.hpp"
 #include "traces/read_trace.hpp"
@@ -25,41 +26,33 @@ constexpr std::array<std::string_view, 5> export_format_names{"tutti", "aicb", "
 constexpr std::array export_format_writers{write_own_format, write_aicb, write_simai, write_chakra, write_param_traces};
 
 /// Refuses the options that would change it.
-Workload as_it_is(Workload workload, const std::string& path, const Options& options) {
-  if (options.count("gpus").value_or(workload.ranks) != workload.ranks)
-    options.reject("gpus", fmt::format("{} has {} ranks", path, workload.ranks));
-  for (const std::string_view name : {"dp", "tp", "pp", "ep", "step", "group", "input_format", "compute_times"}) {
-    if (options.has(name))
-      options.reject(name, fmt::format("cannot change the workload in {}, which lacks nothing", path));
+Workload as_it_is(Workload workload, const std::string& path, const ImportOptions& options) {
+  if (options.gpus.value_or(workload.ranks) != workload.ranks)
+    options.gpus.reject(fmt::format("{} has {} ranks", path, workload.ranks));
+  const std::string rule = fmt::format("cannot change the workload in {}, which lacks nothing", path);
+  for (const Given<Count>* given : {&options.dp, &options.tp, &options.pp, &options.ep, &options.step}) {
+    if (*given) given->reject(rule);
   }
+  if (!options.groups.empty()) fail("{}: {}", options.groups.front().citation, rule);
+  if (options.input_format) options.input_format.reject(rule);
+  if (options.compute_times) options.compute_times.reject(rule);
   return workload;
 }
 
-Workload workload_of_trace(const Trace& trace, const Options& options, Warnings& warnings) {
+Workload workload_of_trace(const Trace& trace, const ImportOptions& options, Warnings& warnings) {
   const std::string_view kind = description_of(trace.kind);
-  for (const std::string_view degree : {"dp", "tp", "pp", "ep"}) {
-    if (!options.has(degree) || trace.kind == FileKind::aicb || trace.kind == FileKind::simai) continue;
-    options.reject(degree, fmt::format("cannot change the layout of a {}; --group gives a group's members", kind));
+  for (const Given<Count>* degree : {&options.dp, &options.tp, &options.pp, &options.ep}) {
+    if (!*degree || trace.kind == FileKind::aicb || trace.kind == FileKind::simai) continue;
+    degree->reject(fmt::format("cannot change the layout of a {}; --group gives a group's members", kind));
   }
-  if (const auto format = options.text("input_format"); format && lower(*format) != name_of(trace.kind))
-    options.reject("input_format", fmt::format("{} is of the format {}", trace.source, name_of(trace.kind)));
+  if (options.input_format.value_or(trace.kind) != trace.kind)
+    options.input_format.reject(fmt::format("{} is of the format {}", trace.source, name_of(trace.kind)));
   return assemble(trace, options, warnings);
 }
 
 }  // namespace
 
-std::span<const OptionSpec> import_option_specs() {
-  static constexpr OptionSpec specs[] = {
-      {"step", "N", "Which of a file's steps to take, from 1 (default: the last of the usual length)"},
-      {"group", "NAME=RANKS", "The members of a group that a file does not list, such as 3=0-7",
-       OptionSpec::Kind::repeated},
-      {"input_format", "FORMAT", "Which files to read in a folder that holds several formats"},
-      {"compute_times", "FILE", "AIOB times for the layers of a SimAI workload"},
-  };
-  return specs;
-}
-
-Workload import_workload(const std::string& path, const Options& options, Warnings& warnings) {
+Workload import_workload(const std::string& path, const ImportOptions& options, Warnings& warnings) {
   if (is_folder(path)) return workload_of_trace(read_trace(files_in(path), path, options, warnings), options, warnings);
   RecognisedFile file(path);
   if (lists_calls(file.kind()))
@@ -69,6 +62,7 @@ Workload import_workload(const std::string& path, const Options& options, Warnin
     const Value document = parse_document(file.input().text(), path);
     if (is_versioned(document, "workload")) return as_it_is(read_workload_file(document, path), path, options);
   }
+  if (file.kind() == FileKind::training_log) refuse_training_log(path);
   fail(
       "{}: is no workload or trace; give a job's file to --from and a model's to --model, or see what `tutti "
       "inspect` makes of it",

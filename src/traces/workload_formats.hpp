@@ -3,18 +3,15 @@
 #include <span>
 #include <string>
 
-#include "base/options.hpp"
 #include "base/warnings.hpp"
 #include "cluster/cluster.hpp"
+#include "traces/import_options.hpp"
 #include "workload/workload.hpp"
 
 namespace tutti {
 
-/// The options that supply what a file lacks, beyond the job's --gpus, --dp, --tp, --pp and --ep.
-std::span<const OptionSpec> import_option_specs();
-
 /// Reads a file, or a folder of per-rank files, of any format that holds a workload. `options` supply what it lacks.
-Workload import_workload(const std::string& path, const Options& options, Warnings& warnings);
+Workload import_workload(const std::string& path, const ImportOptions& options, Warnings& warnings);
 
 /// The names that --to takes for a workload.
 std::span<const std::string_view> workload_export_formats();

@@ -34,7 +34,7 @@ inline std::string fact(const std::string& path, std::string_view key, const std
 
 inline Workload imported(const std::string& path, const std::string& flags = {}) {
   Warnings warnings;
-  return import_workload(path, options_of_flags(flags), warnings);
+  return import_workload(path, read_options(options_of_flags(flags), read_import_options), warnings);
 }
 
 inline std::vector<std::string> step_of(const std::string& path, Count rank, const std::string& flags = {}) {

@@ -245,5 +245,19 @@ TEST(RunTable, GivesARowTheJobThatItsFlagsWould) {
   EXPECT_EQ(workload_of_row(rows.at(0), warnings).facts.parameters, load_workload(flags, warnings).facts.parameters);
 }
 
+TEST(JobSource, RefusesMoreKeysThanTheLimit) {
+  std::string config = R"({"train_batch_size": 8)";
+  for (int key = 0; key < 4096; ++key) config += ", \"key" + std::to_string(key) + "\": 1";
+  const Scratch scratch;
+  Warnings warnings;
+  EXPECT_REFUSED(with_job_source({{"from_file", scratch.file("ds", config + "}")}}, warnings),
+                 "ds: key4095: is past the limit of 4096 keys");
+}
+
+TEST(JobSource, NamesATrainingLog) {
+  Warnings warnings;
+  EXPECT_REFUSED(with_job_source({{"from_file", "data/formats/training-log.txt"}}, warnings), "is a training log");
+}
+
 }  // namespace
 }  // namespace tutti

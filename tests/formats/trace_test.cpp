@@ -3,6 +3,8 @@
 #include "formats/inspecting.hpp"
 #include "io/limits.hpp"
 #include "support/errors.hpp"
+#include "traces/pytorch/pickle.hpp"
+#include "traces/recognise.hpp"
 
 namespace tutti {
 namespace {
@@ -180,6 +182,25 @@ TEST(Import, RefusesOptionsWithoutBearing) {
   const Scratch scratch;
   const std::string micro = scratch.file("w", "MICRO\n1\nmicro_test -1 1 NONE 0 1 NONE 0 1 ALLREDUCE 4096 1\n");
   EXPECT_REFUSED(imported(micro, "--gpus 2 --compute-times " + sample("aiob.txt")), "has no attention, MLP");
+}
+
+TEST(Pickle, ReadsDataAndRunsNothing) {
+  using namespace std::string_literals;
+  EXPECT_EQ(to_json(parse_pickle("\x80\x02]q\0(J\xFE\xFF\xFF\xFFG\x3F\xF8\0\0\0\0\0\0N\x85"s + "e.", "", ""), -1),
+            "[-2,1.5,[null]]");
+  EXPECT_REFUSED(parse_pickle("\x80\x02"s + "cmath\nsqrt\n.", "f", ""),
+                 "f: byte 2: the pickle holds the instruction 0x63");
+  EXPECT_REFUSED(parse_pickle("\x80\x02]q\0h\0a."s, "f", ""), "nested deeper");
+  EXPECT_REFUSED(parse_pickle("\x80\x02X\xFF\xFF\xFF\x7F", "f", ""), "cut short");
+}
+
+TEST(Recognise, NamesATrainingLog) {
+  EXPECT_EQ(recognise("  --num-layers (x\n iteration 1/ 9 | elapsed time per iteration (ms): 5.0 | a: 1 |"),
+            FileKind::training_log);
+  for (const std::string line : {"{'loss': 1.5, 'epoch': 0.1}\n", "[titan] step: 10  loss:  7.25  tps: 5,000\n"})
+    EXPECT_EQ(recognise(line + line + line), FileKind::training_log) << line;
+  EXPECT_EQ(recognise("# iteration 1/ 9 | elapsed time per iteration (ms): 5.0 | a: 1 |\nrun --num-layers 2"),
+            FileKind::script);
 }
 
 }  // namespace

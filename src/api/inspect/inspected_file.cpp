@@ -8,10 +8,12 @@
 #include "inputs/hugging_face.hpp"
 #include "inputs/job_file.hpp"
 #include "inputs/job_source.hpp"
+#include "inputs/log_options.hpp"
 #include "io/files.hpp"
 #include "io/versioned.hpp"
 #include "io/yaml.hpp"
 #include "job/job_options.hpp"
+#include "logs/training_log.hpp"
 #include "results/bench_file.hpp"
 #include "traces/assemble.hpp"
 #include "traces/read_trace.hpp"
@@ -23,12 +25,11 @@ namespace {
 
 constexpr int newest_result_version = 1;  ///< Of the kinds whose values are only shown.
 
-InspectedFile inspected_trace(Trace trace, const Options& options) {
+InspectedFile inspected_trace(Trace trace, const ImportOptions& options) {
   InspectedFile file{trace.source, "workload", std::string(name_of(trace.kind)),
                      std::string(description_of(trace.kind))};
   if (trace.parts.front().source != trace.parts.back().source)
     file.description += fmt::format(", {} files", trace.parts.size());
-  options.count("step", 1, std::max<Count>(std::ssize(trace.parts.front().step_starts), 1));
   try {
     file.workload = assemble(trace, options, file.assumptions);
   } catch (const InputError& error) {
@@ -36,6 +37,12 @@ InspectedFile inspected_trace(Trace trace, const Options& options) {
   }
   file.trace = std::move(trace);
   return file;
+}
+
+InspectedFile inspected_ranks(std::span<const std::string> paths, std::string_view source, const Options& given,
+                              Warnings& warnings) {
+  const ImportOptions options = read_options(given, read_import_options);
+  return inspected_trace(read_trace(paths, source, options, warnings), options);
 }
 
 InspectedFile inspected_job(const std::string& path, const std::string& text, const Options& options,
@@ -114,7 +121,7 @@ InspectedFile inspected_folder(const std::string& path, const Options& options, 
     file.source = path;
     return file;
   }
-  return inspected_trace(read_trace(paths, path, options, warnings), options);
+  return inspected_ranks(paths, path, options, warnings);
 }
 
 }  // namespace
@@ -133,12 +140,16 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
         fail("{}: is no trace, but several files must be one for each rank", each);
     }
     const std::string source = fmt::format("{} and {} more", path, paths.size() - 1);
-    return inspected_trace(read_trace(paths, source, options, warnings), options);
+    return inspected_ranks(paths, source, options, warnings);
   }
   if (is_folder(path)) return inspected_folder(path, options, warnings);
   RecognisedFile file(path);
   const FileKind kind = file.kind();
-  if (lists_calls(kind)) return inspected_trace(read_trace(file.input(), kind, options, warnings), options);
+  if (lists_calls(kind)) {
+    const ImportOptions lacking = read_options(options, read_import_options);
+    return inspected_trace(read_trace(file.input(), kind, lacking, warnings), lacking);
+  }
+  if (kind == FileKind::training_log) refuse_training_log(path);
   if (opens_as_workload_file(file.input().head()))
     return inspected_own_workload(read_workload_file(file.input()), path);
   const std::string text = file.input().text();
@@ -147,7 +158,7 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
   InspectedFile result{
       .source = path, .format = std::string(name_of(kind)), .description = std::string(description_of(kind))};
   if (kind == FileKind::benchmark_log) {
-    result.runs = parse_benchmark_log(text, path, options, warnings);
+    result.runs = parse_benchmark_log(text, path, read_options(options, read_benchmark_log_options), warnings);
     result.kind = "benchmark";
     result.format = result.runs.front().tool;
   } else if (kind == FileKind::aiob) {

@@ -126,8 +126,10 @@ bool matches(std::string_view pattern, std::string_view name) {
   return name == pattern;
 }
 
-bool is_listed(std::string_view list, std::string_view name) {
-  return std::ranges::any_of(split_words(list), [&](std::string_view pattern) { return matches(pattern, name); });
+template <const std::string_view& list>
+bool is_listed(std::string_view name) {
+  static const std::vector<std::string_view> patterns = split_words(list);
+  return std::ranges::any_of(patterns, [&](std::string_view pattern) { return matches(pattern, name); });
 }
 
 std::string_view unaliased(std::string_view name) {
@@ -139,11 +141,11 @@ std::string_view unaliased(std::string_view name) {
 
 FlagKind kind_of_flag(std::string_view name) {
   if (find_spec(specs_of<read_settings>(), name) != nullptr) return FlagKind::setting;
-  if (is_listed(translated_flags, name)) return FlagKind::translated;
-  if (is_listed(refused_flags, name)) return FlagKind::refused;
-  if (is_listed(approximated_flags, name)) return FlagKind::approximated;
-  if (is_listed(idle_switches, name)) return FlagKind::idle_switch;
-  return is_listed(idle_values, name) ? FlagKind::idle_value : FlagKind::unknown;
+  if (is_listed<translated_flags>(name)) return FlagKind::translated;
+  if (is_listed<refused_flags>(name)) return FlagKind::refused;
+  if (is_listed<approximated_flags>(name)) return FlagKind::approximated;
+  if (is_listed<idle_switches>(name)) return FlagKind::idle_switch;
+  return is_listed<idle_values>(name) ? FlagKind::idle_value : FlagKind::unknown;
 }
 
 Options::Entry canonical_flag(Options::Entry flag) {

@@ -12,14 +12,16 @@ namespace {
 
 bool uses(const RankTrace& part, Role role) { return part.group_index.contains(name_of(role)); }
 
-void fill_from_options(Degrees& degrees, const Options& options) {
-  for (const auto& [name, degree] :
-       {std::pair{"gpus", &degrees.gpus}, std::pair{"tp", &degrees.tp}, std::pair{"dp", &degrees.dp},
-        std::pair{"pp", &degrees.pp}, std::pair{"ep", &degrees.ep}}) {
-    const std::optional<Count> given = options.count(name, 1, limits::ranks);
-    if (given && *degree != 0 && *degree != *given) options.reject(name, fmt::format("the file has {}", *degree));
-    *degree = given.value_or(*degree);
-  }
+void fill_from_options(Degrees& degrees, const ImportOptions& options) {
+  const auto fill = [](Count& degree, const Given<Count>& given) {
+    if (given && degree != 0 && degree != *given) given.reject(fmt::format("the file has {}", degree));
+    degree = given.value_or(degree);
+  };
+  fill(degrees.gpus, options.gpus);
+  fill(degrees.tp, options.tp);
+  fill(degrees.dp, options.dp);
+  fill(degrees.pp, options.pp);
+  fill(degrees.ep, options.ep);
 }
 
 /// Gives what is missing, if anything is.
@@ -80,10 +82,10 @@ Axis Degrees::axis_of(Role role) const {
   }
 }
 
-void place_groups(RankTrace& part, Degrees stated, const Options& options) {
+void place_groups(RankTrace& part, Degrees stated, const ImportOptions& options) {
   part.world = stated.gpus;
   fill_from_options(stated, options);
-  const std::string lack = derive(stated, part, options.count("ranks", 1, limits::ranks).value_or(0));
+  const std::string lack = derive(stated, part, options.started_ranks.value_or(0));
   if (stated.gpus <= limits::ranks) part.least_world = stated.gpus;
   for (TraceGroup& group : part.groups) {
     const auto role = static_cast<Role>(std::ranges::find(role_names, group.id) - role_names.begin());

@@ -3,8 +3,8 @@
 #include <array>
 #include <optional>
 
-#include "base/options.hpp"
 #include "base/warnings.hpp"
+#include "traces/import_options.hpp"
 #include "traces/trace.hpp"
 
 // AICB and SimAI name groups by role, with ranks in the order tp, ep, dp, pp.
@@ -32,7 +32,7 @@ struct Degrees {
 
 /// Adds to `part` the groups of the roles that it uses. What `stated` leaves open comes from the options or follows
 /// from the rest; a group that still cannot be placed says so in its `lack`.
-void place_groups(RankTrace& part, Degrees stated, const Options& options);
+void place_groups(RankTrace& part, Degrees stated, const ImportOptions& options);
 
 /// A workload as these formats must describe it.
 class RoleMap {

@@ -13,6 +13,14 @@ namespace tutti::aicb {
 namespace {
 
 constexpr std::array<std::string_view, 3> needed_columns{"comm_type", "comm_group", "msg_size"};
+constexpr auto typed_columns = std::to_array<CsvColumn>({{"comm_type", CsvColumn::Kind::word},
+                                                         {"comm_group", CsvColumn::Kind::word},
+                                                         {"msg_size", CsvColumn::Kind::count},
+                                                         {"comm_group_size", CsvColumn::Kind::count},
+                                                         {"_elapsed_time", CsvColumn::Kind::number},
+                                                         {"elapsed_time", CsvColumn::Kind::number},
+                                                         {"algbw", CsvColumn::Kind::number},
+                                                         {"busbw", CsvColumn::Kind::number}});
 
 struct Section {
   std::string_view text;
@@ -78,8 +86,11 @@ Matmul matmul_of(std::string_view shapes, const Place& place) {
 
 class SectionReader {
  public:
-  SectionReader(const Section& section, std::string_view source, std::array<Count, role_names.size()>& sizes)
-      : table_(parse_csv(section.text, source, needed_columns, section.first_line)), place_{source}, sizes_(sizes) {
+  SectionReader(const Section& section, std::string_view source, std::array<Count, role_names.size()>& sizes,
+                Warnings& warnings)
+      : table_(parse_csv(section.text, source, typed_columns, warnings, section.first_line)),
+        place_{source},
+        sizes_(sizes) {
     for (const std::string_view column : needed_columns) {
       if (std::ranges::count(table_.columns, column) == 0) fail("{}: the column {} is missing", source, column);
     }
@@ -190,13 +201,13 @@ Degrees stated_degrees(const std::vector<Section>& sections, const std::array<Co
 
 namespace tutti {
 
-Parts read_aicb(Input& input, const Options& options, Warnings& warnings) {
+Parts read_aicb(Input& input, const ImportOptions& options, Warnings& warnings) {
   const std::string text = input.text();
   const std::vector<aicb::Section> sections = aicb::sections_of(text, input.source());
   std::array<Count, aicb::role_names.size()> sizes{};
   Parts parts;
   for (const aicb::Section& section : sections) {
-    parts.push_back(aicb::SectionReader(section, input.source(), sizes).read(warnings));
+    parts.push_back(aicb::SectionReader(section, input.source(), sizes, warnings).read(warnings));
     if (sections.size() > 1) parts.back().span = section.ranks;
   }
   for (RankTrace& part : parts) aicb::place_groups(part, aicb::stated_degrees(sections, sizes), options);

@@ -132,13 +132,13 @@ bool is_simai_policy(std::string_view word) {
          policy == "distributed_inference";
 }
 
-Parts read_simai(Input& input, const Options& options, Warnings& warnings) {
+Parts read_simai(Input& input, const ImportOptions& options, Warnings& warnings) {
   using aicb::Role;
   const std::string text = input.text();
   aicb::SimaiFile file = aicb::parse_simai(text, input.source());
-  if (const auto path = options.text("compute_times")) {
-    if (!aicb::apply_compute_times(parse_aiob_times(read_text(std::string(*path)), *path), file.rows))
-      options.reject("compute_times", fmt::format("{} has no attention, MLP or embedding rows", input.source()));
+  if (const Given<std::string>& path = options.compute_times) {
+    if (!aicb::apply_compute_times(parse_aiob_times(read_text(*path), *path), file.rows))
+      path.reject(fmt::format("{} has no attention, MLP or embedding rows", input.source()));
   }
   RankTrace part{.source = input.source()};
   for (const aicb::SimaiRow& row : file.rows) aicb::list_pass(row.name, row.forward, Role::tp, part, warnings);

@@ -246,7 +246,7 @@ void read_group_file(RankTrace& part) {
 
 namespace tutti {
 
-Parts read_chakra(Input& input, const Options& /*options*/, Warnings& /*warnings*/) {
+Parts read_chakra(Input& input, const ImportOptions& /*options*/, Warnings& /*warnings*/) {
   RankTrace part = chakra::GraphReader(input).read();
   chakra::read_group_file(part);
   return one_part(std::move(part));

@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 #include "io/fields.hpp"
-#include "io/json_stream.hpp"
+#include "io/json_reader.hpp"
 #include "io/limits.hpp"
 #include "logs/op_names.hpp"
 #include "traces/readers.hpp"
@@ -134,15 +134,12 @@ class ParamReader {
 
 }  // namespace
 
-Parts read_param_trace(Input& input, const Options& /*options*/, Warnings& /*warnings*/) {
-  JsonStream json(input);
+Parts read_param_trace(Input& input, const ImportOptions& /*options*/, Warnings& /*warnings*/) {
   ParamReader reader(input.source());
-  json.items([&] {
-    const Place place = json.place();
-    reader.take(Fields(json.value(), place));
-  });
-  json.finish();
-  return one_part(reader.finish(json.place()));
+  const auto take = [&](const Value& record, const Place& place) { reader.take(Fields(record, place)); };
+  const Place end =
+      read_json(input, [&](const JsonNode& root) { root.items([&](const JsonNode& record) { record.whole(take); }); });
+  return one_part(reader.finish(end));
 }
 
 }  // namespace tutti

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "io/json.hpp"
-#include "io/json_stream.hpp"
+#include "io/json_reader.hpp"
 #include "io/limits.hpp"
 #include "logs/op_names.hpp"
 #include "traces/pytorch/c10d.hpp"
@@ -58,16 +58,15 @@ struct Node {
 
 class ExecutionTraceReader {
  public:
-  ExecutionTraceReader(Input& input, Warnings& warnings) : json_(input), warnings_(warnings) {
-    part_.source = input.source();
-  }
+  explicit ExecutionTraceReader(Warnings& warnings) : warnings_(warnings) {}
 
-  RankTrace read() {
-    json_.members([&](std::string_view key) {
-      if (key != "nodes") return json_.skip();
-      json_.items([&] { read_node(); });
+  RankTrace read(Input& input) {
+    part_.source = input.source();
+    read_json(input, [this](const JsonNode& root) {
+      root.members([this](const JsonNode& member) {
+        if (member.key() == "nodes") member.items([this](const JsonNode& node) { read_node(node); });
+      });
     });
-    json_.finish();
     list_nodes();
     return std::move(part_);
   }
@@ -75,24 +74,24 @@ class ExecutionTraceReader {
  private:
   static constexpr Count largest_id = std::numeric_limits<Count>::max();
 
-  void read_node() {
-    const Place place = json_.place();
+  void read_node(const JsonNode& node) {
     name_.clear();
-    Value::Object members;
-    json_.members([&](std::string_view key) {
-      const bool structural = key == "id" || key == "ctrl_deps" || key == "parent";
-      const bool inputs = key == "inputs" || key == "input_types" || key == "attrs";
-      if (key == "name") {
-        name_ = json_.scalar();
-      } else if (structural || (inputs && (name_.empty() || has_wanted_inputs(name_)))) {
-        members.emplace_back(key, Value());
-        members.back().second = json_.value();
-      } else {
-        json_.skip();
-      }
-    });
+    members_.clear();
+    place_ = node.place();
+    node.members([this](const JsonNode& member) { read_node_member(member); }, [this] { end_node(); });
+  }
+
+  void read_node_member(const JsonNode& member) {
+    const std::string_view key = member.key();
+    const bool structural = key == "id" || key == "ctrl_deps" || key == "parent";
+    const bool inputs = key == "inputs" || key == "input_types" || key == "attrs";
+    if (key == "name") name_ = member.text();
+    if (structural || (inputs && (name_.empty() || has_wanted_inputs(name_)))) member.keep_in(members_);
+  }
+
+  void end_node() {
     has_gloo_ = has_gloo_ || name_.starts_with("gloo:");
-    if (has_wanted_inputs(name_) || name_.starts_with("ProfilerStep#")) take(Fields(std::move(members), place));
+    if (has_wanted_inputs(name_) || name_.starts_with("ProfilerStep#")) take(Fields(std::move(members_), place_));
   }
 
   void take(const Fields& fields) {
@@ -211,10 +210,13 @@ class ExecutionTraceReader {
     part_.block_unawaited_calls();
   }
 
-  JsonStream json_;
+  // Of the node being read.
+  std::string name_;
+  Value::Object members_;
+  Place place_;
+
   Warnings& warnings_;
   RankTrace part_;
-  std::string name_;  ///< Of the node being read.
   std::deque<Node> nodes_;
   std::map<std::string, Count> requests_;
   bool has_gloo_ = false;
@@ -225,8 +227,8 @@ class ExecutionTraceReader {
 
 namespace tutti {
 
-Parts read_execution_trace(Input& input, const Options& /*options*/, Warnings& warnings) {
-  return one_part(pytorch::ExecutionTraceReader(input, warnings).read());
+Parts read_execution_trace(Input& input, const ImportOptions& /*options*/, Warnings& warnings) {
+  return one_part(pytorch::ExecutionTraceReader(warnings).read(input));
 }
 
 }  // namespace tutti

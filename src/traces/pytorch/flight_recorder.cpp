@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "io/json_stream.hpp"
+#include "io/json_reader.hpp"
 #include "io/limits.hpp"
 #include "logs/op_names.hpp"
 #include "traces/pytorch/c10d.hpp"
@@ -119,19 +119,14 @@ void read_pickled_dump(Input& input, FlightReader& reader) {
 }
 
 void read_json_dump(Input& input, FlightReader& reader) {
-  JsonStream json(input);
-  json.members([&](std::string_view key) {
-    if (key == "pg_config") {
-      const Place place = json.place();
-      return reader.take_groups(json.value(), place);
-    }
-    if (key != "entries") return json.skip();
-    json.items([&] {
-      const Place place = json.place();
-      reader.take_entry({json.value(), place});
+  const auto take_groups = [&](const Value& groups, const Place& place) { reader.take_groups(groups, place); };
+  const auto take_entry = [&](const Value& entry, const Place& place) { reader.take_entry({entry, place}); };
+  read_json(input, [&](const JsonNode& root) {
+    root.members([&](const JsonNode& member) {
+      if (member.key() == "pg_config") member.whole(take_groups);
+      if (member.key() == "entries") member.items([&](const JsonNode& entry) { entry.whole(take_entry); });
     });
   });
-  json.finish();
 }
 
 }  // namespace
@@ -139,7 +134,7 @@ void read_json_dump(Input& input, FlightReader& reader) {
 
 namespace tutti {
 
-Parts read_flight_recorder(Input& input, const Options& /*options*/, Warnings& warnings) {
+Parts read_flight_recorder(Input& input, const ImportOptions& /*options*/, Warnings& warnings) {
   pytorch::FlightReader reader(input.source(), warnings);
   if (is_pickle(input.head())) {
     pytorch::read_pickled_dump(input, reader);

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "io/json_stream.hpp"
+#include "io/json_reader.hpp"
 #include "io/limits.hpp"
 #include "logs/op_names.hpp"
 #include "traces/pytorch/c10d.hpp"
@@ -17,7 +17,7 @@ namespace {
 
 enum class EventKind : std::uint8_t { other, step, record, c10d, gloo, nccl, nccl_kernel, kernel, host_op };
 
-EventKind kind_of_event(std::string_view name, std::string_view category) {
+[[gnu::flatten]] EventKind kind_of_event(std::string_view name, std::string_view category) {
   if (category == "kernel" || category == "Kernel") {
     return name.starts_with("nccl") || name.starts_with("void nccl") ? EventKind::nccl_kernel : EventKind::kernel;
   }
@@ -41,7 +41,8 @@ bool is_wanted_argument(std::string_view key) {
 struct Event {
   std::string name;
   std::string category;
-  Value arguments;
+  Value::Object arguments;
+  Place place;
   double start_us = 0;
   double duration_us = 0;
   bool complete = false;
@@ -70,15 +71,14 @@ std::vector<Argument> kineto_arguments(const Fields& event) {
 
 class KinetoReader {
  public:
-  KinetoReader(Input& input, Warnings& warnings) : json_(input), warnings_(warnings) { part_.source = input.source(); }
+  explicit KinetoReader(Warnings& warnings) : warnings_(warnings) {}
 
-  RankTrace read() {
-    if (json_.peek() == '[') {
-      read_events();
-    } else {
-      json_.members([&](std::string_view key) { read_member(key); });
-    }
-    json_.finish();
+  RankTrace read(Input& input) {
+    part_.source = input.source();
+    read_json(input, [this](const JsonNode& root) {
+      if (root.is_list()) return read_events(root);
+      root.members([this](const JsonNode& member) { read_member(member); });
+    });
     std::deque<TimedCall> calls = joined_calls(std::move(signs_), base_s_ + (origin_us_.value_or(0) / 1e6), part_);
     // Where kernels were traced, the host's operators only launch them.
     if (!kernels_.empty()) host_ops_ = std::exchange(kernels_, {});
@@ -87,79 +87,73 @@ class KinetoReader {
   }
 
  private:
-  void read_member(std::string_view key) {
+  void read_member(const JsonNode& member) {
+    const std::string_view key = member.key();
     if (key == "traceEvents") {
-      read_events();
+      read_events(member);
     } else if (key == "host_name") {
-      part_.host = json_.scalar();
+      part_.host = member.text();
     } else if (key == "baseTimeNanoseconds") {
-      base_s_ = json_.number() / 1e9;
+      base_s_ = member.number() / 1e9;
     } else if (key == "distributedInfo") {
-      const Place place = json_.place();
-      const Value value = json_.value();
-      const Fields info(value, place);
-      part_.rank = info.count_or("rank", limits::ranks - 1, unlisted);
-      part_.world = info.count_or("world_size", limits::ranks, 0);
-      for (const Value& config : info.items("pg_config")) declare_group(part_, {config, place});
-    } else {
-      json_.skip();
+      member.whole([this](const Value& value, const Place& place) {
+        const Fields info(value, place);
+        part_.rank = info.count_or("rank", limits::ranks - 1, unlisted);
+        part_.world = info.count_or("world_size", limits::ranks, 0);
+        for (const Value& config : info.items("pg_config")) declare_group(part_, {config, place});
+      });
     }
   }
 
-  void read_events() {
-    Event event;
-    json_.items([&] {
-      event.name.clear();
-      event.category.clear();
-      event.start_us = event.duration_us = 0;
-      event.complete = false;
-      if (!event.arguments.is_null()) event.arguments = {};
-      const Place place = json_.place();
-      json_.members([&](std::string_view key) { read_event_member(key, event); });
-      if (event.complete) take(event, place);
+  void read_events(const JsonNode& list) {
+    list.items([this](const JsonNode& item) {
+      event_.name.clear();
+      event_.category.clear();
+      event_.arguments.clear();
+      event_.place = item.place();
+      event_.start_us = event_.duration_us = 0;
+      event_.complete = false;
+      item.members([this](const JsonNode& member) { read_event_member(member, event_); }, [this] { take(event_); });
     });
   }
 
-  void read_event_member(std::string_view key, Event& event) {
+  [[gnu::flatten]] static void read_event_member(const JsonNode& member, Event& event) {
+    const std::string_view key = member.key();
     if (key == "name") {
-      event.name = json_.scalar();
+      event.name = member.text();
     } else if (key == "cat") {
-      event.category = json_.scalar();
+      event.category = member.text();
     } else if (key == "ph") {
-      event.complete = json_.scalar() == "X";
+      event.complete = member.text() == "X";
     } else if (key == "ts") {
-      event.start_us = json_.number();
+      event.start_us = member.number();
     } else if (key == "dur") {
-      event.duration_us = json_.number();
-    } else if (key == "args" && json_.peek() == '{' &&
+      event.duration_us = member.number();
+    } else if (key == "args" && member.is_object() &&
                (event.name.empty() || event.name.starts_with("nccl") ||
                 needs_arguments(kind_of_event(event.name, event.category)))) {
-      Value::Object arguments;
-      json_.members([&](std::string_view name) {
-        if (!is_wanted_argument(name)) return json_.skip();
-        arguments.emplace_back(name, Value());
-        arguments.back().second = json_.value();
+      member.members([&event](const JsonNode& argument) {
+        if (is_wanted_argument(argument.key())) argument.keep_in(event.arguments);
       });
-      event.arguments = std::move(arguments);
-    } else {
-      json_.skip();
     }
   }
 
-  void take(const Event& event, const Place& place) {
+  void take(Event& event) {
     constexpr double latest_us = 1e19;
     const EventKind kind = kind_of_event(event.name, event.category);
-    if (kind == EventKind::other) return;
+    if (!event.complete || kind == EventKind::other) return;
     if (std::abs(event.start_us) > latest_us || event.duration_us > latest_us)
-      place.reject("ts or dur is out of range");
+      event.place.reject("ts or dur is out of range");
     // Times count from the first event, because seconds since 1970 leave a double too few digits.
     if (!origin_us_) origin_us_ = event.start_us;
     const double start_s = (event.start_us - *origin_us_) / 1e6;
     const Interval time{start_s, start_s + (std::max(event.duration_us, 0.0) / 1e6)};
-    const Fields arguments(event.arguments, place);
     if (kind == EventKind::step) steps_.push_back(time);
     if (kind == EventKind::kernel) kernels_.push_back(time);
     if (kind == EventKind::host_op) take_host_op(time);
+    if (!needs_arguments(kind)) return;
+    const Value record(std::exchange(event.arguments, {}));
+    const Fields arguments(record, event.place);
     if (kind == EventKind::record) take_record(arguments, time, signs_.records);
     if (kind == EventKind::c10d) take_operator(event.name, arguments, time);
     if (kind == EventKind::gloo || kind == EventKind::nccl) take_annotation(event.name, arguments, time);
@@ -243,8 +237,8 @@ class KinetoReader {
     signs_.annotations.push_back(run);
   }
 
-  JsonStream json_;
   Warnings& warnings_;
+  Event event_;  ///< The one being read.
   RankTrace part_;
   CallSigns signs_;
   std::deque<Interval> kernels_;
@@ -259,8 +253,8 @@ class KinetoReader {
 
 namespace tutti {
 
-Parts read_kineto(Input& input, const Options& /*options*/, Warnings& warnings) {
-  return one_part(pytorch::KinetoReader(input, warnings).read());
+Parts read_kineto(Input& input, const ImportOptions& /*options*/, Warnings& warnings) {
+  return one_part(pytorch::KinetoReader(warnings).read(input));
 }
 
 }  // namespace tutti

@@ -1,0 +1,1 @@
+tutti_tests(io LINKS tutti_io)
