@@ -1,1 +1,1 @@
-tutti_tests(formats LINKS tutti_cli)
+tutti_tests(formats LINKS tutti_cli rapidcheck)

@@ -5,7 +5,7 @@
 #include "io/files.hpp"
 #include "io/json.hpp"
 #include "support/errors.hpp"
-#include "support/jobs.hpp"
+#include "support/random_jobs.hpp"
 #include "support/recordings.hpp"
 #include "support/scratch.hpp"
 #include "traces/perfetto.hpp"
@@ -28,17 +28,12 @@ Workload through(std::string_view format, const Workload& workload) {
 /// Seeded jobs of every framework, of 2 to 8 ranks.
 template <typename Check>
 void for_random_workloads(Check check) {
-  std::mt19937 random(7);
-  for (const char* framework : {"megatron", "megatron", "megatron", "nanotron", "fsdp2", "deepspeed", "ddp"}) {
-    for (int checked = 0; checked < 4;) {
-      const std::string text = random_job_text(random, framework_named(framework));
-      const Job job = job_from(text);
-      const Workload workload = workload_of(job);
-      if (workload.ranks < 2 || workload.ranks > 8 || job.model.layers() > 7) continue;
-      SCOPED_TRACE(text);
-      check(job, workload);
-      ++checked;
-    }
+  const auto is_small = [](const Job& job) {
+    return job.layout.gpus() >= 2 && job.layout.gpus() <= 8 && job.model.layers() <= 7;
+  };
+  for (const Framework* framework : all_frameworks()) {
+    for_random_jobs(*framework, {.cases = framework->abilities.vpp ? 12 : 4, .seed = 7, .wanted = is_small},
+                    [&](const Job& job) { check(job, workload_of(job)); });
   }
 }
 
@@ -51,11 +46,13 @@ std::map<Collective, Count> bytes_by_operation(const Workload& workload, Count r
 
 TEST(RoundTrip, ChakraAndParamKeepEveryCallOfEveryRank) {
   for_random_workloads([](const Job&, const Workload& workload) {
-    for (const char* format : {"chakra", "param"}) {
+    for (const std::string_view format : {"chakra", "param"}) {
       const Workload copy = through(format, workload);
-      ASSERT_EQ(copy.ranks, workload.ranks);
+      RC_ASSERT(copy.ranks == workload.ranks);
       for (Count rank = 0; rank < workload.ranks; ++rank) {
-        ASSERT_EQ(recorded_form(copy, rank, Phase::step), recorded_form(workload, rank, Phase::step)) << format;
+        std::string calls = join(recorded_form(workload, rank, Phase::step), "\n");
+        if (format == "param") calls = replace_all(calls, ",fp8,", ",uint8,");  // PARAM has no FP8.
+        RC_ASSERT(join(recorded_form(copy, rank, Phase::step), "\n") == calls);
       }
     }
   });
@@ -66,7 +63,9 @@ TEST(RoundTrip, AicbKeepsEachStagesTraffic) {
     const Workload copy = through("aicb", workload);
     const Workload second_copy = through("aicb", copy);
     for (Count rank = 0; rank < workload.ranks; ++rank) {
-      ASSERT_EQ(recorded_form(second_copy, rank, Phase::step), recorded_form(copy, rank, Phase::step));
+      RC_ASSERT(recorded_form(second_copy, rank, Phase::step) == recorded_form(copy, rank, Phase::step));
+      // AICB's stages are runs of ranks. For another order, the export warns of groups that it cannot hold.
+      if (job.layout.pp > 1 && job.layout.pp * workload.program_stride != workload.ranks) continue;
       std::map<Collective, Count> copied = bytes_by_operation(copy, rank);
       for (const auto& [op, bytes] : bytes_by_operation(workload, rank)) {
         // AICB has messages only between neighbouring stages.
@@ -76,9 +75,7 @@ TEST(RoundTrip, AicbKeepsEachStagesTraffic) {
         if (op == Collective::all_reduce && job.model.tied_embeddings &&
             std::ranges::any_of(workload.groups, ends_early))
           continue;
-        EXPECT_NEAR(static_cast<double>(copied[op]), static_cast<double>(bytes),
-                    64 + (0.01 * static_cast<double>(bytes)))
-            << name_of(op);
+        RC_ASSERT(std::abs(copied[op] - bytes) <= 64 + (bytes / 100));
       }
     }
   });
@@ -91,7 +88,7 @@ TEST(RoundTrip, SimaiKeepsTheTrafficOfAJobWithoutStages) {
     std::map<Collective, Count> original = bytes_by_operation(workload, 0);
     for (const Collective op : {Collective::all_reduce, Collective::all_gather, Collective::reduce_scatter}) {
       // Only the calls of a few bytes in the group of all ranks have no column.
-      EXPECT_NEAR(static_cast<double>(copied[op]), static_cast<double>(original[op]), 1024) << name_of(op);
+      RC_ASSERT(std::abs(copied[op] - original[op]) <= 1024);
     }
   });
 }

@@ -1,2 +1,1 @@
-find_package(rapidcheck REQUIRED)
 tutti_tests(plan LINKS tutti_plan rapidcheck)

@@ -1,1 +1,1 @@
-tutti_tests(predict LINKS tutti_predict tutti_frameworks)
+tutti_tests(predict LINKS tutti_predict tutti_frameworks rapidcheck)

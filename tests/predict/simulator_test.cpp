@@ -6,7 +6,7 @@
 #include "predict/predict.hpp"
 #include "support/errors.hpp"
 #include "support/flattened.hpp"
-#include "support/jobs.hpp"
+#include "support/random_jobs.hpp"
 #include "workload/builder.hpp"
 #include "workload/flat.hpp"
 
@@ -129,40 +129,47 @@ TEST(Simulator, TinyKernelsWaitForTheHost) {
 
 TEST(Simulator, BlockByBlockAgreesWithTheFlatList) {
   const Cluster cluster = cluster_from("cluster=h100 gpus_per_node=4 nvlink_domain=4 network_gbps=200");
-  std::mt19937 random(4);
+  // Ranks that share a program must also be placed alike.
+  const auto is_placed_alike = [](const Job& job) { return 16 % job.layout.gpus() == 0; };
   for (const Framework* framework : all_frameworks()) {
-    for (int compared = 0; compared < 12;) {
-      const std::string job = random_job_text(random, *framework);
-      const Workload workload = workload_of(job_from(job));
-      // Ranks that share a program must also be placed alike.
-      if (workload.ranks > 16 || 16 % workload.ranks != 0) continue;
-      ++compared;
+    for_random_jobs(*framework, {.cases = 12, .seed = 4, .wanted = is_placed_alike}, [&](const Job& job) {
+      const Workload workload = workload_of(job);
       const Prediction folded = predict(workload, cluster);
       const Prediction flat = predict(flattened(workload), cluster);
-      EXPECT_NEAR(folded.step_time_s / flat.step_time_s, 1, 0.02) << job;
-      EXPECT_EQ(folded.peak_memory_gib, flat.peak_memory_gib) << job;
-      EXPECT_NEAR(folded.stages[0].bytes_sent[network], flat.stages[0].bytes_sent[network],
-                  1e-6 * flat.stages[0].bytes_sent[network])
-          << job;
-    }
+      const double sent = flat.stages[0].bytes_sent[network];
+      RC_ASSERT(std::abs((folded.step_time_s / flat.step_time_s) - 1) <= 0.02);
+      RC_ASSERT(folded.peak_memory_gib == flat.peak_memory_gib);
+      RC_ASSERT(std::abs(folded.stages[0].bytes_sent[network] - sent) <= 1e-6 * sent);
+    });
   }
 }
 
 TEST(Simulator, TheTimeSplitAddsUpToTheStep) {
   const Cluster cluster = cluster_from("cluster=a100");
-  std::mt19937 random(5);
+  const auto suits_ampere = [](const Job& job) { return job.precision != Precision::fp8; };
   for (const Framework* framework : all_frameworks()) {
-    for (int trial = 0; trial < 30; ++trial) {
-      std::string job = random_job_text(random, *framework);
-      const Prediction prediction = predict(workload_of(job_from(replace_all(job, "=fp8", "=bf16"))), cluster);
+    for_random_jobs(*framework, {.cases = 30, .seed = 5, .wanted = suits_ampere}, [&](const Job& job) {
+      const Prediction prediction = predict(workload_of(job), cluster);
       for (const StagePrediction& stage : prediction.stages) {
         const TimeSplit& time = stage.time;
         const double sum_s = std::accumulate(time.exposed_s.begin(), time.exposed_s.end(),
                                              time.compute_s + time.optimizer_s + time.host_s + time.bubble_s);
-        ASSERT_NEAR(sum_s / prediction.step_time_s, 1, 1e-9) << job;
+        RC_ASSERT(std::abs((sum_s / prediction.step_time_s) - 1) <= 1e-9);
       }
-    }
+    });
   }
+}
+
+TEST(Simulator, RefusesAtOnceWhatIsTooLongToWalk) {
+  Workload workload;
+  workload.ranks = 2;
+  workload.add_role("dp", {{1, 2}});
+  // The call stays in flight, so no block folds.
+  workload.blocks.push_back({.ops = {{Wait{.slot = 1}}, {Comm{.slot = 1}}}});
+  for (BlockId last = 0; last < 3; ++last) workload.blocks.push_back({.ops = {{Repeat{last, 10'000}}}});
+  workload.programs.push_back({.step = 3});
+  EXPECT_REFUSED(predict(workload, cluster_from("cluster=h100")), "too many to simulate");
+  EXPECT_REFUSED(predict_timeline(workload, cluster_from("cluster=h100"), Detail::blocks), "too many to draw");
 }
 
 TEST(Simulator, TheTimelineShowsEveryPassWithinTheStep) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <random>
 #include <string>
 #include <string_view>
 
@@ -55,55 +54,6 @@ inline Count peak_bytes(const Workload& workload, Count rank, MemoryKind kind, P
 inline Cluster cluster_from(std::string_view text) {
   Warnings warnings;
   return make_cluster(options_from(text), std::nullopt, warnings);
-}
-
-/// The options of a small job that the framework accepts.
-inline std::string random_job_text(std::mt19937& random, const Framework& framework) {
-  const auto pick = [&](std::initializer_list<Count> choices) {
-    return *(choices.begin() + random() % choices.size());
-  };
-  const Abilities& can = framework.abilities;
-  for (;;) {
-    std::string text = "framework=" + std::string(framework.name);
-    const auto add = [&](std::string_view name, Count value) {
-      text.append(" ").append(name).append("=").append(std::to_string(value));
-    };
-    const auto word = [&](std::string_view name, std::string_view value) {
-      text.append(" ").append(name).append("=").append(value);
-    };
-    add("layers", pick({1, 2, 4, 6, 7, 12}));
-    add("hidden", pick({96, 1536}));
-    add("ffn", pick({192, 3072}));
-    add("heads", 12);
-    add("kv_heads", pick({12, 4}));
-    add("vocab", pick({1000, 50257}));
-    add("gated_mlp", pick({0, 1}));
-    add("tied_embeddings", pick({0, 1}));
-    add("seq_len", pick({48, 1536}));
-    add("micro_batch", pick({1, 2, 3}));
-    add("micro_batches", pick({1, 2, 4, 5, 8, 12}));
-    add("dp", pick({1, 2, 3, 4}));
-    add("zero_stage", can.zero_stages[random() % can.zero_stages.size()]);
-    add("flash_attention", pick({0, 1, 1}));
-    if (pick({0, 1}) == 1) add("overlap", pick({0, 1}));
-    word("recompute", name_of(can.recomputes[random() % can.recomputes.size()]));
-    word("kernels", pick({0, 1}) == 1 ? "fused" : "basic");
-    word("dtype", can.fp8 && pick({0, 0, 1}) == 1 ? "fp8" : pick({0, 1}) == 1 ? "bf16" : "fp16");
-    if (can.tp) add("tp", pick({1, 2, 3, 4}));
-    if (can.pp) add("pp", pick({1, 2, 3, 4}));
-    if (can.vpp) add("vpp", pick({1, 1, 2, 3}));
-    if (can.cp) add("cp", pick({1, 1, 2, 3}));
-    if (can.sequence_parallel) add("sequence_parallel", pick({0, 1}));
-    if (pick({0, 0, 1}) == 1) {
-      add("experts", pick({4, 6}));
-      add("top_k", 2);
-      if (can.ep) add("ep", pick({1, 2, 3}));
-      if (can.ep && pick({0, 1}) == 1) add("etp", 1);
-    }
-    const Options options = options_from(text);
-    Warnings warnings;
-    if (!check_job(draft_job(read_job(options, warnings), model_from(options), warnings))) return text;
-  }
 }
 
 }  // namespace tutti

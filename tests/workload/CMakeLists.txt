@@ -1,1 +1,1 @@
-tutti_tests(workload LINKS tutti_inputs)
+tutti_tests(workload LINKS tutti_inputs rapidcheck)

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "support/flattened.hpp"
-#include "support/jobs.hpp"
+#include "support/random_jobs.hpp"
 #include "workload/builder.hpp"
 #include "workload/flat.hpp"
 
@@ -104,17 +104,47 @@ TEST(Check, FindsMalformedCallsAndLeaks) {
 }
 
 TEST(Check, EveryGeneratedWorkloadPasses) {
-  std::mt19937 random(1);
   for (const Framework* framework : all_frameworks()) {
-    for (int trial = 0; trial < (framework->abilities.pp ? 300 : 60); ++trial) {
-      const std::string job = random_job_text(random, *framework);
-      const Workload workload = workload_of(job_from(job));
-      ASSERT_EQ(find_fault(workload).value_or("none"), "none") << job;
-      // With a program for every rank, nothing rests on one rank standing for others.
-      if (trial % 10 == 0 && workload.ranks <= 24)
-        ASSERT_EQ(find_fault(flattened(workload)).value_or("none"), "none") << job;
-    }
+    for_random_jobs(*framework, {.cases = framework->abilities.pp ? 300 : 60},
+                    [](const Job& job) { RC_ASSERT(find_fault(workload_of(job)).value_or("none") == "none"); });
+    // With a program for every rank, nothing rests on one rank standing for others.
+    const auto is_small = [](const Job& job) { return job.layout.gpus() <= 24; };
+    for_random_jobs(
+        *framework, {.cases = framework->abilities.pp ? 20 : 6, .seed = 2, .wanted = is_small},
+        [](const Job& job) { RC_ASSERT(find_fault(flattened(workload_of(job))).value_or("none") == "none"); });
   }
+}
+
+// Two ranks with one program. Its first block has `ops`, and each further one runs the last as `runs` says.
+Workload nested(std::vector<Op> ops, const std::vector<std::vector<Count>>& runs) {
+  Workload workload;
+  workload.ranks = 2;
+  workload.add_role("dp", {{1, 2}});
+  workload.blocks.push_back({.ops = std::move(ops)});
+  for (const std::vector<Count>& repeats : runs) {
+    const auto last = static_cast<BlockId>(workload.blocks.size() - 1);
+    workload.blocks.emplace_back();
+    for (const Count times : repeats) workload.blocks.back().ops.push_back({Repeat{last, times}});
+  }
+  workload.programs.push_back({.step = static_cast<BlockId>(workload.blocks.size() - 1)});
+  return workload;
+}
+
+TEST(Check, RefusesAtOnceWhatIsTooLongToFollow) {
+  const std::vector<std::vector<Count>> doubling(50, {1, 1});
+  EXPECT_THAT(find_fault(nested({{Comm{}}}, doubling)).value_or(""), HasSubstr("limit of 268435456 operations"));
+  const Workload computing = nested({{Kernel{MeasuredTime{1}}}}, doubling);
+  EXPECT_EQ(find_fault(computing), std::nullopt);
+  EXPECT_EQ(too_long_to("list", computing, runs_with_calls(computing)), std::nullopt);
+  EXPECT_THAT(too_long_to("run", computing).value_or(""), HasSubstr("too many to run"));
+  EXPECT_EQ(find_fault(nested({{Comm{}}}, {{Count{1} << 50}})), std::nullopt);
+}
+
+TEST(Check, LimitsTheCallsInOneSlot) {
+  const Op post{Comm{.slot = 3}};
+  EXPECT_EQ(find_fault(nested({post}, {{128}, {128}})), std::nullopt);
+  EXPECT_THAT(find_fault(nested({post}, {{128}, {128, 1}})).value_or(""), HasSubstr("limit of 16384 calls to slot 3"));
+  EXPECT_EQ(find_fault(nested({post, {Wait{.slot = 3}}, post}, {{100'000}})), std::nullopt);
 }
 
 TEST(Roles, GiveEachRankItsOwnInstance) {

@@ -6,7 +6,7 @@
 #include "io/json.hpp"
 #include "io/yaml.hpp"
 #include "support/errors.hpp"
-#include "support/jobs.hpp"
+#include "support/random_jobs.hpp"
 #include "traces/workload_file.hpp"
 #include "workload/check.hpp"
 #include "workload/flat.hpp"
@@ -30,16 +30,14 @@ Workload restored(std::string_view text) {
 }
 
 TEST(WorkloadFile, RoundTripsEveryFramework) {
-  std::mt19937 random(2);
   for (const Framework* framework : all_frameworks()) {
-    for (int trial = 0; trial < 6; ++trial) {
-      const std::string job = random_job_text(random, *framework);
-      const Workload workload = workload_of(job_from(job));
+    for_random_jobs(*framework, {.cases = 6, .seed = 2}, [](const Job& job) {
+      const Workload workload = workload_of(job);
       const Workload again = restored(stored(workload));
-      ASSERT_EQ(stored(again), stored(workload)) << job;
-      ASSERT_EQ(find_fault(again), std::nullopt) << job;
-      ASSERT_EQ(memory_peaks(again).front().by_kind, memory_peaks(workload).front().by_kind) << job;
-    }
+      RC_ASSERT(stored(again) == stored(workload));
+      RC_ASSERT(find_fault(again).value_or("none") == "none");
+      RC_ASSERT(memory_peaks(again).front().by_kind == memory_peaks(workload).front().by_kind);
+    });
   }
 }
 
@@ -85,14 +83,13 @@ TEST(WorkloadFile, RefusesWhatItCannotKeepWhole) {
 }
 
 TEST(JobFile, RoundTripsEveryFramework) {
-  std::mt19937 random(3);
   for (const Framework* framework : all_frameworks()) {
-    for (int trial = 0; trial < 10; ++trial) {
-      const Value file = to_job_file(job_from(random_job_text(random, *framework)));
+    for_random_jobs(*framework, {.cases = 20, .seed = 3}, [](const Job& job) {
+      const Value file = to_job_file(job);
       const Options options = read_job_file(parse_yaml(to_yaml(file), "job.yaml"), "job.yaml");
       Warnings warnings;
-      ASSERT_EQ(to_json(to_job_file(make_job(options, make_model(options), warnings))), to_json(file));
-    }
+      RC_ASSERT(to_json(to_job_file(make_job(options, make_model(options), warnings))) == to_json(file));
+    });
   }
 }
 
