@@ -4,8 +4,6 @@
 #include <map>
 #include <tuple>
 
-#include <algorithm>
-
 #include "workload/flat.hpp"
 
 namespace tutti {
