@@ -17,6 +17,7 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 11)
   add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)  # Keeps fmt::format in <fmt/core.h>.
 endif()
 find_package(Threads REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
 
 # A library includes only from those in its USES, which are listed before it.
 set(TUTTI_LIBRARIES

@@ -1,5 +1,6 @@
 #include "plan/calibration_fit.hpp"
 
+#include <Eigen/Cholesky>
 #include <algorithm>
 #include <cmath>
 
@@ -11,7 +12,8 @@
 // each unknown: roughly the logarithm of the factor by which it changes a constant, mapped so that the constant stays
 // within its bounds. The residuals are log(predicted / measured), under a pseudo-Huber loss so that one bad measurement
 // cannot dominate. A normal or Cauchy prior pulls each step towards zero, so a constant that the measurements say
-// nothing about keeps its value. The solver is Levenberg-Marquardt with a finite-difference Jacobian.
+// nothing about keeps its value. The solver is Levenberg-Marquardt with a finite-difference Jacobian. The
+// inverse of the curvature at its end is the covariance of the steps.
 
 namespace tutti {
 namespace {
@@ -28,25 +30,6 @@ double value_after_step(const Constant& constant, double value, double step) {
 }
 
 bool is_framework_section(std::string_view section) { return std::ranges::count(costed_frameworks, section) > 0; }
-
-using SquareMatrix = std::vector<std::vector<double>>;
-
-/// Solves a x = b for a positive definite `a`, which needs no pivoting.
-std::vector<double> solve_definite(SquareMatrix a, std::vector<double> b) {
-  const std::size_t n = b.size();
-  for (std::size_t i = 0; i < n; ++i) {
-    for (std::size_t row = i + 1; row < n; ++row) {
-      const double factor = a[row][i] / a[i][i];
-      for (std::size_t column = i; column < n; ++column) a[row][column] -= factor * a[i][column];
-      b[row] -= factor * b[i];
-    }
-  }
-  for (std::size_t i = n; i-- > 0;) {
-    for (std::size_t column = i + 1; column < n; ++column) b[i] -= a[i][column] * b[column];
-    b[i] /= a[i][i];
-  }
-  return b;
-}
 
 }  // namespace
 
@@ -87,6 +70,20 @@ void Adjustment::apply_to(Cluster& cluster) const {
   }
 }
 
+double Adjustment::standard_error(const Constant& constant, const Cluster& cluster) const {
+  const std::vector<Parameter> parameters = parameters_of(cluster);
+  const auto parameter = std::ranges::find(parameters, &constant, &Parameter::constant);
+  if (parameter == parameters.end() || covariance_.empty()) return 0;
+  double step = 0;
+  double variance = 0;
+  for (const std::size_t i : parameter->unknowns) {
+    step += steps_[i];
+    for (const std::size_t j : parameter->unknowns) variance += covariance_[i * steps_.size() + j];
+  }
+  const auto value_at = [&](double at) { return value_after_step(constant, constant.of(cluster.constants), at); };
+  return (value_at(step + std::sqrt(variance)) - value_at(step - std::sqrt(variance))) / 2;
+}
+
 // Minimises the sum of soft absolute log errors and of squared steps over their spreads. Each round linearises the
 // predictions by finite differences, solves that problem by reweighted least squares, and damps the step as Levenberg
 // and Marquardt do until the real loss falls.
@@ -118,11 +115,27 @@ class Fitter {
       descend_along(jacobian);
       idle_rounds = before - loss_ < options_.tolerance * loss_ + 1e-4 ? idle_rounds + 1 : 0;
     }
+    const auto n = std::ssize(result_.steps_);
+    const Eigen::MatrixXd covariance = normal_equations(result_.steps_, errors_, jacobian, Eigen::VectorXd::Zero(n), {})
+                                           .curvature.llt()
+                                           .solve(Eigen::MatrixXd::Identity(n, n));
+    result_.covariance_.assign(covariance.data(), covariance.data() + covariance.size());
     return std::move(result_);
   }
 
  private:
   using Vector = std::vector<double>;
+
+  struct NormalEquations {
+    Eigen::MatrixXd curvature;
+    Eigen::VectorXd descent;
+  };
+
+  /// What a search adds to the plain problem.
+  struct Search {
+    double damping;
+    double jump_variance;  ///< Lets a Cauchy prior go far, so that a jump is found if there is one.
+  };
 
   // The Jacobian costs a prediction for each constant, so it serves for as long as steps gain what they promise.
   void descend_along(const std::vector<JacobianRow>& jacobian) {
@@ -215,34 +228,40 @@ class Fitter {
     return loss;
   }
 
-  Vector step_from(const Vector& steps, const Vector& errors, const std::vector<JacobianRow>& jacobian,
-                   double damping) const {
-    const std::size_t n = steps.size();
-    Vector increment(n);
-    for (int pass = 0; pass < 6; ++pass) {
-      SquareMatrix curvature(n, Vector(n));
-      Vector descent(n);
-      for (std::size_t i = 0; i < n; ++i) {
-        const Unknown& unknown = result_.unknowns_[i];
-        // The first pass lets it go far, so that a jump is found if there is one.
-        const double slack = unknown.may_jump ? std::pow(steps[i] + increment[i], 2) / 2 + (pass == 0 ? 0.1 : 0) : 0;
-        const double prior_precision = 1 / (std::pow(unknown.spread, 2) + slack);
-        curvature[i][i] = prior_precision * (1 + damping);
-        descent[i] = -prior_precision * steps[i];
-      }
-      for (std::size_t row = 0; row < errors.size(); ++row) {
-        double expected = errors[row];
-        for (const auto& [i, derivative] : jacobian[row]) expected += derivative * increment[i];
-        const double weight = observations_[row].weight / (options_.noise * std::hypot(options_.noise, expected));
-        for (const auto& [i, derivative] : jacobian[row]) {
-          descent[i] -= weight * derivative * errors[row];
-          for (const auto& [j, other] : jacobian[row]) curvature[i][j] += weight * derivative * other;
-        }
-      }
-      increment = solve_definite(std::move(curvature), std::move(descent));
+  /// Of the linearised problem at `steps`, with the weights that the losses have after `increment`.
+  NormalEquations normal_equations(const Vector& steps, const Vector& errors, const std::vector<JacobianRow>& jacobian,
+                                   const Eigen::VectorXd& increment, Search search) const {
+    const auto n = std::ssize(steps);
+    NormalEquations equations{Eigen::MatrixXd::Zero(n, n), Eigen::VectorXd(n)};
+    for (Eigen::Index i = 0; i < n; ++i) {
+      const Unknown& unknown = result_.unknowns_[i];
+      const double slack = unknown.may_jump ? std::pow(steps[i] + increment[i], 2) / 2 + search.jump_variance : 0;
+      const double prior_precision = 1 / (std::pow(unknown.spread, 2) + slack);
+      equations.curvature(i, i) = prior_precision * (1 + search.damping);
+      equations.descent[i] = -prior_precision * steps[i];
     }
-    for (std::size_t i = 0; i < n; ++i) increment[i] += steps[i];
-    return increment;
+    const auto at = [](std::size_t unknown) { return static_cast<Eigen::Index>(unknown); };
+    for (std::size_t row = 0; row < errors.size(); ++row) {
+      double expected = errors[row];
+      for (const auto& [i, derivative] : jacobian[row]) expected += derivative * increment[at(i)];
+      const double weight = observations_[row].weight / (options_.noise * std::hypot(options_.noise, expected));
+      for (const auto& [i, derivative] : jacobian[row]) {
+        equations.descent[at(i)] -= weight * derivative * errors[row];
+        for (const auto& [j, other] : jacobian[row]) equations.curvature(at(j), at(i)) += weight * derivative * other;
+      }
+    }
+    return equations;
+  }
+
+  Vector step_from(Vector steps, const Vector& errors, const std::vector<JacobianRow>& jacobian, double damping) const {
+    Eigen::VectorXd increment = Eigen::VectorXd::Zero(std::ssize(steps));
+    for (int pass = 0; pass < 6; ++pass) {
+      const auto [curvature, descent] =
+          normal_equations(steps, errors, jacobian, increment, {damping, pass == 0 ? 0.1 : 0});
+      increment = curvature.llt().solve(descent);
+    }
+    Eigen::VectorXd::Map(steps.data(), increment.size()) += increment;
+    return steps;
   }
 
   std::span<const Observation> observations_;

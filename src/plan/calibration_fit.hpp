@@ -28,6 +28,8 @@ class Adjustment {
   explicit Adjustment(std::vector<Unknown> unknowns);
 
   void apply_to(Cluster& cluster) const;
+  /// Of the value that `apply_to` gives the constant, in its unit. 0 if the fit did not leave it open.
+  double standard_error(const Constant& constant, const Cluster& cluster) const;
 
   const std::vector<Unknown>& unknowns() const { return unknowns_; }
   const std::vector<double>& steps() const { return steps_; }
@@ -45,6 +47,7 @@ class Adjustment {
   std::vector<Unknown> unknowns_;
   std::vector<std::vector<const Constant*>> constants_;  ///< By unknown.
   std::vector<double> steps_;
+  std::vector<double> covariance_;  ///< Of the steps, row by row. Empty before a fit.
 };
 
 struct Observation {
