@@ -5,7 +5,9 @@
 #include <string>
 #include <string_view>
 
-// Every number of the cost model. constants.cpp gives each its meaning, prior, bounds and source.
+#include "cluster/link_constants.hpp"
+
+// Every number of the cost model. constants.cpp and link_constants.cpp give each its meaning, prior, bounds and source.
 
 namespace tutti {
 
@@ -40,36 +42,6 @@ struct KernelConstants {
   double memory_efficiency;
   double optimizer_efficiency;
   double overlap_slowdown;
-};
-
-struct NvlinkConstants {
-  double gb_per_s;
-  double efficiency;
-  double start_us;
-  double hop_us;
-  double own_step;
-  double ll_share;
-  double ll128_share;
-  double ll128_latency;
-  double simple_latency;
-  double switch_efficiency;
-  double switch_us;
-  double direct_efficiency;
-  double direct_peer_us;
-  double mixed_efficiency;
-};
-
-struct NetworkConstants {
-  double efficiency;
-  double latency_us;
-  double message_us;
-  double ll_share;
-  double ll128_share;
-  double ll128_latency;
-  double simple_latency;
-  double tree_efficiency;
-  double all_to_all_efficiency;
-  double send_gb_per_s;
 };
 
 struct FrameworkConstants {

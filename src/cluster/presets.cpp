@@ -29,16 +29,6 @@ constexpr auto device_table = std::to_array<DevicePreset>({
 });
 // clang-format on
 
-constexpr auto network_table = std::to_array<NetworkPreset>({
-    {"infiniband", "ib rdma nvl72+infiniband nvlink nvl72 none"},
-    {"roce", "spectrum-x nvl72+roce"},
-    {"efa", "nvl72+efa"},
-    {"slingshot", ""},
-    {"tcpxo", "tcpx"},
-    {"omni-path", "opa omnipath"},
-    {"tcp", "ethernet"},
-});
-
 constexpr auto stated_table = std::to_array<ScopedValue>({
     // A benchmark or a trace has no framework's work around its calls.
     {"", "bare.launch_us", 5},
@@ -53,9 +43,6 @@ constexpr auto stated_table = std::to_array<ScopedValue>({
     {"", "bare.tuned_attention", 1},
     // Transformer Engine calls cuDNN's attention.
     {"", "megatron.tuned_attention", 1},
-    // NCCL's tuning model.
-    {"hopper", "nvlink.switch_efficiency", 0.85},
-    {"blackwell", "nvlink.switch_efficiency", 0.74},
     // Each generation is held further below its peak by its power limit.
     {"hopper", "kernels.matmul_efficiency", 0.72},
     {"blackwell", "kernels.matmul_efficiency", 0.62},
@@ -70,13 +57,6 @@ constexpr auto stated_table = std::to_array<ScopedValue>({
     // Ampere's instructions no faster.
     {"hopper", "kernels.portable_attention_efficiency", 0.45},
     {"blackwell", "kernels.portable_attention_efficiency", 0.22},
-    // Kernel sockets, without RDMA.
-    {"tcp", "network.latency_us", 50},
-    {"tcp", "network.message_us", 20},
-    // Transports that the host's CPU drives.
-    {"efa", "network.latency_us", 30},
-    {"tcpxo", "network.latency_us", 20},
-    {"omni-path", "network.efficiency", 0.7},
     {"cpu", "device.tile", 8},
     {"cpu", "device.reserved_gib", 0.5},
     {"cpu", "kernels.matmul_ramp", 16},
@@ -111,7 +91,6 @@ void apply_values(const std::vector<ResolvedValue>& values, const DevicePreset& 
 }  // namespace
 
 std::span<const DevicePreset> device_presets() { return device_table; }
-std::span<const NetworkPreset> network_presets() { return network_table; }
 
 const DevicePreset* find_device_preset(std::string_view name) {
   const std::string key = lower(name);
@@ -133,17 +112,6 @@ const DevicePreset* recognise_device(std::string_view driver_name) {
   return nullptr;
 }
 
-const NetworkPreset* find_network_preset(std::string_view name) {
-  const std::string key = lower(name);
-  for (const NetworkPreset& network : network_table) {
-    if (network.name == key) return &network;
-    for (const std::string_view alias : split_words(network.aliases)) {
-      if (alias == key) return &network;
-    }
-  }
-  return nullptr;
-}
-
 bool in_scope(std::string_view scope, const DevicePreset& device, const NetworkPreset& network) {
   return scope.empty() || scope == device.family || scope == device.name || scope == network.name;
 }
@@ -157,7 +125,7 @@ Constants unfitted_constants(const DevicePreset& device, const NetworkPreset& ne
   constants.device.memory_gib = device.memory_gib;
   constants.device.memory_gb_per_s = device.memory_gb_per_s;
   constants.device.multiprocessors = device.multiprocessors;
-  constants.nvlink.gb_per_s = device.nvlink_gb_per_s;
+  set_preset_links(device, network, constants);
   apply_values(stated, device, network, constants);
   return constants;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cluster/constants.hpp"
+#include "cluster/link_presets.hpp"
 
 namespace tutti {
 
@@ -26,24 +27,10 @@ struct DevicePreset {
   double network_gbps = 0;
 };
 
-struct NetworkPreset {
-  std::string_view name;
-  std::string_view aliases;  ///< Separated by spaces.
-};
-
-/// A constant's value wherever `scope` applies: a device, a family of devices, a network, or everywhere if empty.
-struct ScopedValue {
-  std::string_view scope;
-  std::string_view key;
-  double value = 0;
-};
-
 std::span<const DevicePreset> device_presets();
-std::span<const NetworkPreset> network_presets();
 const DevicePreset* find_device_preset(std::string_view name);
 /// The preset of a device as its driver names it: "NVIDIA H100 80GB HBM3". Null if there is none, as for PCIe cards.
 const DevicePreset* recognise_device(std::string_view driver_name);
-const NetworkPreset* find_network_preset(std::string_view name);
 
 /// What scripts/refit found. Later values win.
 std::span<const ScopedValue> fitted_values();
@@ -69,7 +56,7 @@ MeasuredError calibrated_error();
 
 bool in_scope(std::string_view scope, const DevicePreset& device, const NetworkPreset& network);
 
-/// Priors, stated values and the data sheet.
+/// Priors, stated values and the data sheet, with the links as fitted.
 Constants unfitted_constants(const DevicePreset& device, const NetworkPreset& network);
 Constants preset_constants(const DevicePreset& device, const NetworkPreset& network);
 

@@ -62,17 +62,12 @@ std::string lines_for(const Constant& constant, const std::vector<Subject>& subj
 std::string fitted_source(std::span<const Adjustment> adjustments, MeasuredError left_out,
                           std::span<const FamilyError> families, MeasuredError calibrated) {
   std::vector<Subject> devices;
-  std::vector<Subject> networks;
   for (const DevicePreset& device : device_presets()) {
     if (device.family != "cpu")
       devices.push_back(subject_of(device.name, device.family, device, network_presets()[0], adjustments));
   }
-  for (const NetworkPreset& network : network_presets()) {
-    networks.push_back(subject_of(network.name, network.name, device_presets()[0], network, adjustments));
-  }
   std::string lines;
-  for (const Constant& constant : all_constants())
-    lines += lines_for(constant, constant.section == "network" ? networks : devices);
+  for (const Constant& constant : all_constants()) lines += lines_for(constant, devices);
   std::string family_lines;
   for (const auto& [family, error] : families) {
     family_lines +=

@@ -19,7 +19,6 @@ struct Sample {
   bool scored = true;
 };
 
-std::vector<Unknown> collective_unknowns();
 std::vector<Unknown> step_unknowns();
 
 /// The text of src/cluster/fitted.cpp.

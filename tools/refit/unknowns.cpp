@@ -23,15 +23,6 @@ void add_for_families(std::initializer_list<Freedom> freedoms, std::vector<Unkno
   }
 }
 
-void add_for_networks(std::initializer_list<Freedom> freedoms, std::vector<Unknown>& unknowns) {
-  for (const auto& [key, shared, own] : freedoms) {
-    unknowns.push_back({std::string(key), shared});
-    if (own == 0) continue;
-    for (const NetworkPreset& network : network_presets())
-      unknowns.push_back({std::string(key), own, std::string(network.name)});
-  }
-}
-
 void add_for_frameworks(std::initializer_list<Freedom> freedoms, std::vector<Unknown>& unknowns) {
   for (const auto& [name, shared, own] : freedoms) {
     if (shared > 0) unknowns.push_back({"*." + std::string(name), shared});
@@ -43,36 +34,6 @@ void add_for_frameworks(std::initializer_list<Freedom> freedoms, std::vector<Unk
 }
 
 }  // namespace
-
-std::vector<Unknown> collective_unknowns() {
-  std::vector<Unknown> unknowns;
-  add_for_families({{"nvlink.efficiency", 0.04, 0.025},
-                    {"nvlink.start_us", 0.3, 0.3},
-                    {"nvlink.hop_us", 0.3, 0.3},
-                    {"nvlink.own_step", 0.3, 0.2},
-                    {"nvlink.ll_share", 0.3, 0.2},
-                    {"nvlink.ll128_share", 0.1, 0.05},
-                    {"nvlink.ll128_latency", 0.3},
-                    {"nvlink.simple_latency", 0.3},
-                    {"nvlink.switch_efficiency", 0, 0.1},
-                    {"nvlink.switch_us", 0.5, 0.3},
-                    {"nvlink.direct_efficiency", 0.1, 0.05},
-                    {"nvlink.direct_peer_us", 0.5},
-                    {"nvlink.mixed_efficiency", 0.05, 0.15}},
-                   unknowns);
-  add_for_networks({{"network.efficiency", 0.03, 0.04},
-                    {"network.latency_us", 0.2, 0.3},
-                    {"network.message_us", 0.2, 0.4},
-                    {"network.ll_share", 0.2, 0.3},
-                    {"network.ll128_share", 0.05, 0.15},
-                    {"network.ll128_latency", 0.15, 0.2},
-                    {"network.simple_latency", 0.15, 0.2},
-                    {"network.tree_efficiency", 0.1, 0.1},
-                    {"network.all_to_all_efficiency", 0.03, 0.15},
-                    {"network.send_gb_per_s", 0.3}},
-                   unknowns);
-  return unknowns;
-}
 
 std::vector<Unknown> step_unknowns() {
   std::vector<Unknown> unknowns;
