@@ -31,16 +31,16 @@ class DeviceCalibrations {
     std::map<std::string, std::vector<Observation>> runs;
     for (Observation& run :
          observe_run_rows(read_run_table(std::string(*path), options, warnings), clusters, warnings)) {
-      runs[run.cluster.device].push_back(std::move(run));
+      runs[run.cluster.device.name].push_back(std::move(run));
     }
     for (auto& [device, own] : runs) by_device_.emplace(device, RunCalibration(std::move(own)));
   }
 
   void apply_to(Cluster& cluster, Warnings& warnings) const {
     if (by_device_.empty()) return;
-    const auto found = by_device_.find(cluster.device);
+    const auto found = by_device_.find(cluster.device.name);
     if (found != by_device_.end()) return found->second.apply_to(cluster);
-    warnings.add(fmt::format("--calibrate-on has no run on {}, so this is not calibrated", cluster.device));
+    warnings.add(fmt::format("--calibrate-on has no run on {}, so this is not calibrated", cluster.device.name));
   }
 
  private:

@@ -14,7 +14,7 @@ constexpr Count most_cluster_gpus = Count{1} << 24;
 
 constexpr auto cluster_specs = std::to_array<OptionSpec>({
     {"cluster", "NAME|FILE", "A preset, such as h100, a100, h200, b200 or gb200, or a cluster file"},
-    {"device", "NAME", "The GPU, such as h100-sxm-80gb"},
+    {"device", "NAME|FILE", "The GPU: a preset, such as h100-sxm-80gb, or a device file"},
     {"gpus_per_node", "N", "GPUs in a node"},
     {"nvlink_domain", "N", "GPUs that reach each other over NVLink"},
     {"network", "NAME", "infiniband, roce, efa, slingshot, tcpxo, omni-path or tcp"},
@@ -37,14 +37,14 @@ constexpr std::array<bool Cluster::*, switch_specs.size()> switch_members{
     &Cluster::host_is_device};
 
 // CPUs talk through PyTorch's Gloo, and GPUs through NCCL.
-void apply_backend_traits(const DevicePreset& device, Cluster& cluster) {
+void apply_backend_traits(const DeviceSpec& device, Cluster& cluster) {
   const bool cpu = device.family == "cpu";
   cluster.rings_only = cluster.reduce_scatter_as_all_reduce = cluster.staged_collectives = cluster.host_is_device = cpu;
 }
 
-Cluster usual_cluster_of(const DevicePreset& device) {
+Cluster usual_cluster_of(const DeviceSpec& device) {
   Cluster cluster{.name = std::string(device.alias),
-                  .device = std::string(device.name),
+                  .device = device,
                   .network_kind = std::string(device.network),
                   .gpus_per_node = device.gpus_per_node,
                   .nvlink_domain = device.nvlink_domain,
@@ -54,12 +54,12 @@ Cluster usual_cluster_of(const DevicePreset& device) {
   return cluster;
 }
 
-const DevicePreset* given_device(const Options& options) {
+const DeviceSpec* given_device(const Options& options) {
   const auto name = options.text("device");
   if (!name) return nullptr;
-  if (const DevicePreset* device = find_device_preset(*name)) return device;
+  if (const DeviceSpec* device = find_device_preset(*name)) return device;
   std::vector<std::string_view> names;
-  for (const DevicePreset& device : device_presets()) names.push_back(device.name);
+  for (const DeviceSpec& device : device_presets()) names.push_back(device.name);
   options.reject("device", fmt::format("must be one of {}; describe any other in a cluster file", join(names, ", ")));
 }
 
@@ -80,11 +80,11 @@ void forget_calibration(Cluster& cluster, std::string_view part, Warnings& warni
   cluster.calibration_runs = 0;
 }
 
-void change_device(Cluster& cluster, const DevicePreset& device, Warnings& warnings) {
+void change_device(Cluster& cluster, const DeviceSpec& device, Warnings& warnings) {
   forget_calibration(cluster, "device", warnings);
   const NetworkConstants network = cluster.constants.network;
-  if (cluster.name == find_device_preset(cluster.device)->alias) cluster.name = device.alias;
-  cluster.device = device.name;
+  if (cluster.name == cluster.device.alias) cluster.name = device.alias;
+  cluster.device = device;
   if (cluster.host_is_device != (device.family == "cpu")) apply_backend_traits(device, cluster);
   cluster.constants = preset_constants(device, *find_network_preset(cluster.network_kind));
   cluster.constants.network = network;
@@ -93,7 +93,7 @@ void change_device(Cluster& cluster, const DevicePreset& device, Warnings& warni
 void change_network(Cluster& cluster, const NetworkPreset& network, Warnings& warnings) {
   forget_calibration(cluster, "network", warnings);
   cluster.network_kind = network.name;
-  cluster.constants.network = preset_constants(*find_device_preset(cluster.device), network).network;
+  cluster.constants.network = preset_constants(cluster.device, network).network;
 }
 
 void apply_shape(const Options& options, Cluster& cluster) {
@@ -123,8 +123,9 @@ void apply_shape(const Options& options, Cluster& cluster) {
 std::span<const OptionSpec> cluster_option_specs() { return cluster_specs; }
 std::span<const OptionSpec> cluster_switch_specs() { return switch_specs; }
 
-Cluster make_cluster(const Options& options, std::optional<Cluster> base, Warnings& warnings) {
-  const DevicePreset* device = given_device(options);
+Cluster make_cluster(const Options& options, std::optional<Cluster> base, Warnings& warnings,
+                     const DeviceSpec* device) {
+  if (device == nullptr) device = given_device(options);
   if (const auto name = options.text("cluster"); name && !base) {
     base = find_cluster_preset(*name);
     if (!base) options.reject("cluster", fmt::format("must be one of {}", join(cluster_preset_names(), ", ")));
@@ -134,7 +135,8 @@ Cluster make_cluster(const Options& options, std::optional<Cluster> base, Warnin
     device = find_device_preset("h100");
   }
   Cluster cluster = base ? *std::move(base) : usual_cluster_of(*device);
-  if (device != nullptr && device->name != cluster.device) change_device(cluster, *device, warnings);
+  if (device != nullptr && (is_preset(*device) ? device->name != cluster.device.name : *device != cluster.device))
+    change_device(cluster, *device, warnings);
   const NetworkPreset* network = given_network(options);
   if (network != nullptr && network->name != cluster.network_kind) change_network(cluster, *network, warnings);
   const double stated_gbps = cluster.network_gbps;
@@ -148,7 +150,7 @@ Cluster make_cluster(const Options& options, std::optional<Cluster> base, Warnin
 }
 
 Options options_of(const Cluster& cluster) {
-  Options options{{"device", cluster.device},
+  Options options{{"device", cluster.device.name},
                   {"gpus_per_node", std::to_string(cluster.gpus_per_node)},
                   {"nvlink_domain", std::to_string(cluster.nvlink_domain)},
                   {"network", cluster.network_kind},
@@ -174,7 +176,7 @@ void require_room_for(const Cluster& cluster, Count gpus) {
 }
 
 std::string describe(const Cluster& cluster) {
-  std::string text = fmt::format("nodes of {} {}", cluster.gpus_per_node, cluster.device);
+  std::string text = fmt::format("nodes of {} {}", cluster.gpus_per_node, cluster.device.name);
   if (cluster.nvlink_domain != cluster.gpus_per_node) {
     text += fmt::format(", NVLink domains of {}", cluster.nvlink_domain);
   }
@@ -186,14 +188,14 @@ std::string describe(const Cluster& cluster) {
 }
 
 std::optional<Cluster> find_cluster_preset(std::string_view name) {
-  const DevicePreset* device = find_device_preset(name);
+  const DeviceSpec* device = find_device_preset(name);
   if (device == nullptr) return std::nullopt;
   return usual_cluster_of(*device);
 }
 
 std::vector<std::string_view> cluster_preset_names() {
   std::vector<std::string_view> names;
-  for (const DevicePreset& device : device_presets()) names.push_back(device.alias);
+  for (const DeviceSpec& device : device_presets()) names.push_back(device.alias);
   return names;
 }
 

@@ -9,14 +9,15 @@
 #include "base/options.hpp"
 #include "base/warnings.hpp"
 #include "cluster/constants.hpp"
+#include "cluster/device_spec.hpp"
 
 namespace tutti {
 
 /// Nodes of equal devices, joined by NVLink within a domain and by a network beyond it. Ranks fill nodes in order.
 struct Cluster {
   std::string name;
-  std::string device;        ///< The preset that the constants of the device, its kernels and NVLink started from.
-  std::string network_kind;  ///< The same for the network.
+  DeviceSpec device;
+  std::string network_kind;  ///< The preset that the network's constants started from.
   Count gpus_per_node = 8;
   Count nvlink_domain = 8;
   double network_gbps = 0;      ///< Per node, shared equally by its GPUs. 0: there is no network.
@@ -39,8 +40,10 @@ struct Cluster {
 /// --cluster and the options that describe one.
 std::span<const OptionSpec> cluster_option_specs();
 
-/// Applies those options to `base`, and validates the result.
-Cluster make_cluster(const Options& options, std::optional<Cluster> base, Warnings& warnings);
+/// Applies those options to `base`, and validates the result. `device` stands in for the option of that name, which
+/// can otherwise name only a preset.
+Cluster make_cluster(const Options& options, std::optional<Cluster> base, Warnings& warnings,
+                     const DeviceSpec* device = nullptr);
 
 /// The options that `make_cluster` reads beyond the flags: a cluster file's switches.
 std::span<const OptionSpec> cluster_switch_specs();

@@ -9,18 +9,9 @@
 namespace tutti {
 namespace {
 
-constexpr std::string_view from_data_sheet = "the maker's data sheet";
 constexpr std::string_view from_runs = "fitted to runs";
 
 constexpr auto device_rows = std::to_array<ConstantRow<DeviceConstants>>({
-    {"peak_tflops", &DeviceConstants::peak_tflops, 989, 0.0001, 1e6, "dense 16-bit rate of GEMMs", from_data_sheet},
-    {"fp8_tflops", &DeviceConstants::fp8_tflops, 0, 0, 1e6, "dense FP8 rate; 0 if the device has none",
-     from_data_sheet},
-    {"fp32_tflops", &DeviceConstants::fp32_tflops, 67, 0.0001, 1e6, "FP32 rate, without TF32", from_data_sheet},
-    {"memory_gib", &DeviceConstants::memory_gib, 80, 0.01, 1e6, "memory that the driver offers", "nvidia-smi"},
-    {"memory_gb_per_s", &DeviceConstants::memory_gb_per_s, 3350, 0.01, 1e6, "memory bandwidth", from_data_sheet},
-    {"multiprocessors", &DeviceConstants::multiprocessors, 132, 1, 100000, "units that each work on one tile of a GEMM",
-     from_data_sheet},
     {"tile", &DeviceConstants::tile, 128, 1, 1024, "rows and columns of a GEMM's tile", "CUTLASS's usual thread block"},
     {"clock", &DeviceConstants::clock, 1, 0.3, 2,
      "rate that its power limit sustains, relative to others of its family",

@@ -12,12 +12,6 @@
 namespace tutti {
 
 struct DeviceConstants {
-  double peak_tflops;
-  double fp8_tflops;
-  double fp32_tflops;
-  double memory_gib;
-  double memory_gb_per_s;
-  double multiprocessors;
   double tile;
   double clock;
   double reserved_gib;

@@ -38,11 +38,10 @@ double CostModel::step_overhead_s() const {
 }
 
 double CostModel::peak_flops(DType dtype) const {
-  const DeviceConstants& device = cluster_->constants.device;
+  const DeviceSpec& device = cluster_->device;
   switch (bytes_of(dtype)) {
     case 1:
-      if (device.fp8_tflops == 0)
-        fail("{} cannot compute in {}: choose another --dtype", cluster_->device, name_of(dtype));
+      if (device.fp8_tflops == 0) fail("{} cannot compute in {}: choose another --dtype", device.name, name_of(dtype));
       return device.fp8_tflops * 1e12;
     case 2:
       return device.peak_tflops * 1e12;
@@ -53,7 +52,7 @@ double CostModel::peak_flops(DType dtype) const {
   }
 }
 
-double CostModel::memory_bytes() const { return cluster_->constants.device.memory_gib * gib; }
+double CostModel::memory_bytes() const { return cluster_->device.memory_gib * gib; }
 
 double CostModel::reserved_bytes(double peak_bytes) const {
   const DeviceConstants& device = cluster_->constants.device;

@@ -9,7 +9,7 @@
 namespace tutti {
 
 std::optional<MeasuredError> expected_error(const Cluster& cluster) {
-  const std::string_view family = find_device_preset(cluster.device)->family;
+  const std::string_view family = cluster.device.family;
   if (family == "cpu") return std::nullopt;
   if (cluster.calibration_runs >= calibrated_error_runs) return calibrated_error();
   // A family has few sources, so a better figure of its own may be luck.

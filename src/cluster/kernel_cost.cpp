@@ -32,7 +32,8 @@ class KernelTimer {
     const auto width = static_cast<double>(bytes_of(matmul.dtype));
 
     const double outputs = batch * padded(m) * padded(n);
-    const double idle_outputs = kernels_.matmul_tail * (device_.multiprocessors - 1) * device_.tile * device_.tile;
+    const double idle_outputs =
+        kernels_.matmul_tail * (costs_.cluster().device.multiprocessors - 1) * device_.tile * device_.tile;
     // With few tiles, the library splits the inner dimension to keep the multiprocessors busy.
     const double flops = 2 * (outputs + std::min(idle_outputs, outputs)) * (k + kernels_.matmul_ramp);
     double rate = sustained_flops(matmul.dtype) * kernels_.matmul_efficiency;
@@ -49,7 +50,7 @@ class KernelTimer {
     const auto keys = static_cast<double>(attention.keys);
     const auto qk = static_cast<double>(round_up(attention.qk_dim, 32));
     const auto v = static_cast<double>(round_up(attention.v_dim, 32));
-    const double idle_rows = kernels_.matmul_tail * (device_.multiprocessors - 1) * device_.tile;
+    const double idle_rows = kernels_.matmul_tail * (costs_.cluster().device.multiprocessors - 1) * device_.tile;
     const double pairs = (rows + std::min(idle_rows, rows)) * (keys * attention.visible + kernels_.attention_ramp);
     const double depth =
         attention.backward ? 3 * qk + 2 * v + 5 * kernels_.softmax_width : qk + v + 2 * kernels_.softmax_width;
@@ -68,7 +69,8 @@ class KernelTimer {
   }
 
   KernelWork operator()(const OptimizerKernel& kernel) const {
-    return {static_cast<double>(kernel.bytes) / (device_.memory_gb_per_s * 1e9 * kernels_.optimizer_efficiency),
+    return {static_cast<double>(kernel.bytes) /
+                (costs_.cluster().device.memory_gb_per_s * 1e9 * kernels_.optimizer_efficiency),
             static_cast<double>(kernel.launches)};
   }
 
@@ -85,7 +87,7 @@ class KernelTimer {
 
   double sustained_flops(DType dtype) const { return costs_.peak_flops(dtype) * device_.clock; }
 
-  double streaming_rate() const { return device_.memory_gb_per_s * 1e9 * kernels_.memory_efficiency; }
+  double streaming_rate() const { return costs_.cluster().device.memory_gb_per_s * 1e9 * kernels_.memory_efficiency; }
 
   double roofline(double arithmetic_s, double memory_s) const {
     return std::max(arithmetic_s, memory_s) + kernels_.roofline_blend * std::min(arithmetic_s, memory_s);

@@ -29,7 +29,7 @@ constexpr auto stated_link_table = std::to_array<ScopedValue>({
     {"omni-path", "network.efficiency", 0.7},
 });
 
-void apply_link_values(std::span<const ScopedValue> values, const DevicePreset& device, const NetworkPreset& network,
+void apply_link_values(std::span<const ScopedValue> values, const DeviceSpec& device, const NetworkPreset& network,
                        Constants& constants) {
   for (const ScopedValue& value : values) {
     if (in_scope(value.scope, device, network)) constant_named(value.key).in(constants) = value.value;
@@ -51,14 +51,14 @@ const NetworkPreset* find_network_preset(std::string_view name) {
   return nullptr;
 }
 
-void set_unfitted_links(const DevicePreset& device, const NetworkPreset& network, Constants& constants) {
+void set_unfitted_links(const DeviceSpec& device, const NetworkPreset& network, Constants& constants) {
   constants.nvlink = prior_constants().nvlink;
   constants.network = prior_constants().network;
-  constants.nvlink.gb_per_s = device.nvlink_gb_per_s;
+  constants.nvlink.gb_per_s = device.gpu_link_gb_per_s;
   apply_link_values(stated_link_table, device, network, constants);
 }
 
-void set_preset_links(const DevicePreset& device, const NetworkPreset& network, Constants& constants) {
+void set_preset_links(const DeviceSpec& device, const NetworkPreset& network, Constants& constants) {
   set_unfitted_links(device, network, constants);
   // The fit saw GPUs only.
   if (device.family != "cpu") apply_link_values(fitted_link_values(), device, network, constants);

@@ -7,7 +7,7 @@
 
 namespace tutti {
 
-struct DevicePreset;
+struct DeviceSpec;
 
 struct NetworkPreset {
   std::string_view name;
@@ -21,8 +21,8 @@ const NetworkPreset* find_network_preset(std::string_view name);
 std::span<const ScopedValue> fitted_link_values();
 
 /// Sets the sections `nvlink` and `network` to their priors and stated values.
-void set_unfitted_links(const DevicePreset& device, const NetworkPreset& network, Constants& constants);
+void set_unfitted_links(const DeviceSpec& device, const NetworkPreset& network, Constants& constants);
 /// The same, and then to what was fitted.
-void set_preset_links(const DevicePreset& device, const NetworkPreset& network, Constants& constants);
+void set_preset_links(const DeviceSpec& device, const NetworkPreset& network, Constants& constants);
 
 }  // namespace tutti

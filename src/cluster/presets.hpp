@@ -5,32 +5,14 @@
 #include <vector>
 
 #include "cluster/constants.hpp"
+#include "cluster/device_spec.hpp"
 #include "cluster/link_presets.hpp"
 
 namespace tutti {
 
-/// A device as its maker states it, and the node that it is usually sold in.
-struct DevicePreset {
-  std::string_view name;
-  std::string_view alias;   ///< Also the name of a cluster of such nodes.
-  std::string_view family;  ///< Devices of one family share their fitted constants.
-  double peak_tflops = 0;
-  double fp8_tflops = 0;
-  double fp32_tflops = 0;
-  double memory_gib = 0;
-  double memory_gb_per_s = 0;
-  double multiprocessors = 0;
-  double nvlink_gb_per_s = 0;
-  int gpus_per_node = 8;
-  int nvlink_domain = 8;
-  std::string_view network = "infiniband";
-  double network_gbps = 0;
-};
-
-std::span<const DevicePreset> device_presets();
-const DevicePreset* find_device_preset(std::string_view name);
-/// The preset of a device as its driver names it: "NVIDIA H100 80GB HBM3". Null if there is none, as for PCIe cards.
-const DevicePreset* recognise_device(std::string_view driver_name);
+/// The presets whose own kernels were timed.
+std::span<const std::string_view> kernel_timed_devices();
+bool has_timed_kernels(const DeviceSpec& device);
 
 /// What scripts/refit found. Later values win.
 std::span<const ScopedValue> fitted_values();
@@ -54,10 +36,10 @@ inline constexpr int calibrated_error_runs = 6;
 /// On a cluster's other runs, after calibrating on that many.
 MeasuredError calibrated_error();
 
-bool in_scope(std::string_view scope, const DevicePreset& device, const NetworkPreset& network);
+bool in_scope(std::string_view scope, const DeviceSpec& device, const NetworkPreset& network);
 
 /// Priors, stated values and the data sheet, with the links as fitted.
-Constants unfitted_constants(const DevicePreset& device, const NetworkPreset& network);
-Constants preset_constants(const DevicePreset& device, const NetworkPreset& network);
+Constants unfitted_constants(const DeviceSpec& device, const NetworkPreset& network);
+Constants preset_constants(const DeviceSpec& device, const NetworkPreset& network);
 
 }  // namespace tutti

@@ -7,6 +7,8 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "inputs/device_file.hpp"
+#include "inputs/version_1_compute.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 #include "io/versioned.hpp"
@@ -46,6 +48,7 @@ Options cluster_options_in(const Value& document, std::string_view source) {
 
 void read_cluster_constants(const Value& sections, std::string_view source, Constants& constants) {
   for (const auto& [section, values] : sections.as_object(fmt::format("{}: constants", source))) {
+    if (section != "nvlink" && section != "network") continue;
     for (const auto& [name, value] : values.as_object(fmt::format("{}: constants.{}", source, section))) {
       try {
         const Constant& constant = constant_named(fmt::format("{}.{}", section, name));
@@ -78,19 +81,22 @@ bool names_cluster(const Options& options) {
 
 Cluster load_cluster(const Options& options, Warnings& warnings) {
   const auto name = options.text("cluster");
-  if (!name) return make_cluster(options, std::nullopt, warnings);
-  if (auto preset = find_cluster_preset(*name)) return make_cluster(options, std::move(preset), warnings);
+  const std::optional<DeviceSpec> loaded = load_device(options);
+  const DeviceSpec* device = loaded ? &*loaded : nullptr;
+  if (!name) return make_cluster(options, std::nullopt, warnings, device);
+  if (auto preset = find_cluster_preset(*name)) return make_cluster(options, std::move(preset), warnings, device);
   const std::string path(*name);
   if (access(path.c_str(), F_OK) != 0) {
     options.reject("cluster", fmt::format("is neither a file nor a preset ({})", join(cluster_preset_names(), ", ")));
   }
-  return make_cluster(options, read_cluster_document(read_document(path), path, warnings), warnings);
+  return make_cluster(options, read_cluster_document(read_document(path), path, warnings), warnings, device);
 }
 
 Value cluster_document(const Cluster& cluster) {
   Value content = Value::object({{"name", cluster.name}});
   const Options options = options_of(cluster);
   for (const Options::Entry& entry : options.entries()) content.set(entry.name, typed_cluster_option(entry.value));
+  content.set("device", device_keys(cluster.device));
   content.set("calibrated_on", Value::array_of(cluster.calibrated_on));
   content.set("calibration_runs", cluster.calibration_runs);
   Value::Object sections;
@@ -109,11 +115,15 @@ void save_cluster(const Cluster& cluster, const std::string& path) {
 
 Cluster read_cluster_document(const Value& document, std::string_view source, Warnings& warnings) {
   version_of(document, cluster_file_kind, cluster_file_version, source);
-  Cluster cluster = make_cluster(cluster_options_in(document, source), std::nullopt, warnings);
+  const Options options = cluster_options_in(document, source);
+  const DeviceSpec device = read_device(document.at("device"), fmt::format("{}: device", source));
+  Cluster cluster = make_cluster(options, std::nullopt, warnings, &device);
   const Value* name = document.find("name");
   cluster.name = name != nullptr ? name->to_text() : std::string(source);
-  if (const Value* constants = document.find("constants"))
+  if (const Value* constants = document.find("constants")) {
     read_cluster_constants(*constants, source, cluster.constants);
+    migrate_compute_constants(*constants, source, cluster, warnings);
+  }
   if (const Value* inputs = document.find("calibrated_on")) {
     for (const Value& input : inputs->as_array(fmt::format("{}: calibrated_on", source))) {
       cluster.calibrated_on.push_back(input.to_text());

@@ -135,7 +135,7 @@ std::vector<MeasuredKernel> without_cached_kernels(std::span<const MeasuredKerne
 }
 
 /// Puts the peaks where the best measured rates are the usual share of them.
-void take_peaks_from(std::span<const MeasuredKernel> profile, Constants& constants) {
+void take_peaks_from(std::span<const MeasuredKernel> profile, Cluster& cluster) {
   double flops = 0;
   double bytes_per_s = 0;
   for (const auto& [kernel, seconds] : profile) {
@@ -144,7 +144,8 @@ void take_peaks_from(std::span<const MeasuredKernel> profile, Constants& constan
       flops = std::max(flops, matmul->flops() / seconds);
     }
   }
-  DeviceConstants& device = constants.device;
+  DeviceSpec& device = cluster.device;
+  const Constants& constants = cluster.constants;
   if (flops > 0) device.peak_tflops = device.fp32_tflops = flops / 1e12 / constants.kernels.matmul_efficiency;
   if (bytes_per_s > 0) device.memory_gb_per_s = bytes_per_s / 1e9 / constants.kernels.memory_efficiency;
 }
@@ -192,7 +193,7 @@ CalibrationErrors calibrate_device(Cluster& cluster, std::span<const MeasuredKer
   CalibrationErrors errors = errors_before(observations);
   std::vector<Unknown> unknowns = device_unknowns();
   if (cluster.host_is_device) {
-    take_peaks_from(kept, cluster.constants);
+    take_peaks_from(kept, cluster);
     unknowns.push_back({"bare.launch_us", 3});
   }
   errors.after = fit_cluster(cluster, std::move(observations), std::move(unknowns));

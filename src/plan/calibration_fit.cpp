@@ -48,7 +48,7 @@ Adjustment::Adjustment(std::vector<Unknown> unknowns) : unknowns_(std::move(unkn
 }
 
 std::vector<Adjustment::Parameter> Adjustment::parameters_of(const Cluster& cluster) const {
-  const DevicePreset& device = *find_device_preset(cluster.device);
+  const DeviceSpec& device = cluster.device;
   const NetworkPreset& network = *find_network_preset(cluster.network_kind);
   std::vector<Parameter> parameters;
   for (std::size_t i = 0; i < unknowns_.size(); ++i) {

@@ -47,7 +47,7 @@ double positive_number(const Value& value, std::string_view what) {
 // Empty if the ranks ran on the links that the cluster has for them. CPU ranks use sockets wherever they are.
 std::string misplacement(const RunSetting& setting, const Cluster& cluster) {
   if ((setting.transport == "nccl") == cluster.host_is_device)
-    return fmt::format("it ran over {}, but the cluster is of {}", setting.transport, cluster.device);
+    return fmt::format("it ran over {}, but the cluster is of {}", setting.transport, cluster.device.name);
   const auto hosts = std::ssize(std::set(setting.hosts.begin(), setting.hosts.end()));
   const Count nodes = ceil_div(setting.ranks(), cluster.gpus_per_node);
   if (cluster.host_is_device || hosts == nodes) return "";

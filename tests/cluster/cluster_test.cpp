@@ -62,7 +62,7 @@ TEST(Cluster, RefusesWhatCannotBe) {
 }
 
 TEST(Presets, EveryConstantIsWithinItsBounds) {
-  for (const DevicePreset& device : device_presets()) {
+  for (const DeviceSpec& device : device_presets()) {
     for (const NetworkPreset& network : network_presets()) {
       const Constants constants = preset_constants(device, network);
       for (const Constant& constant : all_constants()) {

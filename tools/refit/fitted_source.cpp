@@ -15,11 +15,10 @@ struct Subject {
   Constants fitted;
 };
 
-Subject subject_of(std::string_view name, std::string_view family, const DevicePreset& device,
+Subject subject_of(std::string_view name, std::string_view family, const DeviceSpec& device,
                    const NetworkPreset& network, std::span<const Adjustment> adjustments) {
-  Cluster cluster{.device = std::string(device.name),
-                  .network_kind = std::string(network.name),
-                  .constants = unfitted_constants(device, network)};
+  Cluster cluster{
+      .device = device, .network_kind = std::string(network.name), .constants = unfitted_constants(device, network)};
   const Constants unfitted = cluster.constants;
   for (const Adjustment& adjustment : adjustments) adjustment.apply_to(cluster);
   return {name, family, unfitted, cluster.constants};
@@ -62,7 +61,7 @@ std::string lines_for(const Constant& constant, const std::vector<Subject>& subj
 std::string fitted_source(std::span<const Adjustment> adjustments, MeasuredError left_out,
                           std::span<const FamilyError> families, MeasuredError calibrated) {
   std::vector<Subject> devices;
-  for (const DevicePreset& device : device_presets()) {
+  for (const DeviceSpec& device : device_presets()) {
     if (device.family != "cpu")
       devices.push_back(subject_of(device.name, device.family, device, network_presets()[0], adjustments));
   }

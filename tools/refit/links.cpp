@@ -6,8 +6,7 @@ namespace tutti::refit {
 namespace {
 
 void reset_links(Cluster& cluster) {
-  set_unfitted_links(*find_device_preset(cluster.device), *find_network_preset(cluster.network_kind),
-                     cluster.constants);
+  set_unfitted_links(cluster.device, *find_network_preset(cluster.network_kind), cluster.constants);
 }
 
 Samples read_collectives(const std::string& path, Warnings& warnings) {

@@ -59,7 +59,7 @@ Samples read_runs(const std::string& path, Warnings& warnings) {
 std::vector<FamilyError> by_family(const Samples& samples, const Errors& errors) {
   std::map<std::string_view, Errors> of_family;
   for (std::size_t i = 0; i < samples.size(); ++i) {
-    const std::string_view family = find_device_preset(samples[i].observation.cluster.device)->family;
+    const std::string_view family = samples[i].observation.cluster.device.family;
     of_family.try_emplace(family, samples.size()).first->second[i] = errors[i];
   }
   std::vector<FamilyError> families;

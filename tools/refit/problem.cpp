@@ -35,7 +35,7 @@ std::vector<Observation> distinct_jobs(const Samples& samples, std::span<const s
 
 void score_calibrated(const Samples& samples, const std::string& source, const Adjustment& adjustment, Errors& errors) {
   const auto cluster_of = [](const Sample& sample) {
-    return sample.source + '/' + sample.stack + '/' + sample.observation.cluster.device;
+    return sample.source + '/' + sample.stack + '/' + sample.observation.cluster.device.name;
   };
   for (const auto& [name, rows] : grouped(samples, cluster_of)) {
     if (samples[rows.front()].source != source || std::ssize(rows) < Count{2} * calibrated_error_runs) continue;
@@ -62,8 +62,7 @@ std::optional<MeasuredError> summary_of(const Errors& errors, std::span<const st
 
 Sample sample_of(const TableRow& row, Observation observation) {
   Cluster& cluster = observation.cluster;
-  cluster.constants =
-      unfitted_constants(*find_device_preset(cluster.device), *find_network_preset(cluster.network_kind));
+  cluster.constants = unfitted_constants(cluster.device, *find_network_preset(cluster.network_kind));
   std::string job;
   for (const Options::Entry& entry : row.options.entries()) {
     if (!is_label_column(entry.name)) job += entry.name + '=' + entry.value + ' ';

@@ -63,7 +63,7 @@ std::vector<Unknown> step_unknowns() {
                       {"network_share", 0.05, 0.03},
                       {"pass_efficiency", 0.2, 0.1}},
                      unknowns);
-  for (const DevicePreset& device : device_presets())
+  for (const DeviceSpec& device : device_presets())
     unknowns.push_back({"device.clock", 0.025, std::string(device.name)});
   return unknowns;
 }

@@ -39,7 +39,7 @@ Value listed_clusters() {
 
 Value listed_devices() {
   Value list;
-  for (const DevicePreset& device : device_presets()) {
+  for (const DeviceSpec& device : device_presets()) {
     Warnings none;
     const Cluster cluster = make_cluster({{"device", device.name}}, std::nullopt, none);
     const CostModel costs(cluster, {});

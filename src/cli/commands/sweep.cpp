@@ -152,7 +152,7 @@ Report run_sweep_report(const Options& options, Invocation& invocation) {
       options.count("warmups", 0).value_or(settings.launch.count("warmups", 0).value_or(sweep::default_warmups));
 
   // What a row of the CSV must say for `tutti calibrate` to start from the same cluster.
-  Options of_cluster{{"cluster", own ? sweep::cluster_path(folder) : cluster.device}};
+  Options of_cluster{{"cluster", own ? sweep::cluster_path(folder) : cluster.device.name}};
   for (const OptionSpec& spec : cluster_option_specs()) {
     if (const auto value = options.text(spec.name)) of_cluster.set(spec.name, std::string(*value));
   }
