@@ -10,6 +10,7 @@
 
 namespace tutti {
 
+/// `nvlink` stands for any link between the GPUs of a domain.
 enum Link : std::uint8_t { nvlink, network };
 inline constexpr std::size_t link_kinds = 2;
 using PerLink = std::array<double, link_kinds>;
@@ -21,7 +22,15 @@ struct Placement {
   Count nodes = 1;           ///< Nodes that hold a member.
   Count least_per_node = 1;  ///< Members on the node that holds fewest: their share of its network is the narrowest.
   Count job_gpus = 1;        ///< Ranks of the whole job, which make the same call in groups of their own.
+  Count span_nodes = 1;      ///< From the first member's node to the last's, with both.
+  std::array<Count, switch_tier_names.size()> switches{1, 1};  ///< Of each tier, above a member.
+  Count socket_sharers = 0;   ///< If it has members in both halves of a node: how many such groups the node holds.
+  bool changes_rail = false;  ///< A send's two ranks have different places in their nodes.
+  NcclEnvironment nccl;       ///< What the group's own log states, which wins over the cluster's.
 };
+
+/// The parts of a group that only the network joins.
+Count networked_domains(const Cluster& cluster, const Placement& placement);
 
 /// What one kernel or collective takes with nothing beside it.
 struct Cost {

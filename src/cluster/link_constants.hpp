@@ -6,11 +6,12 @@
 
 namespace tutti {
 
+/// Of the link between the GPUs of a domain, whether that is NVLink, PCIe or a mesh.
 struct NvlinkConstants {
-  double gb_per_s;
   double efficiency;
   double start_us;
   double hop_us;
+  double ramp_us;
   double own_step;
   double ll_share;
   double ll128_share;
@@ -18,9 +19,12 @@ struct NvlinkConstants {
   double simple_latency;
   double switch_efficiency;
   double switch_us;
+  double switch_chunk_kib;
   double direct_efficiency;
   double direct_peer_us;
   double mixed_efficiency;
+  double pcie_efficiency;
+  double socket_efficiency;
 };
 
 struct NetworkConstants {
@@ -32,8 +36,9 @@ struct NetworkConstants {
   double ll128_latency;
   double simple_latency;
   double tree_efficiency;
+  double tree_fill;
   double all_to_all_efficiency;
-  double send_gb_per_s;
+  double channel_gb_per_s;
 };
 
 std::span<const ConstantRow<NvlinkConstants>> nvlink_constant_rows();

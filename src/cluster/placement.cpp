@@ -4,8 +4,16 @@
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
+#include "cluster/link_presets.hpp"
 
 namespace tutti {
+
+std::optional<Count> socket_gpus(const Cluster& cluster) {
+  const bool pcie = is_pcie(cluster.gpu_link) || joined_gpus(cluster) > cluster.nvlink_domain;
+  if (!pcie || cluster.host_is_device || cluster.gpus_per_node <= 4 || cluster.gpus_per_node % 2 != 0)
+    return std::nullopt;
+  return cluster.gpus_per_node / 2;
+}
 
 Placement benchmark_placement(const Cluster& cluster, Count ranks, Count ranks_per_node) {
   const Count per_node = std::min(ranks, ranks_per_node);
@@ -19,17 +27,23 @@ Placement benchmark_placement(const Cluster& cluster, Count ranks, Count ranks_p
   require_room_for(cluster, taken);
   const Count domains =
       cluster.nvlink_domain >= cluster.gpus_per_node
-          ? ceil_div(taken, cluster.nvlink_domain)
+          ? ceil_div(taken,
+                     cluster.segment_nodes > 0 ? cluster.segment_nodes * cluster.gpus_per_node : cluster.nvlink_domain)
           : (nodes - 1) * ceil_div(per_node, cluster.nvlink_domain) + ceil_div(on_last_node, cluster.nvlink_domain);
   return {.ranks = ranks,
           .domains = domains,
           .nodes = nodes,
           .least_per_node = on_last_node,
-          .job_gpus = cluster.shared_bus ? ranks : taken};
+          .job_gpus = cluster.shared_bus ? ranks : taken,
+          .span_nodes = nodes,
+          .switches = {ceil_div(nodes, cluster.switches[0].nodes), ceil_div(nodes, cluster.switches[1].nodes)},
+          .socket_sharers = per_node > socket_gpus(cluster).value_or(per_node) ? 1 : 0,
+          .changes_rail = per_node > 1};
 }
 
 Placement under_load_of(const BenchmarkGroup& group, const Cluster& cluster, Placement placement) {
   placement.job_gpus = std::max(group.ranks, group.all_ranks);
+  placement.nccl = group.nccl;
   // A ring of sends loads a bus as twice as many ranks in pairs do.
   if (group.all_send && cluster.shared_bus) placement.job_gpus *= 2;
   return placement;

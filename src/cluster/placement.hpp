@@ -5,6 +5,9 @@
 
 namespace tutti {
 
+/// The GPUs of one half of a node, which has a CPU of its own. Nothing unless PCIe joins more than four.
+std::optional<Count> socket_gpus(const Cluster& cluster);
+
 /// A benchmark's one group: `ranks_per_node` of its ranks on each node, in order.
 /// Throws InputError if the cluster has no such nodes.
 Placement benchmark_placement(const Cluster& cluster, Count ranks, Count ranks_per_node);
@@ -15,6 +18,7 @@ struct BenchmarkGroup {
   Count nodes = 0;        ///< 0 if unknown.
   Count all_ranks = 0;    ///< Of the groups that ran at once; 0 if this was the only one.
   bool all_send = false;  ///< The call is a `send` that every rank makes to the next, and not one of a pair.
+  NcclEnvironment nccl;
 };
 
 /// The placement, with all that the benchmark puts on the links at once.

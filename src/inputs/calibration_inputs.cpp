@@ -110,9 +110,13 @@ std::vector<MeasuredCollective> place_calls(std::span<const TimedCall> calls, co
     }
     const Placement placement = place_benchmark(call.group, cluster, call.source, warnings);
     placed.push_back({call.op, call.bytes, placement, call.seconds});
-    crosses = crosses || placement.domains > 1;
-    shows_bandwidth =
-        shows_bandwidth || placement.domains > 2 || (placement.domains == 2 && call.op != Collective::all_reduce);
+    const Count domains = networked_domains(cluster, placement);
+    const NcclList algorithms = placement.nccl.over(cluster.nccl).algorithms;
+    const bool may_be_tree =
+        call.op == Collective::all_reduce &&
+        (algorithms.allows(call.op, NcclAlgorithm::tree) || algorithms.allows(call.op, NcclAlgorithm::nvls_tree));
+    crosses = crosses || domains > 1;
+    shows_bandwidth = shows_bandwidth || domains > 2 || (domains == 2 && !may_be_tree);
   }
   if (crosses && !shows_bandwidth && !cluster.rings_only) {
     warnings.add(

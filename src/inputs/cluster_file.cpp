@@ -7,8 +7,11 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "cluster/cluster_options.hpp"
+#include "inputs/cluster_tiers.hpp"
 #include "inputs/device_file.hpp"
 #include "inputs/version_1_compute.hpp"
+#include "inputs/version_1_links.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 #include "io/versioned.hpp"
@@ -18,7 +21,7 @@ namespace tutti {
 namespace {
 
 constexpr std::string_view cluster_file_kind = "cluster";
-constexpr int cluster_file_version = 1;
+constexpr int cluster_file_version = 2;
 
 std::vector<std::string_view> cluster_file_options() {
   std::vector<std::string_view> names;
@@ -30,8 +33,8 @@ std::vector<std::string_view> cluster_file_options() {
 }
 
 Options cluster_options_in(const Value& document, std::string_view source) {
-  constexpr std::array<std::string_view, 6> others{"format",    "version",       "name",
-                                                   "constants", "calibrated_on", "calibration_runs"};
+  constexpr std::array<std::string_view, 7> others{"format",        "version",         "name", "tiers", "constants",
+                                                   "calibrated_on", "calibration_runs"};
   std::vector<std::string_view> known = cluster_file_options();
   Options options;
   for (const auto& [key, value] : document.as_object(source)) {
@@ -42,13 +45,13 @@ Options cluster_options_in(const Value& document, std::string_view source) {
     }
     options.set(key, value.to_text(), fmt::format("{}: {}", source, key));
   }
-  if (!options.has("device")) fail("{}: device is missing; name the preset nearest to yours, such as h100", source);
+  if (!options.has("device")) fail("{}: device is missing; name a preset, such as h100, or give its figures", source);
+  if (const Value* tiers = document.find("tiers")) add_tier_options(*tiers, source, options);
   return options;
 }
 
 void read_cluster_constants(const Value& sections, std::string_view source, Constants& constants) {
   for (const auto& [section, values] : sections.as_object(fmt::format("{}: constants", source))) {
-    if (section != "nvlink" && section != "network") continue;
     for (const auto& [name, value] : values.as_object(fmt::format("{}: constants.{}", source, section))) {
       try {
         const Constant& constant = constant_named(fmt::format("{}.{}", section, name));
@@ -73,6 +76,27 @@ Value typed_cluster_option(const std::string& text) {
   return text;
 }
 
+/// Version 1 must not seem to take what it did not have, which its migration would overwrite.
+void refuse_later_keys(const Value& document, std::string_view source) {
+  constexpr auto later = std::to_array<std::string_view>(
+      {"tiers", "topology", "placement", "pcie_between_domains", "version_1_collectives"});
+  for (const std::string_view key : later) {
+    if (document.find(key) != nullptr) fail("{}: the key {} needs version: 2", source, key);
+  }
+}
+
+/// What --cluster names, if it is given.
+std::optional<Cluster> named_cluster(const Options& options, Warnings& warnings) {
+  const auto name = options.text("cluster");
+  if (!name) return std::nullopt;
+  if (auto preset = find_cluster_preset(*name)) return preset;
+  const std::string path(*name);
+  if (access(path.c_str(), F_OK) != 0) {
+    options.reject("cluster", fmt::format("is neither a file nor a preset ({})", join(cluster_preset_names(), ", ")));
+  }
+  return read_cluster_document(read_document(path), path, warnings);
+}
+
 }  // namespace
 
 bool names_cluster(const Options& options) {
@@ -80,22 +104,24 @@ bool names_cluster(const Options& options) {
 }
 
 Cluster load_cluster(const Options& options, Warnings& warnings) {
-  const auto name = options.text("cluster");
-  const std::optional<DeviceSpec> loaded = load_device(options);
-  const DeviceSpec* device = loaded ? &*loaded : nullptr;
-  if (!name) return make_cluster(options, std::nullopt, warnings, device);
-  if (auto preset = find_cluster_preset(*name)) return make_cluster(options, std::move(preset), warnings, device);
-  const std::string path(*name);
-  if (access(path.c_str(), F_OK) != 0) {
-    options.reject("cluster", fmt::format("is neither a file nor a preset ({})", join(cluster_preset_names(), ", ")));
-  }
-  return make_cluster(options, read_cluster_document(read_document(path), path, warnings), warnings, device);
+  OptionReader in(options);
+  std::optional<Cluster> base;
+  std::optional<DeviceSpec> device;
+  in.attempt([&] { base = named_cluster(options, warnings); });
+  in.attempt([&] { device = load_device(options); });
+  if (in.has_problems()) read_cluster_options(in);  // To name the other bad ones too.
+  in.finish();
+  return make_cluster(options, std::move(base), warnings, device ? &*device : nullptr);
 }
 
 Value cluster_document(const Cluster& cluster) {
   Value content = Value::object({{"name", cluster.name}});
-  const Options options = options_of(cluster);
-  for (const Options::Entry& entry : options.entries()) content.set(entry.name, typed_cluster_option(entry.value));
+  Options options = options_of(cluster);
+  const Value tiers = take_tiers(cluster, options);
+  for (const Options::Entry& entry : options.entries()) {
+    content.set(entry.name, typed_cluster_option(entry.value));
+    if (entry.name == "topology") content.set("tiers", tiers);
+  }
   content.set("device", device_keys(cluster.device));
   content.set("calibrated_on", Value::array_of(cluster.calibrated_on));
   content.set("calibration_runs", cluster.calibration_runs);
@@ -114,16 +140,13 @@ void save_cluster(const Cluster& cluster, const std::string& path) {
 }
 
 Cluster read_cluster_document(const Value& document, std::string_view source, Warnings& warnings) {
-  version_of(document, cluster_file_kind, cluster_file_version, source);
+  const int version = version_of(document, cluster_file_kind, cluster_file_version, source);
+  if (version == 1) refuse_later_keys(document, source);
   const Options options = cluster_options_in(document, source);
   const DeviceSpec device = read_device(document.at("device"), fmt::format("{}: device", source));
   Cluster cluster = make_cluster(options, std::nullopt, warnings, &device);
   const Value* name = document.find("name");
   cluster.name = name != nullptr ? name->to_text() : std::string(source);
-  if (const Value* constants = document.find("constants")) {
-    read_cluster_constants(*constants, source, cluster.constants);
-    migrate_compute_constants(*constants, source, cluster, warnings);
-  }
   if (const Value* inputs = document.find("calibrated_on")) {
     for (const Value& input : inputs->as_array(fmt::format("{}: calibrated_on", source))) {
       cluster.calibrated_on.push_back(input.to_text());
@@ -131,6 +154,15 @@ Cluster read_cluster_document(const Value& document, std::string_view source, Wa
   }
   if (const Value* runs = document.find("calibration_runs")) {
     cluster.calibration_runs = runs->as_count(fmt::format("{}: calibration_runs", source));
+    if (cluster.calibration_runs < 0)
+      fail("{}: calibration_runs {}: must be at least 0", source, cluster.calibration_runs);
+  }
+  const Value* constants = document.find("constants");
+  if (version == 1) {
+    migrate_links(document, source, cluster);
+    if (constants != nullptr) migrate_compute_constants(*constants, source, cluster, warnings);
+  } else if (constants != nullptr) {
+    read_cluster_constants(*constants, source, cluster.constants);
   }
   return cluster;
 }

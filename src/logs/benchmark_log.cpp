@@ -123,7 +123,7 @@ namespace tutti {
 Count BenchmarkRun::nodes() const { return std::ssize(std::set<std::string_view>(hosts.begin(), hosts.end())); }
 
 BenchmarkGroup BenchmarkRun::group() const {
-  return {ranks, nodes(), std::max({ranks, all_ranks, std::ssize(hosts)}), all_send && op == Collective::send};
+  return {ranks, nodes(), std::max({ranks, all_ranks, std::ssize(hosts)}), all_send && op == Collective::send, nccl};
 }
 
 bool is_benchmark_log(std::string_view text) { return !logs::readers_for(text).empty(); }
@@ -131,6 +131,7 @@ bool is_benchmark_log(std::string_view text) { return !logs::readers_for(text).e
 std::vector<BenchmarkRun> parse_benchmark_log(std::string_view text, std::string_view source, const Options& options,
                                               Warnings& warnings) {
   std::vector<BenchmarkRun> runs;
+  const NcclEnvironment nccl = logs::stated_nccl_environment(text, source, warnings);
   for (const logs::ToolReader read : logs::readers_for(text)) {
     for (logs::LoggedRun& logged : read(text, source, warnings)) {
       if (logged.run.points.empty()) {
@@ -138,6 +139,7 @@ std::vector<BenchmarkRun> parse_benchmark_log(std::string_view text, std::string
         continue;
       }
       logs::complete(logged, source, options, warnings);
+      logged.run.nccl = nccl;
       runs.push_back(std::move(logged.run));
     }
   }

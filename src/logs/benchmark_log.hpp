@@ -28,6 +28,7 @@ struct BenchmarkRun {
   std::vector<BenchmarkPoint> points;
   Count all_ranks = 0;    ///< Of the groups that ran at once, if `hosts` does not list them all.
   bool all_send = false;  ///< If `op` is `send`, every rank sends at once.
+  NcclEnvironment nccl;   ///< As far as the log shows it.
 
   /// Distinct hosts; 0 if the log does not tell.
   Count nodes() const;

@@ -25,6 +25,10 @@ bool opens_run(std::string_view line);
 /// The word after the first `key`; empty if there is none.
 std::string_view word_after(std::span<const std::string_view> words, std::string_view key);
 
+/// NCCL_ALGO and NCCL_PROTO, as NCCL's own messages or an echoed command give them. Warns of a value that cannot be
+/// used, and of one that changes within the log.
+NcclEnvironment stated_nccl_environment(std::string_view text, std::string_view source, Warnings& warnings);
+
 std::vector<LoggedRun> read_nccl_tests(std::string_view text, std::string_view source, Warnings& warnings);
 std::vector<LoggedRun> read_nccl_tests_json(const Value& document, std::string_view source, Warnings& warnings);
 std::vector<LoggedRun> read_osu(std::string_view text, std::string_view source, Warnings& warnings);

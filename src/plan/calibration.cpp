@@ -25,29 +25,16 @@ std::vector<Unknown> device_unknowns() {
 }
 
 std::vector<Unknown> link_unknowns() {
-  return {{"nvlink.efficiency", 0.5},
-          {"nvlink.start_us", 0.7},
-          {"nvlink.hop_us", 0.7},
-          {"nvlink.own_step", 0.3},
-          {"nvlink.ll_share", 0.2},
-          {"nvlink.ll128_share", 0.1},
-          {"nvlink.ll128_latency", 0.3},
-          {"nvlink.simple_latency", 0.3},
-          {"nvlink.switch_efficiency", 0.2},
-          {"nvlink.switch_us", 0.5},
-          {"nvlink.direct_efficiency", 0.2},
-          {"nvlink.direct_peer_us", 0.5},
-          {"nvlink.mixed_efficiency", 0.1},
-          {"network.efficiency", 1},
-          {"network.latency_us", 1.5},
-          {"network.message_us", 1},
-          {"network.ll_share", 0.4},
-          {"network.ll128_share", 0.2},
-          {"network.ll128_latency", 0.4},
-          {"network.simple_latency", 0.4},
-          {"network.tree_efficiency", 0.2},
-          {"network.all_to_all_efficiency", 0.4},
-          {"network.send_gb_per_s", 0.4}};
+  return {{"nvlink.efficiency", 0.5},        {"nvlink.start_us", 0.7},          {"nvlink.hop_us", 0.7},
+          {"nvlink.ramp_us", 0.7},           {"nvlink.own_step", 0.3},          {"nvlink.ll_share", 0.2},
+          {"nvlink.ll128_share", 0.1},       {"nvlink.ll128_latency", 0.3},     {"nvlink.simple_latency", 0.3},
+          {"nvlink.switch_efficiency", 0.2}, {"nvlink.switch_us", 0.5},         {"nvlink.switch_chunk_kib", 0.5},
+          {"nvlink.direct_efficiency", 0.2}, {"nvlink.direct_peer_us", 0.5},    {"nvlink.mixed_efficiency", 0.1},
+          {"nvlink.pcie_efficiency", 0.5},   {"nvlink.socket_efficiency", 0.7}, {"network.efficiency", 1},
+          {"network.latency_us", 1.5},       {"network.message_us", 1},         {"network.ll_share", 0.4},
+          {"network.ll128_share", 0.2},      {"network.ll128_latency", 0.4},    {"network.simple_latency", 0.4},
+          {"network.tree_efficiency", 0.2},  {"network.tree_fill", 0.7},        {"network.all_to_all_efficiency", 0.4},
+          {"network.channel_gb_per_s", 0.4}};
 }
 
 // A step time mixes all causes. The overall scale takes any large difference, and the others move only if the runs tell

@@ -52,7 +52,7 @@ NodeTraffic node_traffic(const Workload& workload, const CostModel& costs, Count
   const Count bins = ceil_div(workload.ranks, bin_gpus);
   traffic.bytes.assign(bins, std::vector<double>(bins));
 
-  const Count domain_gpus = Placer(workload, costs.cluster()).domain_gpus();
+  const Count domain_gpus = Placer(workload, costs.cluster()).joined_ranks();
   std::vector<Flows> flows;
   flows.reserve(workload.programs.size());
   for (Count program = 0; program < std::ssize(workload.programs); ++program)

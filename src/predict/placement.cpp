@@ -1,8 +1,11 @@
 #include "predict/placement.hpp"
 
 #include <algorithm>
-#include <optional>
+#include <cstdlib>
+#include <tuple>
 
+#include "base/numbers.hpp"
+#include "cluster/placement.hpp"
 #include "workload/flat.hpp"
 #include "workload/rendezvous.hpp"
 
@@ -15,21 +18,25 @@ struct Spread {
   Count least_per_unit = 1;
 };
 
-// The largest that cuts no group which a domain could hold; failing that, the largest.
-Count segment_gpus(const Cluster& cluster, const Workload& workload) {
-  const Count domain = cluster.nvlink_domain;
-  if (workload.ranks <= domain) return domain;
-  std::optional<Count> largest;
-  for (Count size = domain; 2 * size > domain; size -= cluster.gpus_per_node) {
-    if (workload.ranks % size != 0) continue;
-    const auto stays_whole = [&](const Group& group) {
-      const Count span = group.axes.empty() ? 1 : group.axes.back().stride * group.axes.back().size;
-      return span > domain || size % span == 0;
-    };
-    if (std::all_of(workload.groups.begin(), workload.groups.end(), stays_whole)) return size;
-    largest = largest.value_or(size);
+// The narrowest group that a domain could hold and segments of this size cut, by the ranks that it spans.
+Count narrowest_cut(const Workload& workload, Count domain, Count size) {
+  Count narrowest = domain + 1;
+  for (const Group& group : workload.groups) {
+    const Count span = group.axes.empty() ? 1 : group.axes.back().stride * group.axes.back().size;
+    if (size % span != 0) narrowest = std::min(narrowest, span);
   }
-  return largest.value_or(domain);
+  return narrowest;
+}
+
+// From the first member to the last, with both.
+Count span_of(const Group& group) {
+  if (!group.members.empty()) {
+    const auto [first, last] = std::ranges::minmax(group.members);
+    return last - first + 1;
+  }
+  Count span = 1;
+  for (const Axis& axis : group.axes) span += axis.stride * (axis.size - 1);
+  return span;
 }
 
 // Nothing if the instances of the role do not all lie alike.
@@ -77,33 +84,84 @@ Spread worst_spread(const Group& group, Count ranks, Count unit) {
 
 }  // namespace
 
+std::optional<Count> segment_nodes(const Workload& workload, const Cluster& cluster) {
+  const Count rack_nodes = cluster.nvlink_domain / cluster.gpus_per_node;
+  if (rack_nodes <= 1) return std::nullopt;
+  const Count nodes = ceil_div(workload.ranks, cluster.gpus_per_node);
+  if (cluster.segment_nodes > 0) return std::min(nodes, cluster.segment_nodes);
+  if (nodes <= rack_nodes) return nodes;
+  // Narrow groups talk most, so they count first.
+  Count best = 1;
+  Count best_cut = 0;
+  for (Count size = rack_nodes; size > 0; --size) {
+    if (nodes % size != 0) continue;
+    const Count cut = narrowest_cut(workload, cluster.nvlink_domain, size * cluster.gpus_per_node);
+    if (cut > best_cut) std::tie(best, best_cut) = std::pair(size, cut);
+  }
+  return best;
+}
+
 Placer::Placer(const Workload& workload, const Cluster& cluster)
-    : workload_(&workload), node_gpus_(cluster.gpus_per_node), domain_gpus_(segment_gpus(cluster, workload)) {}
+    : workload_(&workload), cluster_(&cluster), node_gpus_(cluster.gpus_per_node), domain_gpus_(cluster.nvlink_domain) {
+  if (const auto nodes = segment_nodes(workload, cluster)) domain_gpus_ = *nodes * node_gpus_;
+}
+
+Count Placer::ranks_under(const SwitchTier& tier) const {
+  const Count gpus = tier.nodes * node_gpus_;
+  return gpus < cluster_->nvlink_domain ? gpus : gpus / cluster_->nvlink_domain * domain_gpus_;
+}
 
 Placement Placer::of_group(const Group& group) const {
   const Count ranks = workload_->ranks;
   const Spread nodes = worst_spread(group, ranks, node_gpus_);
   const Spread domains = domain_gpus_ == node_gpus_ ? nodes : worst_spread(group, ranks, domain_gpus_);
-  return {.ranks = group.size,
-          .domains = domains.units,
-          .nodes = nodes.units,
-          .least_per_node = nodes.least_per_unit,
-          .job_gpus = ranks};
+  Placement placement{.ranks = group.size,
+                      .domains = domains.units,
+                      .nodes = nodes.units,
+                      .least_per_node = nodes.least_per_unit,
+                      .job_gpus = ranks,
+                      .span_nodes = std::max(nodes.units, ceil_div(span_of(group), node_gpus_))};
+  for (std::size_t tier = 0; tier < placement.switches.size(); ++tier) {
+    const SwitchTier& switches = cluster_->switches[tier];
+    if (switches.oversubscription > 1)
+      placement.switches[tier] = worst_spread(group, ranks, ranks_under(switches)).units;
+  }
+  if (const auto half = socket_gpus(*cluster_); half && worst_spread(group, ranks, *half).units > nodes.units) {
+    // Groups that take turns in a node all cross between its halves, and of neighbouring ones only the middle one.
+    const Count stride = group.axes.empty() ? 1 : group.axes.front().stride;
+    placement.socket_sharers = std::min(stride, *half);
+  }
+  return placement;
 }
 
 Placement Placer::of_pair(const Comm& comm, Count program) const {
   const Workload& workload = *workload_;
   const Count first = first_rank_of(workload, program);
   const Count period = workload.program_stride * std::ssize(workload.programs);
-  const Count ranks_tried = workload.ranks <= std::min(node_gpus_, domain_gpus_)
-                                ? 0
-                                : std::min(workload.ranks / std::ssize(workload.programs), 2 * domain_gpus_);
+  const std::optional<Count> half = socket_gpus(*cluster_);
+  const Count ranks_tried =
+      workload.ranks <= std::min(half.value_or(node_gpus_), domain_gpus_)
+          ? 0
+          : std::min(workload.ranks / std::ssize(workload.programs), 2 * std::max(domain_gpus_, node_gpus_));
   Placement pair{.ranks = 2, .least_per_node = 2, .job_gpus = workload.ranks};
+  Count distance = 0;
   for (Count i = 0; i < ranks_tried && (pair.domains == 1 || pair.nodes == 1); ++i) {
     const Count rank = first + i / workload.program_stride * period + i % workload.program_stride;
     const Count peer = call_of_rank(workload, comm, rank).peer_rank;
     if (rank / domain_gpus_ != peer / domain_gpus_) pair.domains = 2;
     if (rank / node_gpus_ != peer / node_gpus_) pair.nodes = 2;
+    if (half && rank / node_gpus_ == peer / node_gpus_ && rank / *half != peer / *half)
+      pair.socket_sharers = std::min(std::abs(rank - peer), *half);
+    distance = std::abs(rank - peer);
+  }
+  pair.span_nodes = 1 + ceil_div(distance, node_gpus_);
+  pair.changes_rail = distance % node_gpus_ != 0;
+  // The pairs lie side by side over the whole group, so some of them cross each edge of a switch that it spans.
+  for (std::size_t tier = 0; tier < pair.switches.size() && pair.domains > 1; ++tier) {
+    const SwitchTier& switches = cluster_->switches[tier];
+    if (switches.oversubscription > 1)
+      pair.switches[tier] =
+          std::min<Count>(2, worst_spread(workload.groups[comm.group], workload.ranks, ranks_under(switches)).units);
   }
   pair.least_per_node = 2 / pair.nodes;
   return pair;

@@ -1,12 +1,17 @@
 #pragma once
 
+#include <optional>
+
 #include "cluster/cost.hpp"
 #include "workload/workload.hpp"
 
 namespace tutti {
 
-/// Where a workload's ranks sit on a cluster. Ranks fill nodes in order. A job larger than a rack-sized NVLink domain
-/// is cut into equal segments, one to a domain, as schedulers of such racks do: 256 GPUs use 64 of each 72.
+/// The nodes of a job in each rack-sized NVLink domain: the cluster's `segment_nodes`, or else the most that divide the
+/// job, as Slurm demands, and keep its groups whole. So 256 GPUs use 64 of each 72. Nothing if domains are not racks.
+std::optional<Count> segment_nodes(const Workload& workload, const Cluster& cluster);
+
+/// Where a workload's ranks sit on a cluster. Ranks fill nodes in order, and nodes fill one segment in each domain.
 class Placer {
  public:
   Placer(const Workload& workload, const Cluster& cluster);
@@ -16,10 +21,14 @@ class Placer {
   /// Of the pair that is farthest apart, among the ranks of the program that make this send or receive.
   Placement of_pair(const Comm& comm, Count program) const;
 
-  Count domain_gpus() const { return domain_gpus_; }
+  /// The job's neighbouring ranks that reach each other without the network.
+  Count joined_ranks() const { return std::max(domain_gpus_, std::min(node_gpus_, joined_gpus(*cluster_))); }
 
  private:
+  Count ranks_under(const SwitchTier& tier) const;
+
   const Workload* workload_;
+  const Cluster* cluster_;
   Count node_gpus_;
   Count domain_gpus_;
 };

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/numbers.hpp"
+#include "cluster/placement.hpp"
 
 namespace tutti {
 
@@ -32,10 +33,17 @@ Placement placement_on(const Cluster& cluster, const HostMap& hosts, std::span<c
   }
   std::set<Count> domains;
   std::map<Count, Count> per_node;
+  std::array<std::set<Count>, switch_tier_names.size()> switches;
+  std::set<Count> sockets;
+  std::set<Count> rails;
   for (const Count rank : members) {
     const Count gpu = first_gpu[hosts.host_of[rank]] + hosts.local_rank[rank];
     domains.insert(gpu / cluster.nvlink_domain);
     ++per_node[gpu / cluster.gpus_per_node];
+    for (std::size_t tier = 0; tier < switches.size(); ++tier)
+      switches[tier].insert(gpu / cluster.gpus_per_node / cluster.switches[tier].nodes);
+    sockets.insert(gpu / socket_gpus(cluster).value_or(cluster.gpus_per_node));
+    rails.insert(gpu % cluster.gpus_per_node);
   }
   Count least = std::ssize(members);
   for (const auto& [node, held] : per_node) least = std::min(least, held);
@@ -43,7 +51,11 @@ Placement placement_on(const Cluster& cluster, const HostMap& hosts, std::span<c
           .domains = std::ssize(domains),
           .nodes = std::ssize(per_node),
           .least_per_node = least,
-          .job_gpus = std::ssize(hosts.host_of)};
+          .job_gpus = std::ssize(hosts.host_of),
+          .span_nodes = per_node.empty() ? 1 : per_node.rbegin()->first - per_node.begin()->first + 1,
+          .switches = {std::ssize(switches[0]), std::ssize(switches[1])},
+          .socket_sharers = sockets.size() > per_node.size() ? 1 : 0,
+          .changes_rail = rails.size() > 1};
 }
 
 }  // namespace tutti
