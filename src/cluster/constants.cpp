@@ -13,9 +13,8 @@ constexpr std::string_view from_runs = "fitted to runs";
 
 constexpr auto device_rows = std::to_array<ConstantRow<DeviceConstants>>({
     {"tile", &DeviceConstants::tile, 128, 1, 1024, "rows and columns of a GEMM's tile", "CUTLASS's usual thread block"},
-    {"clock", &DeviceConstants::clock, 1, 0.3, 2,
-     "rate that its power limit sustains, relative to others of its family",
-     "the square root of the power limit, then fitted to runs"},
+    {"sustained_rate", &DeviceConstants::sustained_rate, 1, 0.3, 2,
+     "rate of GEMMs and attention within a step, relative to that of long kernels timed alone", from_runs},
     {"reserved_gib", &DeviceConstants::reserved_gib, 3, 0, 32,
      "memory held by the runtime's context and the communicators",
      "CUDA context and NCCL buffers; checked against failed runs"},
@@ -28,40 +27,6 @@ constexpr auto device_rows = std::to_array<ConstantRow<DeviceConstants>>({
      "factor on all times, for a slowness whose cause is not known", "calibration"},
 });
 static_assert(device_rows.size() * sizeof(double) == sizeof(DeviceConstants));
-
-constexpr auto kernels_rows = std::to_array<ConstantRow<KernelConstants>>({
-    {"gap_us", &KernelConstants::gap_us, 3, 0, 1000, "device time to start and drain a kernel", from_runs},
-    {"matmul_efficiency", &KernelConstants::matmul_efficiency, 0.8, 0.05, 1,
-     "share of the peak that a large GEMM sustains", from_runs},
-    {"fp8_efficiency", &KernelConstants::fp8_efficiency, 0.9, 0.3, 1, "the same for FP8, relative to 16 bits",
-     from_runs},
-    {"matmul_ramp", &KernelConstants::matmul_ramp, 128, 0, 2048,
-     "a tile's start and write-back, as extra length of the inner dimension", from_runs},
-    {"matmul_tail", &KernelConstants::matmul_tail, 0.5, 0, 1, "waves of tiles lost to the partly filled last one",
-     from_runs},
-    {"unaligned_efficiency", &KernelConstants::unaligned_efficiency, 0.4, 0.05, 1,
-     "relative rate of a GEMM whose rows are not multiples of 16 bytes", "NVIDIA's guide to matrix multiplication"},
-    {"roofline_blend", &KernelConstants::roofline_blend, 0.3, 0, 1,
-     "share of the shorter of arithmetic and memory time that the longer does not hide", from_runs},
-    {"attention_efficiency", &KernelConstants::attention_efficiency, 0.7, 0.02, 1,
-     "share of the peak for flash attention written for the device, before softmax and ramp", from_runs},
-    {"portable_attention_efficiency", &KernelConstants::portable_attention_efficiency, 0.7, 0.02, 1,
-     "the same for FlashAttention-2, which uses Ampere's instructions only",
-     "the FlashAttention-2 and -3 papers, then fitted to runs"},
-    {"attention_backward_efficiency", &KernelConstants::attention_backward_efficiency, 0.85, 0.3, 1.2,
-     "relative rate of attention's backward pass", from_runs},
-    {"attention_ramp", &KernelConstants::attention_ramp, 128, 0, 2048,
-     "a query block's start and masked diagonal, as extra keys", from_runs},
-    {"softmax_width", &KernelConstants::softmax_width, 24, 0, 256,
-     "the softmax's work on a query-key pair, as extra head width", from_runs},
-    {"memory_efficiency", &KernelConstants::memory_efficiency, 0.8, 0.05, 1,
-     "share of the memory bandwidth that a streaming kernel reaches", from_runs},
-    {"optimizer_efficiency", &KernelConstants::optimizer_efficiency, 0.7, 0.05, 1,
-     "the same for the optimizer's many-tensor kernels", from_runs},
-    {"overlap_slowdown", &KernelConstants::overlap_slowdown, 0.15, 0, 2,
-     "share by which kernels take longer beside a collective", from_runs},
-});
-static_assert(kernels_rows.size() * sizeof(double) == sizeof(KernelConstants));
 
 constexpr auto framework_rows = std::to_array<ConstantRow<FrameworkConstants>>({
     {"launch_us", &FrameworkConstants::launch_us, 15, 0, 2000,
@@ -81,10 +46,8 @@ constexpr auto framework_rows = std::to_array<ConstantRow<FrameworkConstants>>({
      "share of a benchmark's network bandwidth that training's rings and trees reach", from_runs},
     {"overlap_share", &FrameworkConstants::overlap_share, 1, 0, 10,
      "factor on overlap_slowdown, for the multiprocessors that its communicators take", from_runs},
-    {"pass_efficiency", &FrameworkConstants::pass_efficiency, 0.9, 0.1, 1,
-     "speed of the framework's element-wise kernels relative to streaming", from_runs},
-    {"tuned_attention", &FrameworkConstants::tuned_attention, 0, 0, 1,
-     "1 if attention runs in kernels written for the device, 0 if in FlashAttention-2", "the framework's default"},
+    {"pass_efficiency", &FrameworkConstants::pass_efficiency, 1, 0.1, 2,
+     "factor on kernels.memory_efficiency for the framework's elementwise kernels", "calibration"},
 });
 static_assert(framework_rows.size() * sizeof(double) == sizeof(FrameworkConstants));
 
@@ -100,7 +63,15 @@ std::vector<Constant> list_constants() {
     }
   };
   add("device", layout.device, device_rows);
-  add("kernels", layout.kernels, kernels_rows);
+  add("kernels", layout.kernels, kernel_constant_rows());
+  add("gemm", layout.gemm, gemm_constant_rows());
+  add("fp8", layout.fp8, narrow_type_constant_rows());
+  add("fp8_block", layout.fp8_block, narrow_type_constant_rows());
+  add("fp4", layout.fp4, narrow_type_constant_rows());
+  add("attention", layout.attention, attention_constant_rows());
+  add("decode", layout.decode, decode_constant_rows());
+  add("experts", layout.experts, expert_constant_rows());
+  add("deepep", layout.deepep, deep_ep_constant_rows());
   add("nvlink", layout.nvlink, nvlink_constant_rows());
   add("network", layout.network, network_constant_rows());
   for (std::size_t i = 0; i < costed_frameworks.size(); ++i)
@@ -142,6 +113,15 @@ const Constant& constant_named(std::string_view key) {
   const std::string_view nearest = nearest_word(key, views);
   if (nearest.empty()) fail("there is no constant {}", key);
   fail("there is no constant {}; did you mean {}?", key, nearest);
+}
+
+std::vector<const Constant*> constants_matching(std::string_view key) {
+  if (!key.starts_with("*.")) return {&constant_named(key)};
+  std::vector<const Constant*> constants;
+  for (const std::string_view framework : std::span(costed_frameworks).subspan(1)) {
+    constants.push_back(&constant_named(fmt::format("{}{}", framework, key.substr(1))));
+  }
+  return constants;
 }
 
 const Constants& prior_constants() {

@@ -4,38 +4,23 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "cluster/kernel_constants.hpp"
 #include "cluster/link_constants.hpp"
 
-// Every number of the cost model. constants.cpp and link_constants.cpp give each its meaning, prior, bounds and source.
+// Every number of the cost model. constants.cpp, kernel_constants.cpp and link_constants.cpp give each its meaning,
+// prior, bounds and source.
 
 namespace tutti {
 
 struct DeviceConstants {
   double tile;
-  double clock;
+  double sustained_rate;
   double reserved_gib;
   double fragmentation;
   double host_slowdown;
   double time_scale;
-};
-
-struct KernelConstants {
-  double gap_us;
-  double matmul_efficiency;
-  double fp8_efficiency;
-  double matmul_ramp;
-  double matmul_tail;
-  double unaligned_efficiency;
-  double roofline_blend;
-  double attention_efficiency;
-  double portable_attention_efficiency;
-  double attention_backward_efficiency;
-  double attention_ramp;
-  double softmax_width;
-  double memory_efficiency;
-  double optimizer_efficiency;
-  double overlap_slowdown;
 };
 
 struct FrameworkConstants {
@@ -49,7 +34,6 @@ struct FrameworkConstants {
   double network_share;
   double overlap_share;
   double pass_efficiency;
-  double tuned_attention;
 };
 
 /// Whose FrameworkConstants a cluster holds. The first serves imported traces and bare benchmarks.
@@ -59,6 +43,14 @@ inline constexpr std::array<std::string_view, 6> costed_frameworks{"bare",  "meg
 struct Constants {
   DeviceConstants device;
   KernelConstants kernels;
+  GemmConstants gemm;
+  NarrowTypeConstants fp8;
+  NarrowTypeConstants fp8_block;
+  NarrowTypeConstants fp4;
+  AttentionConstants attention;
+  DecodeConstants decode;
+  ExpertConstants experts;
+  DeepEpConstants deepep;
   NvlinkConstants nvlink;
   NetworkConstants network;
   std::array<FrameworkConstants, costed_frameworks.size()> frameworks;
@@ -66,7 +58,7 @@ struct Constants {
 
 /// One number of `Constants`.
 struct Constant {
-  std::string_view section;  ///< device, kernels, nvlink, network or a framework.
+  std::string_view section;  ///< The name of a member of `Constants`, or of a framework.
   std::string_view name;
   double prior = 0;  ///< What it is taken to be before any measurement.
   double least = 0;
@@ -86,6 +78,9 @@ std::span<const Constant> all_constants();
 const Constant* find_constant(std::string_view key);
 /// Throws InputError for an unknown key.
 const Constant& constant_named(std::string_view key);
+
+/// The same, where "*.launch_us" stands for that of every framework.
+std::vector<const Constant*> constants_matching(std::string_view key);
 
 const Constants& prior_constants();
 

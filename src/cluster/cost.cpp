@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "cluster/kernel_model.hpp"
 
 namespace tutti {
 namespace {
@@ -22,9 +23,16 @@ const FrameworkConstants& constants_of_framework(const Constants& constants, std
 
 }  // namespace
 
+// Transformer Engine picks the fastest library. The others call FlashAttention-2, directly or as PyTorch's SDPA.
+AttentionLibrary usual_attention_of(std::string_view framework) {
+  const bool best = framework.empty() || framework == "bare" || framework == "megatron";
+  return best ? AttentionLibrary::unnamed : AttentionLibrary::flash2;
+}
+
 CostModel::CostModel(const Cluster& cluster, std::string_view framework, Count gpus)
     : cluster_(&cluster),
       framework_(&constants_of_framework(cluster.constants, framework)),
+      usual_attention_(usual_attention_of(framework)),
       kernel_scale_(cluster.constants.device.time_scale *
                     (1 + framework_->straggler_share * std::log2(static_cast<double>(gpus)))) {}
 
@@ -38,18 +46,7 @@ double CostModel::step_overhead_s() const {
 }
 
 double CostModel::peak_flops(DType dtype) const {
-  const DeviceSpec& device = cluster_->device;
-  switch (bytes_of(dtype)) {
-    case 1:
-      if (device.fp8_tflops == 0) fail("{} cannot compute in {}: choose another --dtype", device.name, name_of(dtype));
-      return device.fp8_tflops * 1e12;
-    case 2:
-      return device.peak_tflops * 1e12;
-    case 4:
-      return device.fp32_tflops * 1e12;
-    default:
-      return device.fp32_tflops * 1e12 / 2;
-  }
+  return peak_flops_of(cluster_->device, operand_type_of(dtype)) / (bytes_of(dtype) > 4 ? 2 : 1);
 }
 
 double CostModel::memory_bytes() const { return cluster_->device.memory_gib * gib; }

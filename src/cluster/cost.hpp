@@ -35,6 +35,9 @@ struct Cost {
 /// What a library with `staged_collectives` reads and writes beyond the call itself, whose larger buffer has `bytes`.
 Count staged_bytes(Collective op, Count bytes, Count ranks);
 
+/// The attention of a job that names none. `unnamed` is the best for the device.
+AttentionLibrary usual_attention_of(std::string_view framework);
+
 /// The one cost model: a cluster, as a framework drives it. The cluster must outlive it.
 class CostModel {
  public:
@@ -42,7 +45,7 @@ class CostModel {
   /// `gpus` is the size of the job: ranks that wait for each other go at the pace of the slowest.
   CostModel(const Cluster& cluster, std::string_view framework, Count gpus = 1);
 
-  /// Throws InputError for a type that the device cannot compute in.
+  /// Throws InputError for a type or a library that the device cannot run.
   Cost kernel(const Kernel& kernel) const;
   /// `bytes` is the larger of one rank's input and output.
   Cost collective(Collective op, Count bytes, const Placement& placement) const;
@@ -65,6 +68,7 @@ class CostModel {
 
   const Cluster* cluster_;
   const FrameworkConstants* framework_;
+  AttentionLibrary usual_attention_;
   double kernel_scale_;
 };
 

@@ -10,14 +10,14 @@ namespace {
 
 // FlashAttention-2 needs Ampere or AMD's port, FlashAttention-3 Hopper, and cuDNN's fused attention Ampere.
 constexpr auto family_traits = std::to_array<DeviceFamily>({
-    {.name = "volta", .relative = "a100-sxm-80gb", .bf16 = false, .flash2 = false},
-    {.name = "ampere", .relative = "a100-sxm-80gb", .cudnn = true},
-    {.name = "ada", .relative = "l40s", .cudnn = true},
-    {.name = "hopper", .relative = "h100-sxm-80gb", .flash3 = true, .cudnn = true},
-    {.name = "blackwell", .relative = "b200", .cudnn = true},
-    {.name = "cdna3", .relative = "mi300x"},
-    {.name = "cdna4", .relative = "mi355x"},
-    {.name = "cpu", .flash2 = false},
+    {.name = "volta", .lineage = "volta", .relative = "a100-sxm-80gb", .flash2 = false},
+    {.name = "ampere", .lineage = "ampere", .relative = "a100-sxm-80gb", .cudnn = true},
+    {.name = "ada", .lineage = "ada", .relative = "l40s", .cudnn = true},
+    {.name = "hopper", .lineage = "hopper", .relative = "h100-sxm-80gb", .flash3 = true, .cudnn = true},
+    {.name = "blackwell", .lineage = "blackwell", .relative = "b200", .cudnn = true},
+    {.name = "cdna3", .lineage = "cdna", .relative = "mi300x"},
+    {.name = "cdna4", .lineage = "cdna", .relative = "mi355x"},
+    {.name = "cpu", .lineage = "cpu", .flash2 = false},
 });
 
 struct DeviceFiles {

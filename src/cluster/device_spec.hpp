@@ -53,8 +53,8 @@ struct DeviceSpec {
 /// An architecture, and what software runs on it.
 struct DeviceFamily {
   std::string_view name;
+  std::string_view lineage;   ///< Architectures of one lineage share their kernels' constants, as far as rows allow.
   std::string_view relative;  ///< Of a device that names none.
-  bool bf16 = true;
   bool flash2 = true;
   bool flash3 = false;
   bool cudnn = false;  ///< Its fused attention.

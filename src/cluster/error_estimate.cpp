@@ -7,11 +7,26 @@
 #include "base/units.hpp"
 
 namespace tutti {
+namespace {
+
+bool has_fitted_steps(const DeviceSpec& device) {
+  return std::ranges::count(fitted_values(), device.name, &ScopedValue::scope) > 0;
+}
+
+/// What the measurements behind a GPU lack. Empty if they hold its whole steps.
+std::string missing_evidence(const DeviceSpec& device) {
+  if (is_preset(device) && has_fitted_steps(device)) return {};
+  if (is_preset(device) && has_timed_kernels(device)) return fmt::format("only single kernels of {} were fitted", device.name);
+  return fmt::format("{} rests on its data sheet alone", device.name);
+}
+
+}  // namespace
 
 std::optional<MeasuredError> expected_error(const Cluster& cluster) {
   const std::string_view family = cluster.device.family;
   if (family == "cpu") return std::nullopt;
   if (cluster.calibration_runs >= calibrated_error_runs) return calibrated_error();
+  if (!is_preset(cluster.device)) return std::nullopt;
   // A family has few sources, so a better figure of its own may be luck.
   MeasuredError error = left_out_error();
   for (const FamilyError& own : family_errors()) {
@@ -23,14 +38,21 @@ std::optional<MeasuredError> expected_error(const Cluster& cluster) {
 std::string error_estimate_text(const Cluster& cluster) {
   const bool calibrated = !cluster.calibrated_on.empty();
   const std::optional<MeasuredError> error = expected_error(cluster);
-  if (!error) {
+  if (cluster.device.is_cpu()) {
     return calibrated ? "Calibrated. There is no general figure for the error on CPUs."
                       : "Not calibrated: this CPU's rates are stand-ins. See tutti calibrate.";
   }
-  const std::string expect = fmt::format("expect step times off by {} in the median.", percent(error->median));
-  if (!calibrated) return fmt::format("Not calibrated: {} See tutti calibrate.", expect);
-  if (cluster.calibration_runs >= calibrated_error_runs) return "Calibrated: " + expect;
-  return fmt::format("Calibrated, on fewer than {} training runs: {}", calibrated_error_runs, expect);
+  const bool on_runs = cluster.calibration_runs >= calibrated_error_runs;
+  const std::string missing = on_runs ? "" : missing_evidence(cluster.device);
+  const std::string state =
+      !calibrated ? "Not calibrated"
+      : on_runs   ? "Calibrated"
+                  : fmt::format("Calibrated, on fewer than {} training runs", calibrated_error_runs);
+  const std::string expect = error ? fmt::format("expect step times off by {}{} in the median",
+                                                 missing.empty() ? "" : "at least ", percent(error->median))
+                                   : "there is no figure for its error";
+  return fmt::format("{}{}{}: {}.{}", state, missing.empty() ? "" : ", and ", missing, expect,
+                     calibrated ? "" : " See tutti calibrate.");
 }
 
 }  // namespace tutti

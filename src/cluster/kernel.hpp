@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string_view>
 #include <variant>
 
@@ -8,7 +9,20 @@
 namespace tutti {
 
 // The shapes of device work. `kind` and `fields` name them in workload files: `visit(name, member)` is called for each
-// member, which is a Count, double, bool or DType.
+// member, which is a Count, double, bool, DType or AttentionLibrary. One that is visited with a third argument is left
+// out of a file where it has that value.
+
+/// Whose fused attention runs. `unnamed` leaves it to the framework.
+enum class AttentionLibrary : std::uint8_t { unnamed, flash2, flash3, cudnn };
+/// Of those after `unnamed`.
+inline constexpr std::array<std::string_view, 3> attention_library_names{"flash2", "flash3", "cudnn"};
+
+constexpr std::string_view name_of(AttentionLibrary library) {
+  return attention_library_names.at(static_cast<std::size_t>(library) - 1);
+}
+constexpr AttentionLibrary attention_library_at(std::size_t name_index) {
+  return static_cast<AttentionLibrary>(name_index + 1);
+}
 
 /// `batch` GEMMs of an m x k by a k x n matrix.
 struct Matmul {
@@ -17,6 +31,8 @@ struct Matmul {
   Count k = 0;
   Count batch = 1;
   DType dtype = DType::bf16;
+  bool accumulate = false;  ///< The result is added to an fp32 tensor, as a weight's gradient is to its buffer.
+  bool grouped = false;     ///< The batch is experts, each with its own number of rows.
 
   double flops() const {
     return 2 * static_cast<double>(batch) * static_cast<double>(m) * static_cast<double>(n) * static_cast<double>(k);
@@ -29,6 +45,8 @@ struct Matmul {
     visit("k", self.k);
     visit("batch", self.batch);
     visit("dtype", self.dtype);
+    visit("accumulate", self.accumulate, false);
+    visit("grouped", self.grouped, false);
   }
 };
 
@@ -42,6 +60,7 @@ struct Attention {
   double visible = 0.5;  ///< The share of query-key pairs that the mask leaves.
   bool backward = false;
   DType dtype = DType::bf16;
+  AttentionLibrary library = AttentionLibrary::unnamed;
 
   static constexpr std::string_view kind = "attention";
   static void fields(auto& self, auto&& visit) {
@@ -53,6 +72,7 @@ struct Attention {
     visit("visible", self.visible);
     visit("backward", self.backward);
     visit("dtype", self.dtype);
+    visit("library", self.library, AttentionLibrary::unnamed);
   }
 };
 

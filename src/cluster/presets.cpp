@@ -1,51 +1,40 @@
 #include "cluster/presets.hpp"
 
 #include <algorithm>
-
-#include "base/text.hpp"
+#include <cmath>
 
 namespace tutti {
 namespace {
 
-constexpr auto stated_table = std::to_array<ScopedValue>({
-    // A benchmark or a trace has no framework's work around its calls.
-    {"", "bare.launch_us", 5},
-    {"", "bare.operation_us", 0},
-    {"", "bare.call_us", 5},
-    {"", "bare.step_ms", 0},
-    {"", "bare.straggler_share", 0},
-    {"", "bare.skew_us", 0},
-    {"", "bare.nvlink_share", 1},
-    {"", "bare.network_share", 1},
-    {"", "bare.pass_efficiency", 1},
-    {"", "bare.tuned_attention", 1},
-    // Transformer Engine calls cuDNN's attention.
-    {"", "megatron.tuned_attention", 1},
-    // Each generation is held further below its peak by its power limit.
-    {"hopper", "kernels.matmul_efficiency", 0.72},
-    {"blackwell", "kernels.matmul_efficiency", 0.62},
-    // Power limits of 500 W against 700, and of 1,100 W and 1,400 W against 1,000 W and 1,200 W.
-    {"h100-96gb-hbm2e-500w", "device.clock", 0.85},
-    {"b300", "device.clock", 1.05},
-    {"gb300", "device.clock", 1.08},
-    // Blackwell Ultra has twice the units for exponentials.
-    {"b300", "kernels.softmax_width", 12},
-    {"gb300", "kernels.softmax_width", 12},
-    // FlashAttention-2 reaches 35% of an H100's peak, by the FlashAttention-3 paper. Blackwell's tensor cores run
-    // Ampere's instructions no faster.
-    {"hopper", "kernels.portable_attention_efficiency", 0.45},
-    {"blackwell", "kernels.portable_attention_efficiency", 0.22},
-    {"cpu", "device.tile", 8},
-    {"cpu", "device.reserved_gib", 0.5},
-    {"cpu", "kernels.matmul_ramp", 16},
-    {"cpu", "kernels.overlap_slowdown", 0.05},
-    // A job's sockets are those of a benchmark, and what they take from its core is the line above.
-    {"cpu", "megatron.network_share", 1},
-    {"cpu", "deepspeed.network_share", 1},
-    {"cpu", "fsdp2.network_share", 1},
-    {"cpu", "ddp.network_share", 1},
-    {"cpu", "nanotron.network_share", 1},
-});
+// A benchmark or a trace has no framework's work around its calls.
+constexpr FrameworkConstants bare_constants{
+    .launch_us = 5, .call_us = 5, .nvlink_share = 1, .network_share = 1, .overlap_share = 1, .pass_efficiency = 1};
+
+/// A core's kernels start at once and keep their clock, and its attention is plain GEMMs around a softmax.
+void set_cpu_constants(Constants& constants) {
+  constants.device.tile = 8;
+  constants.device.reserved_gib = 0.5;
+  constants.kernels.gap_us = 3;
+  constants.kernels.memory_efficiency = constants.gemm.memory_efficiency = 0.8;
+  constants.kernels.optimizer_efficiency = 0.7;
+  constants.kernels.overlap_slowdown = 0.05;
+  GemmConstants& gemm = constants.gemm;
+  gemm.launch_us = 3;
+  gemm.latency_us = gemm.throttle = gemm.padding = 0;
+  gemm.efficiency = 0.8;
+  gemm.ramp = 16;
+  gemm.accumulate_ramp = gemm.grouped_efficiency = 1;
+  AttentionConstants& attention = constants.attention;
+  attention.launch_us = 3;
+  attention.efficiency = 0.7;
+  attention.throttle = 0;
+  attention.ramp = 128;
+  attention.softmax_width = 48;
+  attention.backward_softmax_width = 120;
+  attention.softmax_blend = 1;
+  // A job's sockets are those of a benchmark, and what they take from its core is `overlap_slowdown`.
+  for (FrameworkConstants& framework : constants.frameworks) framework.network_share = 1;
+}
 
 struct ResolvedValue {
   std::string_view scope;
@@ -55,45 +44,96 @@ struct ResolvedValue {
 
 std::vector<ResolvedValue> resolve_values(std::span<const ScopedValue> values) {
   std::vector<ResolvedValue> resolved;
-  for (const ScopedValue& value : values) resolved.push_back({value.scope, &constant_named(value.key), value.value});
+  for (const ScopedValue& value : values) {
+    for (const Constant* constant : constants_matching(value.key))
+      resolved.push_back({value.scope, constant, value.value});
+  }
   return resolved;
 }
 
-void apply_values(const std::vector<ResolvedValue>& values, const DeviceSpec& device, const NetworkPreset& network,
-                  Constants& constants) {
-  for (const ResolvedValue& value : values) {
-    if (in_scope(value.scope, device, network)) value.constant->in(constants) = value.value;
-  }
+/// A higher clock first ends the throttling, and then raises the rate, but not beyond what any GEMM reaches.
+void scale_clock(double clock, double& efficiency, double& throttle) {
+  constexpr double most_efficiency = 0.95;
+  const double sustained = efficiency / (1 + throttle) * clock;
+  efficiency = std::min(efficiency * clock, std::max(efficiency, most_efficiency));
+  throttle = std::max(0.0, efficiency / sustained - 1);
 }
 
 }  // namespace
 
-std::span<const std::string_view> kernel_timed_devices() {
-  static constexpr std::array<std::string_view, 9> names{"a100-pcie-80gb", "a100-sxm-80gb", "b200",
-                                                         "gb200",          "h100-sxm-80gb", "h200-sxm-141gb",
-                                                         "l40s",           "mi300x",        "mi355x"};
-  return names;
-}
-
 bool has_timed_kernels(const DeviceSpec& device) { return std::ranges::count(kernel_timed_devices(), device.name) > 0; }
 
+const DeviceSpec& kernel_reference(const DeviceSpec& device) {
+  if (has_timed_kernels(device)) return *find_device_preset(device.name);
+  return *find_device_preset(device.relative.empty() ? family_of(device).relative : device.relative);
+}
+
+// Dynamic power goes with the cube of the clock, so under its power limit a device holds a clock that goes with the
+// cube root of its watts for each FLOP/s of peak. Work that other units than the tensor cores do is counted in tensor
+// core time, and so shrinks where a multiprocessor's peak is lower.
+void scale_kernels(const DeviceSpec& reference, const DeviceSpec& device, Constants& constants) {
+  if (device == reference) return;
+  const double peak_ratio = device.peak_tflops / reference.peak_tflops;
+  const double clock = device.power_w > 0 ? std::cbrt(device.power_w / reference.power_w / peak_ratio) : 1;
+  scale_clock(clock, constants.gemm.efficiency, constants.gemm.throttle);
+  scale_clock(clock, constants.attention.efficiency, constants.attention.throttle);
+  double no_throttle = 0;
+  scale_clock(clock, constants.experts.efficiency, no_throttle);
+
+  const double multiprocessor_ratio = peak_ratio * reference.multiprocessors / device.multiprocessors;
+  constants.gemm.ramp *= multiprocessor_ratio;
+  constants.experts.ramp *= multiprocessor_ratio;
+  constants.attention.backward_softmax_width *= multiprocessor_ratio;
+  // Exponentials are taken to be half of the forward softmax's time.
+  constants.attention.softmax_width *= multiprocessor_ratio * (1 + reference.exponentials / device.exponentials) / 2;
+
+  if (device.fp4_tflops > 0 && reference.fp4_tflops > 0) {
+    const double fp4_ratio = device.fp4_tflops / reference.fp4_tflops / peak_ratio;
+    constants.fp4.efficiency /= std::cbrt(fp4_ratio);
+    constants.fp4.expert_efficiency /= std::cbrt(fp4_ratio);
+    constants.fp4.ramp *= fp4_ratio;
+    constants.fp4.expert_ramp *= fp4_ratio;
+  }
+  for (const Constant& constant : all_constants()) {
+    constant.in(constants) = std::clamp(constant.of(constants), constant.least, constant.most);
+  }
+}
+
+bool in_scope(std::string_view scope, const DeviceSpec& device) {
+  return scope.empty() || scope == device.family || scope == device.name || scope == family_of(device).lineage;
+}
+
 bool in_scope(std::string_view scope, const DeviceSpec& device, const NetworkPreset& network) {
-  return scope.empty() || scope == device.family || scope == device.name || scope == network.name;
+  return in_scope(scope, device) || scope == network.name;
+}
+
+Constants stated_constants(const DeviceSpec& device) {
+  Constants constants = prior_constants();
+  constants.frameworks.front() = bare_constants;
+  // FlashAttention-2 reaches 35% of an H100's peak, by the FlashAttention-3 paper. Blackwell's tensor cores run
+  // Ampere's instructions no faster.
+  if (device.family == "hopper") constants.attention.flash2_efficiency = 0.55;
+  if (device.family == "blackwell") constants.attention.flash2_efficiency = 0.3;
+  if (device.is_cpu()) set_cpu_constants(constants);
+  return constants;
 }
 
 Constants unfitted_constants(const DeviceSpec& device, const NetworkPreset& network) {
-  static const std::vector<ResolvedValue> stated = resolve_values(stated_table);
-  Constants constants = prior_constants();
+  const DeviceSpec& reference = device.is_cpu() ? device : kernel_reference(device);
+  Constants constants = stated_constants(reference);
+  if (!device.is_cpu()) set_fitted_kernels(reference, constants);
+  scale_kernels(reference, device, constants);
   set_preset_links(device, network, constants);
-  apply_values(stated, device, network, constants);
   return constants;
 }
 
 Constants preset_constants(const DeviceSpec& device, const NetworkPreset& network) {
   static const std::vector<ResolvedValue> fitted = resolve_values(fitted_values());
   Constants constants = unfitted_constants(device, network);
-  // The fit saw GPUs only.
-  if (device.family != "cpu") apply_values(fitted, device, network, constants);
+  if (device.is_cpu()) return constants;  // The fit saw GPUs only.
+  for (const ResolvedValue& value : fitted) {
+    if (in_scope(value.scope, device)) value.constant->in(constants) = value.value;
+  }
   return constants;
 }
 

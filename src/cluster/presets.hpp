@@ -14,7 +14,15 @@ namespace tutti {
 std::span<const std::string_view> kernel_timed_devices();
 bool has_timed_kernels(const DeviceSpec& device);
 
-/// What scripts/refit found. Later values win.
+/// Whose kernel constants a GPU takes: its own preset's if that was timed, and otherwise its relative's.
+const DeviceSpec& kernel_reference(const DeviceSpec& device);
+
+/// What scripts/refit found for the kernels of a device that was timed.
+void set_fitted_kernels(const DeviceSpec& device, Constants& constants);
+/// Makes the kernel constants of `reference` those of `device`, by their data sheets.
+void scale_kernels(const DeviceSpec& reference, const DeviceSpec& device, Constants& constants);
+
+/// What scripts/refit found in whole steps. Later values win.
 std::span<const ScopedValue> fitted_values();
 
 /// Fractions of the step time.
@@ -36,9 +44,12 @@ inline constexpr int calibrated_error_runs = 6;
 /// On a cluster's other runs, after calibrating on that many.
 MeasuredError calibrated_error();
 
+bool in_scope(std::string_view scope, const DeviceSpec& device);
 bool in_scope(std::string_view scope, const DeviceSpec& device, const NetworkPreset& network);
 
-/// Priors, stated values and the data sheet, with the links as fitted.
+/// Before any fit: priors, and what is known of the device's architecture.
+Constants stated_constants(const DeviceSpec& device);
+/// With the kernels and the links as fitted, but nothing from whole steps.
 Constants unfitted_constants(const DeviceSpec& device, const NetworkPreset& network);
 Constants preset_constants(const DeviceSpec& device, const NetworkPreset& network);
 

@@ -8,6 +8,7 @@
 #include "frameworks/framework.hpp"
 #include "inputs/cluster_file.hpp"
 #include "inputs/job_source.hpp"
+#include "inputs/kernel_table.hpp"
 #include "io/csv.hpp"
 #include "io/files.hpp"
 
@@ -119,6 +120,10 @@ std::vector<TableRow> read_run_table(const std::string& path, const Options& fla
   add_column_names(model_option_specs(), known);
   add_column_names(job_option_specs(), known);
   return read_option_rows(path, std::move(known), flags, warnings);
+}
+
+std::vector<TableRow> read_kernel_table(const std::string& path, const Options& flags, Warnings& warnings) {
+  return read_option_rows(path, {kernel_columns.begin(), kernel_columns.end()}, flags, warnings);
 }
 
 std::vector<TableRow> read_collective_table(const std::string& path, const Options& flags, Warnings& warnings) {

@@ -20,9 +20,10 @@ struct TableRow {
 /// Whether a column says where a row came from or what was measured, and so has no bearing on its prediction.
 bool is_label_column(std::string_view name);
 
-/// Both warn of columns that are neither options nor known labels and results, and throw InputError without a row.
+/// Each warns of columns that are neither options nor known labels and results, and throws InputError without a row.
 std::vector<TableRow> read_run_table(const std::string& path, const Options& flags, Warnings& warnings);
 std::vector<TableRow> read_collective_table(const std::string& path, const Options& flags, Warnings& warnings);
+std::vector<TableRow> read_kernel_table(const std::string& path, const Options& flags, Warnings& warnings);
 
 /// Makes rows' clusters, and reads each cluster file once.
 class RowClusters {

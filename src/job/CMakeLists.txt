@@ -1,1 +1,1 @@
-tutti_library(job USES base model)
+tutti_library(job USES base model cluster)

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/options.hpp"
+#include "cluster/kernel.hpp"
 #include "model/model.hpp"
 
 namespace tutti {
@@ -48,6 +49,7 @@ struct Job {
   Count global_batch = 0;  ///< Sequences.
   Recompute recompute = Recompute::none;
   bool flash_attention = true;
+  AttentionLibrary attention_kernel = AttentionLibrary::unnamed;
   bool fused_kernels = true;
   bool overlap = false;  ///< Gradient and parameter traffic runs beside compute.
   Precision precision = Precision::bf16;

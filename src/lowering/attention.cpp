@@ -22,7 +22,8 @@ class AttentionRule {
                .qk_dim = op.heads.qk_dim,
                .v_dim = op.heads.v_dim,
                .visible = masked() ? 1 : op::visible_share(op.mask, out.job().seq_len),
-               .dtype = batch_.dtype} {
+               .dtype = batch_.dtype,
+               .library = out.job().attention_kernel} {
     if (op.values_in_keys) elems_.values = 0;
   }
 

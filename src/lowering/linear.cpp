@@ -124,13 +124,14 @@ class LinearRule {
 
   ElementwiseKernel backward_casts() const { return op_.fp8 ? quantization(own_output_elems()) : forward_casts(); }
 
-  void multiply(BlockBuilder& block, std::string_view label, Count m, Count n, Count k) const {
-    if (local_.matrices == 1 || op_.experts == 0 || options_.grouped_gemm) {
-      block.compute(label, Matmul{m, n, k, local_.matrices, dtype_});
+  void multiply(BlockBuilder& block, std::string_view label, Count m, Count n, Count k, bool accumulate = false) const {
+    const bool experts = op_.experts > 0 && local_.matrices > 1;
+    if (!experts || options_.grouped_gemm) {
+      block.compute(label, Matmul{m, n, k, local_.matrices, dtype_, accumulate, experts});
       return;
     }
     BlockBuilder one(out_.workload());
-    one.compute(label, Matmul{m, n, k, 1, dtype_});
+    one.compute(label, Matmul{m, n, k, 1, dtype_, accumulate});
     block.run(one.finish(), local_.matrices);
   }
 
@@ -139,7 +140,8 @@ class LinearRule {
   }
 
   void weight_gradient() const {
-    multiply(out_.weight_gradient(), op_.labels.backward, local_.out, local_.in, local_.rows);
+    const bool accumulate = options_.fused_accumulation && out_.options().gradient_buffer == DType::fp32;
+    multiply(out_.weight_gradient(), op_.labels.backward, local_.out, local_.in, local_.rows, accumulate);
   }
 
   void gather(BlockBuilder& block, std::string_view label, Count columns, Slot slot = no_slot) const {

@@ -15,11 +15,14 @@ namespace {
 // A profile and a benchmark measure their constants directly, so these may move far.
 std::vector<Unknown> device_unknowns() {
   return {{"kernels.gap_us", 1.5},
-          {"kernels.matmul_efficiency", 0.5},
-          {"kernels.fp8_efficiency", 0.3},
-          {"kernels.matmul_ramp", 1},
-          {"kernels.matmul_tail", 0.3},
-          {"kernels.roofline_blend", 0.5},
+          {"gemm.launch_us", 1.5},
+          {"gemm.latency_us", 0.5},
+          {"gemm.efficiency", 0.5},
+          {"fp8.efficiency", 0.3},
+          {"gemm.ramp", 1},
+          {"gemm.tail", 0.3},
+          {"gemm.blend", 0.5},
+          {"gemm.memory_efficiency", 0.3},
           {"kernels.memory_efficiency", 0.5},
           {"kernels.optimizer_efficiency", 0.5}};
 }
@@ -55,12 +58,12 @@ std::vector<Unknown> link_unknowns() {
 std::vector<Unknown> run_unknowns() {
   return {{.key = "device.time_scale", .spread = 0.03, .may_jump = true},
           {"device.host_slowdown", 0.15},
-          {"device.clock", 0.04},
-          {"kernels.fp8_efficiency", 0.1},
-          {"kernels.matmul_ramp", 0.4},
-          {"kernels.matmul_tail", 0.4},
-          {"kernels.attention_efficiency", 0.08},
-          {"kernels.portable_attention_efficiency", 0.08},
+          {"device.sustained_rate", 0.04},
+          {"fp8.efficiency", 0.1},
+          {"gemm.ramp", 0.4},
+          {"gemm.tail", 0.4},
+          {"attention.efficiency", 0.08},
+          {"attention.flash2_efficiency", 0.08},
           {"kernels.optimizer_efficiency", 0.3},
           {"kernels.overlap_slowdown", 0.4},
           {"nvlink.efficiency", 0.05},
@@ -146,7 +149,7 @@ void take_peaks_from(std::span<const MeasuredKernel> profile, Cluster& cluster) 
   }
   DeviceSpec& device = cluster.device;
   const Constants& constants = cluster.constants;
-  if (flops > 0) device.peak_tflops = device.fp32_tflops = flops / 1e12 / constants.kernels.matmul_efficiency;
+  if (flops > 0) device.peak_tflops = device.fp32_tflops = flops / 1e12 / constants.gemm.efficiency;
   if (bytes_per_s > 0) device.memory_gb_per_s = bytes_per_s / 1e9 / constants.kernels.memory_efficiency;
 }
 

@@ -36,14 +36,7 @@ bool is_framework_section(std::string_view section) { return std::ranges::count(
 Adjustment::Adjustment(std::vector<Unknown> unknowns) : unknowns_(std::move(unknowns)), steps_(unknowns_.size()) {
   for (const Unknown& unknown : unknowns_) {
     if (!(unknown.spread > 0)) fail("the spread of {} is {}, but must be above 0", unknown.key, unknown.spread);
-    std::vector<const Constant*>& constants = constants_.emplace_back();
-    if (!unknown.key.starts_with("*.")) {
-      constants.push_back(&constant_named(unknown.key));
-      continue;
-    }
-    for (const std::string_view framework : std::span(costed_frameworks).subspan(1)) {
-      constants.push_back(&constant_named(std::string(framework) + unknown.key.substr(1)));
-    }
+    constants_.push_back(constants_matching(unknown.key));
   }
 }
 
@@ -70,15 +63,29 @@ void Adjustment::apply_to(Cluster& cluster) const {
   }
 }
 
-double Adjustment::standard_error(const Constant& constant, const Cluster& cluster) const {
-  const std::vector<Parameter> parameters = parameters_of(cluster);
+std::vector<std::size_t> Adjustment::unknowns_of(const Constant& constant, const Cluster& cluster,
+                                                 std::size_t last) const {
+  std::vector<Parameter> parameters = parameters_of(cluster);
   const auto parameter = std::ranges::find(parameters, &constant, &Parameter::constant);
-  if (parameter == parameters.end() || covariance_.empty()) return 0;
+  if (parameter == parameters.end()) return {};
+  std::erase_if(parameter->unknowns, [&](std::size_t unknown) { return unknown > last; });
+  return std::move(parameter->unknowns);
+}
+
+double Adjustment::value(const Constant& constant, const Cluster& cluster, std::size_t last) const {
+  double step = 0;
+  for (const std::size_t i : unknowns_of(constant, cluster, last)) step += steps_[i];
+  return value_after_step(constant, constant.of(cluster.constants), step);
+}
+
+double Adjustment::standard_error(const Constant& constant, const Cluster& cluster, std::size_t last) const {
+  if (covariance_.empty()) return 0;
+  const std::vector<std::size_t> unknowns = unknowns_of(constant, cluster, last);
   double step = 0;
   double variance = 0;
-  for (const std::size_t i : parameter->unknowns) {
+  for (const std::size_t i : unknowns) {
     step += steps_[i];
-    for (const std::size_t j : parameter->unknowns) variance += covariance_[i * steps_.size() + j];
+    for (const std::size_t j : unknowns) variance += covariance_[i * steps_.size() + j];
   }
   const auto value_at = [&](double at) { return value_after_step(constant, constant.of(cluster.constants), at); };
   return (value_at(step + std::sqrt(variance)) - value_at(step - std::sqrt(variance))) / 2;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <string>
@@ -28,8 +29,10 @@ class Adjustment {
   explicit Adjustment(std::vector<Unknown> unknowns);
 
   void apply_to(Cluster& cluster) const;
-  /// Of the value that `apply_to` gives the constant, in its unit. 0 if the fit did not leave it open.
-  double standard_error(const Constant& constant, const Cluster& cluster) const;
+  /// What `apply_to` would make of a constant if there were no unknowns after `last`.
+  double value(const Constant& constant, const Cluster& cluster, std::size_t last = SIZE_MAX) const;
+  /// Of that value, in its unit. 0 if the fit did not leave it open.
+  double standard_error(const Constant& constant, const Cluster& cluster, std::size_t last = SIZE_MAX) const;
 
   const std::vector<Unknown>& unknowns() const { return unknowns_; }
   const std::vector<double>& steps() const { return steps_; }
@@ -43,6 +46,7 @@ class Adjustment {
     std::vector<std::size_t> unknowns;
   };
   std::vector<Parameter> parameters_of(const Cluster& cluster) const;
+  std::vector<std::size_t> unknowns_of(const Constant& constant, const Cluster& cluster, std::size_t last) const;
 
   std::vector<Unknown> unknowns_;
   std::vector<std::vector<const Constant*>> constants_;  ///< By unknown.

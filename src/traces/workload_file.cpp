@@ -52,8 +52,9 @@ Value program_value(const Program& program) {
 
 Value action_value(const Kernel& kernel) {
   Value value;
-  const auto write = [&]<typename Field>(std::string_view name, const Field& field) {
-    if constexpr (std::is_same_v<Field, DType>) {
+  const auto write = [&]<typename Field>(std::string_view name, const Field& field, auto... usual) {
+    if (((field == usual) || ...)) return;
+    if constexpr (std::is_enum_v<Field>) {
       value.set(name, name_of(field));
     } else {
       value.set(name, field);
@@ -141,6 +142,10 @@ class KeyReader {
       field = value->as_string(name(key));
     } else if constexpr (std::is_same_v<Field, DType>) {
       field = *checked(find_dtype(value->as_string(name(key))), key, "an element type");
+    } else if constexpr (std::is_same_v<Field, AttentionLibrary>) {
+      const auto* found = std::ranges::find(attention_library_names, value->as_string(name(key)));
+      checked(found != attention_library_names.end(), key, "flash2, flash3 or cudnn");
+      field = attention_library_at(found - attention_library_names.begin());
     } else if constexpr (std::is_same_v<Field, Count>) {
       field = value->as_count(name(key));
     } else {  // An index, whose largest value stands for none.
@@ -246,7 +251,7 @@ std::optional<Kernel> read_kernel(KeyReader& reader, std::string_view kind) {
     using Shape = std::variant_alternative_t<index, Kernel>;
     if (kind != Shape::kind) return read_kernel<index + 1>(reader, kind);
     Shape shape;
-    Shape::fields(shape, [&](std::string_view name, auto& field) { reader.read(name, field); });
+    Shape::fields(shape, [&](std::string_view name, auto& field, auto...) { reader.read(name, field); });
     return shape;
   }
 }

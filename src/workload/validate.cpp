@@ -121,7 +121,7 @@ Finding malformed_comm(const Workload& workload, const Comm& comm, const Op* fol
 
 Finding malformed_kernel(const Kernel& kernel) {
   Finding finding;
-  const auto check_field = [&]<typename Field>(std::string_view name, const Field& value) {
+  const auto check_field = [&]<typename Field>(std::string_view name, const Field& value, auto...) {
     if constexpr (std::is_same_v<Field, Count> || std::is_same_v<Field, double>) {
       if (!(value >= 0 && value <= static_cast<Field>(most_in_one_op)))
         finding = fmt::format("{} is {}, but must be from 0 to 2^56", name, value);

@@ -125,6 +125,7 @@ void LinkFit::apply_to(Cluster& cluster) const {
 
 LinkFit refit_links(const std::string& path, bool leave_out, Table& errors, Warnings& warnings) {
   const Problem links(read_collectives(path, warnings), collective_unknowns(), 1000, 0.1);
+  print_estimates("constant of links", links.estimates());
   const Scores scores = score(links, leave_out, false);
   print_scores("collectives of 1 MiB or more", links.samples, scores);
   add_error_rows(links.samples, scores, errors);

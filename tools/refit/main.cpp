@@ -10,6 +10,7 @@
 #include "cluster/presets.hpp"
 #include "inputs/run_table.hpp"
 #include "io/files.hpp"
+#include "kernels.hpp"
 #include "links.hpp"
 #include "problem.hpp"
 #include "report/table.hpp"
@@ -18,15 +19,15 @@ namespace tutti::refit {
 namespace {
 
 constexpr std::string_view usage =
-    R"(usage: scripts/refit RUNS.csv COLLECTIVES.csv [--quick] [--write FILE] [--errors FILE]
-  --quick        Leave no source out. The errors written are then those of the presets as they are.
-  --write FILE   Write the constants, as src/cluster/fitted.cpp holds them
-  --write-links FILE  The same for src/cluster/fitted_links.cpp
-  --links-only   Stop after the links
-  --errors FILE  Write each row's error as CSV
+    R"(usage: scripts/refit KERNELS.csv COLLECTIVES.csv RUNS.csv [--only LAYER] [--quick] [--write FOLDER] [--errors FILE]
+  --only LAYER    Fit only kernels, links or steps. The other layers stay as they are in the presets.
+  --quick         Leave nothing out. The errors written are then those of the presets as they are.
+  --write FOLDER  Write each layer's constants, as src/cluster holds them
+  --errors FILE   Write each row's error as CSV
 )";
 
 constexpr std::size_t most_rows_of_source = 120;
+
 /// A long pipeline takes long to simulate, and depends on the constants much as a short one does.
 void add_sketch(TableRow row, Observation& run) {
   const auto count = [&](std::string_view name) { return row.options.count(name).value_or(1); };
@@ -73,9 +74,9 @@ Options read_arguments(std::span<char*> words) {
   Options options;
   for (std::size_t i = 0; i < words.size(); ++i) {
     const std::string_view word = words[i];
-    if (word == "--quick" || word == "--links-only") {
-      options.set(word.substr(2), "true");
-    } else if ((word == "--write" || word == "--write-links" || word == "--errors") && i + 1 < words.size()) {
+    if (word == "--quick") {
+      options.set("quick", "true");
+    } else if ((word == "--only" || word == "--write" || word == "--errors") && i + 1 < words.size()) {
       options.set(word.substr(2), words[++i]);
     } else if (word.starts_with('-')) {
       fail("{} is not understood\n{}", word, usage);
@@ -83,41 +84,62 @@ Options read_arguments(std::span<char*> words) {
       options.add("tables", std::string(word));
     }
   }
-  if (options.all("tables").size() != 2) fail("{}", usage);
+  if (options.all("tables").size() != 3) fail("{}", usage);
   return options;
 }
 
+/// Prints the constants and the errors, and gives the text of src/cluster/fitted.cpp.
+std::string refit_steps(Samples runs, bool leave_out, Table& errors) {
+  const Problem steps(std::move(runs), step_unknowns(), most_rows_of_source, 0.03);
+  const std::vector<Estimate> estimates = steps.estimates();
+  print_estimates("constant of steps", estimates);
+  const Scores scores = score(steps, leave_out, leave_out);
+  print_scores("step times", steps.samples, scores);
+  add_error_rows(steps.samples, scores, errors);
+  if (!leave_out) return fitted_source(estimates, left_out_error(), family_errors(), calibrated_error());
+
+  const std::vector<FamilyError> families = by_family(steps.samples, scores.left_out);
+  for (const auto& [family, error] : families)
+    std::cout << fmt::format("{}, left out: {}, p90 {}\n", family, percent(error.median), percent(error.p90));
+  return fitted_source(estimates, mean_over_sources(steps.samples, scores.left_out).value_or(left_out_error()),
+                       families, mean_over_sources(steps.samples, scores.calibrated).value_or(calibrated_error()));
+}
+
 void run(const Options& options) {
+  constexpr std::array<std::string_view, 3> layers{"kernels", "links", "steps"};
   const std::vector<std::string> tables = options.all("tables");
   const bool leave_out = !options.has("quick");
+  const auto only = options.choice("only", layers);
+  const auto fits = [&](std::string_view layer) { return !only || layers[*only] == layer; };
+  const auto write = [&](std::string_view name, const std::string& source) {
+    if (const auto folder = options.text("write")) write_atomically(fmt::format("{}/{}", *folder, name), source);
+  };
   Warnings warnings;
   Table errors({"id", "fitted", "left_out", "calibrated"});
 
-  const LinkFit links = refit_links(tables[1], leave_out, errors, warnings);
-  if (const auto path = options.text("write-links")) write_atomically(std::string(*path), links.source);
-  if (options.has("links-only")) return;
-
-  Samples runs = read_runs(tables[0], warnings);
-  for (Sample& run : runs) links.apply_to(run.observation.cluster);
-  const Problem steps(std::move(runs), step_unknowns(), most_rows_of_source, 0.03);
-  const std::array adjustments{steps.fitted};
-  const Scores step_scores = score(steps, leave_out, true);
-  print_scores("step times", steps.samples, step_scores);
-  add_error_rows(steps.samples, step_scores, errors);
-  const std::vector<FamilyError> families = by_family(steps.samples, step_scores.left_out);
-  for (const auto& [family, error] : families)
-    std::cout << fmt::format("{}, left out: {}, p90 {}\n", family, percent(error.median), percent(error.p90));
+  std::optional<KernelFit> kernels;
+  if (fits("kernels")) {
+    kernels = refit_kernels(tables[0], leave_out, errors, warnings);
+    write("fitted_kernels.cpp", kernels->source);
+  }
+  std::optional<LinkFit> links;
+  if (fits("links")) {
+    links = refit_links(tables[1], leave_out, errors, warnings);
+    write("fitted_links.cpp", links->source);
+  }
+  if (fits("steps")) {
+    Samples runs = read_runs(tables[2], warnings);
+    for (Sample& run : runs) {
+      Cluster& cluster = run.observation.cluster;
+      if (kernels) kernels->apply_to(cluster, kernel_reference(cluster.device));
+      if (links) links->apply_to(cluster);
+    }
+    write("fitted.cpp", refit_steps(std::move(runs), leave_out, errors));
+  }
 
   for (const std::string& message : warnings.messages()) std::cerr << "warning: " << message << '\n';
   if (const auto path = options.text("errors"))
     write_atomically(std::string(*path), [&](std::ostream& out) { errors.print_csv(out); });
-  if (const auto path = options.text("write")) {
-    const auto left_out = mean_over_sources(steps.samples, step_scores.left_out);
-    const auto calibrated = leave_out ? mean_over_sources(steps.samples, step_scores.calibrated) : std::nullopt;
-    write_atomically(std::string(*path), fitted_source(adjustments, left_out.value_or(left_out_error()),
-                                                       leave_out ? std::span(families) : family_errors(),
-                                                       calibrated.value_or(calibrated_error())));
-  }
 }
 
 }  // namespace

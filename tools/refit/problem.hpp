@@ -4,6 +4,7 @@
 #include <optional>
 #include <random>
 
+#include "estimates.hpp"
 #include "inputs/run_table.hpp"
 #include "refit.hpp"
 #include "report/table.hpp"
@@ -38,6 +39,8 @@ class Problem {
 
   /// Starts from the priors again, and sees no time of that source.
   Adjustment fit_without(std::string_view source) const;
+
+  std::vector<Estimate> estimates() const { return estimates_of(fitted, observations_, jacobian_, sources_); }
 
   Samples samples;
   Adjustment fitted;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cluster/presets.hpp"
+#include "estimates.hpp"
 #include "plan/calibration.hpp"
 
 // Refits the presets' constants to tables of measurements. scripts/refit runs it.
@@ -22,7 +23,7 @@ struct Sample {
 std::vector<Unknown> step_unknowns();
 
 /// The text of src/cluster/fitted.cpp.
-std::string fitted_source(std::span<const Adjustment> adjustments, MeasuredError left_out,
+std::string fitted_source(std::span<const Estimate> estimates, MeasuredError left_out,
                           std::span<const FamilyError> families, MeasuredError calibrated);
 
 }  // namespace tutti::refit

@@ -1,0 +1,48 @@
+#include "predict/compute_kinds.hpp"
+
+#include <numeric>
+#include <optional>
+
+#include "workload/flat.hpp"
+
+namespace tutti {
+namespace {
+
+/// Nothing for the optimizer's kernels, which are a part of the step of their own.
+std::optional<ComputeKind> compute_kind_of(const Kernel& kernel) {
+  using enum ComputeKind;
+  if (const auto* matmul = std::get_if<Matmul>(&kernel)) return matmul->grouped ? grouped_gemm : gemm;
+  if (std::holds_alternative<Attention>(kernel)) return attention;
+  if (std::holds_alternative<MeasuredTime>(kernel)) return measured;
+  if (std::holds_alternative<OptimizerKernel>(kernel)) return std::nullopt;
+  return elementwise;
+}
+
+}  // namespace
+
+ComputeSplit compute_by_kind(const Workload& workload, const CostModel& costs, const Prediction& prediction) {
+  const double share = 1 / static_cast<double>(workload.programs.size());
+  std::vector<double> runs(workload.blocks.size());
+  double compute_s = 0;
+  for (std::size_t program = 0; program < workload.programs.size(); ++program) {
+    const std::vector<Count> own = run_counts(workload, workload.programs[program].step);
+    for (std::size_t id = 0; id < own.size(); ++id) runs[id] += share * static_cast<double>(own[id]);
+    compute_s += share * prediction.stages[program].time.compute_s;
+  }
+  ComputeSplit split{};
+  for (std::size_t id = 0; id < runs.size(); ++id) {
+    if (runs[id] == 0) continue;
+    for (const Op& op : workload.blocks[id].ops) {
+      const auto* kernel = std::get_if<Kernel>(&op.action);
+      if (const auto kind = kernel != nullptr ? compute_kind_of(*kernel) : std::nullopt) {
+        split[static_cast<std::size_t>(*kind)] += runs[id] * costs.kernel(*kernel).device_s;
+      }
+    }
+  }
+  const double lost_s = compute_s - std::accumulate(split.begin(), split.end(), 0.0);
+  constexpr double rounding = 1e-9;
+  if (lost_s > rounding * compute_s) split[static_cast<std::size_t>(ComputeKind::overlap)] = lost_s;
+  return split;
+}
+
+}  // namespace tutti
