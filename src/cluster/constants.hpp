@@ -17,6 +17,7 @@ namespace tutti {
 struct DeviceConstants {
   double tile;
   double sustained_rate;
+  double sustained_fp8_rate;
   double reserved_gib;
   double fragmentation;
   double host_slowdown;

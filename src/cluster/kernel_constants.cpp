@@ -14,6 +14,7 @@ constexpr auto kernel_rows = std::to_array<ConstantRow<KernelConstants>>({
      "share of the memory bandwidth that an elementwise kernel reaches", from_kernels},
     {"resident_share", &KernelConstants::resident_share, 0.3, 0, 1,
      "share of the cache that holds the tensors of such a kernel, when it is timed alone", from_kernels},
+    {"norm_us", &KernelConstants::norm_us, 4, 0, 1000, "device time to start and drain a norm", from_kernels},
     {"norm_efficiency", &KernelConstants::norm_efficiency, 0.75, 0.05, 1,
      "share of the memory bandwidth for a hand-written norm", from_kernels},
     {"norm_backward_efficiency", &KernelConstants::norm_backward_efficiency, 0.7, 0.05, 1,

@@ -13,6 +13,7 @@ struct KernelConstants {
   double gap_us;
   double memory_efficiency;
   double resident_share;
+  double norm_us;
   double norm_efficiency;
   double norm_backward_efficiency;
   double compiled_norm_efficiency;

@@ -88,9 +88,12 @@ double matmul_seconds(const Cluster& cluster, const Matmul& matmul, OperandType 
   if (const NarrowTypeConstants* narrow = narrow_type_constants(cluster.constants, type)) {
     rate *= narrow->efficiency;
     ramp *= narrow->ramp;
+    if (pace == Pace::sustained) rate *= cluster.constants.device.sustained_fp8_rate;
   }
   if (matmul.grouped) rate *= gemm.grouped_efficiency;
-  if (width <= 2 && (matmul.n % 8 != 0 || matmul.k % 8 != 0)) rate *= gemm.unaligned_efficiency;
+  // In a weight's gradient, k counts tokens, which are rows and need no alignment.
+  const bool aligned = matmul.n % 8 == 0 && (matmul.k % 8 == 0 || matmul.accumulate || matmul.grouped);
+  if (width <= 2 && !aligned) rate *= gemm.unaligned_efficiency;
   const double arithmetic_s = throttled(cluster, 2 * (outputs + idle) * (k + ramp) / rate, gemm.throttle, pace);
 
   const double bytes = batch * ((m + n) * k * width + m * n * std::max(width, 2.0));

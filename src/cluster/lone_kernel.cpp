@@ -101,8 +101,11 @@ class LoneKernelTimer {
     const auto [tensors, efficiency] = traffic[static_cast<std::size_t>(kernel.kind)];
     const KernelConstants& kernels = cluster_.constants.kernels;
     const double bytes = tensors * real(kernel.rows) * real(kernel.columns) * width_;
+    const double rate = bytes_per_s_ * kernels.*efficiency;
+    if (kernel.kind >= RowKernel::Kind::norm) return bytes / rate + kernels.norm_us * 1e-6;
+    // These read what a GEMM has just written.
     const double resident = kernels.resident_share * device_.cache_mib * mib;
-    return bytes * bytes / (bytes + resident) / (bytes_per_s_ * kernels.*efficiency) + kernels.gap_us * 1e-6;
+    return bytes * bytes / (bytes + resident) / rate + kernels.gap_us * 1e-6;
   }
 
   // A token is sent once to each node that has one of its experts, and there once to each such GPU.

@@ -80,6 +80,7 @@ Version1Kernels version_1_preset(const DeviceSpec& device) {
 
 void set_version_1_kernels(const Version1Kernels& old, Constants& constants) {
   constants.device.sustained_rate = old.clock;
+  constants.device.sustained_fp8_rate = 1;
   constants.kernels.gap_us = old.gap_us;
   constants.kernels.memory_efficiency = old.memory_efficiency;
   constants.gemm = {.launch_us = old.gap_us,

@@ -59,7 +59,7 @@ std::vector<Unknown> run_unknowns() {
   return {{.key = "device.time_scale", .spread = 0.03, .may_jump = true},
           {"device.host_slowdown", 0.15},
           {"device.sustained_rate", 0.04},
-          {"fp8.efficiency", 0.1},
+          {"device.sustained_fp8_rate", 0.1},
           {"gemm.ramp", 0.4},
           {"gemm.tail", 0.4},
           {"attention.efficiency", 0.08},

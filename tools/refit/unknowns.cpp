@@ -15,7 +15,7 @@ struct Freedom {
 constexpr auto framework_freedoms = std::to_array<Freedom>({{"launch_us", 0.5, 0.2},
                                                             {"call_us", 0.5},
                                                             {"step_ms", 0.5, 0.3},
-                                                            {"straggler_share", 0.5, 0.4},
+                                                            {"straggler_share", 0.5},
                                                             {"overlap_share", 0, 0.3},
                                                             {"nvlink_share", 0.1, 0.05},
                                                             {"skew_us", 0.7},
@@ -24,9 +24,11 @@ constexpr auto framework_freedoms = std::to_array<Freedom>({{"launch_us", 0.5, 0
 }  // namespace
 
 std::vector<Unknown> step_unknowns() {
-  std::vector<Unknown> unknowns{{"device.sustained_rate", 0.1}, {"kernels.overlap_slowdown", 0.5}};
+  std::vector<Unknown> unknowns{
+      {"device.sustained_rate", 0.1}, {"device.sustained_fp8_rate", 0.15}, {"kernels.overlap_slowdown", 0.5}};
   for (const DeviceFamily& family : device_families()) {
     unknowns.push_back({"device.sustained_rate", 0.03, std::string(family.name)});
+    unknowns.push_back({"device.sustained_fp8_rate", 0.04, std::string(family.name)});
     unknowns.push_back({"device.host_slowdown", 0.2, std::string(family.name)});
   }
   for (const DeviceSpec& device : device_presets()) unknowns.push_back({"device.sustained_rate", 0.03, device.name});
