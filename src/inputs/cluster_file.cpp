@@ -80,6 +80,7 @@ bool names_cluster(const Options& options) {
 }
 
 Cluster load_cluster(const Options& options, Warnings& warnings) {
+  if (const auto base = options.object<Cluster>("cluster")) return make_cluster(options, *base, warnings);
   const auto name = options.text("cluster");
   const std::optional<DeviceSpec> loaded = load_device(options);
   const DeviceSpec* device = loaded ? &*loaded : nullptr;
