@@ -41,7 +41,7 @@ Cluster cluster_to_calibrate(const Options& options, const CalibrationInputs& in
     own.fill_from(inputs.runs.front().options);
     return load_cluster(own, warnings);
   }
-  const DevicePreset* device = recognise_device(inputs.device);
+  const DeviceSpec* device = recognise_device(inputs.device);
   if (device == nullptr) {
     fail("say which cluster to start from: --cluster h100, --cluster cpu, another preset or a file{}",
          inputs.device.empty() ? "" : fmt::format(" (no preset is known for {})", inputs.device));
@@ -53,15 +53,15 @@ Cluster cluster_to_calibrate(const Options& options, const CalibrationInputs& in
 
 CalibrationErrors calibrate_on_this_device(Cluster& cluster, Context& context) {
   const std::unique_ptr<Device> device = cluster.host_is_device ? open_cpu() : open_cuda();
-  const DevicePreset* preset = recognise_device(device->name());
-  if (!cluster.host_is_device && (preset == nullptr || preset->name != cluster.device)) {
-    context.warnings.add(fmt::format("this machine has {}, but the cluster has {}", device->name(), cluster.device));
+  const DeviceSpec* preset = recognise_device(device->name());
+  if (!cluster.host_is_device && (preset == nullptr || preset->name != cluster.device.name)) {
+    context.warnings.add(
+        fmt::format("this machine has {}, but the cluster has {}", device->name(), cluster.device.name));
   }
   std::vector<MeasuredKernel> profile;
   for (const auto& [kernel, seconds] : profile_device(*device, {.progress = context.progress}))
     profile.push_back({kernel, seconds});
-  if (cluster.host_is_device)
-    cluster.constants.device.memory_gib = static_cast<double>(device->available_bytes()) / gib;
+  if (cluster.host_is_device) cluster.device.memory_gib = static_cast<double>(device->available_bytes()) / gib;
   return calibrate_device(cluster, profile);
 }
 
@@ -69,9 +69,9 @@ CalibrationErrors calibrate_on_rows(Cluster& cluster, std::span<const TableRow> 
   RowClusters clusters(cluster);
   std::vector<Observation> runs = observe_run_rows(rows, clusters, warnings);
   for (const Observation& run : runs) {
-    if (run.cluster.device == cluster.device) continue;
-    fail("a run on {} cannot calibrate a cluster of {}: give the runs of one device", run.cluster.device,
-         cluster.device);
+    if (run.cluster.device.name == cluster.device.name) continue;
+    fail("a run on {} cannot calibrate a cluster of {}: give the runs of one device", run.cluster.device.name,
+         cluster.device.name);
   }
   const RunCalibration calibration(std::move(runs));
   calibration.apply_to(cluster);

@@ -1,7 +1,10 @@
 #include "api/predict.hpp"
 
+#include <algorithm>
+
 #include "api/input.hpp"
 #include "inputs/cluster_file.hpp"
+#include "inputs/kernel_table.hpp"
 #include "job/job_options.hpp"
 #include "traces/perfetto.hpp"
 
@@ -21,6 +24,7 @@ struct TablePaths {
   Given<std::string> runs;
   Given<std::string> calibrate_on;
   Given<std::string> collectives;
+  Given<std::string> kernels;
 };
 
 TablePaths read_table_paths(OptionReader& in) {
@@ -31,8 +35,10 @@ TablePaths read_table_paths(OptionReader& in) {
       .calibrate_on =
           in.path({"calibrate_on", "FILE", "First fit to a table like that of --runs, with a measured step_time_s"}),
       .collectives =
-          in.path({"collectives", "FILE", "Predict each row of a CSV table with op, bytes, gpus and ranks_per_node"})};
+          in.path({"collectives", "FILE", "Predict each row of a CSV table with op, bytes, gpus and ranks_per_node"}),
+      .kernels = in.path({"kernel_table", "FILE", "Predict each row of a CSV table of kernels, as timed alone"})};
   if (paths.runs && paths.collectives) in.note("give either --runs or --collectives");
+  if (paths.runs || paths.collectives) in.refuse_any({"kernel_table"}, "cannot go with another table");
   if (!paths.runs) {
     in.refuse_any({"calibrate_on"},
                   "needs --runs; for one job, write a cluster file with `tutti calibrate RUNS.csv --save FILE`");
@@ -46,10 +52,14 @@ PredictRequest read_tables(const TablePaths& paths, OptionReader& in, Warnings& 
   for (const OptionSpec& spec : workload_source_group().options) in.refuse_any({spec.name}, of_one_job);
   for (const auto specs : {job_option_specs(), model_option_specs()}) {
     for (const OptionSpec& spec : specs) {
-      if (!paths.runs && spec.name != "gpus") in.refuse_any({spec.name}, "has no bearing on --collectives");
+      if (paths.collectives && spec.name != "gpus") in.refuse_any({spec.name}, "has no bearing on --collectives");
+      if (paths.kernels && std::ranges::count(kernel_columns, spec.name) == 0) {
+        in.refuse_any({spec.name}, "has no bearing on --kernel-table");
+      }
     }
   }
   in.finish();
+  if (paths.kernels) return KernelTable{read_kernel_table(*paths.kernels, in.options(), warnings)};
   if (!paths.runs) return CollectiveTable{read_collective_table(*paths.collectives, in.options(), warnings)};
   RunTable table{read_run_table(*paths.runs, in.options(), warnings)};
   if (paths.calibrate_on) table.measured = read_run_table(*paths.calibrate_on, in.options(), warnings);
@@ -68,7 +78,7 @@ PredictRequest read_predict(const Options& given, Warnings& warnings) {
   OptionReader in(given);
   check_values(in, predict_options());
   const TablePaths tables = read_table_paths(in);
-  if (tables.runs || tables.collectives) return read_tables(tables, in, warnings);
+  if (tables.runs || tables.collectives || tables.kernels) return read_tables(tables, in, warnings);
   StepRequest request{.timeline = read_timeline(in)};
   in.attempt([&] {
     const Options options = with_source(given, warnings);
@@ -85,10 +95,12 @@ PredictResult predict(StepRequest request, Context& context) {
   if (const auto& job = request.input.job; cluster.host_is_device && job && job->framework == "fsdp2" && job->overlap)
     context.warnings.add("FSDP2 overlaps by means of streams, which a CPU does not have: add --no-overlap");
   Prediction prediction = tutti::predict(workload, cluster);
-  std::vector<GroupTraffic> traffic = traffic_by_group(workload, costs_for(workload, cluster));
+  const CostModel costs = costs_for(workload, cluster);
+  std::vector<GroupTraffic> traffic = traffic_by_group(workload, costs);
+  const ComputeSplit compute = compute_by_kind(workload, costs, prediction);
   if (const auto& [path, detail] = request.timeline; !path.empty())
     write_perfetto(predict_timeline(workload, cluster, detail), path);
-  return {std::move(request.input), std::move(request.cluster), std::move(prediction), std::move(traffic)};
+  return {std::move(request.input), std::move(request.cluster), std::move(prediction), std::move(traffic), compute};
 }
 
 PredictOutcome predict(PredictRequest request, Context& context) {

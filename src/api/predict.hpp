@@ -20,8 +20,8 @@ struct StepRequest {
   Timeline timeline;
 };
 
-using PredictRequest = std::variant<StepRequest, RunTable, CollectiveTable>;
-using PredictOutcome = std::variant<PredictResult, RunRows, CollectiveRows>;
+using PredictRequest = std::variant<StepRequest, RunTable, CollectiveTable, KernelTable>;
+using PredictOutcome = std::variant<PredictResult, RunRows, CollectiveRows, KernelRows>;
 
 const OptionGroups& predict_options();
 PredictRequest read_predict(const Options& given, Warnings& warnings);

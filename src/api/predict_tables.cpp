@@ -8,6 +8,7 @@
 #include "base/interrupt.hpp"
 #include "base/option_reader.hpp"
 #include "cluster/placement.hpp"
+#include "inputs/kernel_table.hpp"
 
 namespace tutti::api {
 namespace {
@@ -19,21 +20,26 @@ class DeviceCalibrations {
     if (measured.empty()) return;
     std::map<std::string, std::vector<Observation>> runs;
     for (Observation& run : observe_run_rows(measured, clusters, warnings)) {
-      runs[run.cluster.device].push_back(std::move(run));
+      runs[run.cluster.device.name].push_back(std::move(run));
     }
     for (auto& [device, own] : runs) by_device_.emplace(device, RunCalibration(std::move(own)));
   }
 
   void apply_to(Cluster& cluster, Warnings& warnings) const {
     if (by_device_.empty()) return;
-    const auto found = by_device_.find(cluster.device);
+    const auto found = by_device_.find(cluster.device.name);
     if (found != by_device_.end()) return found->second.apply_to(cluster);
-    warnings.add(fmt::format("--calibrate-on has no run on {}, so this is not calibrated", cluster.device));
+    warnings.add(fmt::format("--calibrate-on has no run on {}, so this is not calibrated", cluster.device.name));
   }
 
  private:
   std::map<std::string, RunCalibration> by_device_;
 };
+
+/// A row has no sentence on its error, in which a single prediction says this.
+void warn_of_data_sheet(const Cluster& cluster, Warnings& warnings) {
+  if (rests_on_data_sheet(cluster)) warnings.add(fmt::format("{} rests on its data sheet alone", cluster.device.name));
+}
 
 /// Calls `figures_of(row, warnings)` for each row.
 template <typename Figures>
@@ -78,6 +84,7 @@ RunRows predict(const RunTable& table, Context& context) {
   return predict_rows<RunFigures>(table.rows, context, [&](const TableRow& row, Warnings& warnings) {
     Cluster cluster = clusters.of(row, warnings);
     calibrations.apply_to(cluster, warnings);
+    warn_of_data_sheet(cluster, warnings);
     const Prediction prediction = tutti::predict(workload_of_row(row, warnings), cluster);
     return RunFigures{.step_time_s = prediction.step_time_s,
                       .peak_memory_gib = prediction.peak_memory_gib,
@@ -95,6 +102,15 @@ CollectiveRows predict(const CollectiveTable& table, Context& context) {
     const double seconds = expected_seconds(cluster, call.op, call.bytes, call.placement);
     const double bus_bytes = static_cast<double>(call.bytes) * bus_factor(call.op, call.placement.ranks);
     return CollectiveFigures{seconds, bus_bytes / seconds, !cluster.calibrated_on.empty()};
+  });
+}
+
+KernelRows predict(const KernelTable& table, Context& context) {
+  RowClusters clusters;
+  return predict_rows<KernelFigures>(table.rows, context, [&](const TableRow& row, Warnings& warnings) {
+    const Cluster cluster = clusters.of(row, warnings);
+    warn_of_data_sheet(cluster, warnings);
+    return KernelFigures{seconds_alone(cluster, kernel_of_row(row.options))};
   });
 }
 

@@ -15,8 +15,13 @@ struct CollectiveTable {
   std::vector<TableRow> rows;
 };
 
+struct KernelTable {
+  std::vector<TableRow> rows;
+};
+
 // A bad row keeps its reason, and does not stop the others.
 RunRows predict(const RunTable& table, Context& context);
 CollectiveRows predict(const CollectiveTable& table, Context& context);
+KernelRows predict(const KernelTable& table, Context& context);
 
 }  // namespace tutti::api

@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <array>
 
+#include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "cluster/cost.hpp"
+#include "cluster/error_estimate.hpp"
 #include "cluster/presets.hpp"
 #include "frameworks/framework.hpp"
 #include "frameworks/job_presets.hpp"
+#include "inputs/device_file.hpp"
 #include "modules/counts.hpp"
 #include "report/job_text.hpp"
 
@@ -38,13 +40,11 @@ std::vector<PresetEntry> listed_clusters() {
 
 std::vector<PresetEntry> listed_devices() {
   std::vector<PresetEntry> list;
-  for (const DevicePreset& device : device_presets()) {
-    Warnings none;
-    const Cluster cluster = make_cluster({{"device", device.name}}, std::nullopt, none);
-    const CostModel costs(cluster, {});
+  for (const DeviceSpec& device : device_presets()) {
+    const bool unmeasured = rests_on_data_sheet(*find_cluster_preset(device.name));
     list.push_back(
-        preset_entry(device.name, fmt::format("{}, {:.4g} TFLOP/s in 16 bits", human_bytes(costs.memory_bytes()),
-                                              costs.peak_flops(DType::fp16) / 1e12)));
+        preset_entry(device.name, fmt::format("{}, {:.4g} TFLOP/s in 16 bits{}", human_bytes(device.memory_gib * gib),
+                                              device.peak_tflops, unmeasured ? "; data sheet only" : "")));
   }
   return list;
 }
@@ -101,7 +101,11 @@ PresetsRequest read_preset_kind(OptionReader& in) {
   const auto only = in.choice(
       {"kind", "KIND", "Only models, clusters, devices, networks, jobs or settings", OptionSpec::Kind::positional},
       keys);
-  return {only ? keys[*only] : ""};
+  const auto name = in.text({"device", "NAME", "Print this device's file, with its sources, to start your own from"});
+  const DeviceSpec* device = name ? find_device_preset(*name) : nullptr;
+  if (name && device == nullptr) in.refuse("device", "is not a preset: see tutti presets devices");
+  if (name && only && keys[*only] != "devices") in.refuse("device", "cannot go with a list of another kind");
+  return {only ? keys[*only] : "", device};
 }
 
 }  // namespace
@@ -115,7 +119,8 @@ PresetsRequest read_presets(const Options& given, Warnings& /*warnings*/) {
   return read_options(given, read_preset_kind);
 }
 
-std::vector<PresetList> presets(const PresetsRequest& request, Context& /*context*/) {
+PresetsOutcome presets(const PresetsRequest& request, Context& /*context*/) {
+  if (request.device != nullptr) return DeviceFile{file_of_preset(*request.device), device_document(*request.device)};
   std::vector<PresetList> lists;
   for (const PresetKind& kind : preset_kinds) {
     if (request.kind.empty() || kind.key == request.kind) lists.push_back({kind.key, kind.title, kind.list()});

@@ -14,13 +14,22 @@ bool has_fitted_steps(const DeviceSpec& device) {
 }
 
 /// What the measurements behind a GPU lack. Empty if they hold its whole steps.
-std::string missing_evidence(const DeviceSpec& device) {
-  if (is_preset(device) && has_fitted_steps(device)) return {};
-  if (is_preset(device) && has_timed_kernels(device)) return fmt::format("only single kernels of {} were fitted", device.name);
-  return fmt::format("{} rests on its data sheet alone", device.name);
+std::string missing_evidence(const Cluster& cluster) {
+  const DeviceSpec& device = cluster.device;
+  if (rests_on_data_sheet(cluster)) return fmt::format("{} rests on its data sheet alone", device.name);
+  if (cluster.calibration_runs > 0 || (is_preset(device) && has_fitted_steps(device))) return {};
+  return fmt::format("only single kernels of {} were fitted", device.name);
 }
 
 }  // namespace
+
+bool rests_on_data_sheet(const Cluster& cluster) {
+  const DeviceSpec& device = cluster.device;
+  const auto is_profile = [](std::string_view input) { return input.starts_with(calibrated_on_profile); };
+  if (device.is_cpu() || cluster.calibration_runs > 0 || std::ranges::any_of(cluster.calibrated_on, is_profile))
+    return false;
+  return !is_preset(device) || !(has_timed_kernels(device) || has_fitted_steps(device));
+}
 
 std::optional<MeasuredError> expected_error(const Cluster& cluster) {
   const std::string_view family = cluster.device.family;
@@ -43,11 +52,11 @@ std::string error_estimate_text(const Cluster& cluster) {
                       : "Not calibrated: this CPU's rates are stand-ins. See tutti calibrate.";
   }
   const bool on_runs = cluster.calibration_runs >= calibrated_error_runs;
-  const std::string missing = on_runs ? "" : missing_evidence(cluster.device);
-  const std::string state =
-      !calibrated ? "Not calibrated"
-      : on_runs   ? "Calibrated"
-                  : fmt::format("Calibrated, on fewer than {} training runs", calibrated_error_runs);
+  const std::string missing = missing_evidence(cluster);
+  const std::string state = !calibrated ? "Not calibrated"
+                            : on_runs
+                                ? "Calibrated"
+                                : fmt::format("Calibrated, on fewer than {} training runs", calibrated_error_runs);
   const std::string expect = error ? fmt::format("expect step times off by {}{} in the median",
                                                  missing.empty() ? "" : "at least ", percent(error->median))
                                    : "there is no figure for its error";

@@ -80,10 +80,10 @@ bool names_cluster(const Options& options) {
 }
 
 Cluster load_cluster(const Options& options, Warnings& warnings) {
-  if (const auto base = options.object<Cluster>("cluster")) return make_cluster(options, *base, warnings);
   const auto name = options.text("cluster");
   const std::optional<DeviceSpec> loaded = load_device(options);
   const DeviceSpec* device = loaded ? &*loaded : nullptr;
+  if (const auto base = options.object<Cluster>("cluster")) return make_cluster(options, *base, warnings, device);
   if (!name) return make_cluster(options, std::nullopt, warnings, device);
   if (auto preset = find_cluster_preset(*name)) return make_cluster(options, std::move(preset), warnings, device);
   const std::string path(*name);

@@ -15,6 +15,9 @@
 namespace tutti {
 namespace {
 
+constexpr std::string_view device_file_kind = "device";
+constexpr int device_file_version = 1;
+
 struct DeviceFigure {
   std::string_view key;
   double DeviceSpec::* member;
@@ -117,6 +120,10 @@ Value device_keys(const DeviceSpec& device) {
   return keys;
 }
 
+Value device_document(const DeviceSpec& device) {
+  return versioned(device_file_kind, device_file_version, device_keys(device));
+}
+
 std::optional<DeviceSpec> load_device(const Options& options) {
   const auto name = options.text("device");
   if (!name) return std::nullopt;
@@ -126,7 +133,7 @@ std::optional<DeviceSpec> load_device(const Options& options) {
     options.reject("device", fmt::format("must be one of {}, or a device file", device_preset_names()));
   }
   const Value document = read_document(path);
-  version_of(document, "device", 1, path);
+  version_of(document, device_file_kind, device_file_version, path);
   return read_device(document, path);
 }
 

@@ -18,6 +18,9 @@ DeviceSpec read_device(const Value& device, std::string_view source);
 /// Every figure, as `read_device` takes them.
 Value device_keys(const DeviceSpec& device);
 
+/// The same as a file of its own.
+Value device_document(const DeviceSpec& device);
+
 /// The device that --device names: a preset or a device file. Nothing without the option.
 std::optional<DeviceSpec> load_device(const Options& options);
 

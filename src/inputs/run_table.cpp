@@ -7,6 +7,7 @@
 #include "cluster/placement.hpp"
 #include "frameworks/framework.hpp"
 #include "inputs/cluster_file.hpp"
+#include "inputs/device_file.hpp"
 #include "inputs/job_source.hpp"
 #include "inputs/kernel_table.hpp"
 #include "io/csv.hpp"
@@ -134,10 +135,16 @@ Cluster RowClusters::of(const TableRow& row, Warnings& warnings) {
   const Options options = row.options.has("from_file") ? with_job_source(row.options, warnings) : row.options;
   const auto name = options.text("cluster");
   if (!base_ && options.object<Cluster>("cluster")) return load_cluster(options, warnings);
-  if (base_ || !name) return make_cluster(options, base_, warnings);
+  const auto starting_from = [&](const std::optional<Cluster>& base) {
+    // A cluster file's own device is no preset, but a row may name it.
+    const bool same = base && options.text("device") == base->device.name;
+    const std::optional<DeviceSpec> device = same ? base->device : load_device(options);
+    return make_cluster(options, base, warnings, device ? &*device : nullptr);
+  };
+  if (base_ || !name) return starting_from(base_);
   auto known = named_.find(*name);
   if (known == named_.end()) known = named_.emplace(*name, load_cluster({{"cluster", *name}}, warnings)).first;
-  return make_cluster(options, known->second, warnings);
+  return starting_from(known->second);
 }
 
 Workload workload_of_row(const TableRow& row, Warnings& warnings) {

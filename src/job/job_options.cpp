@@ -159,6 +159,8 @@ JobOptions read_job_options(OptionReader& in) {
       .recompute = in.choice<Recompute>({"recompute", "KIND", "none (default), selective, selective-op or full"},
                                         recompute_names),
       .flash_attention = in.toggle({"flash_attention", "", "Attention without the score matrix"}, true),
+      .attention_kernel = in.choice({"attention_kernel", "NAME", "flash2, flash3 or cudnn (default: the framework's)"},
+                                    attention_library_names),
       .fused_kernels =
           in.choice({"kernels", "KIND", "fused, or basic for eager norms and element-wise work"}, kernel_names, true),
       .overlap =
@@ -198,6 +200,10 @@ Job derive_job(const JobOptions& options, Model model, const JobDefaults& defaul
           .precision = options.precision,
           .settings = options.settings,
           .parsed_settings = options.parsed_settings};
+  if (options.attention_kernel) {
+    if (!job.flash_attention) options.attention_kernel.reject("is a kind of flash attention, which is off");
+    job.attention_kernel = attention_library_at(*options.attention_kernel);
+  }
   job.layout = derive_layout(options, job.model, defaults);
   job.global_batch = derive_global_batch(options, job);
   job.overlap = options.overlap.value_or(defaults.overlap && job.layout.zero_stage >= defaults.least_overlapped_stage);
@@ -226,6 +232,9 @@ Options options_of(const Job& job) {
   number("zero_stage", layout.zero_stage);
   options.add("recompute", std::string(name_of(job.recompute)));
   toggle("flash_attention", job.flash_attention);
+  if (job.attention_kernel != AttentionLibrary::unnamed) {
+    options.add("attention_kernel", std::string(name_of(job.attention_kernel)));
+  }
   options.add("kernels", std::string(kernel_names[job.fused_kernels ? 1 : 0]));
   toggle("overlap", job.overlap);
   options.add("dtype", std::string(name_of(job.precision)));

@@ -28,6 +28,7 @@ struct JobOptions {
   Given<Count> zero_stage;
   Given<Recompute> recompute;
   bool flash_attention = true;
+  Given<std::size_t> attention_kernel;  ///< Among `attention_library_names`.
   bool fused_kernels = true;
   Given<bool> overlap;
   Precision precision = Precision::bf16;

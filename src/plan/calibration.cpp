@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/statistics.hpp"
 #include "base/units.hpp"
+#include "cluster/error_estimate.hpp"
 #include "cluster/placement.hpp"
 #include "predict/predict.hpp"
 
@@ -200,7 +201,7 @@ CalibrationErrors calibrate_device(Cluster& cluster, std::span<const MeasuredKer
     unknowns.push_back({"bare.launch_us", 3});
   }
   errors.after = fit_cluster(cluster, std::move(observations), std::move(unknowns));
-  cluster.calibrated_on.push_back(fmt::format("a device profile of {} kernels", kept.size()));
+  cluster.calibrated_on.push_back(fmt::format("{} of {} kernels", calibrated_on_profile, kept.size()));
   return errors;
 }
 

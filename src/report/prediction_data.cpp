@@ -67,6 +67,10 @@ Value prediction_value(const PredictResult& result) {
                                          {"cluster", describe(result.cluster)}}));
   const Value headline = headline_value(prediction, result.cluster);
   for (const auto& [key, figure] : headline.as_object()) value.set(key, figure);
+  Value compute;
+  for (std::size_t kind = 0; kind < result.compute.size(); ++kind)
+    compute.set(compute_kind_names[kind], result.compute[kind]);
+  value.set("compute_s", std::move(compute));
   Value::Array stages;
   stages.reserve(prediction.stages.size());
   for (Count index = 0; index < std::ssize(prediction.stages); ++index)

@@ -10,6 +10,9 @@
 namespace tutti {
 namespace {
 
+constexpr std::array<std::string_view, compute_kind_names.size()> compute_kind_titles{
+    "GEMMs", "grouped GEMMs", "attention", "elementwise", "measured kernels", "slowed by traffic"};
+
 double figure_at(const Value& object, std::string_view key) { return object.at(key).as_number(); }
 
 std::string memory_verdict(const Value& prediction) {
@@ -52,6 +55,12 @@ void print_time_split(const Value& prediction, std::ostream& out) {
     }
   };
   add("compute", figure_at(split, "compute"));
+  for (std::size_t kind = 0; kind < compute_kind_names.size(); ++kind) {
+    const double seconds = figure_at(prediction.at("compute_s"), compute_kind_names[kind]);
+    if (seconds < least_shown * step_s) continue;
+    table.add_row(
+        {fmt::format("    {}", compute_kind_titles[kind]), human_seconds(seconds), percent(seconds / step_s)});
+  }
   for (const auto& [group, seconds] : split.at("exposed").as_object())
     add("exposed communication, " + group, seconds.as_number());
   add("pipeline bubble", figure_at(split, "bubble"));

@@ -39,4 +39,9 @@ Report report_of(const std::vector<PresetList>& lists) {
   return report;
 }
 
+Report report_of(DeviceFile file) {
+  return {.data = std::move(file.document),
+          .views = {{"table", [yaml = file.yaml](std::ostream& out) { out << yaml; }}}};
+}
+
 }  // namespace tutti

@@ -6,5 +6,6 @@
 namespace tutti {
 
 Report report_of(const std::vector<PresetList>& lists);
+Report report_of(DeviceFile file);
 
 }  // namespace tutti

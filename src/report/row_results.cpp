@@ -88,6 +88,8 @@ void add_figures(const CollectiveFigures& call, Value& row) {
   row.set("calibrated", call.calibrated);
 }
 
+void add_figures(const KernelFigures& kernel, Value& row) { row.set("time_us", kernel.seconds * 1e6); }
+
 template <typename Figures>
 Report rows_report(const std::vector<RowResult<Figures>>& results, const std::vector<std::string_view>& columns) {
   Value::Array values;
@@ -114,5 +116,7 @@ Report report_of(const RunRows& rows) {
 }
 
 Report report_of(const CollectiveRows& rows) { return rows_report(rows, {"time_us", "busbw_gbps", "calibrated"}); }
+
+Report report_of(const KernelRows& rows) { return rows_report(rows, {"time_us"}); }
 
 }  // namespace tutti

@@ -2,6 +2,7 @@
 
 #include "cluster/error_estimate.hpp"
 #include "predict/breakdown.hpp"
+#include "predict/compute_kinds.hpp"
 #include "results/loaded_workload.hpp"
 
 namespace tutti {
@@ -11,6 +12,7 @@ struct PredictResult {
   Cluster cluster;
   Prediction prediction;
   std::vector<GroupTraffic> traffic;
+  ComputeSplit compute;
 };
 
 /// A row of a table, with its figures or else why it has none.
@@ -36,6 +38,11 @@ struct CollectiveFigures {
   bool calibrated = false;
 };
 
+struct KernelFigures {
+  double seconds = 0;
+};
+
+using KernelRows = std::vector<RowResult<KernelFigures>>;
 using RunRows = std::vector<RowResult<RunFigures>>;
 using CollectiveRows = std::vector<RowResult<CollectiveFigures>>;
 

@@ -18,7 +18,8 @@ constexpr std::string_view ds_zero_prefix = "zero_optimization.";
 constexpr std::string_view ds_global_batch = "train_batch_size";
 constexpr std::string_view ds_micro_batch = "train_micro_batch_size_per_gpu";
 constexpr std::string_view ds_accumulation = "gradient_accumulation_steps";
-constexpr std::array<std::string_view, 3> ds_script_options{"recompute", "flash_attention", "kernels"};
+constexpr std::array<std::string_view, 4> ds_script_options{"recompute", "flash_attention", "attention_kernel",
+                                                            "kernels"};
 
 /// Collects the scalars under their dotted paths. Null stands for the default, so it is left out.
 void flatten_ds_section(const Value& section, const std::string& prefix, std::string_view source, Options& keys) {
@@ -217,6 +218,9 @@ std::string to_deepspeed_config(const Job& job, Warnings& warnings) {
   if (config.find("optimizer") != nullptr) set_ds_path(config, "optimizer.type", "AdamW");
   if (job.recompute != Recompute::none) set_ds_path(config, "tutti.recompute", name_of(job.recompute));
   if (!job.flash_attention) set_ds_path(config, "tutti.flash_attention", false);
+  if (job.attention_kernel != AttentionLibrary::unnamed) {
+    set_ds_path(config, "tutti.attention_kernel", name_of(job.attention_kernel));
+  }
   if (!job.fused_kernels) set_ds_path(config, "tutti.kernels", "basic");
   if (const Value* section = config.find("tutti")) {
     warnings.add(fmt::format("DeepSpeed does not read the section \"tutti\"; the training script must see to {}",

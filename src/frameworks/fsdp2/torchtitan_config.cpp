@@ -119,6 +119,7 @@ void warn_of_titan_differences(const Job& job, const fsdp2::Settings& settings, 
   lacks(job.layout.tp > 1 && !job.layout.sequence_parallel, "tp without --sequence-parallel");
   lacks(!job.overlap, "--no-overlap");
   lacks(!job.flash_attention, "--no-flash-attention");
+  lacks(job.attention_kernel != AttentionLibrary::unnamed, "--attention-kernel");
   if (settings.async_tp && !job.fused_kernels) {
     warnings.add("torchtitan's enable_async_tensor_parallel needs the compiler, which --kernels basic turns off");
   }

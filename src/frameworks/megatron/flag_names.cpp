@@ -25,7 +25,7 @@ constexpr std::string_view translated_flags = R"(
   use_distributed_optimizer zero_stage num_distributed_optimizer_instances optimizer
   recompute_granularity recompute_activations checkpoint_activations recompute_modules
   bf16 fp16 fp8_format dtype transformer_impl use_legacy_models attention_backend use_flash_attn
-  world_size frame moe_enable n_dense_layers n_shared_expert mtp_num_layers)";
+  flash_attention_version world_size frame moe_enable n_dense_layers n_shared_expert mtp_num_layers)";
 
 constexpr std::string_view idle_switches = R"(
   mock_data finetune use_mcore_models use_checkpoint_opt_param_scheduler override_opt_param_scheduler
@@ -61,7 +61,7 @@ constexpr std::string_view idle_values = R"(
   manual_gc_interval adlr_autoresume_interval error_injection_* result_rejected_*
   distributed_backend distributed_timeout_* local_rank ddp_impl tp_comm_overlap_cfg tp_comm_bootstrap_backend
   high_priority_stream_groups rotary_base rotary_percent rotary_scaling_factor rotary_seq_len_interpolation_factor
-  rope_type rope_scaling_factor yarn_* mscale mscale_all_dim flash_attention_version
+  rope_type rope_scaling_factor yarn_* mscale mscale_all_dim
   fp8_margin fp8_interval fp8_amax_* moe_router_score_function moe_router_topk_scaling_factor
   moe_router_bias_update_rate moe_input_jitter_eps moe_token_drop_policy moe_upcycling_granularity
   glu_linear_offset activation_func_clamp_value mtp_loss_scaling_factor

@@ -287,10 +287,14 @@ void Translation::kernels() {
     put("kernels", local ? "basic" : "fused", "transformer_impl");
     if (local) put("flash_attention", "false", "transformer_impl");
   }
-  if (choice("attention_backend", {"auto", "flash", "fused", "unfused", "local"}).value_or(0) > 2) {
-    put("flash_attention", "false", "attention_backend");
+  const std::size_t backend = choice("attention_backend", {"auto", "flash", "fused", "unfused", "local"}).value_or(0);
+  if (backend > 2) put("flash_attention", "false", "attention_backend");
+  if (const auto stated = flags_.text("use_flash_attn")) put("flash_attention", *stated, "use_flash_attn");
+  const bool flash = known_.toggle("flash_attention").value_or(out_.toggle("flash_attention").value_or(true));
+  if (flash && (backend == 1 || backend == 2)) {
+    const bool third = flags_.text("flash_attention_version") == "3";
+    put("attention_kernel", backend == 2 ? "cudnn" : third ? "flash3" : "flash2", "attention_backend");
   }
-  if (const auto flash = flags_.text("use_flash_attn")) put("flash_attention", *flash, "use_flash_attn");
   if (on("recompute_activations")) put("recompute", "selective", "recompute_activations");
   if (on("checkpoint_activations")) put("recompute", "full", "checkpoint_activations");
   if (const auto distributed = flags_.toggle("use_distributed_optimizer")) {

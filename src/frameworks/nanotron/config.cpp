@@ -182,6 +182,7 @@ Value parallelism_section(const Job& job, const Settings& settings) {
 void warn_of_losses(const Job& job, const Settings& settings, Warnings& warnings) {
   const std::pair<bool, std::string_view> losses[] = {
       {!job.flash_attention, "attention without flash"},
+      {job.attention_kernel > AttentionLibrary::flash2, "--attention-kernel"},
       {!job.fused_kernels, "--kernels basic"},
       {settings.version_0_5, "the version: give --set version=0.5 beside it"}};
   for (const auto& [lost, what] : losses) {

@@ -42,6 +42,8 @@ function nodesCard(nodes, whose = "") {
 function predictionPage(result) {
   const { drawings } = result;
   const parts = stepParts(result.time_s, colouredGroups([result.time_s]));
+  const kinds = [["gemm", "GEMMs"], ["grouped_gemm", "grouped GEMMs"], ["attention", "attention"], ["elementwise", "elementwise"],
+    ["measured", "measured kernels"], ["overlap", "slowed by traffic"]].map(([key, name], i) => [name, result.compute_s[key], colour(i)]);
   const traffic = dataTable([
     { title: "group", of: (row) => row.group, text: true }, { title: "ranks", of: (row) => row.group_size, show: whole },
     { title: "calls", of: (row) => Math.ceil(row.calls - 1e-6), show: whole }, { title: "NVLink", of: (row) => row.nvlink_bytes, show: bytes },
@@ -53,6 +55,7 @@ function predictionPage(result) {
       result.peak_memory_gib > 0 && figure(result.fits ? "Fits" : "Does not fit", `${tenths(result.peak_memory_gib)} GiB`,
         `+ ${tenths(result.reserved_gib)} reserved, of ${tenths(result.device_memory_gib)}`, result.fits ? "good" : "bad")),
     card("Where the time goes", "The mean of the stages.", splitBar(parts), splitLegend(parts)),
+    result.time_s.compute > 0 && card("Compute by kind of kernel", "The mean of the stages.", splitBar(kinds), splitLegend(kinds)),
     timelineCard(drawings.timeline, `The predicted step of each stage's first rank.${drawings.all_calls ? ""
       : " It is too long to draw every call: a call that a pass waits for at once, as for tp, cp and ep, is inside the pass's bar."}`),
     pair(memoryCard(drawings.memory), nodesCard(drawings.nodes)),

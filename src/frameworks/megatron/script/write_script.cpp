@@ -299,6 +299,10 @@ void ScriptWriter::arithmetic() {
   }
   text("transformer-impl", job_.fused_kernels ? "transformer_engine" : "local");
   if (job_.fused_kernels && !job_.flash_attention) text("attention-backend", "unfused");
+  if (job_.attention_kernel != AttentionLibrary::unnamed) {
+    text("attention-backend", job_.attention_kernel == AttentionLibrary::cudnn ? "fused" : "flash");
+    if (job_.attention_kernel == AttentionLibrary::flash3) text("flash-attention-version", "3");
+  }
   toggle("use-flash-attn", !job_.fused_kernels && job_.flash_attention);
   if (job_.recompute != Recompute::none) text("recompute-granularity", name_of(job_.recompute));
   if (job_.recompute == Recompute::full) {
