@@ -87,6 +87,7 @@ void refuse_later_keys(const Value& document, std::string_view source) {
 
 /// What --cluster names, if it is given.
 std::optional<Cluster> named_cluster(const Options& options, Warnings& warnings) {
+  if (const auto given = options.object<Cluster>("cluster")) return *given;
   const auto name = options.text("cluster");
   if (!name) return std::nullopt;
   if (auto preset = find_cluster_preset(*name)) return preset;

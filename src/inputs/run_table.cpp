@@ -7,7 +7,9 @@
 #include "cluster/placement.hpp"
 #include "frameworks/framework.hpp"
 #include "inputs/cluster_file.hpp"
+#include "inputs/device_file.hpp"
 #include "inputs/job_source.hpp"
+#include "inputs/kernel_table.hpp"
 #include "io/csv.hpp"
 #include "io/files.hpp"
 
@@ -121,6 +123,10 @@ std::vector<TableRow> read_run_table(const std::string& path, const Options& fla
   return read_option_rows(path, std::move(known), flags, warnings);
 }
 
+std::vector<TableRow> read_kernel_table(const std::string& path, const Options& flags, Warnings& warnings) {
+  return read_option_rows(path, {kernel_columns.begin(), kernel_columns.end()}, flags, warnings);
+}
+
 std::vector<TableRow> read_collective_table(const std::string& path, const Options& flags, Warnings& warnings) {
   return read_option_rows(path, {"op", "bytes", "gpus", "ranks_per_node"}, flags, warnings);
 }
@@ -128,10 +134,17 @@ std::vector<TableRow> read_collective_table(const std::string& path, const Optio
 Cluster RowClusters::of(const TableRow& row, Warnings& warnings) {
   const Options options = row.options.has("from_file") ? with_job_source(row.options, warnings) : row.options;
   const auto name = options.text("cluster");
-  if (base_ || !name) return make_cluster(options, base_, warnings);
+  if (!base_ && options.object<Cluster>("cluster")) return load_cluster(options, warnings);
+  const auto starting_from = [&](const std::optional<Cluster>& base) {
+    // A cluster file's own device is no preset, but a row may name it.
+    const bool same = base && options.text("device") == base->device.name;
+    const std::optional<DeviceSpec> device = same ? base->device : load_device(options);
+    return make_cluster(options, base, warnings, device ? &*device : nullptr);
+  };
+  if (base_ || !name) return starting_from(base_);
   auto known = named_.find(*name);
   if (known == named_.end()) known = named_.emplace(*name, load_cluster({{"cluster", *name}}, warnings)).first;
-  return make_cluster(options, known->second, warnings);
+  return starting_from(known->second);
 }
 
 Workload workload_of_row(const TableRow& row, Warnings& warnings) {

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/statistics.hpp"
 #include "base/units.hpp"
+#include "cluster/error_estimate.hpp"
 #include "cluster/placement.hpp"
 #include "predict/predict.hpp"
 
@@ -15,11 +16,14 @@ namespace {
 // A profile and a benchmark measure their constants directly, so these may move far.
 std::vector<Unknown> device_unknowns() {
   return {{"kernels.gap_us", 1.5},
-          {"kernels.matmul_efficiency", 0.5},
-          {"kernels.fp8_efficiency", 0.3},
-          {"kernels.matmul_ramp", 1},
-          {"kernels.matmul_tail", 0.3},
-          {"kernels.roofline_blend", 0.5},
+          {"gemm.launch_us", 1.5},
+          {"gemm.latency_us", 0.5},
+          {"gemm.efficiency", 0.5},
+          {"fp8.efficiency", 0.3},
+          {"gemm.ramp", 1},
+          {"gemm.tail", 0.3},
+          {"gemm.blend", 0.5},
+          {"gemm.memory_efficiency", 0.3},
           {"kernels.memory_efficiency", 0.5},
           {"kernels.optimizer_efficiency", 0.5}};
 }
@@ -42,12 +46,12 @@ std::vector<Unknown> link_unknowns() {
 std::vector<Unknown> run_unknowns() {
   return {{.key = "device.time_scale", .spread = 0.03, .may_jump = true},
           {"device.host_slowdown", 0.15},
-          {"device.clock", 0.04},
-          {"kernels.fp8_efficiency", 0.1},
-          {"kernels.matmul_ramp", 0.4},
-          {"kernels.matmul_tail", 0.4},
-          {"kernels.attention_efficiency", 0.08},
-          {"kernels.portable_attention_efficiency", 0.08},
+          {"device.sustained_rate", 0.04},
+          {"device.sustained_fp8_rate", 0.1},
+          {"gemm.ramp", 0.4},
+          {"gemm.tail", 0.4},
+          {"attention.efficiency", 0.08},
+          {"attention.flash2_efficiency", 0.08},
           {"kernels.optimizer_efficiency", 0.3},
           {"kernels.overlap_slowdown", 0.4},
           {"nvlink.efficiency", 0.05},
@@ -133,7 +137,7 @@ void take_peaks_from(std::span<const MeasuredKernel> profile, Cluster& cluster) 
   }
   DeviceSpec& device = cluster.device;
   const Constants& constants = cluster.constants;
-  if (flops > 0) device.peak_tflops = device.fp32_tflops = flops / 1e12 / constants.kernels.matmul_efficiency;
+  if (flops > 0) device.peak_tflops = device.fp32_tflops = flops / 1e12 / constants.gemm.efficiency;
   if (bytes_per_s > 0) device.memory_gb_per_s = bytes_per_s / 1e9 / constants.kernels.memory_efficiency;
 }
 
@@ -184,7 +188,7 @@ CalibrationErrors calibrate_device(Cluster& cluster, std::span<const MeasuredKer
     unknowns.push_back({"bare.launch_us", 3});
   }
   errors.after = fit_cluster(cluster, std::move(observations), std::move(unknowns));
-  cluster.calibrated_on.push_back(fmt::format("a device profile of {} kernels", kept.size()));
+  cluster.calibrated_on.push_back(fmt::format("{} of {} kernels", calibrated_on_profile, kept.size()));
   return errors;
 }
 

@@ -143,6 +143,7 @@ LinkFit refit_links(const std::string& path, bool leave_out, Table& errors, Warn
   Samples samples = read_collectives(path, warnings);
   const MeasuredScopes scopes = measured_scopes(samples);
   const Problem links(std::move(samples), link_unknowns(scopes), 1000, 0.1);
+  print_estimates("constant of links", links.estimates());
   const Scores scores = score(links, leave_out, false);
   print_scores("collectives of 1 MiB or more", links.samples, scores);
   add_error_rows(links.samples, scores, errors);
