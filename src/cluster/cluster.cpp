@@ -153,11 +153,10 @@ void check_shape(const ClusterOptions& given, const Cluster& cluster, OptionRead
                      cluster.nvlink_domain, cluster.gpus_per_node));
   }
   const auto& [leaf, spine] = cluster.switches;
-  if (spine.oversubscription > 1 && (spine.nodes <= leaf.nodes || spine.nodes % leaf.nodes != 0)) {
+  if ((spine.oversubscription > 1 || spine.nodes > 1) && (spine.nodes <= leaf.nodes || spine.nodes % leaf.nodes != 0)) {
     note(given.switches[1].nodes,
-         fmt::format(
-             "an oversubscribed spine must hold two or more whole leaves of {}, but holds {}: see --nodes-per-spine",
-             counted(leaf.nodes, "node"), counted(spine.nodes, "node")));
+         fmt::format("a spine must hold two or more whole leaves of {}, but holds {}: see --nodes-per-spine",
+                     counted(leaf.nodes, "node"), counted(spine.nodes, "node")));
   }
   if (const Count most = ceil_div(cluster.nvlink_domain, cluster.gpus_per_node); cluster.segment_nodes > most) {
     note(given.segment, fmt::format("a segment of {} nodes must lie within an NVLink domain, which has {}",

@@ -28,7 +28,7 @@ ProtocolEffect effect_of(NcclProtocol protocol, const LinkConstants& link) {
 double soft_min(double one, double other) { return one + other > 0 ? one * other / (one + other) : 0; }
 
 /// Many pieces are under way on the network, so its latency and the transfer hide each other.
-double overlapped(double transfer_s, double latency_s) {
+double with_latency(double transfer_s, double latency_s) {
   return std::sqrt(transfer_s * transfer_s + latency_s * latency_s);
 }
 
@@ -166,7 +166,7 @@ class CollectiveTimer {
     cost.bytes[nvlink] = volume - cost.bytes[network];
     const double messages_s = laps * (ranks_ - 1) * messages * message_s();
     const double latency_s = laps * (domains_ - 1) * network_hop_s() + std::max(local_hops_s, messages_s);
-    cost.device_s = start_s() + overlapped(transfer_s(cost), latency_s);
+    cost.device_s = start_s() + with_latency(transfer_s(cost), latency_s);
     return cost;
   }
 
@@ -212,7 +212,7 @@ class CollectiveTimer {
     cost.bytes[network] = size_ * (ranks_ - 1) / ranks_;
     cost.wire_s[network] = cost.bytes[network] / (0.75 * domain_rate(TrafficPattern::tree, 1));
     cost.device_s = start_s() + std::ceil(std::log2(domains_)) * network_hop_s() +
-                    overlapped(cost.wire_s[network], (ranks_ - 1) * message_s());
+                    with_latency(cost.wire_s[network], (ranks_ - 1) * message_s());
     return cost;
   }
 
@@ -236,7 +236,7 @@ class CollectiveTimer {
     const double between_sockets = sent * per_domain_ * per_domain_ / 4 / std::max(per_domain_ - 1, 1.0);
     cost.wire_s[nvlink] = local_wire_s(sent + local_.own_step * piece, between_sockets, local_.direct_efficiency);
     cost.device_s =
-        send_start_s() + local_.direct_peer_us * 1e-6 * (per_domain_ - 1) + overlapped(transfer_s(cost), latency_s);
+        send_start_s() + local_.direct_peer_us * 1e-6 * (per_domain_ - 1) + with_latency(transfer_s(cost), latency_s);
     return cost;
   }
 
@@ -253,7 +253,7 @@ class CollectiveTimer {
       cost.wire_s[network] = size_ / std::min(rate, choice_.channels * net_.channel_gb_per_s * 1e9);
       latency_s = net_.latency_us * 1e-6 + message_s();
     }
-    cost.device_s = send_start_s() + overlapped(transfer_s(cost), latency_s);
+    cost.device_s = send_start_s() + with_latency(transfer_s(cost), latency_s);
     return cost;
   }
 

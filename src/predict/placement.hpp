@@ -14,6 +14,7 @@ std::optional<Count> segment_nodes(const Workload& workload, const Cluster& clus
 /// Where a workload's ranks sit on a cluster. Ranks fill nodes in order, and nodes fill one segment in each domain.
 class Placer {
  public:
+  /// Both must outlive it.
   Placer(const Workload& workload, const Cluster& cluster);
 
   /// Of the instance of the group that is spread worst, since a step waits for that one.

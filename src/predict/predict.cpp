@@ -56,6 +56,7 @@ Prediction predict(const Workload& workload, const CostModel& costs, std::span<c
   prediction.peak_flops = costs.peak_flops(workload.facts.matmul_dtype);
   prediction.reserved_gib = costs.reserved_bytes(prediction.peak_memory_gib * gib) / gib;
   prediction.device_memory_gib = costs.memory_bytes() / gib;
+  prediction.segment_nodes = segment_nodes(workload, costs.cluster());
   return prediction;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -42,6 +43,7 @@ struct Prediction {
   double peak_flops = 0;                 ///< Of one GPU, dense, in the type of the job's GEMMs.
   double reserved_gib = 0;               ///< What the runtime takes beside the fullest rank's tensors.
   double device_memory_gib = 0;
+  std::optional<Count> segment_nodes;  ///< The job's nodes in each rack-sized NVLink domain, where there are such.
 
   // Each is 0 for a workload that does not say what it trains.
   double tokens_per_s() const { return static_cast<double>(facts.tokens_per_step) / step_time_s; }

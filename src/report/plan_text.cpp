@@ -47,6 +47,7 @@ std::vector<PlanColumn> plan_columns(const Value& first) {
       {"recompute", plain("recompute"), "none"},
       {"split", [](const Value& layout) { return layout.at("stage_layers").as_array().empty() ? "even" : "own"; },
        "even"},
+      {"segment", plain("segment_nodes"), "null"},
       {"step", spelled("step_time_s", human_seconds)},
       {"MFU", spelled("mfu", percent)},
       {"GiB", spelled("peak_memory_gib", tenths)},

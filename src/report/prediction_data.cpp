@@ -59,6 +59,13 @@ Value traffic_value(std::span<const GroupTraffic> traffic) {
   return rows;
 }
 
+std::string segment_text(const PredictResult& result) {
+  const std::optional<Count> nodes = result.prediction.segment_nodes;
+  if (!nodes || *nodes * result.cluster.gpus_per_node >= result.prediction.gpus) return {};
+  return fmt::format("; the job has {} GPUs in each domain (--segment {})", *nodes * result.cluster.gpus_per_node,
+                     *nodes);
+}
+
 Value prediction_value(const PredictResult& result) {
   const Prediction& prediction = result.prediction;
   Value value = versioned("prediction", prediction_version,
@@ -106,6 +113,7 @@ Value headline_value(const Prediction& prediction, const Cluster& cluster) {
                         {"reserved_gib", prediction.reserved_gib},
                         {"device_memory_gib", prediction.device_memory_gib},
                         {"fits", fits_if_known(prediction, prediction.fits)},
+                        {"segment_nodes", prediction.segment_nodes ? Value(*prediction.segment_nodes) : Value()},
                         {"time_s", time_split_value(mean_time_split(prediction, prediction.stages))}});
 }
 
@@ -114,7 +122,8 @@ Report report_of(PredictResult result) {
   return {.data = prediction_value(*kept),
           .views = {{"table",
                      [kept](std::ostream& out) {
-                       print_wrapped(out << input_text(kept->input), describe(kept->cluster), "  ");
+                       print_wrapped(out << input_text(kept->input), describe(kept->cluster) + segment_text(*kept),
+                                     "  ");
                        print_prediction(prediction_value(*kept), out << '\n');
                      }},
                     {"csv", [kept](std::ostream& out) { print_prediction_csv(prediction_value(*kept), out); }}},

@@ -77,8 +77,10 @@ RunFiles files_of(const NewRun& run, const std::string& folder, const Settings& 
   for (const std::string& message : of_config.messages()) {
     if (settings.launch.text("template") != "replay") warnings.add(message);
   }
-  const Allocation allocation = allocation_for(settings, cluster, run.record.at("gpus").as_count(),
-                                               steps_s != nullptr ? steps_s->as_number() : 0);
+  Allocation allocation = allocation_for(settings, cluster, run.record.at("gpus").as_count(),
+                                         steps_s != nullptr ? steps_s->as_number() : 0);
+  const Value* segment = run.job ? run.record.at("prediction").find("segment_nodes") : nullptr;
+  allocation.segment_nodes = segment != nullptr && !segment->is_null() ? segment->as_count() : cluster.segment_nodes;
   files.script =
       run_script(settings, cluster, {folder, files.config.name, run.job ? &*run.job : nullptr, allocation}, warnings);
   return files;

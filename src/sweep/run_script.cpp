@@ -67,6 +67,8 @@ std::string script_header(const Settings& settings, const Cluster& cluster, cons
     if (!gives("--gres=") && !gives("--gpus")) flags.push_back(fmt::format("--gres=gpu:{}", allocation.gpus_per_node));
     if (!gives("--oversubscribe")) flags.emplace_back("--exclusive");
   }
+  if (allocation.segment_nodes > 0 && allocation.segment_nodes < allocation.nodes && !gives("--segment="))
+    flags.push_back(fmt::format("--segment={}", allocation.segment_nodes));
   if (!gives("--time=")) flags.push_back(fmt::format("--time={}", allocation.time_limit_s / 60));
   flags.insert(flags.end(), given.begin(), given.end());
   std::string header = "#!/bin/bash\n";
@@ -103,6 +105,9 @@ std::string script_variables(const Settings& settings, const Cluster& cluster, c
   number("WARMUPS", settings.launch.count("warmups", 0).value_or(default_warmups));
   word("TRANSPORT", cluster.host_is_device ? "gloo" : "nccl");
   word("PROGRAM", program);
+  const auto& [algorithms, protocols] = cluster.nccl;
+  if (algorithms.is_set()) text += fmt::format("export NCCL_ALGO={}\n", shell_quote(nccl_algorithms_text(algorithms)));
+  if (protocols.is_set()) text += fmt::format("export NCCL_PROTO={}\n", shell_quote(nccl_protocols_text(protocols)));
   if (const Job* job = facts.job) {
     text += "export SWEEP_JOB=$SWEEP_RUN/job.yaml\n";
     if (!facts.config.empty()) text += fmt::format("export SWEEP_CONFIG=$SWEEP_RUN/{}\n", facts.config);

@@ -12,6 +12,7 @@ struct Allocation {
   Count gpus_per_node = 0;  ///< That it uses.
   Count held_gpus = 0;      ///< Whole nodes, since a neighbour would disturb the timing.
   Count time_limit_s = 0;
+  Count segment_nodes = 0;  ///< In each rack-sized NVLink domain, as its prediction assumed. 0: any.
 };
 
 /// `steps_s` is how long all its steps are predicted to take.

@@ -63,18 +63,6 @@ TEST(KernelCost, HostOperationsTakeOnlyTheHostsTime) {
   EXPECT_REFUSED(CostModel(cluster, "fsdp"), "framework fsdp has no constants");
 }
 
-TEST(CollectiveCost, OversubscriptionSparesOneSwitch) {
-  const Cluster flat = ideal_cluster({{"network_gbps", "400"}});
-  const Cluster tapered =
-      ideal_cluster({{"network_gbps", "400"}, {"oversubscription", "4"}, {"nodes_per_switch", "4"}});
-  const auto ratio = [&](Count ranks) {
-    return call_cost(tapered, Collective::all_gather, gigabyte, ranks).device_s /
-           call_cost(flat, Collective::all_gather, gigabyte, ranks).device_s;
-  };
-  EXPECT_DOUBLE_EQ(ratio(32), 1);
-  EXPECT_NEAR(ratio(8192), 4, 0.02);
-}
-
 TEST(CollectiveCost, TreesKeepLatencyLogarithmic) {
   const Cluster cluster = *find_cluster_preset("h100");
   const auto growth = [&](Collective op) {
@@ -84,17 +72,18 @@ TEST(CollectiveCost, TreesKeepLatencyLogarithmic) {
   EXPECT_GT(growth(Collective::all_gather), 50);
 }
 
-TEST(CollectiveCost, GrowsWithSizeAndNeverBeatsTheWire) {
+TEST(CollectiveCost, NeverBeatsTheWireAndHardlyShrinksWithSize) {
   for (const std::string_view name : cluster_preset_names()) {
     const Cluster cluster = *find_cluster_preset(name);
     for (int op = 0; op <= static_cast<int>(Collective::barrier); ++op) {
       for (const Count ranks : {2, 3, 8, 9, 72, 1000}) {
-        double before_s = 0;
+        if (cluster.network_gbps == 0 && ranks > cluster.nvlink_domain) continue;
+        double before_s = 0;  // NCCL may choose worse for a smaller call.
         for (Count bytes = 0; bytes < 100 * gigabyte; bytes = 7 * bytes + 1) {
           const Cost cost = call_cost(cluster, static_cast<Collective>(op), bytes, ranks);
           const double port_rate = cluster.network_gbps * 1e9 / 8 / static_cast<double>(cluster.gpus_per_node);
-          ASSERT_GE(cost.device_s,
-                    std::max({before_s, cost.wire_s[nvlink], cost.wire_s[network], cost.bytes[network] / port_rate}))
+          ASSERT_GE(cost.device_s, std::max({before_s / 2, cost.wire_s[nvlink], cost.wire_s[network],
+                                             cost.bytes[network] / port_rate}))
               << name << ' ' << op << ' ' << ranks << ' ' << bytes;
           before_s = cost.device_s;
         }

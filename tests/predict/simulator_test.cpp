@@ -187,7 +187,8 @@ TEST(Placer, TakesTheWorstInstanceOfARole) {
   Workload workload;
   workload.ranks = 24;
   workload.programs.resize(1);
-  const Placer placer(workload, cluster_from("cluster=h100"));
+  const Cluster cluster = cluster_from("cluster=h100");
+  const Placer placer(workload, cluster);
   const auto placed = [&](Axis axis) { return placer.of_group(workload.groups[workload.add_role("group", {axis})]); };
   EXPECT_EQ(placed({1, 4}).nodes, 1);
   EXPECT_EQ(placed({1, 3}).nodes, 2);  // Ranks 6, 7 and 8.
@@ -198,12 +199,54 @@ TEST(Placer, TakesTheWorstInstanceOfARole) {
 
 TEST(Placer, CutsAJobIntoEqualSegmentsOfARack) {
   Workload workload;
-  workload.ranks = 256;
-  EXPECT_EQ(Placer(workload, cluster_from("cluster=gb200")).domain_gpus(), 64);
-  workload.ranks = 1152;
-  EXPECT_EQ(Placer(workload, cluster_from("cluster=gb200")).domain_gpus(), 72);
-  workload.add_role("ep", {{1, 64}});
-  EXPECT_EQ(Placer(workload, cluster_from("cluster=gb200")).domain_gpus(), 64);
+  const auto segment = [&](Count gpus, const std::string& cluster = "cluster=gb200") {
+    workload.ranks = gpus;
+    return segment_nodes(workload, cluster_from(cluster));
+  };
+  EXPECT_EQ(segment(256), 16);
+  EXPECT_EQ(segment(1152), 18);
+  EXPECT_EQ(segment(1152, "cluster=gb200 segment=9"), 9);
+  EXPECT_EQ(segment(1152, "cluster=h100"), std::nullopt);
+  workload.add_role("ep", {{1, 32}});
+  EXPECT_EQ(segment(1152), 16);
+  EXPECT_EQ(segment(288), 8);  // Whole racks would cut the experts' groups.
+  EXPECT_EQ(segment(64), 16);
+}
+
+double experts_step_s(Count gpus, const std::string& cluster) {
+  const std::string job = "model=mixtral-8x7b experts=32 layers=2 seq_len=4096 ep=32 micro_batches=8 gpus=";
+  return predict(workload_of(job_from(job + std::to_string(gpus))), cluster_from(cluster)).step_time_s;
+}
+
+TEST(Predict, HasNoCliffWhereAJobIsWholeRacks) {
+  const double step_s = experts_step_s(288, "cluster=gb200");
+  EXPECT_NEAR(step_s / experts_step_s(256, "cluster=gb200"), 1, 0.15);
+  EXPECT_GT(experts_step_s(288, "cluster=gb200 segment=18") / step_s, 1.3);
+  EXPECT_REFUSED(experts_step_s(288, "cluster=gb200 segment=16"), "72 nodes, which are not whole segments of 16");
+}
+
+TEST(Predict, ExpertsOnNeighbouringNodesStayUnderTheirLeaf) {
+  const double flat_s = experts_step_s(1024, "cluster=h100");
+  const std::string tapered = "cluster=h100 oversubscription=3 nodes_per_switch=32";
+  EXPECT_NEAR(experts_step_s(1024, tapered) / flat_s, 1, 0.01);
+  EXPECT_GT(experts_step_s(1024, tapered + " placement=scattered") / flat_s, 1.3);
+  EXPECT_GT(experts_step_s(1024, tapered + " pxn=false") / flat_s, 1.3);
+}
+
+TEST(Placer, SeesSwitchesAndSockets) {
+  Workload workload;
+  workload.ranks = 128;
+  workload.programs.resize(1);
+  const Cluster cluster = cluster_from("cluster=l40s oversubscription=2 nodes_per_switch=4");
+  const auto placed = [&](Axis axis) {
+    return Placer(workload, cluster).of_group(workload.groups[workload.add_role("group", {axis})]);
+  };
+  EXPECT_EQ(placed({1, 16}).switches[0], 1);
+  EXPECT_EQ(placed({16, 8}).switches[0], 4);
+  EXPECT_EQ(placed({16, 8}).span_nodes, 15);
+  EXPECT_EQ(placed({1, 4}).socket_sharers, 0);
+  EXPECT_EQ(placed({1, 8}).socket_sharers, 1);
+  EXPECT_EQ(placed({4, 2}).socket_sharers, 4);
 }
 
 TEST(Predict, RefusesMoreGpusThanTheClusterHas) {

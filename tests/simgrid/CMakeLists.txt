@@ -1,6 +1,6 @@
 find_library(SIMGRID_LIBRARY simgrid)
 find_path(SIMGRID_INCLUDE_DIR simgrid/s4u.hpp)
-tutti_tests(simgrid LINKS tutti_cluster LABEL system)
+tutti_tests(simgrid LINKS tutti_predict tutti_frameworks LABEL system)
 if(SIMGRID_LIBRARY AND SIMGRID_INCLUDE_DIR)
   target_link_libraries(test_simgrid PRIVATE ${SIMGRID_LIBRARY})
   target_include_directories(test_simgrid SYSTEM PRIVATE ${SIMGRID_INCLUDE_DIR})

@@ -31,6 +31,16 @@ class Create(SweepTest):
         self.assertAlmostEqual(made["most_gpu_hours"], 3 * 16 / 2)
         self.assertEqual(self.statuses(), ["init"] * 3)
 
+    def test_asks_for_the_segment_and_the_algorithm_that_it_assumed(self):
+        job = "--model llama-3-8b --cluster gb200 --seq-len 4096 --global-batch 256 --top 1"
+        [run] = self.data(f"sweep create s {job} --gpus 128 --nccl-algo Ring")["runs"]
+        script = (self.folder / "s" / run["id"] / "job.slurm").read_text()
+        self.assertEqual(run["segment_nodes"], 16)
+        self.assertIn("#SBATCH --segment=16\n", script)
+        self.assertIn("export NCCL_ALGO=ring\n", script)
+        [run] = self.data(f"sweep create rack {job} --gpus 64")["runs"]
+        self.assertNotIn("--segment", (self.folder / "rack" / run["id"] / "job.slurm").read_text())
+
     def test_configs_describe_the_planned_job(self):
         for framework, config in [("megatron", "megatron.sh"), ("nanotron", "config.yaml")]:
             [run] = self.data(f"sweep create {framework} {LLAMA} --framework {framework} --top 1")["runs"]

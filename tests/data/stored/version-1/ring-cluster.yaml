@@ -1,0 +1,147 @@
+format: tutti-cluster
+version: 1
+name: a100
+device: a100-sxm-80gb
+gpus_per_node: 8
+nvlink_domain: 8
+network: infiniband
+network_gbps: 800
+oversubscription: 1
+nodes_per_switch: 1
+max_gpus: 0
+shared_bus: false
+rings_only: false
+reduce_scatter_as_all_reduce: false
+staged_collectives: false
+host_is_device: false
+calibrated_on:
+  - "4 timed collectives"
+calibration_runs: 0
+constants:
+  device:
+    peak_tflops: 312.0
+    fp8_tflops: 0.0
+    fp32_tflops: 19.5
+    memory_gib: 79.2
+    memory_gb_per_s: 2039.0
+    multiprocessors: 108.0
+    tile: 128.0
+    clock: 0.992
+    reserved_gib: 3.0
+    fragmentation: 0.05
+    host_slowdown: 1.03
+    time_scale: 1.0
+  kernels:
+    gap_us: 1.63
+    matmul_efficiency: 0.757
+    fp8_efficiency: 0.956
+    matmul_ramp: 105.0
+    matmul_tail: 0.301
+    unaligned_efficiency: 0.4
+    roofline_blend: 0.157
+    attention_efficiency: 0.698
+    portable_attention_efficiency: 0.432
+    attention_backward_efficiency: 0.822
+    attention_ramp: 179.0
+    softmax_width: 19.9
+    memory_efficiency: 0.877
+    optimizer_efficiency: 0.861
+    overlap_slowdown: 0.205
+  nvlink:
+    gb_per_s: 300.0
+    efficiency: 0.791
+    start_us: 10.742628696278805
+    hop_us: 1.3473181651435862
+    own_step: 0.394
+    ll_share: 0.422
+    ll128_share: 0.919
+    ll128_latency: 2.27
+    simple_latency: 6.402696606146008
+    switch_efficiency: 0.0
+    switch_us: 52.3
+    direct_efficiency: 0.926
+    direct_peer_us: 0.756
+    mixed_efficiency: 0.882
+  network:
+    efficiency: 0.507569173028151
+    latency_us: 6.318376874279958
+    message_us: 2.719866617361958
+    ll_share: 0.171
+    ll128_share: 0.74
+    ll128_latency: 2.21
+    simple_latency: 5.369859436034049
+    tree_efficiency: 0.619
+    all_to_all_efficiency: 0.921
+    send_gb_per_s: 25.5
+  bare:
+    launch_us: 5.0
+    operation_us: 0.0
+    call_us: 5.0
+    step_ms: 0.0
+    straggler_share: 0.0
+    skew_us: 0.0
+    nvlink_share: 1.0
+    network_share: 1.0
+    overlap_share: 1.0
+    pass_efficiency: 1.0
+    tuned_attention: 1.0
+  megatron:
+    launch_us: 44.5
+    operation_us: 15.0
+    call_us: 25.8
+    step_ms: 4.45
+    straggler_share: 0.00172
+    skew_us: 28.4
+    nvlink_share: 0.944
+    network_share: 0.714
+    overlap_share: 0.803
+    pass_efficiency: 0.992
+    tuned_attention: 1.0
+  deepspeed:
+    launch_us: 48.2
+    operation_us: 15.0
+    call_us: 25.8
+    step_ms: 5.71
+    straggler_share: 0.00254
+    skew_us: 28.4
+    nvlink_share: 0.938
+    network_share: 0.755
+    overlap_share: 1.0
+    pass_efficiency: 0.987
+    tuned_attention: 0.0
+  fsdp2:
+    launch_us: 48.2
+    operation_us: 15.0
+    call_us: 25.8
+    step_ms: 6.15
+    straggler_share: 0.0036
+    skew_us: 28.4
+    nvlink_share: 0.94
+    network_share: 0.753
+    overlap_share: 1.26
+    pass_efficiency: 0.985
+    tuned_attention: 0.0
+  ddp:
+    launch_us: 48.2
+    operation_us: 15.0
+    call_us: 25.8
+    step_ms: 5.71
+    straggler_share: 0.00254
+    skew_us: 28.4
+    nvlink_share: 0.938
+    network_share: 0.755
+    overlap_share: 1.0
+    pass_efficiency: 0.987
+    tuned_attention: 0.0
+  nanotron:
+    launch_us: 62.8
+    operation_us: 15.0
+    call_us: 25.8
+    step_ms: 5.55
+    straggler_share: 0.00237
+    skew_us: 28.4
+    nvlink_share: 0.939
+    network_share: 0.755
+    overlap_share: 1.09
+    pass_efficiency: 0.989
+    tuned_attention: 0.0
