@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
@@ -85,6 +86,14 @@ void refuse_later_keys(const Value& document, std::string_view source) {
   }
 }
 
+/// Version 1 described another GPU as a preset with other figures. Corrections to the presets have been smaller.
+void name_other_device(const DeviceSpec& preset, std::string_view source, Cluster& cluster) {
+  const auto differs = [&](double DeviceSpec::* figure) { return std::abs(cluster.device.*figure / preset.*figure - 1) > 0.05; };
+  constexpr std::array figures{&DeviceSpec::peak_tflops, &DeviceSpec::memory_gib, &DeviceSpec::memory_gb_per_s};
+  if (preset.is_cpu() || std::ranges::none_of(figures, differs)) return;
+  cluster.device.name = cluster.device.alias = find_device_preset(cluster.name) == nullptr ? cluster.name : std::string(source);
+}
+
 /// What --cluster names, if it is given.
 std::optional<Cluster> named_cluster(const Options& options, Warnings& warnings) {
   if (const auto given = options.object<Cluster>("cluster")) return *given;
@@ -162,6 +171,7 @@ Cluster read_cluster_document(const Value& document, std::string_view source, Wa
   if (version == 1) {
     migrate_links(document, source, cluster);
     if (constants != nullptr) migrate_compute_constants(*constants, source, cluster, warnings);
+    name_other_device(device, source, cluster);
   } else if (constants != nullptr) {
     read_cluster_constants(*constants, source, cluster.constants);
   }

@@ -109,6 +109,12 @@ TEST_F(ClusterFile, AShortFileOfVersion1ChangesThePresets) {
   EXPECT_NEAR(call_us(cluster, Collective::send, 1'000'000'000, 2, 1), 1e5, 100);
 }
 
+TEST_F(ClusterFile, AnotherDeviceOfVersion1GoesByTheFilesName) {
+  const Cluster cluster = read("name: pcie-boxes\ndevice: h100\nconstants: {device: {peak_tflops: 756}}", 1);
+  EXPECT_THAT(describe(saved_and_read(cluster)), testing::StartsWith("nodes of 8 pcie-boxes,"));
+  EXPECT_EQ(read("name: racks\ndevice: gb200\nconstants: {device: {peak_tflops: 2450}}", 1).device.name, "gb200");
+}
+
 TEST(BenchmarkLog, StatesNcclsEnvironment) {
   Warnings warnings;
   const auto environment = [&](const std::string& lines) {
