@@ -77,6 +77,18 @@ TEST(RunCalibration, KeepsConstantsWithinBounds) {
   }
 }
 
+TEST(Fit, GivesTheStandardErrorOfAMean) {
+  const Cluster cluster = *find_cluster_preset("h100");
+  const auto predict_s = [](const Cluster& tried) { return tried.constants.device.time_scale; };
+  const std::vector<Observation> exact(100, {.cluster = cluster, .predict_s = predict_s, .measured_s = 1});
+  const Adjustment fitted =
+      fit_unknowns(exact, Adjustment({{"device.time_scale", 10}, {"device.host_slowdown", 0.01}}), {.noise = 0.05});
+  EXPECT_NEAR(fitted.standard_error(constant_named("device.time_scale"), cluster), 0.05 / 10, 1e-4);
+  // Nothing depends on this one, so it keeps its prior's spread.
+  EXPECT_NEAR(fitted.standard_error(constant_named("device.host_slowdown"), cluster),
+              0.01 * cluster.constants.device.host_slowdown, 1e-4);
+}
+
 std::vector<MeasuredCollective> benchmark_on(const Cluster& real, Collective op, Count ranks) {
   std::vector<MeasuredCollective> calls;
   const Placement placement = benchmark_placement(real, ranks, real.gpus_per_node);
@@ -110,8 +122,8 @@ TEST(LinkCalibration, FindsAnUnknownLineRate) {
 TEST(DeviceCalibration, RecoversACpuAndIgnoresItsCaches) {
   Cluster cluster = *find_cluster_preset("cpu");
   Cluster real = cluster;
-  real.constants.device.fp32_tflops = 0.03;
-  real.constants.device.memory_gb_per_s = 40;
+  real.device.fp32_tflops = 0.03;
+  real.device.memory_gb_per_s = 40;
   const CostModel costs(real, "");
   std::vector<Kernel> kernels{ElementwiseKernel{0}, ElementwiseKernel{1 << 28}, ElementwiseKernel{1 << 29}};
   for (Count size = 32; size <= 2048; size *= 2) kernels.emplace_back(Matmul{size, size, size, 1, DType::fp32});

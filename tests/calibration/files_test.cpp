@@ -50,8 +50,8 @@ TEST_F(CostFiles, AClusterComesBackAsItWasSaved) {
 
 TEST_F(CostFiles, AShortClusterFileTakesTheRestFromItsPreset) {
   const Cluster cluster = cluster_in("device: a100\nconstants: {device: {memory_gib: 60}}");
-  EXPECT_EQ(cluster.constants.device.memory_gib, 60);
-  EXPECT_EQ(cluster.constants.device.peak_tflops, 312);
+  EXPECT_EQ(cluster.device.memory_gib, 60);
+  EXPECT_EQ(cluster.device.peak_tflops, 312);
 }
 
 TEST_F(CostFiles, BadClusterFilesAreRefusedByName) {

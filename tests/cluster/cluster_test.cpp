@@ -102,7 +102,13 @@ TEST(Presets, RecogniseDriversNames) {
   EXPECT_EQ(recognise_device("NVIDIA H100 80GB HBM3")->name, "h100-sxm-80gb");
   EXPECT_EQ(recognise_device("NVIDIA A100-SXM4-40GB")->name, "a100-sxm-40gb");
   EXPECT_EQ(recognise_device("NVIDIA GH200 120GB")->name, "gh200");
-  EXPECT_EQ(recognise_device("NVIDIA H100 PCIe"), nullptr);
+  EXPECT_EQ(recognise_device("NVIDIA H100 PCIe")->name, "h100-pcie-80gb");
+  EXPECT_EQ(recognise_device("NVIDIA A100 80GB PCIe")->name, "a100-pcie-80gb");
+  EXPECT_EQ(recognise_device("NVIDIA GeForce RTX 4090")->name, "rtx-4090");
+  EXPECT_EQ(recognise_device("Tesla V100-SXM2-32GB")->name, "v100-sxm-32gb");
+  for (const char* other : {"NVIDIA H100 NVL", "NVIDIA A100-PCIE-40GB", "NVIDIA H20-3e", "Tesla V100-SXM2-16GB"}) {
+    EXPECT_EQ(recognise_device(other), nullptr) << other;
+  }
 }
 
 }  // namespace

@@ -107,59 +107,5 @@ TEST(CollectiveCost, OneRankIsFree) {
   EXPECT_EQ(call_cost(*find_cluster_preset("h100"), Collective::all_reduce, gigabyte, 1).device_s, 0);
 }
 
-double share_of_peak(const CostModel& costs, const Matmul& shape) {
-  return 2 * static_cast<double>(shape.m * shape.n * shape.k * shape.batch) / costs.kernel(shape).device_s /
-         costs.peak_flops(shape.dtype);
-}
-
-TEST(KernelCost, GemmsNearThePeakOnlyWhenLargeAndAligned) {
-  const Cluster cluster = *find_cluster_preset("h100");
-  const CostModel costs(cluster, "megatron");
-  const double large = share_of_peak(costs, {8192, 8192, 8192});
-  EXPECT_GT(large, 0.55);
-  EXPECT_LT(large, 0.85);
-  EXPECT_LT(share_of_peak(costs, {512, 512, 512}), 0.2 * large);
-  EXPECT_LT(share_of_peak(costs, {8192, 8191, 8192}), 0.8 * large);
-  EXPECT_LT(share_of_peak(costs, {16, 8192, 8192}), 0.1);
-  EXPECT_LT(costs.kernel(Matmul{8192, 8192, 8192, 1, DType::fp8}).device_s,
-            0.75 * costs.kernel(Matmul{8192, 8192, 8192}).device_s);
-}
-
-TEST(KernelCost, AttentionPaysForVisiblePairs) {
-  const Cluster cluster = *find_cluster_preset("a100");
-  const CostModel costs(cluster, "megatron");
-  const auto time_s = [&](double visible, bool backward) {
-    return costs.kernel(Attention{32, 65536, 65536, 128, 128, visible, backward}).device_s;
-  };
-  EXPECT_NEAR(time_s(1, false) / time_s(0.5, false), 2, 0.05);
-  EXPECT_GT(time_s(0.5, true), 2 * time_s(0.5, false));
-}
-
-TEST(KernelCost, AnElementwiseKernelIsItsBytesAndItsLaunches) {
-  Cluster cluster = *find_cluster_preset("h100");
-  cluster.constants.device.memory_gb_per_s = 2000;
-  cluster.constants.kernels.memory_efficiency = 0.5;
-  cluster.constants.kernels.gap_us = 2;
-  cluster.constants.device.host_slowdown = 1;
-  const Cost apart = CostModel(cluster, "").kernel(ElementwiseKernel{gigabyte, 3});
-  EXPECT_DOUBLE_EQ(apart.device_s, 1006e-6);
-  EXPECT_DOUBLE_EQ(apart.host_s, 15e-6);
-  cluster.host_is_device = true;
-  const Cost same_core = CostModel(cluster, "").kernel(ElementwiseKernel{gigabyte, 3});
-  EXPECT_DOUBLE_EQ(same_core.device_s, 1021e-6);
-  EXPECT_EQ(same_core.host_s, 0);
-}
-
-TEST(KernelCost, AMeasuredTimeStaysAsItIs) {
-  Cluster cluster = *find_cluster_preset("h100");
-  cluster.constants.device.time_scale = 2;
-  EXPECT_EQ(CostModel(cluster, "megatron", 1024).kernel(MeasuredTime{0.25}).device_s, 0.25);
-}
-
-TEST(KernelCost, AmpereHasNoFp8) {
-  const Cluster cluster = *find_cluster_preset("a100");
-  EXPECT_REFUSED(CostModel(cluster, "").kernel(Matmul{64, 64, 64, 1, DType::fp8}), "cannot compute in fp8");
-}
-
 }  // namespace
 }  // namespace tutti

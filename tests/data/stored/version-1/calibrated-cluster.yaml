@@ -1,0 +1,147 @@
+format: tutti-cluster
+version: 1
+name: h100
+device: h100-sxm-80gb
+gpus_per_node: 8
+nvlink_domain: 8
+network: infiniband
+network_gbps: 3200
+oversubscription: 1
+nodes_per_switch: 1
+max_gpus: 0
+shared_bus: false
+rings_only: false
+reduce_scatter_as_all_reduce: false
+staged_collectives: false
+host_is_device: false
+calibrated_on:
+  - "8 training runs"
+calibration_runs: 8
+constants:
+  device:
+    peak_tflops: 989.0
+    fp8_tflops: 1979.0
+    fp32_tflops: 67.0
+    memory_gib: 79.2
+    memory_gb_per_s: 3350.0
+    multiprocessors: 132.0
+    tile: 128.0
+    clock: 0.9760245458867038
+    reserved_gib: 3.0
+    fragmentation: 0.05
+    host_slowdown: 1.0186082415562185
+    time_scale: 0.9811021611279256
+  kernels:
+    gap_us: 1.63
+    matmul_efficiency: 0.709
+    fp8_efficiency: 0.9517602020754639
+    matmul_ramp: 105.50178632398169
+    matmul_tail: 0.30663089131972077
+    unaligned_efficiency: 0.4
+    roofline_blend: 0.157
+    attention_efficiency: 0.7545877169458748
+    portable_attention_efficiency: 0.292
+    attention_backward_efficiency: 0.835
+    attention_ramp: 179.0
+    softmax_width: 19.9
+    memory_efficiency: 0.876
+    optimizer_efficiency: 0.8714616632019516
+    overlap_slowdown: 0.17199601455326263
+  nvlink:
+    gb_per_s: 450.0
+    efficiency: 0.8056993439493659
+    start_us: 5.66
+    hop_us: 0.724
+    own_step: 0.362
+    ll_share: 0.429
+    ll128_share: 0.919
+    ll128_latency: 2.27
+    simple_latency: 6.42
+    switch_efficiency: 0.81
+    switch_us: 62.1
+    direct_efficiency: 0.931
+    direct_peer_us: 0.756
+    mixed_efficiency: 0.921
+  network:
+    efficiency: 0.903
+    latency_us: 6.32
+    message_us: 2.72
+    ll_share: 0.171
+    ll128_share: 0.74
+    ll128_latency: 2.21
+    simple_latency: 5.37
+    tree_efficiency: 0.619
+    all_to_all_efficiency: 0.921
+    send_gb_per_s: 25.5
+  bare:
+    launch_us: 5.0
+    operation_us: 0.0
+    call_us: 5.0
+    step_ms: 0.0
+    straggler_share: 0.0
+    skew_us: 0.0
+    nvlink_share: 1.0
+    network_share: 1.0
+    overlap_share: 1.0
+    pass_efficiency: 1.0
+    tuned_attention: 1.0
+  megatron:
+    launch_us: 44.5
+    operation_us: 15.0
+    call_us: 25.8
+    step_ms: 4.366789781675925
+    straggler_share: 0.001645727864248567
+    skew_us: 52.55248030652714
+    nvlink_share: 0.944
+    network_share: 0.8384097983526436
+    overlap_share: 0.803
+    pass_efficiency: 0.9920741297635024
+    tuned_attention: 1.0
+  deepspeed:
+    launch_us: 48.2
+    operation_us: 15.0
+    call_us: 25.8
+    step_ms: 5.603229123088577
+    straggler_share: 0.0024302990832274613
+    skew_us: 52.55248030652714
+    nvlink_share: 0.938
+    network_share: 0.8785045016426392
+    overlap_share: 1.0
+    pass_efficiency: 0.9871197918586965
+    tuned_attention: 0.0
+  fsdp2:
+    launch_us: 48.2
+    operation_us: 15.0
+    call_us: 25.8
+    step_ms: 6.035001590218717
+    straggler_share: 0.0034444810699454887
+    skew_us: 52.55248030652714
+    nvlink_share: 0.94
+    network_share: 0.876609461077981
+    overlap_share: 1.26
+    pass_efficiency: 0.9851379125805051
+    tuned_attention: 0.0
+  ddp:
+    launch_us: 48.2
+    operation_us: 15.0
+    call_us: 25.8
+    step_ms: 5.603229123088577
+    straggler_share: 0.0024302990832274613
+    skew_us: 52.55248030652714
+    nvlink_share: 0.938
+    network_share: 0.8785045016426392
+    overlap_share: 1.0
+    pass_efficiency: 0.9871197918586965
+    tuned_attention: 0.0
+  nanotron:
+    launch_us: 62.8
+    operation_us: 15.0
+    call_us: 25.8
+    step_ms: 5.446220953056266
+    straggler_share: 0.002267645160092697
+    skew_us: 52.55248030652714
+    nvlink_share: 0.939
+    network_share: 0.8785045016426392
+    overlap_share: 1.09
+    pass_efficiency: 0.9891015887821675
+    tuned_attention: 0.0
