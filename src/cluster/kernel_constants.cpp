@@ -64,6 +64,7 @@ static_assert(gemm_rows.size() * sizeof(double) == sizeof(GemmConstants));
 constexpr auto narrow_type_rows = std::to_array<ConstantRow<NarrowTypeConstants>>({
     {"efficiency", &NarrowTypeConstants::efficiency, 0.88, 0.1, 1.3, "factor on gemm.efficiency", from_kernels},
     {"ramp", &NarrowTypeConstants::ramp, 2, 0.2, 30, "factor on gemm.ramp", from_kernels},
+    {"latency", &NarrowTypeConstants::latency, 1.2, 0.1, 30, "factor on gemm.latency_us", from_kernels},
     {"cast_us", &NarrowTypeConstants::cast_us, 2.5, 0, 1000,
      "device time to start and drain the cast of a GEMM's input", from_kernels},
     {"cast_efficiency", &NarrowTypeConstants::cast_efficiency, 0.65, 0.05, 1,

@@ -44,6 +44,7 @@ struct GemmConstants {
 struct NarrowTypeConstants {
   double efficiency;
   double ramp;
+  double latency;
   double cast_us;
   double cast_efficiency;
   double expert_efficiency;

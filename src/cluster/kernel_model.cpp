@@ -85,9 +85,11 @@ double matmul_seconds(const Cluster& cluster, const Matmul& matmul, OperandType 
   const double idle = std::min(gemm.tail * (device.multiprocessors - 1) * tile * tile, gemm.most_idle * outputs);
   double ramp = matmul.accumulate ? gemm.ramp * gemm.accumulate_ramp : gemm.ramp;
   double rate = peak_flops_of(device, type) * gemm.efficiency;
+  double latency_us = gemm.latency_us * std::sqrt(k / 4096);
   if (const NarrowTypeConstants* narrow = narrow_type_constants(cluster.constants, type)) {
     rate *= narrow->efficiency;
     ramp *= narrow->ramp;
+    latency_us *= narrow->latency;
     if (pace == Pace::sustained) rate *= cluster.constants.device.sustained_fp8_rate;
   }
   if (matmul.grouped) rate *= gemm.grouped_efficiency;
@@ -101,7 +103,7 @@ double matmul_seconds(const Cluster& cluster, const Matmul& matmul, OperandType 
   if (pace == Pace::alone)
     memory_s *= 1 - cache_saving * cached_share(bytes, gemm.cache_share * device.cache_mib * mib);
 
-  return overlapped(arithmetic_s, memory_s, gemm.blend) + (gemm.launch_us + gemm.latency_us * std::sqrt(k) / 64) * 1e-6;
+  return overlapped(arithmetic_s, memory_s, gemm.blend) + (gemm.launch_us + latency_us) * 1e-6;
 }
 
 // Forward makes two GEMMs for each visible pair. Backward repeats the first and adds four. The softmax runs beside

@@ -136,7 +136,7 @@ TEST_F(Devices, TheAttentionKernelSurvivesEachFileThatCanHoldIt) {
     for (const auto& [format, option] :
          {std::pair{"tutti", "workload"}, {"job", "from_file"}, {"megatron", "from_file"}}) {
       Options exporting = job;
-      exporting.set("export", format);
+      exporting.set("to", format);
       exporting.set("output", path(format));
       workload_command().run(exporting, call_);
       EXPECT_EQ(attention_of({{option, path(format)}}), attention_of(job)) << library << ' ' << format;
@@ -144,7 +144,8 @@ TEST_F(Devices, TheAttentionKernelSurvivesEachFileThatCanHoldIt) {
   }
 }
 
-// The row of median time of each kind. docs/cost-model.md credits the sources.
+// The published row of median time of each kind, from NVIDIA's aiconfigurator and cudnn-frontend, Moore Threads'
+// SimuMax, Microsoft's Vidur and AMD's Primus-Turbo.
 TEST_F(Devices, KernelsStayNearPublishedTimes) {
   const std::string table = "data/timed-kernels.csv";
   const std::vector<double> errors =

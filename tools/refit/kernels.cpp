@@ -16,12 +16,14 @@
 namespace tutti::refit {
 namespace {
 
+constexpr std::uint64_t shape_folds = 10;
+
 struct TimedKernel {
   std::string id;
   std::string kind;
   std::string source;
-  std::size_t model;  ///< Its place in LoneKernel::work.
-  bool held_out;      ///< A quarter of the shapes are, on every device at once.
+  std::size_t model;   ///< Its place in LoneKernel::work.
+  std::uint64_t fold;  ///< Of its shape, which is left out on every device at once.
   Observation observation;
 };
 
@@ -50,6 +52,7 @@ const std::array<std::vector<KernelFreedom>, std::variant_size_v<decltype(LoneKe
      {"gemm.blend", 0.4, 0.5, 0.3},
      {".efficiency", 0.15, 0.15, 0.05},
      {".ramp", 0.5, 0.4},
+     {".latency", 0.5, 0.5},
      {".cast_us", 0.5, 0.6, 0.1},
      {".cast_efficiency", 0.2, 0.2}},
     {{"attention.launch_us", 0.4, 0.4, 0.2},
@@ -136,7 +139,7 @@ std::vector<TimedKernel> read_timed_kernels(const std::string& path, Warnings& w
                          std::string(*row.options.text("kernel")),
                          std::string(row.options.text("source").value_or("unnamed")),
                          kernel.work.index(),
-                         (digest_of(shape) >> 32) % 4 == 0,
+                         digest_of(shape) % shape_folds,
                          {.cluster = std::move(cluster),
                           .predict_s = [kernel](const Cluster& tried) { return seconds_alone(tried, kernel); },
                           .measured_s = *time_us / 1e6}});
@@ -210,10 +213,12 @@ using KernelErrors = std::array<std::optional<double>, 3>;
 
 void leave_kernels_out(std::span<const TimedKernel> kernels, const std::set<std::string>& devices,
                        std::vector<KernelErrors>& errors) {
-  const KernelFit other_shapes = fit_kernels(kernels, [](const TimedKernel& kernel) { return !kernel.held_out; });
-  for (std::size_t i = 0; i < kernels.size(); ++i) {
-    const Observation& observation = kernels[i].observation;
-    if (kernels[i].held_out) errors[i][1] = error_under(other_shapes, observation, observation.cluster.device);
+  for (std::uint64_t fold = 0; fold < shape_folds; ++fold) {
+    const KernelFit other_shapes = fit_kernels(kernels, [&](const TimedKernel& kernel) { return kernel.fold != fold; });
+    for (std::size_t i = 0; i < kernels.size(); ++i) {
+      const Observation& observation = kernels[i].observation;
+      if (kernels[i].fold == fold) errors[i][1] = error_under(other_shapes, observation, observation.cluster.device);
+    }
   }
   for (const std::string& name : devices) {
     const auto elsewhere = [&](const TimedKernel& kernel) { return kernel.observation.cluster.device.name != name; };
