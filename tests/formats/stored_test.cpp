@@ -84,9 +84,28 @@ TEST(Version2, JobOpensWhole) {
 }
 
 TEST(Version1, ClusterOpensWhole) {
-  Warnings warnings;
-  const Cluster cluster = load_cluster({{"cluster", stored("cluster.yaml")}}, warnings);
-  expect_kept(read_document(stored("cluster.yaml")), cluster_document(cluster));
+  for (const std::string& path : {stored("cluster.yaml"), stored("sweep/cluster.yaml")}) {
+    Warnings warnings;
+    const Cluster cluster = load_cluster({{"cluster", path}}, warnings);
+    const Value old = read_document(path);
+    // Today's document, with what has moved put back. The kernels' constants changed, and are tested by their times.
+    Value now = cluster_document(cluster);
+    Value constants = now.at("constants");
+    const auto with = [&](std::string_view section, std::string_view key, const Value& value) {
+      constants.set(section, Value(constants.at(section)).set(key, value));
+    };
+    with("nvlink", "gb_per_s", cluster.gpu_link_gb_per_s);
+    with("network", "send_gb_per_s", cluster.constants.network.channel_gb_per_s);
+    for (const auto& [key, figure] : now.at("device").as_object()) with("device", key, figure);
+    with("device", "clock", cluster.constants.device.sustained_rate);
+    constants.set("kernels", old.at("constants").at("kernels"));
+    for (const std::string_view framework : costed_frameworks)
+      with(framework, "tuned_attention", old.at("constants").at(framework).at("tuned_attention"));
+    const Options options = options_of(cluster);
+    for (const char* key : {"device", "nvlink_domain", "oversubscription", "nodes_per_switch"})
+      now.set(key, options.text(key).value_or(""));
+    expect_kept(old, now.set("constants", constants));
+  }
 }
 
 TEST(Version1, WorkloadOpensWhole) {
