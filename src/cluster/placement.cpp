@@ -8,6 +8,11 @@
 
 namespace tutti {
 
+Count gpus_of_domain(const Cluster& cluster) {
+  return cluster.segment_nodes > 0 ? std::min(cluster.segment_nodes * cluster.gpus_per_node, cluster.nvlink_domain)
+                                   : cluster.nvlink_domain;
+}
+
 std::optional<Count> socket_gpus(const Cluster& cluster) {
   const bool pcie = is_pcie(cluster.gpu_link) || joined_gpus(cluster) > cluster.nvlink_domain;
   if (!pcie || cluster.host_is_device || cluster.gpus_per_node <= 4 || cluster.gpus_per_node % 2 != 0)
@@ -27,8 +32,7 @@ Placement benchmark_placement(const Cluster& cluster, Count ranks, Count ranks_p
   require_room_for(cluster, taken);
   const Count domains =
       cluster.nvlink_domain >= cluster.gpus_per_node
-          ? ceil_div(taken,
-                     cluster.segment_nodes > 0 ? cluster.segment_nodes * cluster.gpus_per_node : cluster.nvlink_domain)
+          ? ceil_div(taken, gpus_of_domain(cluster))
           : (nodes - 1) * ceil_div(per_node, cluster.nvlink_domain) + ceil_div(on_last_node, cluster.nvlink_domain);
   return {.ranks = ranks,
           .domains = domains,

@@ -5,6 +5,9 @@
 
 namespace tutti {
 
+/// The GPUs that a benchmark has in each NVLink domain: all of them, or those of the cluster's segment.
+Count gpus_of_domain(const Cluster& cluster);
+
 /// The GPUs of one half of a node, which has a CPU of its own. Nothing unless PCIe joins more than four.
 std::optional<Count> socket_gpus(const Cluster& cluster);
 

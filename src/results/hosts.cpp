@@ -38,7 +38,7 @@ Placement placement_on(const Cluster& cluster, const HostMap& hosts, std::span<c
   std::set<Count> rails;
   for (const Count rank : members) {
     const Count gpu = first_gpu[hosts.host_of[rank]] + hosts.local_rank[rank];
-    domains.insert(gpu / cluster.nvlink_domain);
+    domains.insert(gpu / gpus_of_domain(cluster));
     ++per_node[gpu / cluster.gpus_per_node];
     for (std::size_t tier = 0; tier < switches.size(); ++tier)
       switches[tier].insert(gpu / cluster.gpus_per_node / cluster.switches[tier].nodes);

@@ -72,22 +72,32 @@ TEST(CollectiveCost, TreesKeepLatencyLogarithmic) {
   EXPECT_GT(growth(Collective::all_gather), 50);
 }
 
-TEST(CollectiveCost, NeverBeatsTheWireAndHardlyShrinksWithSize) {
-  for (const std::string_view name : cluster_preset_names()) {
-    const Cluster cluster = *find_cluster_preset(name);
-    for (int op = 0; op <= static_cast<int>(Collective::barrier); ++op) {
-      for (const Count ranks : {2, 3, 8, 9, 72, 1000}) {
-        if (cluster.network_gbps == 0 && ranks > cluster.nvlink_domain) continue;
-        double before_s = 0;  // NCCL may choose worse for a smaller call.
-        for (Count bytes = 0; bytes < 100 * gigabyte; bytes = 7 * bytes + 1) {
-          const Cost cost = call_cost(cluster, static_cast<Collective>(op), bytes, ranks);
-          const double port_rate = cluster.network_gbps * 1e9 / 8 / static_cast<double>(cluster.gpus_per_node);
-          ASSERT_GE(cost.device_s, std::max({before_s / 2, cost.wire_s[nvlink], cost.wire_s[network],
-                                             cost.bytes[network] / port_rate}))
-              << name << ' ' << op << ' ' << ranks << ' ' << bytes;
-          before_s = cost.device_s;
-        }
+void expect_sound_times(const Cluster& cluster, bool must_grow) {
+  const double port_rate = cluster.network_gbps * 1e9 / 8 / static_cast<double>(cluster.gpus_per_node);
+  for (int op = 0; op <= static_cast<int>(Collective::barrier); ++op) {
+    for (const Count ranks : {2, 3, 8, 9, 72, 1000}) {
+      if (port_rate == 0 && ranks > cluster.nvlink_domain) continue;
+      double before_s = 0;
+      for (Count bytes = 0; bytes < 100 * gigabyte; bytes = 7 * bytes + 1) {
+        const Cost cost = call_cost(cluster, static_cast<Collective>(op), bytes, ranks);
+        const double port_s = port_rate > 0 ? cost.bytes[network] / port_rate : 0;
+        ASSERT_GE(cost.device_s, std::max({before_s, cost.wire_s[nvlink], cost.wire_s[network], port_s}))
+            << describe(cluster) << ' ' << op << ' ' << ranks << ' ' << bytes;
+        if (must_grow) before_s = cost.device_s;
       }
+    }
+  }
+}
+
+// Left to itself, NCCL may choose worse for a call than for a larger one.
+TEST(CollectiveCost, NeverBeatsTheWireAndGrowsWithSizeUnderOneAlgorithm) {
+  Warnings warnings;
+  for (const std::string_view name : cluster_preset_names()) {
+    expect_sound_times(make_cluster({{"cluster", name}}, std::nullopt, warnings), false);
+    for (const char* algorithm : {"ring", "tree"}) {
+      expect_sound_times(
+          make_cluster({{"cluster", name}, {"nccl_algo", algorithm}, {"nccl_proto", "simple"}}, std::nullopt, warnings),
+          true);
     }
   }
 }

@@ -50,7 +50,7 @@ TEST(NcclChoice, GoesFromLatencyToBandwidth) {
   EXPECT_EQ(chosen(h100_nodes(2), all_reduce, gibibyte), std::pair(nvls_tree, simple));
   EXPECT_EQ(chosen(h100_nodes(64), all_reduce, 1024), std::pair(tree, ll));
   EXPECT_EQ(chosen(h100_nodes(64), all_reduce, 4 * mebibyte), std::pair(tree, ll128));
-  EXPECT_EQ(chosen(h100_nodes(10), all_reduce, 16 * gibibyte), std::pair(ring, simple));
+  EXPECT_EQ(chosen(h100_nodes(10, 2), all_reduce, gibibyte), std::pair(ring, simple));
   EXPECT_EQ(chosen(h100_nodes(64, 1), all_gather, mebibyte).first, pat);
 }
 

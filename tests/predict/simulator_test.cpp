@@ -214,13 +214,13 @@ TEST(Placer, CutsAJobIntoEqualSegmentsOfARack) {
 }
 
 double experts_step_s(Count gpus, const std::string& cluster) {
-  const std::string job = "model=mixtral-8x7b experts=32 layers=2 seq_len=4096 ep=32 micro_batches=8 gpus=";
+  const std::string job = "model=qwen3-235b-a22b layers=8 seq_len=4096 ep=32 micro_batches=32 gpus=";
   return predict(workload_of(job_from(job + std::to_string(gpus))), cluster_from(cluster)).step_time_s;
 }
 
 TEST(Predict, HasNoCliffWhereAJobIsWholeRacks) {
   const double step_s = experts_step_s(288, "cluster=gb200");
-  EXPECT_NEAR(step_s / experts_step_s(256, "cluster=gb200"), 1, 0.15);
+  EXPECT_NEAR(step_s / experts_step_s(256, "cluster=gb200"), 1, 0.05);
   EXPECT_GT(experts_step_s(288, "cluster=gb200 segment=18") / step_s, 1.3);
   EXPECT_REFUSED(experts_step_s(288, "cluster=gb200 segment=16"), "72 nodes, which are not whole segments of 16");
 }
