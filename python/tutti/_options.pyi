@@ -81,6 +81,8 @@ class _Job(TypedDict, total=False):
     """none (default), selective, selective-op or full"""
     flash_attention: bool | None
     """Attention without the score matrix (default: on)"""
+    attention_kernel: Literal["flash2", "flash3", "cudnn"] | None
+    """flash2, flash3 or cudnn (default: the framework's)"""
     kernels: Literal["basic", "fused"] | None
     """fused, or basic for eager norms and element-wise work (default: fused)"""
     overlap: bool | None
@@ -178,21 +180,41 @@ class _Cluster(TypedDict, total=False):
     cluster: Cluster | Path | None
     """A preset, such as h100, a100, h200, b200 or gb200, or a cluster file"""
     device: str | None
-    """The GPU, such as h100-sxm-80gb"""
-    gpus_per_node: str | None
+    """The GPU: a preset, such as h100-sxm-80gb, or a device file"""
+    gpus_per_node: int | str | None
     """GPUs in a node"""
-    nvlink_domain: str | None
-    """GPUs that reach each other over NVLink"""
+    gpu_link: Literal["nvswitch", "nvlink", "pcie", "pcie-no-peer", "mesh"] | None
+    """Between GPUs: nvswitch, nvlink, pcie, pcie-no-peer or mesh"""
+    gpu_link_gb_per_s: float | str | None
+    """Its bandwidth from one GPU to all its peers"""
+    nvlink_domain: int | str | None
+    """GPUs that this link joins"""
     network: str | None
     """infiniband, roce, efa, slingshot, tcpxo, omni-path or tcp"""
-    network_gbps: str | None
+    network_gbps: float | str | None
     """Network bandwidth of a node, shared equally by its GPUs; 0 for a single machine"""
-    oversubscription: str | None
+    topology: Literal["rail-optimised", "rail-only", "fat-tree"] | None
+    """rail-optimised, rail-only or fat-tree (default: the network's usual one)"""
+    nodes_per_switch: int | str | None
+    """Nodes under one leaf switch (default 1)"""
+    oversubscription: float | str | None
     """A leaf switch's bandwidth to its nodes over that to the spine (default 1)"""
-    nodes_per_switch: str | None
-    """Nodes under one leaf switch, which oversubscription spares (default 1)"""
-    max_gpus: str | None
+    nodes_per_spine: int | str | None
+    """Nodes under one group of spine switches, in a network of three tiers"""
+    spine_oversubscription: float | str | None
+    """Their bandwidth to the leaves over that to the core (default 1)"""
+    max_gpus: int | str | None
     """GPUs that the cluster has (default: as many as the job asks for)"""
+    placement: Literal["packed", "scattered"] | None
+    """packed (default): a job's nodes are neighbours; or scattered over the switches"""
+    segment: int | str | None
+    """A job's nodes in each rack-sized NVLink domain, as in Slurm (default 0: chosen for the job)"""
+    nccl_algo: str | None
+    """NCCL_ALGO, such as ring or ^nvls (default auto)"""
+    nccl_proto: str | None
+    """NCCL_PROTO, such as simple or ^ll128 (default auto)"""
+    pxn: bool | None
+    """Traffic for another rail moves there over NVLink first (default on)"""
 
 class _Input(TypedDict, total=False):
     workload: Workload | Path | None
@@ -219,6 +241,8 @@ class _Tables(TypedDict, total=False):
     """First fit to a table like that of --runs, with a measured step_time_s"""
     collectives: Path | None
     """Predict each row of a CSV table with op, bytes, gpus and ranks_per_node"""
+    kernel_table: Path | None
+    """Predict each row of a CSV table of kernels, as timed alone"""
 
 class _JobPredict(TypedDict, total=False):
     from_file: Job | Path | None
@@ -260,6 +284,8 @@ class _JobPredict(TypedDict, total=False):
     """none (default), selective, selective-op or full"""
     flash_attention: bool | None
     """Attention without the score matrix (default: on)"""
+    attention_kernel: Literal["flash2", "flash3", "cudnn"] | None
+    """flash2, flash3 or cudnn (default: the framework's)"""
     kernels: Literal["basic", "fused"] | None
     """fused, or basic for eager norms and element-wise work (default: fused)"""
     overlap: bool | None
@@ -316,16 +342,20 @@ class _Measurements(TypedDict, total=False):
     """The collective of a log that does not tell it"""
 
 class _HowItWorks(TypedDict, total=False):
-    shared_bus: str | None
+    shared_bus: bool | None
     """All ranks and both directions share one link"""
-    rings_only: str | None
+    rings_only: bool | None
     """Collectives are plain rings"""
-    reduce_scatter_as_all_reduce: str | None
+    reduce_scatter_as_all_reduce: bool | None
     """A reduce-scatter is carried out as an all-reduce"""
-    staged_collectives: str | None
+    staged_collectives: bool | None
     """A framework's all-gathers and reduce-scatters are copied through a second buffer"""
-    host_is_device: str | None
+    host_is_device: bool | None
     """One core issues the kernels and runs them"""
+    pcie_between_domains: bool | None
+    """The NVLink domains of a node reach each other over PCIe, not the network"""
+    version_1_collectives: bool | None
+    """Collectives follow the formulas of cluster files of version 1"""
 
 class PlanOptions(_Plan, _LimitsOfTheSearch, _Job, _Model, _Cluster): ...
 
