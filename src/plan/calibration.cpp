@@ -44,20 +44,20 @@ std::vector<Unknown> link_unknowns() {
 // A step time mixes all causes. The overall scale takes any large difference, and the others move only if the runs tell
 // them apart. The spreads gave the least error on other runs, over random draws of six published runs of a cluster.
 std::vector<Unknown> run_unknowns() {
-  return {{.key = "device.time_scale", .spread = 0.03, .may_jump = true},
-          {"device.host_slowdown", 0.15},
-          {"device.sustained_rate", 0.04},
-          {"device.sustained_fp8_rate", 0.1},
-          {"gemm.ramp", 0.4},
-          {"gemm.tail", 0.4},
-          {"attention.efficiency", 0.08},
-          {"attention.flash2_efficiency", 0.08},
+  return {{.key = "device.time_scale", .spread = 0.02, .may_jump = true},
+          {.key = "device.host_slowdown", .spread = 0.05, .may_jump = true},
+          {"device.sustained_rate", 0.12},
+          {"device.sustained_fp8_rate", 0.08},
+          {"gemm.ramp", 0.7},
+          {"gemm.accumulate_ramp", 0.6},
+          {"attention.efficiency", 0.3},
+          {"attention.flash2_efficiency", 0.35},
           {"kernels.optimizer_efficiency", 0.3},
           {"kernels.overlap_slowdown", 0.4},
           {"nvlink.efficiency", 0.05},
           {"*.pass_efficiency", 0.2},
-          {"*.network_share", 0.3},
-          {"*.skew_us", 0.5},
+          {"*.network_share", 0.7},
+          {"*.skew_us", 0.15},
           {"*.step_ms", 0.5},
           {"*.straggler_share", 0.5}};
 }
