@@ -27,7 +27,7 @@ struct DeviceSpec {
   std::string name;
   std::string alias;     ///< Also the name of a cluster of such nodes.
   std::string family;    ///< The architecture: one of `device_families`.
-  std::string relative;  ///< The preset whose kernel constants it takes, unless its own kernels were timed.
+  std::string relative;  ///< The preset whose kernel constants it takes: itself, if its own were timed.
   double peak_tflops = 0;
   double fp8_tflops = 0;
   double fp4_tflops = 0;

@@ -64,7 +64,6 @@ void scale_clock(double clock, double& efficiency, double& throttle) {
 bool has_timed_kernels(const DeviceSpec& device) { return std::ranges::count(kernel_timed_devices(), device.name) > 0; }
 
 const DeviceSpec& kernel_reference(const DeviceSpec& device) {
-  if (has_timed_kernels(device)) return *find_device_preset(device.name);
   return *find_device_preset(device.relative.empty() ? family_of(device).relative : device.relative);
 }
 

@@ -14,7 +14,7 @@ namespace tutti {
 std::span<const std::string_view> kernel_timed_devices();
 bool has_timed_kernels(const DeviceSpec& device);
 
-/// Whose kernel constants a GPU takes: its own preset's if that was timed, and otherwise its relative's.
+/// Whose kernel constants a GPU takes: its relative's, or else those of its family's usual one.
 const DeviceSpec& kernel_reference(const DeviceSpec& device);
 
 /// What scripts/refit found for the kernels of a device that was timed.

@@ -74,6 +74,17 @@ TEST_F(Devices, OnesOwnIsShownUnderItsNameAndClaimsNoError) {
   EXPECT_THAT(step.at("trust").as_string(), HasSubstr("prototype rests on its data sheet alone"));
 }
 
+TEST_F(Devices, ARenamedPresetKeepsItsKernels) {
+  for (const DeviceSpec& preset : device_presets()) {
+    Value keys = device_keys(preset);
+    const DeviceSpec copy = read_device(keys.set("name", "copy"), "");
+    const Cluster cluster = make_cluster({}, std::nullopt, call_.warnings, &copy);
+    EXPECT_EQ(cluster.name, "copy");
+    EXPECT_EQ(cluster.constants.gemm.efficiency, find_cluster_preset(preset.name)->constants.gemm.efficiency)
+        << preset.name;
+  }
+}
+
 TEST_F(Devices, OnesOwnIsKeptInAClusterFile) {
   const std::string device = file("d.yaml", own_device);
   save_cluster(load_cluster({{"device", device}}, call_.warnings), path("c.yaml"));

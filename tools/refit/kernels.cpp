@@ -131,6 +131,9 @@ std::vector<TimedKernel> read_timed_kernels(const std::string& path, Warnings& w
       if (!time_us) fail("time_us is missing");
       const LoneKernel kernel = kernel_of_row(row.options);
       Cluster cluster = clusters.of(row, warnings);
+      if (!is_preset(cluster.device) || cluster.device.relative != cluster.device.name) {
+        fail("{} has timed kernels, so it must be a preset that is its own relative", cluster.device.name);
+      }
       cluster.constants = stated_constants(cluster.device);
       std::string shape;
       for (const std::string_view column : kernel_columns)
@@ -211,6 +214,16 @@ double error_under(const KernelFit& fit, Observation observation, const DeviceSp
 /// Of one row: fitted, with its shape left out, and with its device left out.
 using KernelErrors = std::array<std::optional<double>, 3>;
 
+/// Of the same lineage if there is one, and nearest in its peak rate.
+const DeviceSpec& nearest_other(const DeviceSpec& device, const std::set<std::string>& names) {
+  const auto distance = [&](const std::string& name) {
+    const DeviceSpec& other = *find_device_preset(name);
+    return std::tuple(name == device.name, family_of(other).lineage != family_of(device).lineage,
+                      std::abs(other.peak_tflops - device.peak_tflops), std::abs(other.power_w - device.power_w));
+  };
+  return *find_device_preset(*std::ranges::min_element(names, {}, distance));
+}
+
 void leave_kernels_out(std::span<const TimedKernel> kernels, const std::set<std::string>& devices,
                        std::vector<KernelErrors>& errors) {
   for (std::uint64_t fold = 0; fold < shape_folds; ++fold) {
@@ -223,7 +236,7 @@ void leave_kernels_out(std::span<const TimedKernel> kernels, const std::set<std:
   for (const std::string& name : devices) {
     const auto elsewhere = [&](const TimedKernel& kernel) { return kernel.observation.cluster.device.name != name; };
     const KernelFit other_devices = fit_kernels(kernels, elsewhere);
-    const DeviceSpec& relative = *find_device_preset(find_device_preset(name)->relative);
+    const DeviceSpec& relative = nearest_other(*find_device_preset(name), devices);
     for (std::size_t i = 0; i < kernels.size(); ++i) {
       if (!elsewhere(kernels[i])) errors[i][2] = error_under(other_devices, kernels[i].observation, relative);
     }

@@ -3,7 +3,7 @@ version: 1
 name: a100-sxm-80gb
 alias: a100
 family: ampere
-relative: a100-pcie-80gb       # The nearest other device with timed kernels
+relative: a100-sxm-80gb        # Its own kernels were timed
 peak_tflops: 312               # NVIDIA A100 data sheet, dense
 fp8_tflops: 0                  # NVIDIA A100 data sheet lists none
 fp4_tflops: 0                  # NVIDIA A100 data sheet lists none

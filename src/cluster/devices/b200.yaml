@@ -3,7 +3,7 @@ version: 1
 name: b200
 alias: b200
 family: blackwell
-relative: gb200                # The nearest other device with timed kernels
+relative: b200                 # Its own kernels were timed
 peak_tflops: 2250              # NVIDIA Blackwell data sheet, dense
 fp8_tflops: 4500               # NVIDIA Blackwell data sheet, dense
 fp4_tflops: 9000               # NVIDIA Blackwell data sheet, dense

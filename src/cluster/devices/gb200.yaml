@@ -3,7 +3,7 @@ version: 1
 name: gb200
 alias: gb200
 family: blackwell
-relative: b200                 # The nearest other device with timed kernels
+relative: gb200                # Its own kernels were timed
 peak_tflops: 2500              # NVIDIA GB200 NVL72: 180 PFLOP/s dense for 72
 fp8_tflops: 5000               # NVIDIA GB200 NVL72: 360 PFLOP/s dense for 72
 fp4_tflops: 10000              # NVIDIA GB200 NVL72: 720 PFLOP/s dense for 72

@@ -3,7 +3,7 @@ version: 1
 name: h100-sxm-80gb
 alias: h100
 family: hopper
-relative: h200-sxm-141gb       # The nearest other device with timed kernels
+relative: h100-sxm-80gb        # Its own kernels were timed
 peak_tflops: 989               # NVIDIA H100 data sheet, dense
 fp8_tflops: 1979               # NVIDIA H100 data sheet, dense
 fp4_tflops: 0                  # NVIDIA H100 data sheet lists none

@@ -3,7 +3,7 @@ version: 1
 name: h200-sxm-141gb
 alias: h200
 family: hopper
-relative: h100-sxm-80gb        # The nearest other device with timed kernels
+relative: h200-sxm-141gb       # Its own kernels were timed
 peak_tflops: 989               # NVIDIA H200 data sheet, dense
 fp8_tflops: 1979               # NVIDIA H200 data sheet, dense
 fp4_tflops: 0                  # NVIDIA H200 data sheet lists none

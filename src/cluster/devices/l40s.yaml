@@ -3,7 +3,7 @@ version: 1
 name: l40s
 alias: l40s
 family: ada
-relative: a100-sxm-80gb        # The nearest other device with timed kernels
+relative: l40s                 # Its own kernels were timed
 peak_tflops: 362               # NVIDIA L40S data sheet, dense
 fp8_tflops: 733                # NVIDIA L40S data sheet, dense
 fp4_tflops: 0                  # NVIDIA L40S data sheet lists none

@@ -3,7 +3,7 @@ version: 1
 name: mi300x
 alias: mi300x
 family: cdna3
-relative: mi355x               # The nearest other device with timed kernels
+relative: mi300x               # Its own kernels were timed
 peak_tflops: 1307.4            # AMD Instinct MI300X data sheet, dense
 fp8_tflops: 2614.9             # AMD Instinct MI300X data sheet, dense
 fp4_tflops: 0                  # AMD Instinct MI300X data sheet lists none

@@ -3,7 +3,7 @@ version: 1
 name: mi355x
 alias: mi355x
 family: cdna4
-relative: mi300x               # The nearest other device with timed kernels
+relative: mi355x               # Its own kernels were timed
 peak_tflops: 2516.6            # AMD Instinct MI355X data sheet, dense
 fp8_tflops: 5033.2             # AMD Instinct MI355X data sheet, dense
 fp4_tflops: 10066.3            # AMD Instinct MI355X data sheet, dense MXFP4
