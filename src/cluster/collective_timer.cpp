@@ -266,7 +266,7 @@ class CollectiveTimer {
   double ranks_;
   double domains_;
   double per_domain_;
-  Communicator comm_;
+  CommunicatorShape comm_;
   double rails_ = 1;         ///< Ranks of a domain whose shares of the network its rings use.
   double direct_peers_ = 1;  ///< Among which `local_rate_` is divided, where each has links of its own.
 

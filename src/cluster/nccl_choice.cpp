@@ -63,7 +63,7 @@ double next_power_of_two(double number) { return std::exp2(std::ceil(std::log2(n
 /// The rings that NCCL's search finds, and its estimate of each way to use them.
 class Tuner {
  public:
-  explicit Tuner(const Communicator& comm)
+  explicit Tuner(const CommunicatorShape& comm)
       : comm_(comm),
         rates_(generation_rates[static_cast<std::size_t>(comm.generation)]),
         per_domain_(comm.ranks / comm.domains),
@@ -146,7 +146,7 @@ class Tuner {
     return (comm_.over_pcie ? latencies.pcie_hop : latencies.nvlink_hop)[protocol];
   }
 
-  const Communicator& comm_;
+  const CommunicatorShape& comm_;
   const GenerationRates& rates_;
   double per_domain_;
   std::size_t column_;
@@ -172,7 +172,7 @@ NcclGeneration nccl_generation_of(std::string_view family) {
   return family == "volta" ? NcclGeneration::volta : NcclGeneration::ampere;
 }
 
-NcclChoice choose_for_collective(const Communicator& comm, Collective op, double bytes,
+NcclChoice choose_for_collective(const CommunicatorShape& comm, Collective op, double bytes,
                                  const NcclEnvironment& environment) {
   using enum NcclAlgorithm;
   const Tuner tuner(comm);
@@ -205,7 +205,7 @@ NcclChoice choose_for_collective(const Communicator& comm, Collective op, double
   return best;
 }
 
-NcclChoice choose_for_send(const Communicator& comm, double bytes) {
+NcclChoice choose_for_send(const CommunicatorShape& comm, double bytes) {
   NcclChoice choice{.protocol = bytes <= 16384 && comm.has_ll ? NcclProtocol::ll : NcclProtocol::simple};
   if (comm.domains == 1) return choice;
   // A peer gets a channel for each 14 GB/s, and fewer if all peers, eight to a channel, would not fit into one round.

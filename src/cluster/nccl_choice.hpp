@@ -15,7 +15,7 @@ enum class NcclGeneration : std::uint8_t { volta, ampere, hopper, blackwell };
 NcclGeneration nccl_generation_of(std::string_view family);
 
 /// What NCCL knows of a communicator. It counts an NVLink domain as one node.
-struct Communicator {
+struct CommunicatorShape {
   NcclGeneration generation = NcclGeneration::hopper;
   double ranks = 2;
   double domains = 1;
@@ -42,11 +42,11 @@ inline constexpr double most_nvls_tree_rails = 8;
 
 /// For an all-reduce, all-gather, reduce-scatter, broadcast or reduce whose larger buffer has `bytes`. Where the
 /// environment leaves no algorithm, it is a ring, as in NCCL up to 2.23.
-NcclChoice choose_for_collective(const Communicator& comm, Collective op, double bytes,
+NcclChoice choose_for_collective(const CommunicatorShape& comm, Collective op, double bytes,
                                  const NcclEnvironment& environment);
 
 /// The protocol and channels of a send of `bytes` to one peer, alone or within an all-to-all.
-NcclChoice choose_for_send(const Communicator& comm, double bytes);
+NcclChoice choose_for_send(const CommunicatorShape& comm, double bytes);
 
 /// The payload that a call has under way when its buffers are full.
 double bytes_in_flight(const NcclChoice& choice);

@@ -24,7 +24,7 @@ double seconds_of(const Cluster& cluster, Collective op, Count bytes, Count rank
                           benchmark_placement(cluster, ranks, per_node > 0 ? per_node : cluster.gpus_per_node));
 }
 
-Communicator h100_nodes(double nodes, double per_node = 8) {
+CommunicatorShape h100_nodes(double nodes, double per_node = 8) {
   return {.ranks = nodes * per_node,
           .domains = nodes,
           .local_gb_per_s = 450,
@@ -38,7 +38,7 @@ NcclEnvironment only(std::string_view algorithms) {
 }
 
 TEST(NcclChoice, GoesFromLatencyToBandwidth) {
-  const auto chosen = [](const Communicator& comm, Collective op, Count bytes) {
+  const auto chosen = [](const CommunicatorShape& comm, Collective op, Count bytes) {
     const NcclChoice choice = choose_for_collective(comm, op, static_cast<double>(bytes), {});
     return std::pair(choice.algorithm, choice.protocol);
   };
