@@ -19,7 +19,7 @@ constexpr ScopedValue fitted_table[] = {
     {"blackwell", "device.host_slowdown", 0.965},
     {"a100-sxm-40gb", "device.sustained_rate", 0.866},
     {"a100-sxm-80gb", "device.sustained_rate", 0.892},
-    {"b200", "device.sustained_rate", 0.975},
+    {"b200", "device.sustained_rate", 0.976},
     {"gb200", "device.sustained_rate", 0.912},
     {"gb300", "device.sustained_rate", 1.02},
     {"h100-96gb-hbm2e-500w", "device.sustained_rate", 0.82},
@@ -33,7 +33,7 @@ constexpr ScopedValue fitted_table[] = {
     {"", "*.step_ms", 6.95},
     {"", "megatron.step_ms", 4.94},
     {"", "fsdp2.step_ms", 8.78},
-    {"", "nanotron.step_ms", 6.79},
+    {"", "nanotron.step_ms", 6.8},
     {"", "*.straggler_share", 0.00166},
     {"", "megatron.overlap_share", 0.629},
     {"", "fsdp2.overlap_share", 1.51},
@@ -49,17 +49,17 @@ constexpr ScopedValue fitted_table[] = {
 };
 
 constexpr FamilyError family_table[] = {
-    {"ampere", {.median = 0.104, .p90 = 0.227}},
-    {"blackwell", {.median = 0.180, .p90 = 0.342}},
-    {"hopper", {.median = 0.135, .p90 = 0.239}},
+    {"ampere", {.median = 0.101, .p90 = 0.243}},
+    {"blackwell", {.median = 0.080, .p90 = 0.146}},
+    {"hopper", {.median = 0.091, .p90 = 0.197}},
 };
 
 }  // namespace
 
 std::span<const ScopedValue> fitted_values() { return fitted_table; }
 
-MeasuredError left_out_error() { return {.median = 0.125, .p90 = 0.261}; }
+MeasuredError left_out_error() { return {.median = 0.087, .p90 = 0.212}; }
 std::span<const FamilyError> family_errors() { return family_table; }
-MeasuredError calibrated_error() { return {.median = 0.049, .p90 = 0.135}; }
+MeasuredError calibrated_error() { return {.median = 0.060, .p90 = 0.157}; }
 
 }  // namespace tutti
