@@ -156,7 +156,7 @@ SweepReportRequest read_sweep_report(const Options& given, Warnings& warnings) {
     request.cluster = own ? sweep::load_sweep_cluster(folder, warnings) : load_cluster(given, warnings);
   });
   in.finish();
-  request.cluster_options = {{"cluster", own ? sweep::cluster_path(folder) : request.cluster.device}};
+  request.cluster_options = {{"cluster", own ? sweep::cluster_path(folder) : request.cluster.device.name}};
   for (const OptionSpec& spec : cluster_option_specs()) {
     if (const auto value = given.text(spec.name)) request.cluster_options.set(spec.name, std::string(*value));
   }

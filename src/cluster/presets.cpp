@@ -1,93 +1,40 @@
 #include "cluster/presets.hpp"
 
 #include <algorithm>
-
-#include "base/text.hpp"
+#include <cmath>
 
 namespace tutti {
 namespace {
 
-// Rates are dense and from the makers' data sheets; memory is what the driver reports; NVLink is one direction.
-// clang-format off
-constexpr auto device_table = std::to_array<DevicePreset>({
-  //                                              TFLOP/s          memory           NVLink  node        network
-  // name                  alias        family    16    FP8   FP32 GiB    GB/s  SMs GB/s    GPUs domain              Gbit/s
-  {"a100-sxm-40gb",        "a100-40gb", "ampere",    312,    0, 19.5,  39.4, 1555, 108, 300, 8,  8, "infiniband", 1600},
-  {"a100-sxm-80gb",        "a100",      "ampere",    312,    0, 19.5,  79.2, 2039, 108, 300, 8,  8, "infiniband", 1600},
-  {"a800-sxm-80gb",        "a800",      "ampere",    312,    0, 19.5,  79.2, 2039, 108, 200, 8,  8, "infiniband",  800},
-  {"h100-sxm-80gb",        "h100",      "hopper",    989, 1979,   67,  79.2, 3350, 132, 450, 8,  8, "infiniband", 3200},
-  {"h800-sxm-80gb",        "h800",      "hopper",    989, 1979,   67,  79.2, 3350, 132, 200, 8,  8, "infiniband", 3200},
-  {"h100-96gb-hbm2e-500w", "h100-500w", "hopper",    989, 1979,   67,  95.0, 2400, 132, 450, 8,  8, "roce",       3200},
-  {"h200-sxm-141gb",       "h200",      "hopper",    989, 1979,   67, 139.8, 4800, 132, 450, 8,  8, "infiniband", 3200},
-  {"gh200",                "gh200",     "hopper",    989, 1979,   67,  95.0, 4000, 132, 450, 4,  4, "slingshot",   800},
-  {"b200",                 "b200",      "blackwell", 2250, 4500,  75, 178.4, 7700, 148, 900, 8,  8, "infiniband", 3200},
-  {"b300",                 "b300",      "blackwell", 2250, 4500,  75, 267.7, 7700, 148, 900, 8,  8, "infiniband", 6400},
-  {"gb200",                "gb200",     "blackwell", 2450, 4900,  80, 184.0, 8000, 152, 900, 4, 72, "infiniband", 1600},
-  {"gb300",                "gb300",     "blackwell", 2450, 4900,  80, 276.5, 8000, 152, 900, 4, 72, "infiniband", 3200},
-  // One AVX2 core for each rank, talking over loopback. A stand-in until `tutti calibrate` has measured it.
-  {"cpu",                  "cpu",       "cpu",       0.1,    0,  0.1,   8.0,   15,   1,  10, 1,  1, "tcp",          20},
-});
-// clang-format on
+// A benchmark or a trace has no framework's work around its calls.
+constexpr FrameworkConstants bare_constants{
+    .launch_us = 5, .call_us = 5, .nvlink_share = 1, .network_share = 1, .overlap_share = 1, .pass_efficiency = 1};
 
-constexpr auto network_table = std::to_array<NetworkPreset>({
-    {"infiniband", "ib rdma nvl72+infiniband nvlink nvl72 none"},
-    {"roce", "spectrum-x nvl72+roce"},
-    {"efa", "nvl72+efa"},
-    {"slingshot", ""},
-    {"tcpxo", "tcpx"},
-    {"omni-path", "opa omnipath"},
-    {"tcp", "ethernet"},
-});
-
-constexpr auto stated_table = std::to_array<ScopedValue>({
-    // A benchmark or a trace has no framework's work around its calls.
-    {"", "bare.launch_us", 5},
-    {"", "bare.operation_us", 0},
-    {"", "bare.call_us", 5},
-    {"", "bare.step_ms", 0},
-    {"", "bare.straggler_share", 0},
-    {"", "bare.skew_us", 0},
-    {"", "bare.nvlink_share", 1},
-    {"", "bare.network_share", 1},
-    {"", "bare.pass_efficiency", 1},
-    {"", "bare.tuned_attention", 1},
-    // Transformer Engine calls cuDNN's attention.
-    {"", "megatron.tuned_attention", 1},
-    // NCCL's tuning model.
-    {"hopper", "nvlink.switch_efficiency", 0.85},
-    {"blackwell", "nvlink.switch_efficiency", 0.74},
-    // Each generation is held further below its peak by its power limit.
-    {"hopper", "kernels.matmul_efficiency", 0.72},
-    {"blackwell", "kernels.matmul_efficiency", 0.62},
-    // Power limits of 500 W against 700, and of 1,100 W and 1,400 W against 1,000 W and 1,200 W.
-    {"h100-96gb-hbm2e-500w", "device.clock", 0.85},
-    {"b300", "device.clock", 1.05},
-    {"gb300", "device.clock", 1.08},
-    // Blackwell Ultra has twice the units for exponentials.
-    {"b300", "kernels.softmax_width", 12},
-    {"gb300", "kernels.softmax_width", 12},
-    // FlashAttention-2 reaches 35% of an H100's peak, by the FlashAttention-3 paper. Blackwell's tensor cores run
-    // Ampere's instructions no faster.
-    {"hopper", "kernels.portable_attention_efficiency", 0.45},
-    {"blackwell", "kernels.portable_attention_efficiency", 0.22},
-    // Kernel sockets, without RDMA.
-    {"tcp", "network.latency_us", 50},
-    {"tcp", "network.message_us", 20},
-    // Transports that the host's CPU drives.
-    {"efa", "network.latency_us", 30},
-    {"tcpxo", "network.latency_us", 20},
-    {"omni-path", "network.efficiency", 0.7},
-    {"cpu", "device.tile", 8},
-    {"cpu", "device.reserved_gib", 0.5},
-    {"cpu", "kernels.matmul_ramp", 16},
-    {"cpu", "kernels.overlap_slowdown", 0.05},
-    // A job's sockets are those of a benchmark, and what they take from its core is the line above.
-    {"cpu", "megatron.network_share", 1},
-    {"cpu", "deepspeed.network_share", 1},
-    {"cpu", "fsdp2.network_share", 1},
-    {"cpu", "ddp.network_share", 1},
-    {"cpu", "nanotron.network_share", 1},
-});
+/// A core's kernels start at once and keep their clock, and its attention is plain GEMMs around a softmax.
+void set_cpu_constants(Constants& constants) {
+  constants.device.tile = 8;
+  constants.device.reserved_gib = 0.5;
+  constants.kernels.gap_us = 3;
+  constants.kernels.memory_efficiency = constants.gemm.memory_efficiency = 0.8;
+  constants.kernels.optimizer_efficiency = 0.7;
+  constants.kernels.overlap_slowdown = 0.05;
+  GemmConstants& gemm = constants.gemm;
+  gemm.launch_us = 3;
+  gemm.latency_us = gemm.throttle = gemm.padding = 0;
+  gemm.efficiency = 0.8;
+  gemm.ramp = 16;
+  gemm.accumulate_ramp = gemm.grouped_efficiency = 1;
+  AttentionConstants& attention = constants.attention;
+  attention.launch_us = 3;
+  attention.efficiency = 0.7;
+  attention.throttle = 0;
+  attention.ramp = 128;
+  attention.softmax_width = 48;
+  attention.backward_softmax_width = 120;
+  attention.softmax_blend = 1;
+  // A job's sockets are those of a benchmark, and what they take from its core is `overlap_slowdown`.
+  for (FrameworkConstants& framework : constants.frameworks) framework.network_share = 1;
+}
 
 struct ResolvedValue {
   std::string_view scope;
@@ -97,76 +44,95 @@ struct ResolvedValue {
 
 std::vector<ResolvedValue> resolve_values(std::span<const ScopedValue> values) {
   std::vector<ResolvedValue> resolved;
-  for (const ScopedValue& value : values) resolved.push_back({value.scope, &constant_named(value.key), value.value});
+  for (const ScopedValue& value : values) {
+    for (const Constant* constant : constants_matching(value.key))
+      resolved.push_back({value.scope, constant, value.value});
+  }
   return resolved;
 }
 
-void apply_values(const std::vector<ResolvedValue>& values, const DevicePreset& device, const NetworkPreset& network,
-                  Constants& constants) {
-  for (const ResolvedValue& value : values) {
-    if (in_scope(value.scope, device, network)) value.constant->in(constants) = value.value;
-  }
+/// A higher clock first ends the throttling, and then raises the rate, but not beyond what any GEMM reaches.
+void scale_clock(double clock, double& efficiency, double& throttle) {
+  constexpr double most_efficiency = 0.95;
+  const double sustained = efficiency / (1 + throttle) * clock;
+  efficiency = std::min(efficiency * clock, std::max(efficiency, most_efficiency));
+  throttle = std::max(0.0, efficiency / sustained - 1);
 }
 
 }  // namespace
 
-std::span<const DevicePreset> device_presets() { return device_table; }
-std::span<const NetworkPreset> network_presets() { return network_table; }
+bool has_timed_kernels(const DeviceSpec& device) { return std::ranges::count(kernel_timed_devices(), device.name) > 0; }
 
-const DevicePreset* find_device_preset(std::string_view name) {
-  const std::string key = lower(name);
-  for (const DevicePreset& device : device_table) {
-    if (device.name == key || device.alias == key) return &device;
+const DeviceSpec& kernel_reference(const DeviceSpec& device) {
+  return *find_device_preset(device.relative.empty() ? family_of(device).relative : device.relative);
+}
+
+// Dynamic power goes with the cube of the clock, so under its power limit a device holds a clock that goes with the
+// cube root of its watts for each FLOP/s of peak. Work that other units than the tensor cores do is counted in tensor
+// core time, and so shrinks where a multiprocessor's peak is lower.
+void scale_kernels(const DeviceSpec& reference, const DeviceSpec& device, Constants& constants) {
+  if (device == reference) return;
+  const double peak_ratio = device.peak_tflops / reference.peak_tflops;
+  const double clock = device.power_w > 0 ? std::cbrt(device.power_w / reference.power_w / peak_ratio) : 1;
+  scale_clock(clock, constants.gemm.efficiency, constants.gemm.throttle);
+  scale_clock(clock, constants.attention.efficiency, constants.attention.throttle);
+  double no_throttle = 0;
+  scale_clock(clock, constants.experts.efficiency, no_throttle);
+
+  const double multiprocessor_ratio = peak_ratio * reference.multiprocessors / device.multiprocessors;
+  constants.gemm.ramp *= multiprocessor_ratio;
+  constants.experts.ramp *= multiprocessor_ratio;
+  constants.attention.backward_softmax_width *= multiprocessor_ratio;
+  // Exponentials are taken to be half of the forward softmax's time.
+  constants.attention.softmax_width *= multiprocessor_ratio * (1 + reference.exponentials / device.exponentials) / 2;
+
+  if (device.fp4_tflops > 0 && reference.fp4_tflops > 0) {
+    const double fp4_ratio = device.fp4_tflops / reference.fp4_tflops / peak_ratio;
+    constants.fp4.efficiency /= std::cbrt(fp4_ratio);
+    constants.fp4.expert_efficiency /= std::cbrt(fp4_ratio);
+    constants.fp4.ramp *= fp4_ratio;
+    constants.fp4.expert_ramp *= fp4_ratio;
   }
-  return nullptr;
-}
-
-const DevicePreset* recognise_device(std::string_view driver_name) {
-  const std::string name = replace_all(lower(driver_name), "-", " ");
-  const std::vector<std::string_view> words = split_words(name);
-  const auto has = [&](std::string_view word) { return std::ranges::count(words, word) > 0; };
-  if (has("pcie") || has("nvl")) return nullptr;
-  if (has("a100") && has("40gb")) return find_device_preset("a100-40gb");
-  for (const DevicePreset& device : device_table) {
-    if (has(device.alias)) return &device;
+  for (const Constant& constant : all_constants()) {
+    constant.in(constants) = std::clamp(constant.of(constants), constant.least, constant.most);
   }
-  return nullptr;
 }
 
-const NetworkPreset* find_network_preset(std::string_view name) {
-  const std::string key = lower(name);
-  for (const NetworkPreset& network : network_table) {
-    if (network.name == key) return &network;
-    for (const std::string_view alias : split_words(network.aliases)) {
-      if (alias == key) return &network;
-    }
-  }
-  return nullptr;
+bool in_scope(std::string_view scope, const DeviceSpec& device) {
+  return scope.empty() || scope == device.family || scope == device.name || scope == family_of(device).lineage;
 }
 
-bool in_scope(std::string_view scope, const DevicePreset& device, const NetworkPreset& network) {
-  return scope.empty() || scope == device.family || scope == device.name || scope == network.name;
+bool in_scope(std::string_view scope, const DeviceSpec& device, const NetworkPreset& network) {
+  return in_scope(scope, device) || scope == network.name;
 }
 
-Constants unfitted_constants(const DevicePreset& device, const NetworkPreset& network) {
-  static const std::vector<ResolvedValue> stated = resolve_values(stated_table);
+Constants stated_constants(const DeviceSpec& device) {
   Constants constants = prior_constants();
-  constants.device.peak_tflops = device.peak_tflops;
-  constants.device.fp8_tflops = device.fp8_tflops;
-  constants.device.fp32_tflops = device.fp32_tflops;
-  constants.device.memory_gib = device.memory_gib;
-  constants.device.memory_gb_per_s = device.memory_gb_per_s;
-  constants.device.multiprocessors = device.multiprocessors;
-  constants.nvlink.gb_per_s = device.nvlink_gb_per_s;
-  apply_values(stated, device, network, constants);
+  constants.frameworks.front() = bare_constants;
+  // FlashAttention-2 reaches 35% of an H100's peak, by the FlashAttention-3 paper. Blackwell's tensor cores run
+  // Ampere's instructions no faster.
+  if (device.family == "hopper") constants.attention.flash2_efficiency = 0.55;
+  if (device.family == "blackwell") constants.attention.flash2_efficiency = 0.3;
+  if (device.is_cpu()) set_cpu_constants(constants);
   return constants;
 }
 
-Constants preset_constants(const DevicePreset& device, const NetworkPreset& network) {
+Constants unfitted_constants(const DeviceSpec& device, const NetworkPreset& network) {
+  const DeviceSpec& reference = device.is_cpu() ? device : kernel_reference(device);
+  Constants constants = stated_constants(reference);
+  if (!device.is_cpu()) set_fitted_kernels(reference, constants);
+  scale_kernels(reference, device, constants);
+  set_preset_links(device, network, constants);
+  return constants;
+}
+
+Constants preset_constants(const DeviceSpec& device, const NetworkPreset& network) {
   static const std::vector<ResolvedValue> fitted = resolve_values(fitted_values());
   Constants constants = unfitted_constants(device, network);
-  // The fit saw GPUs only.
-  if (device.family != "cpu") apply_values(fitted, device, network, constants);
+  if (device.is_cpu()) return constants;  // The fit saw GPUs only.
+  for (const ResolvedValue& value : fitted) {
+    if (in_scope(value.scope, device)) value.constant->in(constants) = value.value;
+  }
   return constants;
 }
 

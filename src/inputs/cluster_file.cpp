@@ -3,10 +3,16 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "cluster/cluster_options.hpp"
+#include "inputs/cluster_tiers.hpp"
+#include "inputs/device_file.hpp"
+#include "inputs/version_1_compute.hpp"
+#include "inputs/version_1_links.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 #include "io/versioned.hpp"
@@ -16,7 +22,7 @@ namespace tutti {
 namespace {
 
 constexpr std::string_view cluster_file_kind = "cluster";
-constexpr int cluster_file_version = 1;
+constexpr int cluster_file_version = 2;
 
 std::vector<std::string_view> cluster_file_options() {
   std::vector<std::string_view> names;
@@ -28,8 +34,8 @@ std::vector<std::string_view> cluster_file_options() {
 }
 
 Options cluster_options_in(const Value& document, std::string_view source) {
-  constexpr std::array<std::string_view, 6> others{"format",    "version",       "name",
-                                                   "constants", "calibrated_on", "calibration_runs"};
+  constexpr std::array<std::string_view, 7> others{"format",        "version",         "name", "tiers", "constants",
+                                                   "calibrated_on", "calibration_runs"};
   std::vector<std::string_view> known = cluster_file_options();
   Options options;
   for (const auto& [key, value] : document.as_object(source)) {
@@ -40,7 +46,8 @@ Options cluster_options_in(const Value& document, std::string_view source) {
     }
     options.set(key, value.to_text(), fmt::format("{}: {}", source, key));
   }
-  if (!options.has("device")) fail("{}: device is missing; name the preset nearest to yours, such as h100", source);
+  if (!options.has("device")) fail("{}: device is missing; name a preset, such as h100, or give its figures", source);
+  if (const Value* tiers = document.find("tiers")) add_tier_options(*tiers, source, options);
   return options;
 }
 
@@ -70,6 +77,36 @@ Value typed_cluster_option(const std::string& text) {
   return text;
 }
 
+/// Version 1 must not seem to take what it did not have, which its migration would overwrite.
+void refuse_later_keys(const Value& document, std::string_view source) {
+  constexpr auto later = std::to_array<std::string_view>(
+      {"tiers", "topology", "placement", "pcie_between_domains", "version_1_collectives"});
+  for (const std::string_view key : later) {
+    if (document.find(key) != nullptr) fail("{}: the key {} needs version: 2", source, key);
+  }
+}
+
+/// Version 1 described another GPU as a preset with other figures. Corrections to the presets have been smaller.
+void name_other_device(const DeviceSpec& preset, std::string_view source, Cluster& cluster) {
+  const auto differs = [&](double DeviceSpec::* figure) { return std::abs(cluster.device.*figure / preset.*figure - 1) > 0.05; };
+  constexpr std::array figures{&DeviceSpec::peak_tflops, &DeviceSpec::memory_gib, &DeviceSpec::memory_gb_per_s};
+  if (preset.is_cpu() || std::ranges::none_of(figures, differs)) return;
+  cluster.device.name = cluster.device.alias = find_device_preset(cluster.name) == nullptr ? cluster.name : std::string(source);
+}
+
+/// What --cluster names, if it is given.
+std::optional<Cluster> named_cluster(const Options& options, Warnings& warnings) {
+  if (const auto given = options.object<Cluster>("cluster")) return *given;
+  const auto name = options.text("cluster");
+  if (!name) return std::nullopt;
+  if (auto preset = find_cluster_preset(*name)) return preset;
+  const std::string path(*name);
+  if (access(path.c_str(), F_OK) != 0) {
+    options.reject("cluster", fmt::format("is neither a file nor a preset ({})", join(cluster_preset_names(), ", ")));
+  }
+  return read_cluster_document(read_document(path), path, warnings);
+}
+
 }  // namespace
 
 bool names_cluster(const Options& options) {
@@ -77,21 +114,25 @@ bool names_cluster(const Options& options) {
 }
 
 Cluster load_cluster(const Options& options, Warnings& warnings) {
-  if (const auto base = options.object<Cluster>("cluster")) return make_cluster(options, *base, warnings);
-  const auto name = options.text("cluster");
-  if (!name) return make_cluster(options, std::nullopt, warnings);
-  if (auto preset = find_cluster_preset(*name)) return make_cluster(options, std::move(preset), warnings);
-  const std::string path(*name);
-  if (access(path.c_str(), F_OK) != 0) {
-    options.reject("cluster", fmt::format("is neither a file nor a preset ({})", join(cluster_preset_names(), ", ")));
-  }
-  return make_cluster(options, read_cluster_document(read_document(path), path, warnings), warnings);
+  OptionReader in(options);
+  std::optional<Cluster> base;
+  std::optional<DeviceSpec> device;
+  in.attempt([&] { base = named_cluster(options, warnings); });
+  in.attempt([&] { device = load_device(options); });
+  if (in.has_problems()) read_cluster_options(in);  // To name the other bad ones too.
+  in.finish();
+  return make_cluster(options, std::move(base), warnings, device ? &*device : nullptr);
 }
 
 Value cluster_document(const Cluster& cluster) {
   Value content = Value::object({{"name", cluster.name}});
-  const Options options = options_of(cluster);
-  for (const Options::Entry& entry : options.entries()) content.set(entry.name, typed_cluster_option(entry.value));
+  Options options = options_of(cluster);
+  const Value tiers = take_tiers(cluster, options);
+  for (const Options::Entry& entry : options.entries()) {
+    content.set(entry.name, typed_cluster_option(entry.value));
+    if (entry.name == "topology") content.set("tiers", tiers);
+  }
+  content.set("device", device_keys(cluster.device));
   content.set("calibrated_on", Value::array_of(cluster.calibrated_on));
   content.set("calibration_runs", cluster.calibration_runs);
   Value::Object sections;
@@ -109,12 +150,13 @@ void save_cluster(const Cluster& cluster, const std::string& path) {
 }
 
 Cluster read_cluster_document(const Value& document, std::string_view source, Warnings& warnings) {
-  version_of(document, cluster_file_kind, cluster_file_version, source);
-  Cluster cluster = make_cluster(cluster_options_in(document, source), std::nullopt, warnings);
+  const int version = version_of(document, cluster_file_kind, cluster_file_version, source);
+  if (version == 1) refuse_later_keys(document, source);
+  const Options options = cluster_options_in(document, source);
+  const DeviceSpec device = read_device(document.at("device"), fmt::format("{}: device", source));
+  Cluster cluster = make_cluster(options, std::nullopt, warnings, &device);
   const Value* name = document.find("name");
   cluster.name = name != nullptr ? name->to_text() : std::string(source);
-  if (const Value* constants = document.find("constants"))
-    read_cluster_constants(*constants, source, cluster.constants);
   if (const Value* inputs = document.find("calibrated_on")) {
     for (const Value& input : inputs->as_array(fmt::format("{}: calibrated_on", source))) {
       cluster.calibrated_on.push_back(input.to_text());
@@ -122,6 +164,16 @@ Cluster read_cluster_document(const Value& document, std::string_view source, Wa
   }
   if (const Value* runs = document.find("calibration_runs")) {
     cluster.calibration_runs = runs->as_count(fmt::format("{}: calibration_runs", source));
+    if (cluster.calibration_runs < 0)
+      fail("{}: calibration_runs {}: must be at least 0", source, cluster.calibration_runs);
+  }
+  const Value* constants = document.find("constants");
+  if (version == 1) {
+    migrate_links(document, source, cluster);
+    if (constants != nullptr) migrate_compute_constants(*constants, source, cluster, warnings);
+    name_other_device(device, source, cluster);
+  } else if (constants != nullptr) {
+    read_cluster_constants(*constants, source, cluster.constants);
   }
   return cluster;
 }

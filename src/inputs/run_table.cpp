@@ -7,7 +7,9 @@
 #include "cluster/placement.hpp"
 #include "frameworks/framework.hpp"
 #include "inputs/cluster_file.hpp"
+#include "inputs/device_file.hpp"
 #include "inputs/job_source.hpp"
+#include "inputs/kernel_table.hpp"
 #include "io/csv.hpp"
 #include "io/files.hpp"
 
@@ -109,6 +111,10 @@ std::vector<TableRow> read_run_table(const std::string& path, const Options& fla
   return read_option_rows(path, std::move(columns), flags, warnings);
 }
 
+std::vector<TableRow> read_kernel_table(const std::string& path, const Options& flags, Warnings& warnings) {
+  return read_option_rows(path, {kernel_columns.begin(), kernel_columns.end()}, flags, warnings);
+}
+
 std::vector<TableRow> read_collective_table(const std::string& path, const Options& flags, Warnings& warnings) {
   using enum CsvColumn::Kind;
   return read_option_rows(path, {{"op", word}, {"bytes", count}, {"gpus", count}, {"ranks_per_node", count}}, flags,
@@ -119,10 +125,16 @@ Cluster RowClusters::of(const TableRow& row, Warnings& warnings) {
   const Options options = row.options.has("from_file") ? with_job_source(row.options, warnings) : row.options;
   const auto name = options.text("cluster");
   if (!base_ && options.object<Cluster>("cluster")) return load_cluster(options, warnings);
-  if (base_ || !name) return make_cluster(options, base_, warnings);
+  const auto starting_from = [&](const std::optional<Cluster>& base) {
+    // A cluster file's own device is no preset, but a row may name it.
+    const bool same = base && options.text("device") == base->device.name;
+    const std::optional<DeviceSpec> device = same ? base->device : load_device(options);
+    return make_cluster(options, base, warnings, device ? &*device : nullptr);
+  };
+  if (base_ || !name) return starting_from(base_);
   auto known = named_.find(*name);
   if (known == named_.end()) known = named_.emplace(*name, load_cluster({{"cluster", *name}}, warnings)).first;
-  return make_cluster(options, known->second, warnings);
+  return starting_from(known->second);
 }
 
 Workload workload_of_row(const TableRow& row, Warnings& warnings) {

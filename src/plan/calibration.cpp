@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/statistics.hpp"
 #include "base/units.hpp"
+#include "cluster/error_estimate.hpp"
 #include "cluster/placement.hpp"
 #include "predict/predict.hpp"
 
@@ -15,58 +16,49 @@ namespace {
 // A profile and a benchmark measure their constants directly, so these may move far.
 std::vector<Unknown> device_unknowns() {
   return {{"kernels.gap_us", 1.5},
-          {"kernels.matmul_efficiency", 0.5},
-          {"kernels.fp8_efficiency", 0.3},
-          {"kernels.matmul_ramp", 1},
-          {"kernels.matmul_tail", 0.3},
-          {"kernels.roofline_blend", 0.5},
+          {"gemm.launch_us", 1.5},
+          {"gemm.latency_us", 0.5},
+          {"gemm.efficiency", 0.5},
+          {"fp8.efficiency", 0.3},
+          {"gemm.ramp", 1},
+          {"gemm.tail", 0.3},
+          {"gemm.blend", 0.5},
+          {"gemm.memory_efficiency", 0.3},
           {"kernels.memory_efficiency", 0.5},
           {"kernels.optimizer_efficiency", 0.5}};
 }
 
 std::vector<Unknown> link_unknowns() {
-  return {{"nvlink.efficiency", 0.5},
-          {"nvlink.start_us", 0.7},
-          {"nvlink.hop_us", 0.7},
-          {"nvlink.own_step", 0.3},
-          {"nvlink.ll_share", 0.2},
-          {"nvlink.ll128_share", 0.1},
-          {"nvlink.ll128_latency", 0.3},
-          {"nvlink.simple_latency", 0.3},
-          {"nvlink.switch_efficiency", 0.2},
-          {"nvlink.switch_us", 0.5},
-          {"nvlink.direct_efficiency", 0.2},
-          {"nvlink.direct_peer_us", 0.5},
-          {"nvlink.mixed_efficiency", 0.1},
-          {"network.efficiency", 1},
-          {"network.latency_us", 1.5},
-          {"network.message_us", 1},
-          {"network.ll_share", 0.4},
-          {"network.ll128_share", 0.2},
-          {"network.ll128_latency", 0.4},
-          {"network.simple_latency", 0.4},
-          {"network.tree_efficiency", 0.2},
-          {"network.all_to_all_efficiency", 0.4},
-          {"network.send_gb_per_s", 0.4}};
+  return {{"nvlink.efficiency", 0.5},        {"nvlink.start_us", 0.7},          {"nvlink.hop_us", 0.7},
+          {"nvlink.ramp_us", 0.7},           {"nvlink.own_step", 0.3},          {"nvlink.ll_share", 0.2},
+          {"nvlink.ll128_share", 0.1},       {"nvlink.ll128_latency", 0.3},     {"nvlink.simple_latency", 0.3},
+          {"nvlink.switch_efficiency", 0.2}, {"nvlink.switch_us", 0.5},         {"nvlink.switch_chunk_kib", 0.5},
+          {"nvlink.direct_efficiency", 0.2}, {"nvlink.direct_peer_us", 0.5},    {"nvlink.mixed_efficiency", 0.1},
+          {"nvlink.pcie_efficiency", 0.5},   {"nvlink.socket_efficiency", 0.7}, {"network.efficiency", 1},
+          {"network.latency_us", 1.5},       {"network.message_us", 1},         {"network.ll_share", 0.4},
+          {"network.ll128_share", 0.2},      {"network.ll128_latency", 0.4},    {"network.simple_latency", 0.4},
+          {"network.tree_efficiency", 0.2},  {"network.tree_fill", 0.7},        {"network.all_to_all_efficiency", 0.4},
+          {"network.channel_gb_per_s", 0.4}};
 }
 
 // A step time mixes all causes. The overall scale takes any large difference, and the others move only if the runs tell
 // them apart. The spreads gave the least error on other runs, over random draws of six published runs of a cluster.
 std::vector<Unknown> run_unknowns() {
-  return {{.key = "device.time_scale", .spread = 0.03, .may_jump = true},
-          {"device.host_slowdown", 0.15},
-          {"device.clock", 0.04},
-          {"kernels.fp8_efficiency", 0.1},
-          {"kernels.matmul_ramp", 0.4},
-          {"kernels.matmul_tail", 0.4},
-          {"kernels.attention_efficiency", 0.08},
-          {"kernels.portable_attention_efficiency", 0.08},
+  return {{.key = "device.time_scale", .spread = 0.02, .may_jump = true},
+          {.key = "device.host_slowdown", .spread = 0.05, .may_jump = true},
+          {"device.sustained_rate", 0.15},
+          {"device.sustained_fp8_rate", 0.08},
+          {"gemm.efficiency", 0.17},
+          {"gemm.ramp", 0.7},
+          {"gemm.accumulate_ramp", 0.6},
+          {"attention.efficiency", 0.3},
+          {"attention.flash2_efficiency", 0.35},
           {"kernels.optimizer_efficiency", 0.3},
           {"kernels.overlap_slowdown", 0.4},
           {"nvlink.efficiency", 0.05},
-          {"*.pass_efficiency", 0.2},
-          {"*.network_share", 0.3},
-          {"*.skew_us", 0.5},
+          {"*.pass_efficiency", 0.15},
+          {"*.network_share", 0.7},
+          {"*.skew_us", 0.15},
           {"*.step_ms", 0.5},
           {"*.straggler_share", 0.5}};
 }
@@ -135,7 +127,7 @@ std::vector<MeasuredKernel> without_cached_kernels(std::span<const MeasuredKerne
 }
 
 /// Puts the peaks where the best measured rates are the usual share of them.
-void take_peaks_from(std::span<const MeasuredKernel> profile, Constants& constants) {
+void take_peaks_from(std::span<const MeasuredKernel> profile, Cluster& cluster) {
   double flops = 0;
   double bytes_per_s = 0;
   for (const auto& [kernel, seconds] : profile) {
@@ -144,8 +136,9 @@ void take_peaks_from(std::span<const MeasuredKernel> profile, Constants& constan
       flops = std::max(flops, matmul->flops() / seconds);
     }
   }
-  DeviceConstants& device = constants.device;
-  if (flops > 0) device.peak_tflops = device.fp32_tflops = flops / 1e12 / constants.kernels.matmul_efficiency;
+  DeviceSpec& device = cluster.device;
+  const Constants& constants = cluster.constants;
+  if (flops > 0) device.peak_tflops = device.fp32_tflops = flops / 1e12 / constants.gemm.efficiency;
   if (bytes_per_s > 0) device.memory_gb_per_s = bytes_per_s / 1e9 / constants.kernels.memory_efficiency;
 }
 
@@ -192,11 +185,11 @@ CalibrationErrors calibrate_device(Cluster& cluster, std::span<const MeasuredKer
   CalibrationErrors errors = errors_before(observations);
   std::vector<Unknown> unknowns = device_unknowns();
   if (cluster.host_is_device) {
-    take_peaks_from(kept, cluster.constants);
+    take_peaks_from(kept, cluster);
     unknowns.push_back({"bare.launch_us", 3});
   }
   errors.after = fit_cluster(cluster, std::move(observations), std::move(unknowns));
-  cluster.calibrated_on.push_back(fmt::format("a device profile of {} kernels", kept.size()));
+  cluster.calibrated_on.push_back(fmt::format("{} of {} kernels", calibrated_on_profile, kept.size()));
   return errors;
 }
 

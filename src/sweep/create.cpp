@@ -159,6 +159,7 @@ std::vector<NewRun> layout_runs(const Settings& settings, const Cluster& cluster
     const double steps_s = static_cast<double>(all_steps(settings)) * prediction.step_time_s;
     runs.push_back({layout_name(job, settings.any_framework()),
                     allocation_for(settings, cluster, job.layout.gpus(), steps_s), job, prediction, steps_s});
+    runs.back().allocation.segment_nodes = prediction.segment_nodes.value_or(0);
     files_of(runs.back(), "", settings, cluster, warnings);
   }
   return runs;
@@ -171,6 +172,7 @@ std::vector<NewRun> network_runs(const Settings& settings, const Cluster& cluste
     const Count gpus = checked_product("--nodes x GPUs of a node", {count, cluster.gpus_per_node});
     require_room_for(cluster, gpus);
     runs.push_back({fmt::format("nodes{}", count), allocation_for(settings, cluster, gpus, 0)});
+    runs.back().allocation.segment_nodes = cluster.segment_nodes;
     files_of(runs.back(), "", settings, cluster, warnings);
   }
   return runs;
