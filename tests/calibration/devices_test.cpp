@@ -1,3 +1,5 @@
+#include <sstream>
+
 #include "cli/commands.hpp"
 #include "cluster/error_estimate.hpp"
 #include "inputs/cluster_file.hpp"
@@ -148,8 +150,9 @@ TEST_F(Devices, TheAttentionKernelSurvivesEachFileThatCanHoldIt) {
          {std::pair{"tutti", "workload"}, {"job", "from_file"}, {"megatron", "from_file"}}) {
       Options exporting = job;
       exporting.set("to", format);
-      exporting.set("output", path(format));
-      workload_command().run(exporting, call_);
+      std::ostringstream text;
+      workload_command().run(exporting, call_).writer("table")(text);
+      file(format, text.str());
       EXPECT_EQ(attention_of({{option, path(format)}}), attention_of(job)) << library << ' ' << format;
     }
   }

@@ -29,7 +29,9 @@ struct Totals {
       launches += shape.launches;
     } else {
       std::string fields;
-      Shape::fields(shape, [&](std::string_view, auto value) { fields += fmt::format("{:.9g} ", double(value)); });
+      Shape::fields(shape, [&](std::string_view, auto value, auto... usual) {
+        if (((value != usual) && ...)) fields += fmt::format("{:.9g} ", double(value));
+      });
       gemms += digest_of(fields);
     }
   }

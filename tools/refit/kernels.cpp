@@ -37,22 +37,22 @@ struct KernelFreedom {
 
 /// In the order of LoneKernel::work. A key that starts with a dot stands for that of each narrow type.
 const std::array<std::vector<KernelFreedom>, std::variant_size_v<decltype(LoneKernel::work)>> kernel_freedoms{{
-    {{"gemm.launch_us", 0.4, 0.4, 0.2},
-     {"gemm.latency_us", 0.7, 0.7, 0.4},
-     {"gemm.efficiency", 0.2, 0.15, 0.06},
+    {{"gemm.launch_us", 0.4, 0.4, 0.4},
+     {"gemm.latency_us", 0.7, 0.7, 0.5},
+     {"gemm.efficiency", 0.2, 0.15, 0.1},
      {"gemm.throttle", 0.7, 0.5, 0.4},
-     {"gemm.ramp", 0.7, 0.5, 0.3},
+     {"gemm.ramp", 0.7, 0.5, 0.6},
      {"gemm.accumulate_ramp", 0.5, 0.3},
      {"gemm.padding", 0.5, 0.3},
-     {"gemm.tail", 0.5, 0.4, 0.4},
+     {"gemm.tail", 0.5, 0.4, 0.7},
      {"gemm.most_idle", 0.7, 0.7, 0.4},
      {"gemm.grouped_efficiency", 0.05, 0.07},
      {"gemm.memory_efficiency", 0.05, 0.07, 0.04},
      {"gemm.cache_share", 0.5, 0.3},
-     {"gemm.blend", 0.4, 0.5, 0.3},
+     {"gemm.blend", 0.4, 0.5, 0.6},
      {".efficiency", 0.15, 0.15, 0.05},
      {".ramp", 0.5, 0.4},
-     {".latency", 0.5, 0.5},
+     {".latency", 0.3},
      {".cast_us", 0.5, 0.6, 0.1},
      {".cast_efficiency", 0.2, 0.2}},
     {{"attention.launch_us", 0.4, 0.4, 0.2},
@@ -198,7 +198,7 @@ KernelFit fit_kernels(std::span<const TimedKernel> kernels, Seen seen, std::vect
     std::vector<JacobianRow> jacobian;
     const Adjustment& fitted = fit.adjustments.emplace_back(
         fit_unknowns(observations, Adjustment(kernel_unknowns(kernel_freedoms[model], observations)),
-                     {.noise = 0.05, .tolerance = 2e-3, .shared_jacobian = &jacobian}));
+                     {.noise = 0.03, .tolerance = 3e-4, .shared_jacobian = &jacobian}));
     if (estimates == nullptr) continue;
     for (Estimate& estimate : estimates_of(fitted, observations, jacobian, sources))
       estimates->push_back(std::move(estimate));

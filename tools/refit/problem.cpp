@@ -15,6 +15,8 @@ namespace {
 /// One source's rows share a cluster and its software, so together they tell no more than this many independent ones.
 constexpr double weight_of_source = 20;
 
+constexpr std::size_t calibration_draws = 8;
+
 /// One observation for each job of these rows, at its median time. Repeats count for less than other jobs would.
 std::vector<Observation> distinct_jobs(const Samples& samples, std::span<const std::size_t> rows, std::size_t most) {
   std::vector<Observation> jobs;
@@ -41,10 +43,19 @@ void score_calibrated(const Samples& samples, const std::string& source, const A
     if (samples[rows.front()].source != source || std::ssize(rows) < Count{2} * calibrated_error_runs) continue;
     std::vector<Observation> runs;
     for (const std::size_t row : rows) adjustment.apply_to(runs.emplace_back(samples[row].observation).cluster);
-    const RunCalibration calibration({runs.begin(), runs.begin() + calibrated_error_runs});
-    for (std::size_t i = calibrated_error_runs; i < runs.size(); ++i) {
-      calibration.apply_to(runs[i].cluster);
-      errors[rows[i]] = error_of(runs[i]);
+    // The choice of the six runs matters, so each row is predicted from one of several choices.
+    for (std::size_t draw = 0; draw < calibration_draws; ++draw) {
+      const std::size_t first = draw * runs.size() / calibration_draws;
+      std::vector<Observation> seen;
+      for (std::size_t i = 0; i < calibrated_error_runs; ++i) seen.push_back(runs[(first + i) % runs.size()]);
+      const RunCalibration calibration(std::move(seen));
+      const std::size_t end = (draw + 1) * runs.size() / calibration_draws;
+      for (std::size_t i = first; i < end; ++i) {
+        const std::size_t unseen = (i + calibrated_error_runs) % runs.size();
+        Observation run = runs[unseen];
+        calibration.apply_to(run.cluster);
+        errors[rows[unseen]] = error_of(run);
+      }
     }
   }
 }
