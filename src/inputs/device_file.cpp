@@ -44,6 +44,7 @@ constexpr auto device_figures = std::to_array<DeviceFigure>({
 template <typename Items>
 std::vector<std::string_view> names_in(const Items& items) {
   std::vector<std::string_view> names;
+  names.reserve(items.size());
   for (const auto& item : items) names.push_back(item.name);
   return names;
 }
