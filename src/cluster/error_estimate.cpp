@@ -37,11 +37,10 @@ std::optional<MeasuredError> expected_error(const Cluster& cluster) {
   if (cluster.calibration_runs >= calibrated_error_runs) return calibrated_error();
   if (!is_preset(cluster.device)) return std::nullopt;
   // A family has few sources, so a better figure of its own may be luck.
-  MeasuredError error = left_out_error();
-  for (const FamilyError& own : family_errors()) {
-    if (own.family == family) error = {std::max(error.median, own.error.median), std::max(error.p90, own.error.p90)};
-  }
-  return error;
+  const auto own = std::ranges::find(family_errors(), family, &FamilyError::family);
+  if (own == family_errors().end()) return std::nullopt;
+  return MeasuredError{std::max(left_out_error().median, own->error.median),
+                       std::max(left_out_error().p90, own->error.p90)};
 }
 
 std::string error_estimate_text(const Cluster& cluster) {

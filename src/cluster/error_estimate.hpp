@@ -12,7 +12,7 @@ namespace tutti {
 inline constexpr std::string_view calibrated_on_profile = "a device profile";
 
 /// How far real step times lay from predicted ones on clusters like this one. Nothing for CPUs, since the runs were on
-/// GPUs, or for a user's own device until it is calibrated.
+/// GPUs. Until it is calibrated, nothing for a user's own device either, or for a family without published runs.
 std::optional<MeasuredError> expected_error(const Cluster& cluster);
 
 /// Whether neither kernels nor steps of its GPU were fitted, by the refit or by `tutti calibrate`.

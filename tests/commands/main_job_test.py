@@ -189,9 +189,10 @@ class MainJob(ProgramTest):
 
     def test_no_error_is_quoted_that_was_measured_on_other_hardware(self):
         job = "predict --model gpt2 --seq-len 128 --cluster"
-        hopper, blackwell, cpu = (self.data(f"{job} {cluster}") for cluster in ("h100", "b200", "cpu"))
-        self.assertGreater(blackwell["median_error"], hopper["median_error"])
-        self.assertEqual((cpu["median_error"], cpu["step_time_range_s"]), (None, None))
+        ampere, hopper, amd, cpu = (self.data(f"{job} {cluster}") for cluster in ("a100", "h100", "mi300x", "cpu"))
+        self.assertGreater(ampere["median_error"], hopper["median_error"])
+        for unmeasured in (amd, cpu):
+            self.assertEqual((unmeasured["median_error"], unmeasured["step_time_range_s"]), (None, None))
         self.assertNotIn("nine in ten", self.run_tutti(f"{job} cpu").stdout)
 
     def test_completion(self):
