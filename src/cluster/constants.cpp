@@ -25,7 +25,7 @@ constexpr auto device_rows = std::to_array<ConstantRow<DeviceConstants>>({
      "memory that the allocator holds beyond its tensors, as a share of them",
      "PyTorch's caching allocator; checked against failed runs"},
     {"host_slowdown", &DeviceConstants::host_slowdown, 1, 0.1, 20,
-     "how much longer than a usual server's CPU the host takes", from_runs},
+     "how much longer than a usual server's CPU the host takes", "calibration"},
     {"time_scale", &DeviceConstants::time_scale, 1, 0.1, 10,
      "factor on all times, for a slowness whose cause is not known", "calibration"},
 });

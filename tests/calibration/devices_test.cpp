@@ -150,9 +150,11 @@ TEST_F(Devices, TheAttentionKernelSurvivesEachFileThatCanHoldIt) {
          {std::pair{"tutti", "workload"}, {"job", "from_file"}, {"megatron", "from_file"}}) {
       Options exporting = job;
       exporting.set("to", format);
+      exporting.set("output", path(format));
+      const Report report = workload_command().run(exporting, call_);
       std::ostringstream text;
-      workload_command().run(exporting, call_).writer("table")(text);
-      file(format, text.str());
+      report.writer("table")(text);
+      if (!report.exported) file(format, text.str());
       EXPECT_EQ(attention_of({{option, path(format)}}), attention_of(job)) << library << ' ' << format;
     }
   }

@@ -29,7 +29,6 @@ std::vector<Unknown> step_unknowns() {
   for (const DeviceFamily& family : device_families()) {
     unknowns.push_back({"device.sustained_rate", 0.03, std::string(family.name)});
     unknowns.push_back({"device.sustained_fp8_rate", 0.04, std::string(family.name)});
-    unknowns.push_back({"device.host_slowdown", 0.2, std::string(family.name)});
   }
   for (const DeviceSpec& device : device_presets()) unknowns.push_back({"device.sustained_rate", 0.03, device.name});
   for (const auto& [name, shared, own] : framework_freedoms) {
