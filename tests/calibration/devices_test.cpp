@@ -1,3 +1,5 @@
+#include <sstream>
+
 #include "cli/commands.hpp"
 #include "cluster/error_estimate.hpp"
 #include "inputs/cluster_file.hpp"
@@ -149,7 +151,10 @@ TEST_F(Devices, TheAttentionKernelSurvivesEachFileThatCanHoldIt) {
       Options exporting = job;
       exporting.set("to", format);
       exporting.set("output", path(format));
-      workload_command().run(exporting, call_);
+      const Report report = workload_command().run(exporting, call_);
+      std::ostringstream text;
+      report.writer("table")(text);
+      if (!report.exported) file(format, text.str());
       EXPECT_EQ(attention_of({{option, path(format)}}), attention_of(job)) << library << ' ' << format;
     }
   }
