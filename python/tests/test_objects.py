@@ -57,10 +57,10 @@ def test_listed_layers_keep_their_order() -> None:
 
 
 def test_a_cluster_comes_from_a_preset_a_file_or_a_dict(tmp_path: Path) -> None:
-    thin = tutti.Cluster("a100", network_gbps="50")
+    thin = tutti.Cluster("a100", network_gbps=50)
     thin.save(tmp_path / "thin.yaml")
     job = tutti.Job(tutti.Model("gpt2"), gpus=16, seq_len=512)
-    expected = tutti.predict(model="gpt2", gpus=16, seq_len=512, cluster="a100", network_gbps="50")["step_time_s"]
+    expected = tutti.predict(model="gpt2", gpus=16, seq_len=512, cluster="a100", network_gbps=50)["step_time_s"]
     assert expected > job.predict("a100").step_time_s
     sources: list[Any] = [thin, tmp_path / "thin.yaml", thin.to_dict(), {"device": "a100", "network_gbps": 50}]
     assert {job.predict(tutti.Cluster(source)).step_time_s for source in sources} == {expected}
@@ -69,7 +69,7 @@ def test_a_cluster_comes_from_a_preset_a_file_or_a_dict(tmp_path: Path) -> None:
 
 
 def test_a_planned_layout_gives_the_plans_figure_again() -> None:
-    cluster = tutti.Cluster("h100", gpus_per_node="4", network_gbps="100")
+    cluster = tutti.Cluster("h100", gpus_per_node=4, network_gbps=100)
     plan = tutti.Model(SHAPE, experts=4, top_k=2).plan(cluster, **BATCH, framework="all", top=20)
     assert len(plan) == 20
     assert plan.best is plan[0]

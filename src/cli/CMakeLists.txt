@@ -4,6 +4,5 @@ tutti_library(cli USES base io cluster frameworks report transport measure api)
 add_executable(tutti main.cpp)
 tutti_source_options(tutti)
 target_compile_definitions(tutti PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
-target_compile_options(tutti PRIVATE -O0)  # Parsing flags takes no time, but optimising CLI11 does.
 target_link_libraries(tutti PRIVATE tutti_cli CLI11::CLI11)
 add_dependencies(tutti tutti_loadable_modules)

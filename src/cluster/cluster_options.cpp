@@ -30,7 +30,7 @@ ClusterOptions read_cluster_options(OptionReader& in) {
   ClusterOptions given{
       .cluster =
           in.text({"cluster", "NAME|FILE", "A preset, such as h100, a100, h200, b200 or gb200, or a cluster file"}),
-      .device = in.text({"device", "NAME|FILE", "The GPU: a preset, such as h100-sxm-80gb, or a device file"}),
+      .device = in.path({"device", "NAME|FILE", "The GPU: a preset, such as h100-sxm-80gb, or a device file"}),
       .gpus_per_node = in.count({"gpus_per_node", "N", "GPUs in a node"}, cluster_counts),
       .gpu_link = in.choice<GpuLink>({"gpu_link", "KIND", "Between GPUs: nvswitch, nvlink, pcie, pcie-no-peer or mesh"},
                                      gpu_link_names),
@@ -44,15 +44,15 @@ ClusterOptions read_cluster_options(OptionReader& in) {
       .topology = in.choice<Topology>(
           {"topology", "KIND", "rail-optimised, rail-only or fat-tree (default: the network's usual one)"},
           topology_names),
-      .switches = {{{in.count({"nodes_per_switch", "N", "Nodes under one leaf switch (default 1)"}, cluster_counts),
+      .switches = {{{in.count({"nodes_per_switch", "N", "Nodes under one leaf switch (default: 1)"}, cluster_counts),
                      in.number({"oversubscription", "RATIO",
-                                "A leaf switch's bandwidth to its nodes over that to the spine (default 1)"},
+                                "A leaf switch's bandwidth to its nodes over that to the spine (default: 1)"},
                                oversubscriptions)},
                     {in.count({"nodes_per_spine", "N",
                                "Nodes under one group of spine switches, in a network of three tiers"},
                               cluster_counts),
                      in.number({"spine_oversubscription", "RATIO",
-                                "Their bandwidth to the leaves over that to the core (default 1)"},
+                                "Their bandwidth to the leaves over that to the core (default: 1)"},
                                oversubscriptions)}}},
       .max_gpus = in.count({"max_gpus", "N", "GPUs that the cluster has (default: as many as the job asks for)"},
                            {0, most_cluster_gpus}),
@@ -61,16 +61,16 @@ ClusterOptions read_cluster_options(OptionReader& in) {
           placement_names),
       .segment =
           in.count({"segment", "NODES",
-                    "A job's nodes in each rack-sized NVLink domain, as in Slurm (default 0: chosen for the job)"},
+                    "A job's nodes in each rack-sized NVLink domain, as in Slurm (default: 0, chosen for the job)"},
                    {0, most_cluster_gpus}),
       .nccl_algo =
-          in.parsed({"nccl_algo", "LIST", "NCCL_ALGO, such as ring or ^nvls (default auto)"}, parse_nccl_algorithms,
+          in.parsed({"nccl_algo", "LIST", "NCCL_ALGO, such as ring or ^nvls (default: auto)"}, parse_nccl_algorithms,
                     "must be auto or name some of ring, tree, nvls, nvlstree and pat, as NCCL_ALGO does; CollNet is "
                     "not modelled"),
       .nccl_proto =
-          in.parsed({"nccl_proto", "LIST", "NCCL_PROTO, such as simple or ^ll128 (default auto)"}, parse_nccl_protocols,
-                    "must be auto or name some of ll, ll128 and simple, as NCCL_PROTO does"),
-      .pxn = in.toggle({"pxn", "", "Traffic for another rail moves there over NVLink first (default on)"})};
+          in.parsed({"nccl_proto", "LIST", "NCCL_PROTO, such as simple or ^ll128 (default: auto)"},
+                    parse_nccl_protocols, "must be auto or name some of ll, ll128 and simple, as NCCL_PROTO does"),
+      .pxn = in.toggle({"pxn", "", "Traffic for another rail moves there over NVLink first (default: on)"})};
   if (given.network_gbps && *given.network_gbps > 0 && *given.network_gbps < 1e-4)
     in.refuse("network_gbps", "must be 0, for a single machine, or at least 0.0001");
   return given;

@@ -88,10 +88,13 @@ void refuse_later_keys(const Value& document, std::string_view source) {
 
 /// Version 1 described another GPU as a preset with other figures. Corrections to the presets have been smaller.
 void name_other_device(const DeviceSpec& preset, std::string_view source, Cluster& cluster) {
-  const auto differs = [&](double DeviceSpec::* figure) { return std::abs(cluster.device.*figure / preset.*figure - 1) > 0.05; };
+  const auto differs = [&](double DeviceSpec::* figure) {
+    return std::abs(cluster.device.*figure / preset.*figure - 1) > 0.05;
+  };
   constexpr std::array figures{&DeviceSpec::peak_tflops, &DeviceSpec::memory_gib, &DeviceSpec::memory_gb_per_s};
   if (preset.is_cpu() || std::ranges::none_of(figures, differs)) return;
-  cluster.device.name = cluster.device.alias = find_device_preset(cluster.name) == nullptr ? cluster.name : std::string(source);
+  cluster.device.name = cluster.device.alias =
+      find_device_preset(cluster.name) == nullptr ? cluster.name : std::string(source);
 }
 
 /// What --cluster names, if it is given.
