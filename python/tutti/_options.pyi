@@ -179,7 +179,7 @@ class _Model(TypedDict, total=False):
 class _Cluster(TypedDict, total=False):
     cluster: Cluster | Path | None
     """A preset, such as h100, a100, h200, b200 or gb200, or a cluster file"""
-    device: str | None
+    device: Path | None
     """The GPU: a preset, such as h100-sxm-80gb, or a device file"""
     gpus_per_node: int | str | None
     """GPUs in a node"""
@@ -196,36 +196,36 @@ class _Cluster(TypedDict, total=False):
     topology: Literal["rail-optimised", "rail-only", "fat-tree"] | None
     """rail-optimised, rail-only or fat-tree (default: the network's usual one)"""
     nodes_per_switch: int | str | None
-    """Nodes under one leaf switch (default 1)"""
+    """Nodes under one leaf switch (default: 1)"""
     oversubscription: float | str | None
-    """A leaf switch's bandwidth to its nodes over that to the spine (default 1)"""
+    """A leaf switch's bandwidth to its nodes over that to the spine (default: 1)"""
     nodes_per_spine: int | str | None
     """Nodes under one group of spine switches, in a network of three tiers"""
     spine_oversubscription: float | str | None
-    """Their bandwidth to the leaves over that to the core (default 1)"""
+    """Their bandwidth to the leaves over that to the core (default: 1)"""
     max_gpus: int | str | None
     """GPUs that the cluster has (default: as many as the job asks for)"""
     placement: Literal["packed", "scattered"] | None
     """packed (default): a job's nodes are neighbours; or scattered over the switches"""
     segment: int | str | None
-    """A job's nodes in each rack-sized NVLink domain, as in Slurm (default 0: chosen for the job)"""
+    """A job's nodes in each rack-sized NVLink domain, as in Slurm (default: 0, chosen for the job)"""
     nccl_algo: str | None
-    """NCCL_ALGO, such as ring or ^nvls (default auto)"""
+    """NCCL_ALGO, such as ring or ^nvls (default: auto)"""
     nccl_proto: str | None
-    """NCCL_PROTO, such as simple or ^ll128 (default auto)"""
+    """NCCL_PROTO, such as simple or ^ll128 (default: auto)"""
     pxn: bool | None
-    """Traffic for another rail moves there over NVLink first (default on)"""
+    """Traffic for another rail moves there over NVLink first (default: on)"""
 
 class _Input(TypedDict, total=False):
     workload: Workload | Path | None
     """A workload file, a trace or a folder of per-rank files, instead of a job"""
-    step: str | None
+    step: int | str | None
     """Which of a file's steps to take, from 1 (default: the last of the usual length)"""
     group: str | Sequence[str] | Mapping[str, Scalar] | None
     """The members of a group that a file does not list, such as 3=0-7"""
-    input_format: str | None
+    input_format: Literal["kineto", "execution-trace", "chakra", "param", "flight-recorder", "aicb", "simai", "deepspeed-log"] | None
     """Which files to read in a folder that holds several formats"""
-    compute_times: str | None
+    compute_times: Path | None
     """AIOB times for the layers of a SimAI workload"""
 
 class _Timeline(TypedDict, total=False):
@@ -322,13 +322,13 @@ class _Inspection(TypedDict, total=False):
     """The collective of a benchmark log that does not name it"""
 
 class _WhatAFileLacks(TypedDict, total=False):
-    step: str | None
+    step: int | str | None
     """Which of a file's steps to take, from 1 (default: the last of the usual length)"""
     group: str | Sequence[str] | Mapping[str, Scalar] | None
     """The members of a group that a file does not list, such as 3=0-7"""
-    input_format: str | None
+    input_format: Literal["kineto", "execution-trace", "chakra", "param", "flight-recorder", "aicb", "simai", "deepspeed-log"] | None
     """Which files to read in a folder that holds several formats"""
-    compute_times: str | None
+    compute_times: Path | None
     """AIOB times for the layers of a SimAI workload"""
 
 class _Measurements(TypedDict, total=False):
@@ -339,7 +339,7 @@ class _Measurements(TypedDict, total=False):
     save: Path | None
     """The cluster file to write: JSON if it ends in .json, and otherwise YAML"""
     op: str | None
-    """The collective of a log that does not tell it"""
+    """The collective of a benchmark log that does not name it"""
 
 class _HowItWorks(TypedDict, total=False):
     shared_bus: bool | None

@@ -112,7 +112,11 @@ std::vector<TableRow> read_run_table(const std::string& path, const Options& fla
 }
 
 std::vector<TableRow> read_kernel_table(const std::string& path, const Options& flags, Warnings& warnings) {
-  return read_option_rows(path, {kernel_columns.begin(), kernel_columns.end()}, flags, warnings);
+  using enum CsvColumn::Kind;
+  Columns columns;
+  for (const std::string_view name : kernel_columns)
+    columns.push_back({name, name == "kernel" || name == "dtype" ? word : count});
+  return read_option_rows(path, std::move(columns), flags, warnings);
 }
 
 std::vector<TableRow> read_collective_table(const std::string& path, const Options& flags, Warnings& warnings) {

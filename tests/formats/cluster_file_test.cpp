@@ -121,7 +121,7 @@ TEST(BenchmarkLog, StatesNcclsEnvironment) {
     const std::string table =
         "#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong\n"
         "  1048576  262144  float  sum  -1  100.0  10.49  18.35  0  100.0  10.49  18.35  0\n";
-    return parse_benchmark_log(lines + table, "a.log", {{"gpus", "8"}}, warnings).front().group().nccl;
+    return parse_benchmark_log(lines + table, "a.log", {.gpus = 8}, warnings).front().group().nccl;
   };
   EXPECT_EQ(environment("a:1:2 [0] NCCL INFO NCCL_ALGO set by environment to Ring\n").algorithms,
             parse_nccl_algorithms("ring"));
