@@ -47,6 +47,7 @@ void score_calibrated(const Samples& samples, const std::string& source, const A
     for (std::size_t draw = 0; draw < calibration_draws; ++draw) {
       const std::size_t first = draw * runs.size() / calibration_draws;
       std::vector<Observation> seen;
+      seen.reserve(calibrated_error_runs);
       for (std::size_t i = 0; i < calibrated_error_runs; ++i) seen.push_back(runs[(first + i) % runs.size()]);
       const RunCalibration calibration(std::move(seen));
       const std::size_t end = (draw + 1) * runs.size() / calibration_draws;
