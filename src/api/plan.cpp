@@ -8,6 +8,7 @@
 #include "frameworks/framework.hpp"
 #include "inputs/job_export.hpp"
 #include "plan/advice.hpp"
+#include "predict/cluster_warnings.hpp"
 
 namespace tutti::api {
 namespace {
@@ -102,6 +103,7 @@ PlanResult search_layouts(const PlanRequest& request, Context& context) {
     result.listed = std::ssize(result.plan.layouts);
   }
   make_workload(result.first().job, context.warnings);  // For what the framework has to say of this layout.
+  warn_of_cluster(result.first().prediction, input.cluster, context.warnings);
   return result;
 }
 

@@ -6,6 +6,7 @@
 #include "inputs/cluster_file.hpp"
 #include "inputs/kernel_table.hpp"
 #include "job/job_options.hpp"
+#include "predict/cluster_warnings.hpp"
 #include "traces/perfetto.hpp"
 
 namespace tutti::api {
@@ -96,6 +97,7 @@ PredictResult predict(StepRequest request, Context& context) {
     context.warnings.add("FSDP2 overlaps by means of streams, which a CPU does not have: add --no-overlap");
   Prediction prediction = tutti::predict(workload, cluster);
   const CostModel costs = costs_for(workload, cluster);
+  warn_of_cluster(prediction, cluster, context.warnings);
   std::vector<GroupTraffic> traffic = traffic_by_group(workload, costs);
   const ComputeSplit compute = compute_by_kind(workload, costs, prediction);
   if (const auto& [path, detail] = request.timeline; !path.empty())

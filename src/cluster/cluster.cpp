@@ -13,6 +13,10 @@
 namespace tutti {
 namespace {
 
+// Sixteen lanes, in one direction.
+constexpr double pcie_5_gb_per_s = 64;
+constexpr double pcie_6_gb_per_s = 128;
+
 struct ClusterTrait {
   std::string_view name;
   Given<bool> ClusterTraitOptions::* given;
@@ -116,11 +120,14 @@ void change_gpu_link(Cluster& cluster, const ClusterOptions& given, Warnings& wa
         fmt::format("{} usually has PCIe alone: give that link's bandwidth too (gpu_link_gb_per_s)", device.name));
   }
   cluster.gpu_link = *given.gpu_link;
-  cluster.gpu_link_gb_per_s = is_pcie(cluster.gpu_link) ? device.host_gb_per_s : device.gpu_link_gb_per_s;
+  cluster.gpu_link_gb_per_s =
+      is_pcie(cluster.gpu_link) ? std::min(device.host_gb_per_s, pcie_5_gb_per_s) : device.gpu_link_gb_per_s;
+  if (is_pcie(cluster.gpu_link)) cluster.nvlink_domain = std::min(cluster.nvlink_domain, cluster.gpus_per_node);
   cluster.constants.nvlink = preset_links_of(cluster).nvlink;
 }
 
 void apply_shape(const ClusterOptions& given, Cluster& cluster) {
+  const Count peers = cluster.nvlink_domain - 1;
   if (given.gpus_per_node) {
     if (cluster.nvlink_domain == cluster.gpus_per_node) cluster.nvlink_domain = *given.gpus_per_node;
     cluster.gpus_per_node = *given.gpus_per_node;
@@ -128,6 +135,10 @@ void apply_shape(const ClusterOptions& given, Cluster& cluster) {
   const auto take = [](const auto& option, auto& member) { member = option.value_or(member); };
   take(given.gpu_link_gb_per_s, cluster.gpu_link_gb_per_s);
   take(given.nvlink_domain, cluster.nvlink_domain);
+  // A mesh has one link to each peer, and those to GPUs that a smaller node lacks lie idle.
+  if (cluster.gpu_link == GpuLink::mesh && !given.gpu_link_gb_per_s && cluster.nvlink_domain <= peers)
+    cluster.gpu_link_gb_per_s *=
+        static_cast<double>(std::max<Count>(cluster.nvlink_domain - 1, 1)) / static_cast<double>(peers);
   take(given.network_gbps, cluster.network_gbps);
   take(given.topology, cluster.topology);
   for (std::size_t tier = 0; tier < cluster.switches.size(); ++tier) {
@@ -151,6 +162,16 @@ void check_shape(const ClusterOptions& given, const Cluster& cluster, OptionRead
     note(given.nvlink_domain,
          fmt::format("an NVLink domain of {} GPUs must be whole nodes of {} GPUs, or divide one: see --nvlink-domain",
                      cluster.nvlink_domain, cluster.gpus_per_node));
+  }
+  if (is_pcie(cluster.gpu_link) && !cluster.device.is_cpu()) {
+    if (cluster.gpu_link_gb_per_s > pcie_6_gb_per_s) {
+      note(given.gpu_link_gb_per_s, fmt::format("PCIe carries at most {:g} GB/s, but gpu_link_gb_per_s is {:g}",
+                                                pcie_6_gb_per_s, cluster.gpu_link_gb_per_s));
+    }
+    if (cluster.nvlink_domain > cluster.gpus_per_node) {
+      note(given.nvlink_domain, fmt::format("PCIe joins the GPUs of one node, which has {}, but nvlink_domain is {}",
+                                            cluster.gpus_per_node, cluster.nvlink_domain));
+    }
   }
   const auto& [leaf, spine] = cluster.switches;
   if ((spine.oversubscription > 1 || spine.nodes > 1) && (spine.nodes <= leaf.nodes || spine.nodes % leaf.nodes != 0)) {
@@ -263,7 +284,9 @@ void require_room_for(const Cluster& cluster, Count gpus) {
          with_commas(gpus), cluster.name, joined_gpus(cluster));
   }
   const Count nodes = ceil_div(gpus, cluster.gpus_per_node);
-  if (cluster.segment_nodes > 0 && nodes > cluster.segment_nodes && nodes % cluster.segment_nodes != 0) {
+  const bool fills_racks = cluster.segment_nodes * cluster.gpus_per_node == cluster.nvlink_domain;
+  if (cluster.segment_nodes > 0 && !fills_racks && nodes > cluster.segment_nodes &&
+      nodes % cluster.segment_nodes != 0) {
     fail("the job takes {} nodes, which are not whole segments of {}: change --segment", with_commas(nodes),
          cluster.segment_nodes);
   }

@@ -105,11 +105,16 @@ class CollectiveTimer {
     const NetworkPreset& kind = *find_network_preset(cluster_.network_kind);
     const Count sharers =
         cluster_.shared_bus ? std::max(placement_.job_gpus, placement_.ranks) : cluster_.gpus_per_node;
-    const double port_gbps = cluster_.network_gbps / static_cast<double>(sharers);
+    double port_gbps = cluster_.network_gbps / static_cast<double>(sharers);
+    // A card's traffic for the network passes through its own slot.
+    if (is_pcie(cluster_.gpu_link) && !cluster_.host_is_device)
+      port_gbps = std::min(port_gbps, 8 * cluster_.device.host_gb_per_s);
     port_rate_ = port_gbps * 1e9 / 8 * net_.efficiency;
     rails_ =
         std::min(per_domain_, placement_.domains < placement_.nodes ? most_nccl_rings
                                                                     : static_cast<double>(placement_.least_per_node));
+    if (placement_.least_per_domain > 0 && placement_.domains < placement_.nodes)
+      rails_ = std::min(rails_, static_cast<double>(placement_.least_per_domain));
     comm_.nics = kind.nic_gbps > 0 ? std::clamp(std::floor(rails_ * port_gbps / kind.nic_gbps), 1.0, rails_) : rails_;
     comm_.nic_gb_per_s = rails_ * port_gbps / 8 / comm_.nics;
     comm_.plugin_latency_us = kind.plugin_latency_us;

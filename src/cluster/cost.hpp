@@ -18,11 +18,12 @@ using PerLink = std::array<double, link_kinds>;
 /// Where the members of a group sit. A send or receive is a group of two.
 struct Placement {
   Count ranks = 1;
-  Count domains = 1;         ///< NVLink domains that hold a member.
-  Count nodes = 1;           ///< Nodes that hold a member.
-  Count least_per_node = 1;  ///< Members on the node that holds fewest: their share of its network is the narrowest.
-  Count job_gpus = 1;        ///< Ranks of the whole job, which make the same call in groups of their own.
-  Count span_nodes = 1;      ///< From the first member's node to the last's, with both.
+  Count domains = 1;           ///< NVLink domains that hold a member.
+  Count nodes = 1;             ///< Nodes that hold a member.
+  Count least_per_node = 1;    ///< Members on the node that holds fewest: their share of its network is the narrowest.
+  Count least_per_domain = 0;  ///< The same of the domains. 0 if they hold as many each.
+  Count job_gpus = 1;          ///< Ranks of the whole job, which make the same call in groups of their own.
+  Count span_nodes = 1;        ///< From the first member's node to the last's, with both.
   std::array<Count, switch_tier_names.size()> switches{1, 1};  ///< Of each tier, above a member.
   Count socket_sharers = 0;   ///< If it has members in both halves of a node: how many such groups the node holds.
   bool changes_rail = false;  ///< A send's two ranks have different places in their nodes.

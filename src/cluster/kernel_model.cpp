@@ -31,6 +31,8 @@ double cached_share(double bytes, double room) {
 void require_library(const DeviceSpec& device, const Attention& attention) {
   using enum AttentionLibrary;
   if (attention.library == unnamed) return;
+  if (attention.dtype == DType::fp32)
+    fail("{} attention has no fp32: leave out --attention-kernel", name_of(attention.library));
   const DeviceFamily& family = family_of(device);
   if (attention.library == flash2 ? family.flash2 : attention.library == flash3 ? family.flash3 : family.cudnn) return;
   fail("{} cannot run {} attention: choose another --attention-kernel, or none", device.name,

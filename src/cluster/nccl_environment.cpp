@@ -109,6 +109,18 @@ std::optional<NcclList> parse_nccl_protocols(std::string_view text) {
   return parse_nccl_list(text, nccl_protocol_names);
 }
 
+NcclList with_rings_where_needed(NcclList algorithms) {
+  using enum NcclAlgorithm;
+  const auto bit = [](NcclAlgorithm algorithm) { return 1U << static_cast<unsigned>(algorithm); };
+  // Beside the ring, in the order of `nccl_functions`.
+  const std::array<unsigned, nccl_functions.size()> others{bit(tree) | bit(nvls) | bit(nvls_tree), bit(nvls) | bit(pat),
+                                                           bit(nvls) | bit(pat), 0, 0};
+  for (std::size_t i = 0; i < others.size() && algorithms.is_set(); ++i) {
+    if ((algorithms.allowed[i] & others[i]) == 0) algorithms.allowed[i] |= bit(ring);
+  }
+  return algorithms;
+}
+
 std::string nccl_algorithms_text(const NcclList& list) { return nccl_list_text(list, nccl_algorithm_names); }
 std::string nccl_protocols_text(const NcclList& list) { return nccl_list_text(list, nccl_protocol_names); }
 

@@ -39,6 +39,10 @@ struct NcclEnvironment {
 std::optional<NcclList> parse_nccl_algorithms(std::string_view text);
 std::optional<NcclList> parse_nccl_protocols(std::string_view text);
 
+/// Allows the ring for each collective that the algorithms leave none of its own, as a tree does an all-gather. NCCL
+/// would fail such a call.
+NcclList with_rings_where_needed(NcclList algorithms);
+
 /// Text that those parse.
 std::string nccl_algorithms_text(const NcclList& list);
 std::string nccl_protocols_text(const NcclList& list);

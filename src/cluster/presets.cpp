@@ -51,6 +51,34 @@ std::vector<ResolvedValue> resolve_values(std::span<const ScopedValue> values) {
   return resolved;
 }
 
+/// How much more of its peak the device holds. Dynamic power goes with the cube of the clock, so under its power limit
+/// that goes with the cube root of its watts for each FLOP/s of peak.
+double clock_over(const DeviceSpec& reference, const DeviceSpec& device, double multiprocessor_ratio) {
+  if (device.power_w == 0) return 1;
+  const double watts_ratio = device.power_w / reference.power_w * reference.multiprocessors / device.multiprocessors;
+  // The same multiprocessor with its tensor cores held to a fraction of their rate, as in consumer and export parts,
+  // feeds and powers them as well as it did at the whole rate.
+  constexpr double held_back = 0.6;
+  if (device.family == reference.family && multiprocessor_ratio < held_back)
+    return std::cbrt(watts_ratio) / multiprocessor_ratio;
+  const double clock = std::cbrt(watts_ratio / multiprocessor_ratio);
+  return device.family == "volta" ? std::min(clock, 1.0) : clock;  // Its process is too old for its watts to compare.
+}
+
+/// The preset whose whole steps stand for the device's: one of the same figures under any name, if steps were fitted
+/// to it, and otherwise the one whose kernels it takes.
+std::string_view name_for_steps(const DeviceSpec& device) {
+  DeviceSpec renamed = device;
+  for (const DeviceSpec& preset : device_presets()) {
+    if (preset.peak_tflops != device.peak_tflops) continue;
+    renamed.name = preset.name;
+    renamed.alias = preset.alias;
+    if (renamed == preset && std::ranges::count(fitted_values(), preset.name, &ScopedValue::scope) > 0)
+      return preset.name;
+  }
+  return kernel_reference(device).name;
+}
+
 /// A higher clock first ends the throttling, and then raises the rate, but not beyond what any GEMM reaches.
 void scale_clock(double clock, double& efficiency, double& throttle) {
   constexpr double most_efficiency = 0.95;
@@ -67,19 +95,18 @@ const DeviceSpec& kernel_reference(const DeviceSpec& device) {
   return *find_device_preset(device.relative.empty() ? family_of(device).relative : device.relative);
 }
 
-// Dynamic power goes with the cube of the clock, so under its power limit a device holds a clock that goes with the
-// cube root of its watts for each FLOP/s of peak. Work that other units than the tensor cores do is counted in tensor
-// core time, and so shrinks where a multiprocessor's peak is lower.
+// Work that other units than the tensor cores do is counted in tensor core time, and so shrinks where a
+// multiprocessor's peak is lower.
 void scale_kernels(const DeviceSpec& reference, const DeviceSpec& device, Constants& constants) {
   if (device == reference) return;
   const double peak_ratio = device.peak_tflops / reference.peak_tflops;
-  const double clock = device.power_w > 0 ? std::cbrt(device.power_w / reference.power_w / peak_ratio) : 1;
+  const double multiprocessor_ratio = peak_ratio * reference.multiprocessors / device.multiprocessors;
+  const double clock = clock_over(reference, device, multiprocessor_ratio);
   scale_clock(clock, constants.gemm.efficiency, constants.gemm.throttle);
   scale_clock(clock, constants.attention.efficiency, constants.attention.throttle);
   double no_throttle = 0;
   scale_clock(clock, constants.experts.efficiency, no_throttle);
 
-  const double multiprocessor_ratio = peak_ratio * reference.multiprocessors / device.multiprocessors;
   constants.gemm.ramp *= multiprocessor_ratio;
   constants.experts.ramp *= multiprocessor_ratio;
   constants.attention.backward_softmax_width *= multiprocessor_ratio;
@@ -130,8 +157,10 @@ Constants preset_constants(const DeviceSpec& device, const NetworkPreset& networ
   static const std::vector<ResolvedValue> fitted = resolve_values(fitted_values());
   Constants constants = unfitted_constants(device, network);
   if (device.is_cpu()) return constants;  // The fit saw GPUs only.
+  DeviceSpec scoped = device;
+  scoped.name = name_for_steps(device);
   for (const ResolvedValue& value : fitted) {
-    if (in_scope(value.scope, device)) value.constant->in(constants) = value.value;
+    if (in_scope(value.scope, scoped)) value.constant->in(constants) = value.value;
   }
   return constants;
 }

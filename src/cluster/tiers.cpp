@@ -18,7 +18,8 @@ double cross_rail_share(const Cluster& cluster, const Placement& placement, Traf
 }
 
 bool changes_rails_in_node(const Cluster& cluster) {
-  return cluster.topology == Topology::rail_only || (cluster.pxn && is_nvlink(cluster.gpu_link));
+  return cluster.topology == Topology::rail_only ||
+         (cluster.pxn && is_nvlink(cluster.gpu_link) && cluster.nvlink_domain >= cluster.gpus_per_node);
 }
 
 /// Of the traffic from under one switch, when the job's nodes are in order.
@@ -50,10 +51,9 @@ double switch_slowdown(const Cluster& cluster, const Placement& placement, Traff
     if (cluster.switches[tier].oversubscription == 1) continue;
     oversubscription *= cluster.switches[tier].oversubscription;
     const auto switch_nodes = static_cast<double>(cluster.switches[tier].nodes);
-    // Among nodes in random order, a flow stays under its switch only by chance.
-    double leaving = cluster.scattered
-                         ? std::max(0.0, job_nodes - switch_nodes) / std::max(job_nodes - 1, 1.0)
-                         : packed_leaving_share(placement, pattern, placement.switches[tier], switch_nodes);
+    double leaving = packed_leaving_share(placement, pattern, placement.switches[tier], switch_nodes);
+    // Among nodes in random order, a flow stays under its switch only by chance, and the worst group lies no better.
+    if (cluster.scattered) leaving = std::max(leaving, (job_nodes - switch_nodes) / std::max(job_nodes - 1, 1.0));
     if (tier == 0 && !changes_rails_in_node(cluster))
       leaving += (1 - leaving) * cross_rail_share(cluster, placement, pattern);
     slowdown = std::max(slowdown, oversubscription * leaving * std::min(1.0, job_nodes / switch_nodes));

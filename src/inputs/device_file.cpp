@@ -131,7 +131,7 @@ std::optional<DeviceSpec> load_device(const Options& options) {
   if (const DeviceSpec* preset = find_device_preset(*name)) return *preset;
   const std::string path(*name);
   if (access(path.c_str(), F_OK) != 0) {
-    options.reject("device", fmt::format("must be one of {}, or a device file", device_preset_names()));
+    options.reject("device", fmt::format("is neither a file nor a preset ({})", device_preset_names()));
   }
   const Value document = read_document(path);
   version_of(document, device_file_kind, device_file_version, path);

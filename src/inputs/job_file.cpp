@@ -197,7 +197,8 @@ Options read_job_file(const Value& document, const std::string& path) {
       options.add(key, layer_types_text(value, origin), origin);
     } else {
       const std::string text = option_text(value, origin);
-      options.add(key, key == "model" || key == "cluster" ? beside_job_file(path, key, text) : text, origin);
+      options.add(key, key == "model" || key == "cluster" || key == "device" ? beside_job_file(path, key, text) : text,
+                  origin);
     }
   }
   migrate_job_options(options, version);

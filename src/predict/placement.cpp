@@ -28,6 +28,18 @@ Count narrowest_cut(const Workload& workload, Count domain, Count size) {
   return narrowest;
 }
 
+// What files of version 1 were calibrated with: at least half a rack, even if that cuts a group.
+Count version_1_segment(const Workload& workload, const Cluster& cluster, Count nodes, Count rack_nodes) {
+  std::optional<Count> largest;
+  for (Count size = rack_nodes; 2 * size > rack_nodes; --size) {
+    if (nodes % size != 0) continue;
+    if (narrowest_cut(workload, cluster.nvlink_domain, size * cluster.gpus_per_node) > cluster.nvlink_domain)
+      return size;
+    largest = largest.value_or(size);
+  }
+  return largest.value_or(rack_nodes);
+}
+
 // From the first member to the last, with both.
 Count span_of(const Group& group) {
   if (!group.members.empty()) {
@@ -90,13 +102,15 @@ std::optional<Count> segment_nodes(const Workload& workload, const Cluster& clus
   const Count nodes = ceil_div(workload.ranks, cluster.gpus_per_node);
   if (cluster.segment_nodes > 0) return std::min(nodes, cluster.segment_nodes);
   if (nodes <= rack_nodes) return nodes;
-  // Narrow groups talk most, so they count first.
-  Count best = 1;
-  Count best_cut = 0;
-  for (Count size = rack_nodes; size > 0; --size) {
-    if (nodes % size != 0) continue;
-    const Count cut = narrowest_cut(workload, cluster.nvlink_domain, size * cluster.gpus_per_node);
-    if (cut > best_cut) std::tie(best, best_cut) = std::pair(size, cut);
+  if (cluster.version_1_collectives) return version_1_segment(workload, cluster, nodes, rack_nodes);
+  // Narrow groups talk most, so they count first. Then the smallest segment, whose NICs set the pace of a ring.
+  const auto merit = [&](Count size) {
+    return std::pair(narrowest_cut(workload, cluster.nvlink_domain, size * cluster.gpus_per_node),
+                     last_segment_nodes(nodes, size));
+  };
+  Count best = rack_nodes;
+  for (Count size = rack_nodes - 1; size > 0; --size) {
+    if (nodes % size == 0 && merit(size) > merit(best)) best = size;
   }
   return best;
 }
@@ -119,6 +133,7 @@ Placement Placer::of_group(const Group& group) const {
                       .domains = domains.units,
                       .nodes = nodes.units,
                       .least_per_node = nodes.least_per_unit,
+                      .least_per_domain = domains.least_per_unit,
                       .job_gpus = ranks,
                       .span_nodes = std::max(nodes.units, ceil_div(span_of(group), node_gpus_))};
   for (std::size_t tier = 0; tier < placement.switches.size(); ++tier) {

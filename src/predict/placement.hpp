@@ -7,8 +7,12 @@
 
 namespace tutti {
 
-/// The nodes of a job in each rack-sized NVLink domain: the cluster's `segment_nodes`, or else the most that divide the
-/// job, as Slurm demands, and keep its groups whole. So 256 GPUs use 64 of each 72. Nothing if domains are not racks.
+/// Of a job of `nodes` in segments of `size`.
+constexpr Count last_segment_nodes(Count nodes, Count size) { return (nodes - 1) % size + 1; }
+
+/// The nodes of a job in each rack-sized NVLink domain: the cluster's `segment_nodes`, or else what keeps its groups
+/// whole and its last segment largest. As in Slurm, that divides the job or is a whole rack, so 256 GPUs use 64 of each
+/// 72. Nothing if domains are not racks.
 std::optional<Count> segment_nodes(const Workload& workload, const Cluster& cluster);
 
 /// Where a workload's ranks sit on a cluster. Ranks fill nodes in order, and nodes fill one segment in each domain.

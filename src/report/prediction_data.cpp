@@ -62,8 +62,9 @@ Value traffic_value(std::span<const GroupTraffic> traffic) {
 std::string segment_text(const PredictResult& result) {
   const std::optional<Count> nodes = result.prediction.segment_nodes;
   if (!nodes || *nodes * result.cluster.gpus_per_node >= result.prediction.gpus) return {};
-  return fmt::format("; the job has {} GPUs in each domain (--segment {})", *nodes * result.cluster.gpus_per_node,
-                     *nodes);
+  const Count gpus = *nodes * result.cluster.gpus_per_node;
+  return fmt::format("; the job has {} GPUs in each domain{} (--segment {})", gpus,
+                     result.prediction.gpus % gpus == 0 ? "" : " but the last", *nodes);
 }
 
 Value prediction_value(const PredictResult& result) {

@@ -123,8 +123,9 @@ void open_sweep(const std::string& sweep, const Settings& settings, const Cluste
   if (difference.empty() && !exists(cluster_path(sweep))) save_cluster(cluster, cluster_path(sweep));
   if (difference.empty() && cluster_document(load_sweep_cluster(sweep, warnings)) != cluster_document(cluster))
     difference = "cluster";
-  if (!difference.empty())
-    fail("{}: is a sweep that was made with another {}, and stays as it is; give a new folder", sweep, difference);
+  if (difference.empty()) return;
+  fail("{}: is a sweep that was made with another {}, and stays as it is; give a new folder{}", sweep, difference,
+       difference == "cluster" ? ", or its own cluster with --cluster " + shell_quote(cluster_path(sweep)) : "");
 }
 
 Search stored_search(const Settings& settings, Warnings& warnings) {

@@ -66,7 +66,9 @@ std::string script_header(const Settings& settings, const Cluster& cluster, cons
     if (!gives("--gres=") && !gives("--gpus")) flags.push_back(fmt::format("--gres=gpu:{}", allocation.gpus_per_node));
     if (!gives("--oversubscribe")) flags.emplace_back("--exclusive");
   }
-  if (allocation.segment_nodes > 0 && allocation.segment_nodes < allocation.nodes && !gives("--segment="))
+  // Without a segment, Slurm fills whole racks.
+  if (allocation.segment_nodes > 0 && allocation.segment_nodes < allocation.nodes &&
+      allocation.nodes % allocation.segment_nodes == 0 && !gives("--segment="))
     flags.push_back(fmt::format("--segment={}", allocation.segment_nodes));
   if (!gives("--time=")) flags.push_back(fmt::format("--time={}", allocation.time_limit_s / 60));
   flags.insert(flags.end(), given.begin(), given.end());
@@ -105,8 +107,11 @@ std::string script_variables(const Settings& settings, const Cluster& cluster, c
   word("TRANSPORT", cluster.host_is_device ? "gloo" : "nccl");
   word("PROGRAM", program);
   const auto& [algorithms, protocols] = cluster.nccl;
-  if (algorithms.is_set()) text += fmt::format("export NCCL_ALGO={}\n", shell_quote(nccl_algorithms_text(algorithms)));
+  if (algorithms.is_set())
+    text +=
+        fmt::format("export NCCL_ALGO={}\n", shell_quote(nccl_algorithms_text(with_rings_where_needed(algorithms))));
   if (protocols.is_set()) text += fmt::format("export NCCL_PROTO={}\n", shell_quote(nccl_protocols_text(protocols)));
+  if (!cluster.pxn) text += "export NCCL_PXN_DISABLE=1\n";
   if (const Job* job = facts.job) {
     text += "export SWEEP_JOB=$SWEEP_RUN/job.yaml\n";
     if (!facts.config.empty()) text += fmt::format("export SWEEP_CONFIG=$SWEEP_RUN/{}\n", facts.config);

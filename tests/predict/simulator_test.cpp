@@ -220,6 +220,19 @@ TEST(Placer, CutsAJobIntoEqualSegmentsOfARack) {
   EXPECT_EQ(segment(64), 16);
 }
 
+TEST(Placer, FillsWholeRacksWhereEqualSegmentsWouldBeSmaller) {
+  Workload workload;
+  workload.ranks = 88;
+  const GroupId all = workload.add_role("all", {{1, 88}});
+  workload.add_role("tp", {{1, 8}});
+  const Cluster cluster = cluster_from("cluster=gb200");
+  EXPECT_EQ(segment_nodes(workload, cluster), 18);
+  EXPECT_EQ(Placer(workload, cluster).of_group(workload.groups[all]).least_per_domain, 16);
+  Cluster old = cluster;
+  old.version_1_collectives = true;
+  EXPECT_EQ(segment_nodes(workload, old), 11);
+}
+
 double experts_step_s(Count gpus, const std::string& cluster) {
   const std::string job = "model=qwen3-235b-a22b layers=8 seq_len=4096 ep=32 micro_batches=32 gpus=";
   return predict(workload_of(job_from(job + std::to_string(gpus))), cluster_from(cluster)).step_time_s;

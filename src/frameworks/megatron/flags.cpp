@@ -292,8 +292,14 @@ void Translation::kernels() {
   if (const auto stated = flags_.text("use_flash_attn")) put("flash_attention", *stated, "use_flash_attn");
   const bool flash = known_.toggle("flash_attention").value_or(out_.toggle("flash_attention").value_or(true));
   if (flash && (backend == 1 || backend == 2)) {
-    const bool third = flags_.text("flash_attention_version") == "3";
-    put("attention_kernel", backend == 2 ? "cudnn" : third ? "flash3" : "flash2", "attention_backend");
+    const std::size_t version = choice("flash_attention_version", {"2", "3", "4"}).value_or(0);
+    if (backend == 1 && version == 2)
+      warn("flash_attention_version", "is not modelled, and counts as cuDNN's attention");
+    put("attention_kernel",
+        backend == 2 || version == 2 ? "cudnn"
+        : version == 1               ? "flash3"
+                                     : "flash2",
+        "attention_backend");
   }
   if (on("recompute_activations")) put("recompute", "selective", "recompute_activations");
   if (on("checkpoint_activations")) put("recompute", "full", "checkpoint_activations");

@@ -48,7 +48,8 @@ function predictionPage(result) {
     { title: "group", of: (row) => row.group, text: true }, { title: "ranks", of: (row) => row.group_size, show: whole },
     { title: "calls", of: (row) => Math.ceil(row.calls - 1e-6), show: whole }, { title: "NVLink", of: (row) => row.nvlink_bytes, show: bytes },
     { title: "network", of: (row) => row.network_bytes, show: bytes }], result.traffic);
-  return { title: result.title, notes: [result.layout, result.cluster, result.trust], content: [
+  const segment = result.segment_nodes && `Segments of ${whole(result.segment_nodes)} nodes`;
+  return { title: result.title, notes: [result.layout, result.cluster, segment, result.trust], content: [
     figures(figure("Step time", seconds(result.step_time_s), result.step_time_range_s?.map(seconds).join(" to ")),
       result.tokens_per_s && figure("Tokens a second", amount(result.tokens_per_s), `${whole(result.tokens_per_s_per_gpu)} per GPU`),
       result.mfu && figure("MFU", percent(result.mfu), `of ${whole(result.peak_tflops)} dense TFLOP/s`),
