@@ -8,7 +8,6 @@
 #include <sstream>
 
 #include "api/calibrate.hpp"
-#include "api/input.hpp"
 #include "api/inspect.hpp"
 #include "api/keywords.hpp"
 #include "api/plan.hpp"
@@ -38,18 +37,53 @@ namespace nb = nanobind;
 namespace tutti {
 namespace {
 
+/// A job, and the options that stated it, with objects in place of what they named. A change starts from those, so that
+/// what the job derived is derived again.
+struct StatedJob : Options {
+  Job job;
+};
+
 /// What one of the package's Model, Cluster, Job and Workload holds.
 struct Held {
-  std::variant<std::shared_ptr<const Model>, std::shared_ptr<const Cluster>, std::shared_ptr<const Job>,
+  std::variant<std::shared_ptr<const Model>, std::shared_ptr<const Cluster>, std::shared_ptr<const StatedJob>,
                std::shared_ptr<const LoadedWorkload>>
       object;
   std::string_view keyword;  ///< The option for which it stands.
+
+  void put_in(Options& options) const {
+    // No preset or file has such a name, so a command line that is printed with it cannot mean something else.
+    const std::string label = "<object>";
+    std::visit(
+        [&]<typename T>(const std::shared_ptr<const T>& held) {
+          using Named = std::conditional_t<std::is_same_v<T, StatedJob>, Options, T>;
+          options.set_object<Named>(keyword, held, label);
+        },
+        object);
+  }
 };
 
 Held hold(Model model) { return {std::make_shared<const Model>(std::move(model)), "model"}; }
 Held hold(Cluster cluster) { return {std::make_shared<const Cluster>(std::move(cluster)), "cluster"}; }
-Held hold(Job job) { return {std::make_shared<const Job>(std::move(job)), "from_file"}; }
 Held hold(LoadedWorkload input) { return {std::make_shared<const LoadedWorkload>(std::move(input)), "workload"}; }
+
+/// NCCL's variables are the job's, and go along to another cluster.
+bool is_of_nccl(const OptionSpec& spec) { return spec.name.starts_with("nccl_"); }
+
+Held hold(const Job& job, Options stated, const Held* cluster) {
+  for (const OptionSpec& spec : model_option_specs()) stated.erase(spec.name);
+  for (const OptionSpec& spec : cluster_option_specs()) {
+    if (!is_of_nccl(spec)) stated.erase(spec.name);
+  }
+  hold(job.model).put_in(stated);
+  if (cluster != nullptr) cluster->put_in(stated);
+  return {std::make_shared<const StatedJob>(StatedJob{{std::move(stated)}, job}), "from_file"};
+}
+
+std::optional<Held> hold_named_cluster(const Options& options, Warnings& warnings) {
+  const auto names_it = [&](const OptionSpec& spec) { return !is_of_nccl(spec) && options.has(spec.name); };
+  if (std::ranges::none_of(cluster_option_specs(), names_it)) return std::nullopt;
+  return hold(load_cluster(options, warnings));
+}
 
 Value facts_of(const Model& model) {
   const ModelCounts counts = count_model(model);
@@ -64,7 +98,8 @@ Value facts_of(const Cluster& cluster) {
   return Value::object({{"name", cluster.name}, {"text", describe(cluster)}, {"document", cluster_document(cluster)}});
 }
 
-Value facts_of(const Job& job) {
+Value facts_of(const StatedJob& stated) {
+  const Job& job = stated.job;
   const Count gpus = job.layout.gpus();
   const std::string title = job_title(job.model, job.framework, {&gpus, 1}, batch_text(job));
   return Value::object({{"text", title + "; " + layout_text(job)}, {"options", to_value(options_of(job))}});
@@ -82,10 +117,17 @@ struct CallResult {
 };
 
 void call_plan(const Options& given, CallResult& result) {
-  auto outcome = api::plan(api::read_plan(given, result.context.warnings), result.context);
+  const api::PlanRequest request = api::read_plan(given, result.context.warnings);
+  auto outcome = api::plan(request, result.context);
   if (const auto* found = std::get_if<PlanResult>(&outcome)) {
-    result.made = {hold(found->cluster)};
-    for (const PlannedLayout& layout : found->plan.layouts) result.jobs.push_back(hold(layout.job));
+    const Held cluster = hold(found->cluster);
+    for (const PlannedLayout& layout : found->plan.layouts) {
+      Options stated = options_of(layout.job);
+      for (const OptionSpec& spec : cluster_option_specs()) {
+        if (const auto text = request.input.spelled.text(spec.name)) stated.set(spec.name, std::string(*text));
+      }
+      result.jobs.push_back(hold(layout.job, std::move(stated), &cluster));
+    }
   }
   result.report = report_of(std::move(outcome));
 }
@@ -96,17 +138,25 @@ void call_calibrate(const Options& given, CallResult& result) {
   result.report = report_of(found);
 }
 
-/// A job keeps the cluster that its options or its file name.
 void make_held_job(const Options& given, CallResult& result) {
   Warnings& warnings = result.context.warnings;
   const Options options = with_job_source(given, warnings);
   OptionReader in(options);
-  in.attempt([&] {
-    const Job job = load_job(options, warnings);
-    result.made = {hold(job), hold(job.model)};
-  });
-  if (names_cluster(options)) in.attempt([&] { result.made.push_back(hold(load_cluster(options, warnings))); });
+  api::check_values(in, api::with_job_and_cluster({}));
+  Job job;
+  std::optional<Held> cluster;
+  in.attempt([&] { job = load_job(options, warnings); });
+  in.attempt([&] { cluster = hold_named_cluster(options, warnings); });
   in.finish();
+  result.made = {hold(job, options, cluster ? &*cluster : nullptr), hold(job.model)};
+  if (cluster) result.made.push_back(*cluster);
+}
+
+void make_held_workload(const Options& given, CallResult& result) {
+  Warnings& warnings = result.context.warnings;
+  const api::WorkloadRequest request = api::read_workload(given, warnings);
+  result.made = {hold(request.input)};
+  if (request.cluster) result.made.push_back(hold(*request.cluster));
 }
 
 struct PythonCall {
@@ -142,11 +192,7 @@ const PythonCall& call_named(std::string_view name) {
        {api::cluster_option_group(), {"How it works", cluster_switch_specs()}},
        [](const Options& given, CallResult& out) { out.made = {hold(load_cluster(given, out.context.warnings))}; }},
       {"Job", api::with_job_and_cluster({}), make_held_job},
-      {"Workload", api::with_job_and_cluster({api::workload_source_group()}),
-       [](const Options& given, CallResult& out) {
-         Warnings& warnings = out.context.warnings;
-         out.made = {hold(api::load_input(api::with_source(given, warnings), warnings))};
-       }},
+      {"Workload", api::with_job_and_cluster({api::workload_source_group()}), make_held_workload},
   };
   const auto* call = std::ranges::find(calls, name, &PythonCall::name);
   if (call == std::end(calls)) fail<Error>("there is no call {}", name);
@@ -172,34 +218,30 @@ void run_interruptibly(const std::function<void()>& work) {
   }
 }
 
-Options options_of_dict(const PythonCall& call, const nb::dict& keywords) {
+Options options_of_dict(const PythonCall& call, const nb::dict& keywords, std::vector<std::string> problems) {
   Value::Object plain;
-  std::vector<const Held*> objects;
+  Options objects;
   std::optional<std::string> output;
   for (const auto [key, value] : keywords) {
-    const std::string name = bytes_of_text(key);
+    std::string name = bytes_of_text(key);
     if (name == "_output") {
       output = bytes_of_text(value);
-    } else if (nb::isinstance<Held>(value)) {
-      const Held* held = objects.emplace_back(nb::inst_ptr<Held>(value));
-      if (held->keyword != name) fail("{}: was given an object that stands for {}", name, held->keyword);
-      plain.emplace_back(name, "");  // So that a call that lacks the option says so.
+    } else if (!nb::isinstance<Held>(value)) {
+      plain.emplace_back(std::move(name), value_of(value));
+    } else if (const Held& held = *nb::inst_ptr<Held>(value); held.keyword == name) {
+      held.put_in(objects);
     } else {
-      plain.emplace_back(name, value_of(value));
+      problems.push_back(fmt::format("{}: was given an object that stands for {}", name, held.keyword));
     }
   }
-  Options options = api::options_of_keywords(call.name, call.groups, plain);
-  for (const Held* held : objects) {
-    // No preset or file has such a name, so a command line that is printed with it cannot mean something else.
-    std::visit([&](const auto& object) { options.set_object(held->keyword, object, "<object>"); }, held->object);
-  }
+  Options options = api::options_of_keywords(call.name, call.groups, std::move(plain), std::move(objects), problems);
   if (output) options.set("output", *output);
   return options;
 }
 
-CallResult run_call(std::string_view name, const nb::dict& keywords) {
+CallResult run_call(std::string_view name, const nb::dict& keywords, std::vector<std::string> problems) {
   const PythonCall& call = call_named(name);
-  const Options options = options_of_dict(call, keywords);
+  const Options options = options_of_dict(call, keywords, std::move(problems));
   CallResult result;
   run_interruptibly([&] { call.run(options, result); });
   return result;

@@ -59,11 +59,23 @@ def test_layer_types_are_a_mapping_or_text() -> None:
 
 @pytest.mark.filterwarnings("ignore::tutti.TuttiWarning")
 def test_a_layout_of_a_plan_goes_back_into_predict() -> None:
-    question = JOB | {"gpus": [16, 32], "framework": "all"}
+    question = JOB | {"gpus": [16, 32], "framework": "all", "tokens": "1T"}
     found = tutti.plan(**question, top=2)
     assert type(found) is dict
     for layout in found["layouts"]:
         assert tutti.predict(layout, **question)["step_time_s"] == layout["step_time_s"]
+
+
+@pytest.mark.filterwarnings("ignore::tutti.TuttiWarning")
+def test_a_layout_planned_from_a_file_keeps_the_batch_that_the_file_implied(tmp_path: Path) -> None:
+    config = {"train_micro_batch_size_per_gpu": 1, "gradient_accumulation_steps": 8, "bf16": {"enabled": True}}
+    (tmp_path / "ds.json").write_text(json.dumps(config))
+    question: dict[str, Any] = {"from_file": tmp_path / "ds.json", "model": "gpt2", "gpus": 8, "seq_len": 512}
+    layouts = tutti.plan(**question)["layouts"]
+    assert len({layout["micro_batch"] for layout in layouts}) > 1
+    for layout in layouts:
+        assert tutti.predict(layout, **question)["step_time_s"] == layout["step_time_s"]
+    assert tutti.predict(layouts[0], **question, recompute="full")["job"]["recompute"] == "full"
 
 
 def test_inspect_calibrate_and_presets_are_calls(tmp_path: Path) -> None:
@@ -80,6 +92,11 @@ def test_inspect_calibrate_and_presets_are_calls(tmp_path: Path) -> None:
 def test_all_that_is_wrong_comes_together() -> None:
     with pytest.raises(tutti.InputError, match=r"(?s)3 options.*tp 0.*no model.*seq.len is missing"):
         tutti.predict(cluster="h100", tp=0)
+    odd: dict[str, Any] = {"model": "nope", "tp": object(), "pp": -1, "foo": 1}
+    with pytest.raises(tutti.InputError, match=r"(?s)4 options.*tp: needs.*foo: unknown.*pp -1.*model nope"):
+        tutti.predict(**odd)
+    with pytest.raises(tutti.InputError, match=r"(?s)set foo: not an option.*set bar: not an option"):
+        tutti.predict(**JOB, set={"foo": 1, "bar": 2})
     printed = command("predict", "--seq-length", "1", "--tpp", "2", "--pp", "x").stderr
     assert [line.split(":")[0].strip() for line in printed.splitlines()[1:]] == ["--seq-length", "--tpp", "--pp x"]
 

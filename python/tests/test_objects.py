@@ -145,3 +145,30 @@ def test_pandas_is_optional() -> None:
     plan = "tutti.Model('gpt2').plan('h100', gpus=1, seq_len=64, global_batch=1)"
     program = f"import sys; sys.modules['pandas'] = None; import tutti; print(len({plan}[:1]))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("stated", "change"),
+    [
+        ({"framework": "deepspeed", "zero_stage": 1}, {"zero_stage": 3}),
+        ({"pp": 2, "global_batch": 64, "stage_layers": "best"}, {"pp": 4}),
+        ({"micro_batches": 4}, {"gpus": 16}),
+        ({}, {"framework": "fsdp2"}),
+        ({"dtype": "fp32"}, {"dtype": "bf16"}),
+        ({}, {"micro_batch": 2}),
+        ({"nccl_algo": "ring", "nccl_proto": "ll"}, {"cluster": "b200"}),
+    ],
+)
+def test_a_changed_job_is_the_job_of_all_its_keywords(stated: dict[str, Any], change: dict[str, Any]) -> None:
+    stated = {"model": "gpt2", "gpus": 8, "seq_len": 512, "cluster": "a100", **stated}
+    job = tutti.Job(**stated)
+    expected = tutti.predict(**stated | change)["step_time_s"]
+    assert tutti.Job(job, **change).predict().step_time_s == job.predict(**change).step_time_s == expected
+
+
+def test_a_jobs_cluster_goes_wherever_the_job_does() -> None:
+    job = tutti.Job(tutti.Model("gpt2"), cluster="a100", gpus=4, seq_len=512)
+    others = [job.workload().predict(), tutti.Job(from_file=job).predict()]
+    assert {other.step_time_s for other in others} == {tutti.predict(from_file=job)["step_time_s"]}
+    assert "a100" in others[0].to_dict()["cluster"]
+    assert job.plan().best.job.to_dict()["global_batch"] == 4

@@ -65,12 +65,17 @@ def warned(result: _core.Result) -> _core.Result:
 def call(name: str, options: Mapping[str, object], /, **arguments: object) -> _core.Result:
     """`arguments` are the keywords that the caller gave by position, and None for those that it did not."""
     keywords = dict(options)
-    if not _AS_THEY_ARE.issuperset(map(type, keywords.values())):
-        keywords = {keyword: plain(keyword, value) for keyword, value in keywords.items()}
+    problems = []
     for keyword, value in arguments.items():
-        if value is None:
-            continue
-        if keywords.get(keyword) is not None:
-            raise InputError(f"{keyword}: is given twice, by an argument and by its keyword")
-        keywords[keyword] = plain(keyword, value)
-    return warned(_core.call(name, keywords))
+        if value is not None and keywords.get(keyword) is not None:
+            problems.append(f"{keyword}: is given twice, by an argument and by its keyword")
+        if value is not None:
+            keywords[keyword] = value
+    if not _AS_THEY_ARE.issuperset(map(type, keywords.values())):
+        for keyword, value in keywords.items():
+            try:
+                keywords[keyword] = plain(keyword, value)
+            except InputError as error:
+                keywords[keyword] = None
+                problems.append(str(error))
+    return warned(_core.call(name, keywords, problems))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from . import _core
 from ._calls import Path, call
 from ._errors import InputError
 from ._keywords import takes
@@ -17,17 +18,34 @@ if TYPE_CHECKING:
     from . import _options
 
 
+def _keywords_of(name: str) -> set[str]:
+    return {option["name"] for group in _core.options(name) for option in group["options"]}
+
+
+def _with_layout(name: str, chosen: Mapping[str, object], options: Mapping[str, object]) -> dict[str, object]:
+    """The keywords win over the layout's own, but for those that only asked for a search."""
+    of_search = _keywords_of("plan") - _keywords_of(name)
+
+    def asks_for_search(keyword: str, value: object) -> bool:
+        if keyword == "gpus":
+            return not str(value).isdigit()
+        return keyword in of_search or (keyword, str(value).lower()) in (("framework", "all"), ("stage_layers", "best"))
+
+    kept = {key: value for key, value in options.items() if value is not None and not asks_for_search(key, value)}
+    return {**chosen, **kept}
+
+
 def _answer(name: str, job: object, options: Mapping[str, object]) -> dict[str, Any]:
     if job is None:
         return call(name, options).data()
     if isinstance(job, PlannedLayout):
         job = job.job
     if isinstance(job, Job):
-        return call(name, job._on_own_cluster(options), from_file=job).data()
+        return call(name, job._to_plan(options) if name == "plan" else options, from_file=job).data()
     if isinstance(job, Workload):
-        return call(name, options, workload=job).data()
+        return call(name, job._on_own_cluster(options), workload=job).data()
     if isinstance(job, Mapping) and isinstance(job.get("options"), Mapping):
-        return call(name, {**options, **job["options"]}).data()
+        return call(name, _with_layout(name, job["options"], options)).data()
     raise InputError(f"{name}: the argument must be a Job, a Workload or one of a plan's layouts; name other options")
 
 
@@ -43,7 +61,7 @@ def predict(
 ) -> dict[str, Any]:
     """Gives one job's `step_time_s`, `peak_memory_gib`, `fits` and `stages`, and where time and memory go.
 
-    One of the dicts in a plan's `layouts` holds only what the search chose, and replaces those keywords.
+    One of the dicts in a plan's `layouts` holds only what the search chose: give the plan's keywords beside it.
     """
     return _answer("predict", job, options)
 

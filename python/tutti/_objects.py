@@ -147,30 +147,39 @@ class Cluster(_Described):
         return Cluster._of(call("calibrate", options, cluster=self, files=paths or None).made()["cluster"])
 
 
+def _cluster_among(made: Mapping[str, _core.Held]) -> Cluster | None:
+    cluster: Cluster | None = Cluster._of(made["cluster"]) if "cluster" in made else None
+    return cluster
+
+
 class Job(_Described):
     """A model with its framework, layout and batch.
 
     `source` is a Model, or else a job to start from: a Job, a job file, a framework's config or script, or a preset.
     """
 
-    model: Model
-    cluster: Cluster | None
-    """The one that it was planned for, or that its keywords or its file name."""
-
     @takes("Job")
     def __init__(self, source: Model | Job | Path | None = None, /, **options: Unpack[_options.JobKeywords]) -> None:
         is_model = isinstance(source, Model)
-        keywords = source._on_own_cluster(options) if isinstance(source, Job) else options
-        made = call("Job", keywords, model=source if is_model else None, from_file=None if is_model else source).made()
+        made = call("Job", options, model=source if is_model else None, from_file=None if is_model else source).made()
         self._held = made["from_file"]
-        self.model = Model._of(made["model"])
-        self.cluster = Cluster._of(made["cluster"]) if "cluster" in made else None
+        self._made = made
 
-    def _on_own_cluster(
-        self, options: Mapping[str, object], cluster: Cluster | Path | None = None
-    ) -> dict[str, object]:
-        own = {"cluster": self.cluster} if cluster is None else {}
-        return {**own, **_given(options)}
+    @property
+    def model(self) -> Model:
+        model: Model = Model._of(self._made["model"])
+        return model
+
+    @property
+    def cluster(self) -> Cluster | None:
+        """The one that it was planned for, or that its keywords or its file name."""
+        return _cluster_among(self._made)
+
+    def _to_plan(self, options: Mapping[str, object]) -> dict[str, object]:
+        """A search needs the GPUs and the batch, which the job may have derived."""
+        own = self.to_dict()
+        totals = ("gpus",) if options.get("batch_tokens") else ("gpus", "global_batch")
+        return {total: own[total] for total in totals} | _given(options)
 
     def to_dict(self) -> dict[str, Any]:
         """Its options, without the model's and the cluster's."""
@@ -182,8 +191,8 @@ class Job(_Described):
     def save(
         self, path: Path, format: Literal["job", "config", "megatron", "deepspeed", "nanotron", "torchtitan"] = "job"
     ) -> None:
-        """Writes a job file, or its framework's own config."""
-        text = call("workload", {"to": format}, from_file=self, cluster=self.cluster).data()["text"]
+        """Writes a job file, or its framework's own config. Neither holds the cluster."""
+        text = call("workload", {"to": format}, from_file=self).data()["text"]
         _core.write_file(plain("path", path), text)
 
     @takes("predict")
@@ -191,13 +200,12 @@ class Job(_Described):
         self, cluster: Cluster | Path | None = None, /, **options: Unpack[_options.PredictOptions]
     ) -> _results.Prediction:
         """Predicts a step on a cluster, by default the job's own. Keywords change the job for this call."""
-        keywords = self._on_own_cluster(options, cluster)
-        return _results.Prediction(call("predict", keywords, from_file=self, cluster=cluster))
+        return _results.Prediction(call("predict", options, from_file=self, cluster=cluster))
 
     @takes("plan")
     def plan(self, cluster: Cluster | Path | None = None, /, **options: Unpack[_options.PlanOptions]) -> _results.Plan:
         """Ranks other layouts for this job's model, framework, GPUs and batch."""
-        return _results.Plan(call("plan", self._on_own_cluster(options, cluster), from_file=self, cluster=cluster))
+        return _results.Plan(call("plan", self._to_plan(options), from_file=self, cluster=cluster))
 
     def workload(self) -> Workload:
         workload: Workload = Workload(self)
@@ -217,7 +225,14 @@ class Workload(_Described):
     @takes("Workload")
     def __init__(self, source: Job | Path | None = None, /, **options: Unpack[_options.WorkloadKeywords]) -> None:
         job, path = (source, None) if isinstance(source, Job) else (None, source)
-        self._held = call("Workload", options, from_file=job, workload=path).made()["workload"]
+        made = call("Workload", options, from_file=job, workload=path).made()
+        self._held = made["workload"]
+        self._cluster = _cluster_among(made)
+
+    def _on_own_cluster(
+        self, options: Mapping[str, object], cluster: Cluster | Path | None = None
+    ) -> dict[str, object]:
+        return ({"cluster": self._cluster} if cluster is None else {}) | _given(options)
 
     @property
     def ranks(self) -> int:
@@ -242,11 +257,13 @@ class Workload(_Described):
         cluster: Cluster | Path | None = None,
     ) -> None:
         """Writes a file, or a folder with one for each rank. Formats that hold times take them from the cluster."""
-        call("workload", {"to": format}, workload=self, cluster=cluster, _output=path)
+        call("workload", self._on_own_cluster({"to": format}, cluster), workload=self, cluster=cluster, _output=path)
 
     @takes("predict")
     def predict(
         self, cluster: Cluster | Path | None = None, /, **options: Unpack[_options.PredictOptions]
     ) -> _results.Prediction:
-        """Predicts a step on a cluster."""
-        return _results.Prediction(call("predict", options, workload=self, cluster=cluster))
+        """Predicts a step on a cluster, by default that of its job or its keywords."""
+        return _results.Prediction(
+            call("predict", self._on_own_cluster(options, cluster), workload=self, cluster=cluster)
+        )

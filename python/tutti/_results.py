@@ -85,8 +85,8 @@ class Prediction(_Page, _Figures):
 class PlannedLayout(_Figures):
     """One of a plan's layouts. `tutti.predict` and `tutti.workload` take it as they take a Job."""
 
-    def __init__(self, data: dict[str, Any], job: _core.Held, cluster: _objects.Cluster) -> None:
-        self._data, self._job, self._cluster = data, job, cluster
+    def __init__(self, data: dict[str, Any], job: _core.Held) -> None:
+        self._data, self._job = data, job
         self._take_figures(data)
         self.options: dict[str, Any] = data["options"]
         """The keywords that the search chose."""
@@ -96,7 +96,7 @@ class PlannedLayout(_Figures):
 
     @cached_property
     def job(self) -> _objects.Job:
-        job: _objects.Job = _objects.Job(from_file=_objects.Job._of(self._job), cluster=self._cluster)
+        job: _objects.Job = _objects.Job(from_file=_objects.Job._of(self._job))
         return job
 
     def predict(self, cluster: _objects.Cluster | Path | None = None) -> Prediction:
@@ -115,9 +115,8 @@ class Plan(_Page, Sequence[PlannedLayout]):
 
     def __init__(self, result: _core.Result) -> None:
         super().__init__(result, "plan")
-        cluster = _objects.Cluster._of(result.made()["cluster"])
         pairs = zip(self._data["layouts"], result.jobs(), strict=True)
-        self._layouts = [PlannedLayout(data, job, cluster) for data, job in pairs]
+        self._layouts = [PlannedLayout(data, job) for data, job in pairs]
         self.advice: list[str] = self._data.get("advice", [])
         """If no layout fits, the changes after which one does."""
 

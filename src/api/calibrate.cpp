@@ -1,6 +1,7 @@
 #include "api/calibrate.hpp"
 
 #include "base/fail.hpp"
+#include "base/interrupt.hpp"
 #include "base/numbers.hpp"
 #include "cluster/presets.hpp"
 #include "device/device.hpp"
@@ -59,8 +60,12 @@ CalibrationErrors calibrate_on_this_device(Cluster& cluster, Context& context) {
     context.warnings.add(
         fmt::format("this machine has {}, but the cluster has {}", device->name(), cluster.device.name));
   }
+  const auto progress = [&](std::string_view line) {
+    check_interrupt();
+    context.progress(line);
+  };
   std::vector<MeasuredKernel> profile;
-  for (const auto& [kernel, seconds] : profile_device(*device, {.progress = context.progress}))
+  for (const auto& [kernel, seconds] : profile_device(*device, {.progress = progress}))
     profile.push_back({kernel, seconds});
   if (cluster.host_is_device) cluster.device.memory_gib = static_cast<double>(device->available_bytes()) / gib;
   return calibrate_device(cluster, profile);
@@ -94,6 +99,7 @@ CalibrateRequest read_calibrate(const Options& given, Warnings& warnings) {
   OptionReader in(given);
   check_values(in, calibrate_options());
   const CalibrateOptions options = read_calibrate_options(in);
+  if (in.has_problems()) check_what_is_given(in, calibrate_options());
   in.finish();
   CalibrateRequest request{.inputs = read_calibration_inputs(options.paths, given, warnings),
                            .profile = options.profile,

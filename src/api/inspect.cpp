@@ -112,6 +112,7 @@ InspectRequest read_inspect(const Options& given, Warnings& warnings) {
   OptionReader in(given);
   check_values(in, inspect_options());
   const InspectOptions options = read_inspect_options(in);
+  if (in.has_problems()) check_what_is_given(in, inspect_options());
   in.finish();
   InspectRequest request{.file = options.paths.empty() ? inspected_named_model(given, warnings)
                                                        : read_inspected(options.paths, given, warnings),

@@ -42,21 +42,26 @@ void add_keyword(Options& options, const OptionSpec& spec, const std::string& ke
   }
   // With a space, since "16,384" could be one number.
   if (!repeats) return options.set(keyword, join(words, ", "), keyword);
-  for (std::string& word : words) options.add(keyword, std::move(word), keyword);
+  for (const std::string& word : words)
+    options.add(keyword, word, keyword == "set" ? fmt::format("set {}", trim(text_before(word, "="))) : keyword);
 }
 
 }  // namespace
 
-Options options_of_keywords(std::string_view command, const OptionGroups& groups, const Value& keywords) {
-  Options options;
+Options options_of_keywords(std::string_view command, const OptionGroups& groups, const Value& keywords,
+                            Options objects, std::span<const std::string> problems) {
+  Options options = std::move(objects);
   OptionReader in(options);
+  for (const std::string& problem : problems) in.note(problem);
+  for (const Options::Entry& object : options.entries())
+    in.attempt([&] { spec_of_keyword(command, groups, object.name); });
   for (const Value::Member& keyword : keywords.as_object("the options")) {
     in.attempt([&] {
       const OptionSpec& spec = spec_of_keyword(command, groups, keyword.first);
       if (!keyword.second.is_null()) add_keyword(options, spec, keyword.first, keyword.second);
     });
   }
-  if (in.has_problems()) check_values(in, groups);
+  if (in.has_problems()) check_what_is_given(in, groups);
   in.finish();
   return options;
 }

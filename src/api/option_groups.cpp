@@ -1,6 +1,8 @@
 #include "api/option_groups.hpp"
 
 #include "cluster/cluster.hpp"
+#include "inputs/cluster_file.hpp"
+#include "inputs/job_source.hpp"
 #include "job/job_options.hpp"
 #include "traces/workload_formats.hpp"
 
@@ -8,6 +10,14 @@ namespace tutti::api {
 
 void check_values(OptionReader& in, const OptionGroups& groups) {
   for (const OptionGroup& group : groups) in.check(group.options);
+}
+
+void check_what_is_given(OptionReader& in, const OptionGroups& groups) {
+  check_values(in, groups);
+  const Options& given = in.options();
+  Warnings unheard;
+  if (given.has("model")) in.attempt([&] { load_model(given, unheard); });
+  if (names_cluster(given)) in.attempt([&] { load_cluster(given, unheard); });
 }
 
 OptionGroup cluster_option_group() { return {"Cluster", cluster_option_specs()}; }

@@ -41,10 +41,21 @@ void keep_file_totals(const JobSource& source, const Options& given, const Model
   if (lacks_batch) options.set("global_batch", std::to_string(job.global_batch));
 }
 
-void drop_file_layout(const Options& given, Options& options) {
+void drop_file_layout(const Options& given, Options& options, Warnings& warnings) {
   if (given.has("batch_tokens") && !given.has("global_batch")) options.erase("global_batch");
   for (const std::string_view name : searched_option_names()) {
-    if (!given.has(name)) erase_with_refinements(options, name);
+    if (given.has(name)) continue;
+    const std::vector<std::string> settings = options.all("set");
+    erase_with_refinements(options, name);
+    const std::vector<std::string> kept = options.all("set");
+    // A layout's flags replace the file's split, but leave these in force where the option stays as it is.
+    for (const std::string& setting : settings) {
+      if (name == "stage_layers" || std::ranges::count(kept, setting) > 0) continue;
+      warnings.add(
+          fmt::format("the file's {} goes with {}, which is searched: take it out of the file before you run or "
+                      "predict one of these layouts",
+                      setting, flag_of(name)));
+    }
   }
   for (const std::string& setting : given.all("set")) options.add("set", setting);
 }
@@ -78,9 +89,13 @@ SearchInput load_search_input(const Options& given, Warnings& warnings) {
   const bool has_model = in.attempt([&] { input.model = load_model(options, warnings); });
   in.attempt([&] { input.cluster = load_cluster(options, warnings); });
   if (given.has("from_file")) {
-    if (!has_model || !in.attempt([&] { keep_file_totals(source, flags, input.model, options, warnings); }))
+    if (!has_model || !in.attempt([&] { keep_file_totals(source, flags, input.model, options, warnings); })) {
+      // The batch may yet follow from the file, but these cannot.
+      if (!options.has("dp")) in.require("gpus", "give the GPUs to plan for, such as --gpus 512");
+      in.require("seq_len", "give the tokens in a sequence, such as --seq-len 4096");
       in.finish();
-    drop_file_layout(given, options);
+    }
+    drop_file_layout(given, options, warnings);
   }
   in.attempt([&] { input.gpu_counts = read_gpu_counts(options); });
   Options of_one_count = options;

@@ -104,7 +104,7 @@ void check_command_line(const CLI::App& app, const Command& command, const Optio
       in.attempt([&] { reject_word(word, is_flag ? "flag" : "argument", flags, path); });
   }
   in.attempt([&] { options.choice("format", printed_formats(command)); });
-  if (in.has_problems()) api::check_values(in, command.groups);
+  if (in.has_problems()) api::check_what_is_given(in, command.groups);
   in.finish();
 }
 

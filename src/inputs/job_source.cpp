@@ -61,7 +61,8 @@ void drop_outdated(Options& source, const Options& given) {
     return std::any_of(names.begin(), names.end(),
                        [&](std::string_view name) { return given.has(name) && given.text(name) != source.text(name); });
   };
-  if (changes({"pp", "vpp", "layers", "layer_pattern", "model"}) || given.has("stage_layers"))
+  const bool suits_any_layout = source.text("stage_layers") == "best";
+  if ((changes({"pp", "vpp", "layers", "layer_pattern", "model"}) && !suits_any_layout) || given.has("stage_layers"))
     erase_with_refinements(source, "stage_layers");
   if (changes({"pp", "vpp"})) {
     const Options before = source;
@@ -188,9 +189,8 @@ JobSource::JobSource(const Options& given) {
   const auto path = given.text("from_file");
   if (!path) return;
   path_ = *path;
-  if (const auto job = given.object<Job>("from_file")) {
-    preset_ = options_of(*job);
-    preset_->set_object("model", std::shared_ptr<const Model>(job, &job->model), job->model.name);
+  if (const auto stated = given.object<Options>("from_file")) {
+    preset_ = *stated;
     return;
   }
   preset_ = find_job_preset(path_);

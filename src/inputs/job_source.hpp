@@ -9,7 +9,7 @@ namespace tutti {
 /// A job's file or preset. The file is read once, so that a pipe serves too.
 class JobSource {
  public:
-  /// That of --from, which may hold a Job. Without that option it holds nothing.
+  /// That of --from, which may hold a job's Options. Without that option it holds nothing.
   explicit JobSource(const Options& given);
   JobSource(std::string path, std::string text) : path_(std::move(path)), text_(std::move(text)) {}
 

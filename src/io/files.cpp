@@ -12,6 +12,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/fail.hpp"
+#include "base/interrupt.hpp"
 #include "io/input.hpp"
 #include "io/yaml.hpp"
 
@@ -113,7 +114,10 @@ void write_folder(const std::string& folder, const std::vector<FolderFile>& file
   const fs::path drafts = fs::path(folder) / fmt::format(".tutti-{}.tmp", ::gettid());
   try {
     fs::create_directory(drafts, error);
-    for (const FolderFile& file : files) write_atomically(drafts / file.name, file.write);
+    for (const FolderFile& file : files) {
+      check_interrupt();
+      write_atomically(drafts / file.name, file.write);
+    }
     for (const FolderFile& file : files) {
       fs::rename(drafts / file.name, fs::path(folder) / file.name, error);
       if (error) fail<Error>("{}/{}: cannot be replaced: {}", folder, file.name, error.message());

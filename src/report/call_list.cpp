@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/interrupt.hpp"
 #include "base/units.hpp"
 #include "report/table.hpp"
 #include "report/workload_report.hpp"
@@ -29,6 +30,7 @@ void for_each_listed_call(const Workload& workload, std::span<const RankRange> r
   const std::vector<Count> runs = runs_with_calls(workload);
   for (const RankRange& range : ranks) {
     for (Count rank = range.first; rank <= range.last; ++rank) {
+      check_interrupt();
       for (const Phase phase : {Phase::init, Phase::step}) {
         OpCursor cursor(workload, workload.program_of(rank).block_of(phase), runs);
         while (const Op* op = cursor.next()) {

@@ -19,8 +19,9 @@ namespace {
 
 constexpr int plan_version = 1;
 
+/// A file may state its batch through its layout, so beside one the batch is stated too.
 Options chosen_options(const Job& job, const PlanContext& context) {
-  Options chosen = layout_options(job, context.batch_searched);
+  Options chosen = layout_options(job, context.batch_searched || context.beside_file);
   if (context.beside_file && !chosen.has("stage_layers") && !refines(job, "stage_layers"))
     chosen.set("stage_layers", "even");
   return chosen;
