@@ -4,7 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <chrono>
+#include <ctime>
 #include <sstream>
 
 #include "api/calibrate.hpp"
@@ -199,18 +199,24 @@ const PythonCall& call_named(std::string_view name) {
   return *call;
 }
 
+/// The simulator asks hundreds of times in one prediction, and the fine clock would add a tenth to it.
+double coarse_clock_s() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
+}
+
 /// Runs the work without the GIL, and stops it if one of Python's signal handlers raises.
 void run_interruptibly(const std::function<void()>& work) {
-  using Clock = std::chrono::steady_clock;
-  constexpr auto period = std::chrono::milliseconds(50);
+  constexpr double period_s = 0.05;
   struct Interrupted {};  // Python's own exception is pending meanwhile.
   try {
     const nb::gil_scoped_release released;
-    const InterruptScope scope([next = Clock::now() + period, period]() mutable {
-      if (Clock::now() < next) return;
+    const InterruptScope scope([next_s = coarse_clock_s() + period_s]() mutable {
+      if (coarse_clock_s() < next_s) return;
       const nb::gil_scoped_acquire acquired;
       if (PyErr_CheckSignals() != 0) throw Interrupted();
-      next = Clock::now() + period;
+      next_s = coarse_clock_s() + period_s;
     });
     work();
   } catch (const Interrupted&) {

@@ -6,7 +6,7 @@ namespace tutti {
 namespace {
 
 constexpr ScopedValue fitted_table[] = {
-    {"", "device.sustained_rate", 0.901},
+    {"", "device.sustained_rate", 0.9},
     {"", "device.sustained_fp8_rate", 1.28},
     {"", "kernels.overlap_slowdown", 0.179},
     {"ampere", "device.sustained_rate", 0.883},
@@ -16,12 +16,12 @@ constexpr ScopedValue fitted_table[] = {
     {"blackwell", "device.sustained_fp8_rate", 1.3},
     {"a100-sxm-40gb", "device.sustained_rate", 0.861},
     {"a100-sxm-80gb", "device.sustained_rate", 0.888},
-    {"b200", "device.sustained_rate", 0.977},
+    {"b200", "device.sustained_rate", 0.976},
     {"gb200", "device.sustained_rate", 0.907},
     {"gb300", "device.sustained_rate", 1.02},
-    {"h100-96gb-hbm2e-500w", "device.sustained_rate", 0.816},
+    {"h100-96gb-hbm2e-500w", "device.sustained_rate", 0.815},
     {"h100-sxm-80gb", "device.sustained_rate", 0.872},
-    {"h200-sxm-141gb", "device.sustained_rate", 0.858},
+    {"h200-sxm-141gb", "device.sustained_rate", 0.857},
     {"", "*.launch_us", 48.3},
     {"", "megatron.launch_us", 44.7},
     {"", "fsdp2.launch_us", 48.4},
@@ -29,10 +29,10 @@ constexpr ScopedValue fitted_table[] = {
     {"", "*.call_us", 37.5},
     {"", "*.step_ms", 7.16},
     {"", "megatron.step_ms", 5.09},
-    {"", "fsdp2.step_ms", 9.1},
+    {"", "fsdp2.step_ms", 9.09},
     {"", "nanotron.step_ms", 7.04},
-    {"", "*.straggler_share", 0.00165},
-    {"", "megatron.overlap_share", 0.614},
+    {"", "*.straggler_share", 0.00164},
+    {"", "megatron.overlap_share", 0.613},
     {"", "fsdp2.overlap_share", 1.46},
     {"", "nanotron.overlap_share", 1.13},
     {"", "*.nvlink_share", 0.945},
@@ -48,7 +48,7 @@ constexpr ScopedValue fitted_table[] = {
 constexpr FamilyError family_table[] = {
     {"ampere", {.median = 0.111, .p90 = 0.247}},
     {"blackwell", {.median = 0.080, .p90 = 0.146}},
-    {"hopper", {.median = 0.096, .p90 = 0.197}},
+    {"hopper", {.median = 0.096, .p90 = 0.198}},
 };
 
 }  // namespace
