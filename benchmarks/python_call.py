@@ -13,7 +13,7 @@ from typing import Any
 import tutti
 
 BASELINE = Path(tutti.__file__).parent / "bin" / "benchmark_library_call"
-CALLS, ROUNDS, LIMIT = 200, 15, 1.2
+CALLS, BATCHES, ROUNDS, LIMIT = 10, 30, 20, 1.2
 JOBS: dict[str, dict[str, Any]] = {
     "GPT-2 on one GPU": {"model": "gpt2", "seq_len": 1024},
     "Llama-3-8B under FSDP2 on 64": {"model": "llama-3-8b", "framework": "fsdp2", "gpus": 64, "seq_len": 8192},
@@ -29,14 +29,17 @@ JOBS: dict[str, dict[str, Any]] = {
 
 
 def python_seconds(job: dict[str, Any]) -> float:
-    start = time.process_time()
-    for _ in range(CALLS):
-        tutti.predict(**job)
-    return (time.process_time() - start) / CALLS
+    times = []
+    for _ in range(BATCHES):
+        start = time.process_time()
+        for _ in range(CALLS):
+            tutti.predict(**job)
+        times.append(time.process_time() - start)
+    return min(times) / CALLS
 
 
 def cpp_seconds(job: dict[str, Any]) -> float:
-    return float(subprocess.check_output([BASELINE, json.dumps(job), str(CALLS)]))
+    return float(subprocess.check_output([BASELINE, json.dumps(job), str(BATCHES), str(CALLS)]))
 
 
 def main() -> int:
