@@ -102,7 +102,7 @@ Shape read_fields(OptionReader& in, Shape shape) {
   if (const auto layout = in.choice<ModuleLayout>(
           {"module_layout", "NAME", "Whose code in Transformers runs the model: llama, gpt2, gemma, ..."},
           module_layout_names)) {
-    shape.module_layout = *layout;
+    shape.module_layout = layout;
   }
   for (const TextField& field : text_fields) {
     if (const auto value = in.text({field.name, "TEXT", field.help})) shape.*field.member = *value;

@@ -72,6 +72,7 @@ Cost cost_of_call(const Workload& workload, const CostModel& costs, const Comm& 
 std::vector<TimelineEvent> predict_timeline(const Workload& workload, const Cluster& cluster, Detail detail) {
   const CostModel costs = costs_for(workload, cluster);
   std::vector<Count> runs;  // In the least detail, a named block is one event.
+  runs.reserve(workload.blocks.size());
   for (const Block& block : workload.blocks)
     runs.push_back(detail == Detail::blocks && !block.name.empty() ? 0 : std::numeric_limits<Count>::max());
   if (const auto why = too_long_to("draw on a timeline", workload, runs)) fail("the workload: {}", *why);

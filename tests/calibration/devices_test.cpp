@@ -47,6 +47,7 @@ class Devices : public testing::Test, protected Scratch {
                                       const char* stated) {
     const Value answer = predict_command().run(options, call_).data;
     std::vector<double> errors;
+    errors.reserve(rows.size());
     for (std::size_t i = 0; i < rows.size(); ++i) {
       errors.push_back(answer.at("rows").as_array().at(i).at(predicted).as_number() / *rows[i].options.number(stated) -
                        1);

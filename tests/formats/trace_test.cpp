@@ -198,7 +198,7 @@ TEST(Recognise, NamesATrainingLog) {
   EXPECT_EQ(recognise("  --num-layers (x\n iteration 1/ 9 | elapsed time per iteration (ms): 5.0 | a: 1 |"),
             FileKind::training_log);
   for (const std::string line : {"{'loss': 1.5, 'epoch': 0.1}\n", "[titan] step: 10  loss:  7.25  tps: 5,000\n"})
-    EXPECT_EQ(recognise(line + line + line), FileKind::training_log) << line;
+    EXPECT_EQ(recognise(fmt::format("{0}{0}{0}", line)), FileKind::training_log) << line;
   EXPECT_EQ(recognise("# iteration 1/ 9 | elapsed time per iteration (ms): 5.0 | a: 1 |\nrun --num-layers 2"),
             FileKind::script);
 }
