@@ -66,13 +66,10 @@ Held hold(Model model) { return {std::make_shared<const Model>(std::move(model))
 Held hold(Cluster cluster) { return {std::make_shared<const Cluster>(std::move(cluster)), "cluster"}; }
 Held hold(LoadedWorkload input) { return {std::make_shared<const LoadedWorkload>(std::move(input)), "workload"}; }
 
-/// NCCL's variables are the job's, and go along to another cluster.
-bool is_of_nccl(const OptionSpec& spec) { return spec.name.starts_with("nccl_"); }
-
 Held hold(const Job& job, Options stated, const Held* cluster) {
   for (const OptionSpec& spec : model_option_specs()) stated.erase(spec.name);
   for (const OptionSpec& spec : cluster_option_specs()) {
-    if (!is_of_nccl(spec)) stated.erase(spec.name);
+    if (!goes_with_job(spec)) stated.erase(spec.name);
   }
   hold(job.model).put_in(stated);
   if (cluster != nullptr) cluster->put_in(stated);
@@ -80,7 +77,7 @@ Held hold(const Job& job, Options stated, const Held* cluster) {
 }
 
 std::optional<Held> hold_named_cluster(const Options& options, Warnings& warnings) {
-  const auto names_it = [&](const OptionSpec& spec) { return !is_of_nccl(spec) && options.has(spec.name); };
+  const auto names_it = [&](const OptionSpec& spec) { return !goes_with_job(spec) && options.has(spec.name); };
   if (std::ranges::none_of(cluster_option_specs(), names_it)) return std::nullopt;
   return hold(load_cluster(options, warnings));
 }

@@ -95,8 +95,8 @@ PredictResult predict(StepRequest request, Context& context) {
   const Cluster& cluster = request.cluster;
   if (const auto& job = request.input.job; cluster.host_is_device && job && job->framework == "fsdp2" && job->overlap)
     context.warnings.add("FSDP2 overlaps by means of streams, which a CPU does not have: add --no-overlap");
-  Prediction prediction = tutti::predict(workload, cluster);
   const CostModel costs = costs_for(workload, cluster);
+  Prediction prediction = tutti::predict(workload, costs, memory_peaks(workload));
   warn_of_cluster(prediction, cluster, context.warnings);
   std::vector<GroupTraffic> traffic = traffic_by_group(workload, costs);
   const ComputeSplit compute = compute_by_kind(workload, costs, prediction);

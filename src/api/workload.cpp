@@ -67,7 +67,8 @@ std::variant<CallListing, Exported> workload(const WorkloadRequest& request, Con
   const Workload& calls = *request.input.workload;
   const ListingOptions& listing = request.listing;
   if (request.cluster) require_room_for(*request.cluster, calls.ranks);
-  if (listing.check) {
+  // A workload from a file was checked as it was loaded.
+  if (listing.check && request.input.job) {
     if (const auto fault = find_fault(calls)) fail<Error>("the check failed: {}", *fault);
   }
   const Export& to = listing.to;

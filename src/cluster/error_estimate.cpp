@@ -9,10 +9,6 @@
 namespace tutti {
 namespace {
 
-bool has_fitted_steps(const DeviceSpec& device) {
-  return std::ranges::count(fitted_values(), device.name, &ScopedValue::scope) > 0;
-}
-
 /// What the measurements behind a GPU lack. Empty if they hold its whole steps.
 std::string missing_evidence(const Cluster& cluster) {
   const DeviceSpec& device = cluster.device;

@@ -73,8 +73,7 @@ std::string_view name_for_steps(const DeviceSpec& device) {
     if (preset.peak_tflops != device.peak_tflops) continue;
     renamed.name = preset.name;
     renamed.alias = preset.alias;
-    if (renamed == preset && std::ranges::count(fitted_values(), preset.name, &ScopedValue::scope) > 0)
-      return preset.name;
+    if (renamed == preset && has_fitted_steps(preset)) return preset.name;
   }
   return kernel_reference(device).name;
 }
@@ -90,6 +89,10 @@ void scale_clock(double clock, double& efficiency, double& throttle) {
 }  // namespace
 
 bool has_timed_kernels(const DeviceSpec& device) { return std::ranges::count(kernel_timed_devices(), device.name) > 0; }
+
+bool has_fitted_steps(const DeviceSpec& device) {
+  return std::ranges::count(fitted_values(), device.name, &ScopedValue::scope) > 0;
+}
 
 const DeviceSpec& kernel_reference(const DeviceSpec& device) {
   return *find_device_preset(device.relative.empty() ? family_of(device).relative : device.relative);

@@ -13,6 +13,8 @@ namespace tutti {
 /// The presets whose own kernels were timed.
 std::span<const std::string_view> kernel_timed_devices();
 bool has_timed_kernels(const DeviceSpec& device);
+/// Whether whole steps were fitted to the preset of its name.
+bool has_fitted_steps(const DeviceSpec& device);
 
 /// Whose kernel constants a GPU takes: its relative's, or else those of its family's usual one.
 const DeviceSpec& kernel_reference(const DeviceSpec& device);

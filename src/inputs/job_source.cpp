@@ -72,7 +72,7 @@ void drop_outdated(Options& source, const Options& given) {
   if (changes({"recompute"})) erase_with_refinements(source, "recompute");
   if (given.has("cluster")) {
     for (const OptionSpec& spec : cluster_option_specs()) {
-      if (!spec.name.starts_with("nccl_")) source.erase(spec.name);  // The job takes its environment along.
+      if (!goes_with_job(spec)) source.erase(spec.name);
     }
   }
   if (given.text("pp") == "1") source.erase("vpp");

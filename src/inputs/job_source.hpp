@@ -6,6 +6,9 @@
 
 namespace tutti {
 
+/// Of the cluster's options, NCCL's variables are the job's own, and go along to another cluster.
+inline bool goes_with_job(const OptionSpec& spec) { return spec.name.starts_with("nccl_"); }
+
 /// A job's file or preset. The file is read once, so that a pipe serves too.
 class JobSource {
  public:

@@ -4,16 +4,17 @@
 
 #include "base/numbers.hpp"
 #include "base/units.hpp"
+#include "cluster/nccl_choice.hpp"
 #include "predict/placement.hpp"
 
 namespace tutti {
 
 void warn_of_cluster(const Prediction& prediction, const Cluster& cluster, Warnings& warnings) {
-  constexpr Count rings_of_a_rack = 16;
   const Count nodes = ceil_div(prediction.gpus, cluster.gpus_per_node);
   const Count segment = prediction.segment_nodes.value_or(nodes);
   if (const Count last = last_segment_nodes(nodes, segment);
-      cluster.segment_nodes == 0 && segment < nodes && last * cluster.gpus_per_node < rings_of_a_rack) {
+      cluster.segment_nodes == 0 && segment < nodes &&
+      static_cast<double>(last * cluster.gpus_per_node) < most_nccl_rings) {
     warnings.add(fmt::format(
         "{} nodes leave a rack with only {}, whose network sets the pace of rings; a count that is whole racks or "
         "divides into large segments may be much faster",
@@ -24,8 +25,7 @@ void warn_of_cluster(const Prediction& prediction, const Cluster& cluster, Warni
       !algorithms.allows(Collective::broadcast, NcclAlgorithm::ring)) {
     warnings.add(
         fmt::format("a call that NCCL_ALGO={} leaves no algorithm is predicted as a ring, but NCCL fails it; to name "
-                    "one for all-reduce alone, write "
-                    "'ring;allreduce:tree'",
+                    "one for all-reduce alone, write 'ring;allreduce:tree'",
                     nccl_algorithms_text(algorithms)));
   }
 }
