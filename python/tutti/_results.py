@@ -58,10 +58,18 @@ class _Figures:
     """None for a workload that does not say what it allocates."""
     time_s: dict[str, Any]
     """Where the step goes."""
+    host_memory_gib: float
+    """What a node's ranks offload."""
+    days: float | None
+    """This and the next two are None unless `tokens` or `samples` was given."""
+    hours: float | None
+    gpu_hours: float | None
+    cost: float | None
+    """None unless `gpu_hour_price` was given."""
 
     def _take_figures(self, data: dict[str, Any]) -> None:
         for name in _Figures.__annotations__:
-            setattr(self, name, data[name])
+            setattr(self, name, data.get(name))
 
     def _headline(self) -> str:
         mfu = f", {self.mfu:.1%} MFU" if self.mfu else ""
@@ -90,9 +98,6 @@ class PlannedLayout(_Figures):
         self._take_figures(data)
         self.options: dict[str, Any] = data["options"]
         """The keywords that the search chose."""
-        self.days: float | None = data.get("days")
-        """This and the next are None unless the plan was given `tokens`."""
-        self.gpu_hours: float | None = data.get("gpu_hours")
 
     @cached_property
     def job(self) -> _objects.Job:

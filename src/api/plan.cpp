@@ -17,18 +17,13 @@ PlanSettings read_plan_settings(OptionReader& in) {
   PlanSettings settings;
   settings.top = read_top(in, "List the N fastest layouts, or all (default: 10, or 1 for each of several GPU counts)");
   settings.exhaustive = in.toggle({"exhaustive", "", "Simulate every valid layout, without pruning"}, false);
-  settings.budget_tokens = in.number({"tokens", "N",
-                                      "A budget such as 15T: adds days and GPU-hours. With a list for --gpus, the best "
-                                      "layout of each count is given"},
-                                     {.least = 1})
-                               .value_or(0);
   settings.why = in.text({"why", "LAYOUT", "Say why a layout lost, such as tp=4,pp=8"}).value_or("");
   if (const auto to = in.choice({"to", "FORMAT",
                                  "Write the best layout as a job file (job) or for its framework (config, megatron, "
                                  "deepspeed, nanotron, torchtitan)"},
                                 job_export_formats())) {
     settings.to = {.format = {job_export_formats()[*to], to.citation()}, .of_job = true};
-    in.refuse_any({"html", "why", "tokens"}, "cannot go with --to");
+    in.refuse_any({"html", "why", "tokens", "samples"}, "cannot go with --to");
   }
   return settings;
 }
@@ -57,6 +52,7 @@ void read_rival(PlanRequest& request) {
   try {
     Warnings of_rival;
     request.rival = read_search(options, of_rival);
+    request.rival->of_finetuning_file = request.input.search.is_finetune();
   } catch (const OptionErrors& errors) {
     request.rival_fault = errors.problems().front();
   }
@@ -89,7 +85,8 @@ PlanResult search_layouts(const PlanRequest& request, Context& context) {
                     .any_framework = input.search.any_framework,
                     .batch_searched = input.search.limits.batch_tokens.has_value(),
                     .beside_file = request.beside_file,
-                    .budget_tokens = asked.budget_tokens,
+                    .is_finetune = input.search.is_finetune(),
+                    .budget = request.budget,
                     .predict_command = request.predict_command,
                     .why = asked.why};
   SearchSettings settings = showing_progress(
@@ -110,7 +107,8 @@ PlanResult search_layouts(const PlanRequest& request, Context& context) {
 }  // namespace
 
 const OptionGroups& plan_options() {
-  static const OptionGroups groups = with_search({{"Plan", specs_of<read_plan_settings>()}});
+  static const OptionGroups groups =
+      with_search({{"Plan", specs_of<read_plan_settings>()}, {"Time and cost", specs_of<read_budget>()}});
   return groups;
 }
 
@@ -120,6 +118,9 @@ PlanRequest read_plan(const Options& given, Warnings& warnings) {
   PlanRequest request{.settings = read_plan_settings(in), .beside_file = given.has("from_file")};
   const Options options = with_framework_of_export(given, request.settings.to.format.value_or("job"));
   in.attempt([&] { request.input = load_search_input(options, warnings); });
+  in.attempt([&] {
+    request.budget = read_options(request.input.spelled.entries().empty() ? given : request.input.spelled, read_budget);
+  });
   if (request.input.gpu_counts.size() > 1) in.refuse_any({"to", "why"}, "needs a single number for --gpus");
   if (request.input.gpu_counts.size() == 1 && given.has("why")) in.attempt([&] { read_rival(request); });
   in.finish();

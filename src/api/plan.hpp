@@ -11,14 +11,14 @@ namespace tutti::api {
 struct PlanSettings {
   Given<Count> top;
   bool exhaustive = false;
-  double budget_tokens = 0;  ///< 0 for none.
-  std::string why;           ///< As it was spelled.
+  std::string why;  ///< As it was spelled.
   Export to;
 };
 
 struct PlanRequest {
   SearchInput input;
   PlanSettings settings;
+  Budget budget;
   std::optional<SearchOptions> rival;  ///< Of --why, unless `rival_fault` says why that is no job.
   std::string rival_fault;
   bool beside_file = false;  ///< These two as in PlanResult.

@@ -50,6 +50,7 @@ TablePaths read_table_paths(OptionReader& in) {
 PredictRequest read_tables(const TablePaths& paths, OptionReader& in, Warnings& warnings) {
   constexpr std::string_view of_one_job = "is for one job, and cannot go with a table";
   in.refuse_any({"html", "timeline", "timeline_detail"}, of_one_job);
+  for (const OptionSpec& spec : specs_of<read_budget>()) in.refuse_any({spec.name}, of_one_job);
   for (const OptionSpec& spec : workload_source_group().options) in.refuse_any({spec.name}, of_one_job);
   for (const auto specs : {job_option_specs(), model_option_specs()}) {
     for (const OptionSpec& spec : specs) {
@@ -70,8 +71,10 @@ PredictRequest read_tables(const TablePaths& paths, OptionReader& in, Warnings& 
 }  // namespace
 
 const OptionGroups& predict_options() {
-  static const OptionGroups groups = with_job_and_cluster(
-      {workload_source_group(), {"Timeline", specs_of<read_timeline>()}, {"Tables", specs_of<read_table_paths>()}});
+  static const OptionGroups groups = with_job_and_cluster({workload_source_group(),
+                                                           {"Time and cost", specs_of<read_budget>()},
+                                                           {"Timeline", specs_of<read_timeline>()},
+                                                           {"Tables", specs_of<read_table_paths>()}});
   return groups;
 }
 
@@ -84,6 +87,7 @@ PredictRequest read_predict(const Options& given, Warnings& warnings) {
   in.attempt([&] {
     const Options options = with_source(given, warnings);
     in.attempt([&] { request.input = load_input(options, warnings); });
+    in.attempt([&] { request.budget = read_options(options, read_budget); });
     request.cluster = load_cluster(options, warnings);
   });
   in.finish();
@@ -102,7 +106,15 @@ PredictResult predict(StepRequest request, Context& context) {
   const ComputeSplit compute = compute_by_kind(workload, costs, prediction);
   if (const auto& [path, detail] = request.timeline; !path.empty())
     write_perfetto(predict_timeline(workload, cluster, detail), path);
-  return {std::move(request.input), std::move(request.cluster), std::move(prediction), std::move(traffic), compute};
+  std::optional<TrainingTime> training;
+  if (const auto& job = request.input.job; request.budget.is_given())
+    training = training_time(request.budget, job ? &*job : nullptr, prediction, cluster);
+  return {std::move(request.input),
+          std::move(request.cluster),
+          std::move(prediction),
+          std::move(traffic),
+          compute,
+          training};
 }
 
 PredictOutcome predict(PredictRequest request, Context& context) {

@@ -18,6 +18,7 @@ struct StepRequest {
   LoadedWorkload input;
   Cluster cluster;
   Timeline timeline;
+  Budget budget;
 };
 
 using PredictRequest = std::variant<StepRequest, RunTable, CollectiveTable, KernelTable>;

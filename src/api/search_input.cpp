@@ -69,7 +69,7 @@ OptionGroups with_search(OptionGroups own) {
     gpus.type = OptionSpec::Type::counts;
     gpus.help = "GPUs of the job, or several counts to compare, such as 256,512";
     std::ranges::find(specs, "framework", &OptionSpec::name)->help =
-        "megatron (default), deepspeed, fsdp2, ddp, nanotron, or all";
+        "megatron (default), deepspeed, fsdp2, fsdp1, ddp, nanotron, or all";
     return specs;
   }();
   own.insert(own.end(), {{"Limits of the search", search_option_specs()},
@@ -88,6 +88,7 @@ SearchInput load_search_input(const Options& given, Warnings& warnings) {
   OptionReader in(options);
   const bool has_model = in.attempt([&] { input.model = load_model(options, warnings); });
   in.attempt([&] { input.cluster = load_cluster(options, warnings); });
+  const bool states_sharding = options.has("offload") || options.has("shard_group");
   if (given.has("from_file")) {
     if (!has_model || !in.attempt([&] { keep_file_totals(source, flags, input.model, options, warnings); })) {
       // The batch may yet follow from the file, but these cannot.
@@ -103,6 +104,8 @@ SearchInput load_search_input(const Options& given, Warnings& warnings) {
     of_one_count.set("gpus", input.gpu_counts.empty() ? "1" : std::to_string(input.gpu_counts.front()));
   in.attempt([&] { input.search = read_search(of_one_count, warnings); });
   in.finish();
+  // What a file states of these has been dropped, to be searched.
+  if (states_sharding && !options.has("offload") && !options.has("shard_group")) input.search.of_finetuning_file = true;
   return input;
 }
 

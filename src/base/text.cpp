@@ -92,7 +92,9 @@ std::string_view nearest_word(std::string_view typed, std::span<const std::strin
   std::size_t least = 2 + word.size() / 4;
   for (const std::string_view candidate : candidates) {
     const bool begun = word.size() >= 3 && candidate.starts_with(word);
-    const std::size_t distance = begun ? 1 : edit_distance(word, candidate);
+    const bool spelled_out =
+        candidate.size() >= 5 && word.starts_with(candidate) && word.size() <= candidate.size() + 3;
+    const std::size_t distance = begun ? 1 : std::min(edit_distance(word, candidate), spelled_out ? 2 : longest_name);
     if (distance < least) {
       least = distance;
       nearest = candidate;

@@ -31,6 +31,19 @@ constexpr auto device_rows = std::to_array<ConstantRow<DeviceConstants>>({
 });
 static_assert(device_rows.size() * sizeof(double) == sizeof(DeviceConstants));
 
+constexpr auto host_rows = std::to_array<ConstantRow<HostConstants>>({
+    {"memory_gb_per_s", &HostConstants::memory_gb_per_s, 150, 1, 10000,
+     "rate at which all of a node's ranks together stream through the host's memory",
+     "assumed: half the peak of two sockets with six channels of DDR4-3200 each; not fitted"},
+    {"copy_efficiency", &HostConstants::copy_efficiency, 0.8, 0.05, 1,
+     "share of the host link's rate that a copy from or to pinned memory reaches",
+     "PCIe's packet headers and acknowledgements; not fitted"},
+    {"pageable_share", &HostConstants::pageable_share, 0.5, 0.01, 1,
+     "factor on a copy's rate where the memory is not pinned", "the driver stages it in a pinned buffer; not fitted"},
+    {"copy_us", &HostConstants::copy_us, 10, 0, 10000, "latency of a copy", "a launch and a round trip; not fitted"},
+});
+static_assert(host_rows.size() * sizeof(double) == sizeof(HostConstants));
+
 constexpr auto framework_rows = std::to_array<ConstantRow<FrameworkConstants>>({
     {"launch_us", &FrameworkConstants::launch_us, 15, 0, 2000,
      "host time for each kernel: Python, autograd and the launch", from_runs},
@@ -77,6 +90,7 @@ std::vector<Constant> list_constants() {
   add("deepep", layout.deepep, deep_ep_constant_rows());
   add("nvlink", layout.nvlink, nvlink_constant_rows());
   add("network", layout.network, network_constant_rows());
+  add("host", layout.host, host_rows);
   for (std::size_t i = 0; i < costed_frameworks.size(); ++i)
     add(costed_frameworks[i], layout.frameworks[i], framework_rows);
   return list;

@@ -24,6 +24,13 @@ struct DeviceConstants {
   double time_scale;
 };
 
+struct HostConstants {
+  double memory_gb_per_s;
+  double copy_efficiency;
+  double pageable_share;
+  double copy_us;
+};
+
 struct FrameworkConstants {
   double launch_us;
   double operation_us;
@@ -41,6 +48,11 @@ struct FrameworkConstants {
 inline constexpr std::array<std::string_view, 6> costed_frameworks{"bare",  "megatron", "deepspeed",
                                                                    "fsdp2", "ddp",      "nanotron"};
 
+/// The one of those that stands for a workload's framework. FSDP1 takes FSDP2's.
+constexpr std::string_view costed_framework(std::string_view framework) {
+  return framework.empty() ? costed_frameworks.front() : framework == "fsdp1" ? "fsdp2" : framework;
+}
+
 struct Constants {
   DeviceConstants device;
   KernelConstants kernels;
@@ -54,6 +66,7 @@ struct Constants {
   DeepEpConstants deepep;
   NvlinkConstants nvlink;
   NetworkConstants network;
+  HostConstants host;
   std::array<FrameworkConstants, costed_frameworks.size()> frameworks;
 };
 

@@ -12,8 +12,7 @@ namespace tutti {
 namespace {
 
 const FrameworkConstants& constants_of_framework(const Constants& constants, std::string_view framework) {
-  if (framework.empty()) return constants.frameworks.front();
-  const auto* found = std::ranges::find(costed_frameworks, framework);
+  const auto* found = std::ranges::find(costed_frameworks, costed_framework(framework));
   if (found == costed_frameworks.end()) {
     fail("framework {} has no constants: it must be one of {}", framework,
          join(std::span(costed_frameworks).subspan(1), ", "));
@@ -34,7 +33,19 @@ CostModel::CostModel(const Cluster& cluster, std::string_view framework, Count g
       framework_(&constants_of_framework(cluster.constants, framework)),
       usual_attention_(usual_attention_of(framework)),
       kernel_scale_(cluster.constants.device.time_scale *
-                    (1 + framework_->straggler_share * std::log2(static_cast<double>(gpus)))) {}
+                    (1 + framework_->straggler_share * std::log2(static_cast<double>(gpus)))),
+      host_bytes_per_s_(cluster.constants.host.memory_gb_per_s * 1e9 /
+                        static_cast<double>(std::min(gpus, cluster.gpus_per_node))) {}
+
+Cost CostModel::host_copy(Count bytes, bool pinned) const {
+  const Constants& constants = cluster_->constants;
+  const HostConstants& host = constants.host;
+  const double link = cluster_->device.host_gb_per_s * 1e9;
+  if (link == 0) fail("the device {} states no host_gb_per_s, which offloading needs", cluster_->device.name);
+  const double rate = std::min(link * host.copy_efficiency, host_bytes_per_s_) * (pinned ? 1 : host.pageable_share);
+  return {.host_s = framework_->launch_us * 1e-6 * constants.device.host_slowdown * constants.device.time_scale,
+          .device_s = (host.copy_us * 1e-6 + static_cast<double>(bytes) / rate) * constants.device.time_scale};
+}
 
 double CostModel::overlap_slowdown() const {
   return cluster_->constants.kernels.overlap_slowdown * framework_->overlap_share;

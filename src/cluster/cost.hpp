@@ -59,6 +59,8 @@ class CostModel {
   Cost kernel(const Kernel& kernel) const;
   /// `bytes` is the larger of one rank's input and output.
   Cost collective(Collective op, Count bytes, const Placement& placement) const;
+  /// Between the device and the host's memory, while the job's other ranks on the node do the same.
+  Cost host_copy(Count bytes, bool pinned) const;
 
   /// The share by which kernels take longer while a collective runs beside them.
   double overlap_slowdown() const;
@@ -80,6 +82,7 @@ class CostModel {
   const FrameworkConstants* framework_;
   AttentionLibrary usual_attention_;
   double kernel_scale_;
+  double host_bytes_per_s_;  ///< One rank's share of the host's memory.
 };
 
 }  // namespace tutti

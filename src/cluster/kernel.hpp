@@ -108,6 +108,14 @@ struct HostOperations {
   static void fields(auto& self, auto&& visit) { visit("count", self.count); }
 };
 
+/// Work on the host's memory that the device waits for, such as an offloaded optimizer's.
+struct HostKernel {
+  Count bytes = 0;  ///< Read and written.
+
+  static constexpr std::string_view kind = "host_pass";
+  static void fields(auto& self, auto&& visit) { visit("bytes", self.bytes); }
+};
+
 struct MeasuredTime {
   double seconds = 0;
 
@@ -115,6 +123,11 @@ struct MeasuredTime {
   static void fields(auto& self, auto&& visit) { visit("seconds", self.seconds); }
 };
 
-using Kernel = std::variant<Matmul, Attention, ElementwiseKernel, OptimizerKernel, HostOperations, MeasuredTime>;
+using Kernel =
+    std::variant<Matmul, Attention, ElementwiseKernel, OptimizerKernel, HostOperations, HostKernel, MeasuredTime>;
+
+inline bool is_optimizer(const Kernel& kernel) {
+  return std::holds_alternative<OptimizerKernel>(kernel) || std::holds_alternative<HostKernel>(kernel);
+}
 
 }  // namespace tutti

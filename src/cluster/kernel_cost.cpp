@@ -41,6 +41,8 @@ class KernelTimer {
 
   KernelWork operator()(const HostOperations& /*operations*/) const { return {0, 0}; }
 
+  KernelWork operator()(const HostKernel& /*kernel*/) const { return {0, 0}; }
+
   KernelWork operator()(const MeasuredTime& time) const { return {time.seconds, 0}; }
 
  private:
@@ -62,6 +64,8 @@ Cost CostModel::kernel(const Kernel& kernel) const {
   const KernelWork work = std::visit(KernelTimer(*cluster_, *framework_, usual_attention_), kernel);
   if (std::holds_alternative<MeasuredTime>(kernel)) return {.device_s = work.seconds};
   const Constants& constants = cluster_->constants;
+  if (const auto* on_host = std::get_if<HostKernel>(&kernel))
+    return {.device_s = static_cast<double>(on_host->bytes) / host_bytes_per_s_ * constants.device.time_scale};
   double host_us = work.launches * framework_->launch_us;
   if (const auto* operations = std::get_if<HostOperations>(&kernel)) {
     host_us = static_cast<double>(operations->count) * framework_->operation_us;

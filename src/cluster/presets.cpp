@@ -143,6 +143,12 @@ Constants stated_constants(const DeviceSpec& device) {
   // Ampere's instructions no faster.
   if (device.family == "hopper") constants.attention.flash2_efficiency = 0.55;
   if (device.family == "blackwell") constants.attention.flash2_efficiency = 0.3;
+  // A Grace CPU's memory is about as fast as its links, and grows with the GPUs as they do.
+  constexpr double fastest_pcie_gb_per_s = 128;
+  if (device.host_gb_per_s > fastest_pcie_gb_per_s) {
+    constants.host.memory_gb_per_s =
+        constants.host.copy_efficiency * device.host_gb_per_s * static_cast<double>(device.gpus_per_node);
+  }
   if (device.is_cpu()) set_cpu_constants(constants);
   return constants;
 }

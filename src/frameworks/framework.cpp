@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "frameworks/common/finetuning.hpp"
 #include "job/layer_split.hpp"
 #include "modules/counts.hpp"
 
@@ -26,6 +27,7 @@ std::optional<Rejection> check_abilities(const Job& job, const Framework& framew
     std::string_view reason;
   };
   const Layout& layout = job.layout;
+  const Finetuning& finetuning = job.finetuning;
   const Need needs[] = {
       {layout.tp > 1 || layout.etp > 1, &Abilities::tp, "--tp above 1", "the framework has no tp"},
       {layout.pp > 1, &Abilities::pp, "--pp above 1", "the framework has no pp"},
@@ -37,6 +39,13 @@ std::optional<Rejection> check_abilities(const Job& job, const Framework& framew
       {!layout.stage_layers.empty(), &Abilities::own_split, "--stage-layers", "the framework splits the layers itself"},
       {job.uses_fp8(), &Abilities::fp8, "an 8-bit --dtype", "the framework has no FP8"},
       {job.model.mtp.depth > 0, &Abilities::mtp, "--mtp-layers", "the framework has no multi-token prediction"},
+      {finetuning.has_adapters(), &Abilities::lora, "--lora-rank", "the framework has no LoRA"},
+      {finetuning.names_parts(), &Abilities::transformers_finetuning, "--trainable",
+       "the framework trains all weights"},
+      {finetuning.quantization != Quantization::none, &Abilities::transformers_finetuning, "a 4-bit --storage-dtype",
+       "the framework has no quantised weights"},
+      {job.fused_loss, &Abilities::transformers_finetuning, "--fused-loss", "the framework has no fused loss"},
+      {layout.shard_replicas() > 1, &Abilities::shard_group, "--shard-group", "the framework shards over all replicas"},
   };
   for (const Need& need : needs) {
     if (!need.asked || framework.abilities.*need.ability) continue;
@@ -117,13 +126,23 @@ std::optional<Rejection> JobChecker::check(const Job& job) {
     fault = check_choice(framework, "--recompute", job.recompute, abilities.recomputes,
                          "the framework lacks the kind of recomputation", [](Recompute kind) { return name_of(kind); });
   }
+  if (!fault) {
+    fault = check_choice(framework, "--offload", job.layout.offload, abilities.offloads,
+                         "the framework lacks the offload", [](Offload kind) { return name_of(kind); });
+  }
+  if (!fault) {
+    fault = check_choice(framework, "--optimizer", job.optimizer, abilities.optimizers,
+                         "the framework lacks the optimizer", [](OptimizerKind kind) { return name_of(kind); });
+  }
+  if (!fault) fault = check_features(job);
   if (!fault && abilities.own_split) fault = check_split(job);
   if (fault) return fault;
   if (!implementation_) {
     implementation_ = std::make_unique<Implementation>(framework.implement(job));
     rules_ = std::make_unique<SplitRules>(implementation_->tree);
   }
-  fault = rules_->check_tp_and_cp(job.layout);
+  fault = check_targets(job, *implementation_);
+  if (!fault) fault = rules_->check_tp_and_cp(job.layout);
   if (!fault) fault = check_layout(job);
   if (!fault) fault = rules_->check_experts(job.layout);
   if (!fault) fault = check_sizes(job, rules_->widest_row(job.seq_len));
@@ -190,12 +209,16 @@ Workload make_workload(const Job& job, Warnings& warnings) {
   workload.ranks = job.layout.gpus();
   framework.generate(
       {job, implementation, framework.parallelize(job, implementation.tree).pipeline, workload, warnings});
+  warn_of_finetuning(job, implementation, warnings);
   const ModelCounts counts = count_model(job.model, job.seq_len);
+  const bool freezes = job.finetuning.freezes();
+  const ModelCounts trained = freezes ? count_tree(implementation.tree, job.seq_len) : counts;
   const Count tokens = job.global_batch * job.seq_len;
   workload.framework = job.framework;
   workload.facts = {.parameters = counts.parameters,
+                    .trained_parameters = freezes ? trained.trained_parameters : 0,
                     .tokens_per_step = tokens,
-                    .flops_per_step = static_cast<double>(tokens) * counts.flops_per_token,
+                    .flops_per_step = static_cast<double>(tokens) * trained.flops_per_token,
                     .matmul_dtype = job.matmul_dtype()};
   return workload;
 }

@@ -23,6 +23,11 @@ struct Abilities {
   bool own_split = false;  ///< The user may choose the layers of each stage.
   bool fp8 = false;
   bool mtp = false;
+  bool lora = false;
+  bool transformers_finetuning = false;  ///< Quantised and partly frozen weights, and the fused loss.
+  bool shard_group = false;
+  std::vector<Offload> offloads{Offload::none};
+  std::vector<OptimizerKind> optimizers{OptimizerKind::adam};
   std::vector<int> zero_stages{0};
   std::vector<Recompute> recomputes{Recompute::none, Recompute::full};
 };
@@ -62,7 +67,7 @@ struct Framework {
   std::optional<Rejection> (*check)(const Job& job) = nullptr;
 
   /// Its modules and how they are lowered. The time of a layer and what it saves must not depend on dp, pp, vpp, the
-  /// global batch or the ZeRO stage, since `plan` finds them once for all.
+  /// global batch, offload or, without LoRA, the ZeRO stage, since `plan` finds them once for all.
   Implementation (*implement)(const Job& job) = nullptr;
   /// For a job that passed the checks, as is the next.
   Parallelization (*parallelize)(const Job& job, const ModuleTree& tree) = nullptr;
@@ -81,6 +86,7 @@ std::any read_any(OptionReader& in) {
 const Framework& megatron_framework();
 const Framework& deepspeed_framework();
 const Framework& fsdp2_framework();
+const Framework& fsdp1_framework();
 const Framework& ddp_framework();
 const Framework& nanotron_framework();
 

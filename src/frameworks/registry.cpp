@@ -12,6 +12,8 @@ std::span<const Framework* const> all_frameworks() {
 
       &fsdp2_framework(),
 
+      &fsdp1_framework(),
+
       &ddp_framework(),
 
       &nanotron_framework(),

@@ -111,7 +111,6 @@ void warn_of_unmodelled_keys(const Value& config, std::string_view source, Warni
       {"use_bidirectional_attention", "attention is taken to be causal"},
       {"attention_dropout attn_pdrop resid_pdrop hidden_dropout residual_dropout",
        "dropout is counted only where Megatron's settings give it"},
-      {"final_logit_softcapping", "its passes over the logits, and the copy it saves, are not counted"},
       {"logit_scale logits_scaling", "its passes over the logits are not counted", 1},
       {"residual_multiplier scale_depth", "its passes over the hidden states are not counted", 1},
       {"clip_qkv", "its passes over queries, keys and values are not counted"},
@@ -158,6 +157,8 @@ Model read_model(const Value& document, std::string_view source, Warnings& warni
   if (nested != nullptr) {
     options.set("tied_embeddings", ties_embeddings(document, composite, config, source, warnings) ? "true" : "false");
   }
+  const Value* cap = text.find("final_logit_softcapping");
+  if (cap != nullptr ? is_set(cap) : family.type == "gemma2") options.set("capped_logits", "true");
   Model model = make_model(options, std::nullopt, UnusedOptions::drop);
   model.name = name_from_path(source, family.type);
   try {

@@ -8,6 +8,18 @@
 #include "io/yaml.hpp"
 
 namespace tutti {
+namespace {
+
+/// A flag of the job that the format has no place for, or an empty view. DeepSpeed's leaves them to the script.
+std::string_view beyond_format(const Job& job, std::string_view format) {
+  if (format == "deepspeed") return {};
+  if (job.finetuning.has_adapters()) return "--lora-rank";
+  if (job.finetuning.names_parts()) return "--trainable";
+  if (job.fused_loss) return "--fused-loss";
+  return job.optimizer != OptimizerKind::adam && format != "megatron" ? "--optimizer" : "";
+}
+
+}  // namespace
 
 std::span<const std::string_view> job_export_formats() {
   static constexpr std::string_view formats[] = {"job", "config", "megatron", "deepspeed", "nanotron", "torchtitan"};
@@ -26,7 +38,11 @@ std::string export_job(const Job& job, std::string_view format, Warnings& warnin
                             {"torchtitan", "fsdp2", [&] { return to_torchtitan_config(job, warnings); }}};
   if (format == "job") return to_yaml(to_job_file(job));
   for (const Writer& writer : writers) {
-    if (writer.framework == job.framework && (format == writer.format || format == "config")) return writer.write();
+    if (writer.framework == job.framework && (format == writer.format || format == "config")) {
+      if (const std::string_view flag = beyond_format(job, writer.format); !flag.empty())
+        fail("--to {}: a config of {} has no place for {}; use --to job", format, writer.format, flag);
+      return writer.write();
+    }
     if (format == writer.format)
       fail("--to {} needs --framework {}, but the job's is {}", format, writer.framework, job.framework);
   }

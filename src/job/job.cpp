@@ -40,6 +40,18 @@ std::optional<Rejection> check_batch(const Job& job) {
                                job.global_batch, dp, job.micro_batch, multiple, nearest)};
 }
 
+std::optional<Rejection> check_shard_group(const Layout& layout) {
+  const Count ranks = layout.dp * layout.cp;
+  if (ranks % layout.shards() != 0) {
+    return Rejection{"the shard group does not divide dp x cp",
+                     fmt::format("--shard-group {} must divide dp x cp = {}; nearest valid: --shard-group {}",
+                                 layout.shard_group, ranks, nearest_divisors(ranks, layout.shard_group))};
+  }
+  if (layout.zero_stage > 0 || layout.shard_replicas() == 1) return std::nullopt;
+  return Rejection{"a shard group without sharding",
+                   fmt::format("--shard-group {} needs --zero-stage 1 or above", layout.shard_group)};
+}
+
 }  // namespace
 
 std::optional<Rejection> check_layout(const Job& job) {
@@ -47,8 +59,28 @@ std::optional<Rejection> check_layout(const Job& job) {
     return Rejection{"virtual stages need a pipeline",
                      fmt::format("--vpp {} needs --pp above 1; nearest valid: --vpp 1", job.layout.vpp)};
   }
+  if (auto fault = check_shard_group(job.layout)) return fault;
   if (auto fault = check_sequence(job)) return fault;
   return check_batch(job);
+}
+
+std::optional<Rejection> check_features(const Job& job) {
+  const Layout& layout = job.layout;
+  const bool quantized = job.finetuning.quantization != Quantization::none;
+  if (job.fused_loss && layout.tp > 1)
+    return Rejection{"the fused loss has no tp", "--fused-loss needs the whole vocabulary on a rank, and so --tp 1"};
+  if (quantized && layout.tp > 1)
+    return Rejection{"quantised weights have no tp", "4-bit weights are not split by tensor parallelism; use --tp 1"};
+  if (quantized && job.uses_fp8())
+    return Rejection{"quantised weights are not FP8",
+                     "4-bit weights are unpacked to 16 bits; use --dtype bf16 or fp16"};
+  if (layout.offload != Offload::none &&
+      (job.optimizer == OptimizerKind::adam_8bit || job.optimizer == OptimizerKind::muon)) {
+    return Rejection{"the optimizer does not run on the host",
+                     fmt::format("--optimizer {} runs on the GPU, and cannot go with --offload {}",
+                                 name_of(job.optimizer), name_of(layout.offload))};
+  }
+  return std::nullopt;
 }
 
 // Every byte count that a framework derives is below a micro-batch's widest tensor, for all layers and all

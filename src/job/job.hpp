@@ -7,6 +7,7 @@
 
 #include "base/options.hpp"
 #include "cluster/kernel.hpp"
+#include "model/finetuning.hpp"
 #include "model/model.hpp"
 
 namespace tutti {
@@ -15,9 +16,15 @@ inline constexpr Count max_gpus = Count{1} << 24;
 
 enum class Recompute : std::uint8_t { none, selective, selective_op, full };
 enum class Precision : std::uint8_t { fp32, bf16, fp16, fp8, mxfp8 };
+/// What is kept in the host's memory. Parameters go only together with the optimizer.
+enum class Offload : std::uint8_t { none, optimizer, parameters };
+enum class OptimizerKind : std::uint8_t { adam, adam_8bit, sgd, muon };
 
 std::string_view name_of(Recompute recompute);
 std::string_view name_of(Precision precision);
+std::string_view name_of(Offload offload);
+std::string_view name_of(OptimizerKind optimizer);
+std::string_view name_of(Quantization quantization);
 
 /// dp * tp * pp * cp is the GPU count. Experts divide the same ranks again, by etp, ep and what remains.
 struct Layout {
@@ -30,11 +37,15 @@ struct Layout {
   Count etp = 1;
   bool sequence_parallel = false;
   int zero_stage = 0;
+  Count shard_group = 0;  ///< ZeRO shards among so many neighbours of dp x cp, and such groups are replicas. 0: all.
+  Offload offload = Offload::none;
   /// The user's own split: layers of each of the pp * vpp chunks, in the model's order. Empty for the framework's.
   std::vector<Count> stage_layers;
 
   Count gpus() const { return dp * tp * pp * cp; }
   Count chunks() const { return pp * vpp; }
+  Count shards() const { return shard_group > 0 ? shard_group : dp * cp; }
+  Count shard_replicas() const { return dp * cp / shards(); }
   Count expert_dp() const { return dp * tp * cp / (ep * etp); }
 
   bool operator==(const Layout&) const = default;
@@ -53,7 +64,10 @@ struct Job {
   bool fused_kernels = true;
   bool overlap = false;  ///< Gradient and parameter traffic runs beside compute.
   Precision precision = Precision::bf16;
-  DType storage_dtype = DType::bf16;  ///< Of the weights.
+  DType storage_dtype = DType::bf16;  ///< Of the weights that are neither quantised nor adapters.
+  Finetuning finetuning;
+  OptimizerKind optimizer = OptimizerKind::adam;
+  bool fused_loss = false;  ///< The head and the loss run chunk by chunk, and never hold all logits.
   /// The framework's own options, from --set, as they are spelled. They serve only to store the job and to export it.
   Options settings;
   std::any parsed_settings;  ///< What `Framework::read_settings` made of them.
@@ -75,8 +89,12 @@ struct Rejection {
   std::string message;      ///< With the numbers and the nearest valid choice.
 };
 
-/// The rules that hold for every model under every framework: the degrees divide the sequence and the batch.
+/// The rules that hold for every model under every framework: the degrees divide the sequence, the batch and
+/// each other.
 std::optional<Rejection> check_layout(const Job& job);
+
+/// The features that do not go together under any framework.
+std::optional<Rejection> check_features(const Job& job);
 
 /// No size overflows. `widest_row` is the most elements that a tensor has for one token.
 std::optional<Rejection> check_sizes(const Job& job, double widest_row);

@@ -6,6 +6,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "job/finetuning_options.hpp"
 
 namespace tutti {
 namespace {
@@ -17,6 +18,8 @@ constexpr Count max_sequences = Count{1} << 36;
 // In the order of the enumerations.
 constexpr std::string_view recompute_names[] = {"none", "selective", "selective-op", "full"};
 constexpr std::string_view precision_names[] = {"fp32", "bf16", "fp16", "fp8", "mxfp8"};
+constexpr std::string_view offload_names[] = {"none", "optimizer", "parameters"};
+constexpr std::string_view optimizer_names[] = {"adam", "adam-8bit", "sgd", "muon"};
 constexpr std::string_view kernel_names[] = {"basic", "fused"};
 
 constexpr std::string_view split_names[] = {"even", "best"};
@@ -48,11 +51,13 @@ Given<std::vector<Count>> read_stage_layers(OptionReader& in) {
   return layers;
 }
 
-Given<DType> read_storage_dtype(OptionReader& in) {
-  Given<DType> type = in.dtype({"storage_dtype", "TYPE", "Type of the stored weights, where it differs"});
-  if (type && *type != DType::fp32 && *type != DType::bf16 && *type != DType::fp16)
-    in.refuse("storage_dtype", "must be fp32, bf16 or fp16");
-  return type;
+Given<Offload> read_offload(OptionReader& in) {
+  if (in.says("offload", "nvme")) {
+    in.refuse("offload", "tutti does not model offloading to NVMe; optimizer and parameters go to the host's memory");
+    return {};
+  }
+  return in.choice<Offload>({"offload", "WHAT", "Keep in the host's memory: none, optimizer, or parameters as well"},
+                            offload_names);
 }
 
 Options read_spelled_settings(OptionReader& in) {
@@ -94,6 +99,8 @@ Layout derive_layout(const JobOptions& options, const Model& model, const JobDef
                 .cp = options.cp.value_or(1),
                 .ep = options.ep.value_or(1),
                 .zero_stage = static_cast<int>(options.zero_stage.value_or(defaults.zero_stage)),
+                .shard_group = options.shard_group.value_or(0),
+                .offload = options.offload.value_or(Offload::none),
                 .stage_layers = options.stage_layers.value_or(std::vector<Count>())};
   for (const Count layers : layout.stage_layers) {
     if (layers > model.layers()) options.stage_layers.reject(fmt::format("must be at most {}", model.layers()));
@@ -121,18 +128,20 @@ Count derive_global_batch(const JobOptions& options, const Job& job) {
 
 std::string_view name_of(Recompute recompute) { return recompute_names[static_cast<std::size_t>(recompute)]; }
 std::string_view name_of(Precision precision) { return precision_names[static_cast<std::size_t>(precision)]; }
+std::string_view name_of(Offload offload) { return offload_names[static_cast<std::size_t>(offload)]; }
+std::string_view name_of(OptimizerKind optimizer) { return optimizer_names[static_cast<std::size_t>(optimizer)]; }
 
 JobOptions read_job_options(OptionReader& in) {
   constexpr CountRange degree{1, max_gpus};
   constexpr CountRange sequences{1, max_sequences};
   in.path(
       {"from_file", "FILE",
-       "Take the job from Megatron's flags or launch script, ds_config.json, nanotron's config.yaml, a job file or a "
-       "preset. Flags beside it win"});
+       "Take the job from a launch script, a config of DeepSpeed, nanotron, Axolotl, LLaMA-Factory or accelerate, a "
+       "job file or a preset. Flags beside it win"});
   in.require("seq_len", "give the tokens in a sequence, such as --seq-len 4096");
-  return {
-      .framework = lower(
-          trim(in.text({"framework", "NAME", "megatron (default), deepspeed, fsdp2, ddp or nanotron"}).value_or(""))),
+  JobOptions job{
+      .framework = lower(trim(
+          in.text({"framework", "NAME", "megatron (default), deepspeed, fsdp2, fsdp1, ddp or nanotron"}).value_or(""))),
       .gpus = in.count({"gpus", "N", "GPUs of the job"}, degree),
       .seq_len = in.count({"seq_len", "N", "Tokens in a sequence"}, sequences).value_or(0),
       .micro_batch = in.count({"micro_batch", "N", "Sequences that a replica runs at once (default: 1)"}, sequences),
@@ -153,9 +162,14 @@ JobOptions read_job_options(OptionReader& in) {
       .sequence_parallel =
           in.toggle({"sequence_parallel", "", "Shard norms and residuals over the tensor-parallel ranks"}),
       .zero_stage = in.count({"zero_stage", "N",
-                              "0 to 3. Under Megatron, 1 is the distributed optimizer; under FSDP2, 2 keeps weights "
+                              "0 to 3. Under Megatron, 1 is the distributed optimizer; under FSDP, 2 keeps weights "
                               "gathered until backward"},
                              {0, 3}),
+      .shard_group =
+          in.count({"shard_group", "N",
+                    "ZeRO or FSDP shards among N neighbouring ranks, and such groups are replicas; 0 for all"},
+                   {0, max_gpus}),
+      .offload = read_offload(in),
       .recompute = in.choice<Recompute>({"recompute", "KIND", "none (default), selective, selective-op or full"},
                                         recompute_names),
       .flash_attention = in.toggle({"flash_attention", "", "Attention without the score matrix"}, true),
@@ -165,9 +179,15 @@ JobOptions read_job_options(OptionReader& in) {
           in.choice({"kernels", "KIND", "fused, or basic for eager norms and element-wise work"}, kernel_names, true),
       .overlap =
           in.toggle({"overlap", "", "Run gradient and parameter traffic beside compute (default: the framework's)"}),
-      .precision = read_precision(in),
-      .storage_dtype = read_storage_dtype(in),
-      .settings = read_spelled_settings(in)};
+      .precision = read_precision(in)};
+  const StorageOption storage = read_storage_option(in);
+  job.storage_dtype = storage.dtype;
+  job.finetuning = read_finetuning(in, storage.quantization);
+  job.optimizer =
+      in.choice({"optimizer", "NAME", "adam, adam-8bit, sgd or muon"}, optimizer_names, OptimizerKind::adam);
+  job.fused_loss = in.toggle({"fused_loss", "", "Run the head and the loss in chunks, as Liger does"}, false);
+  job.settings = read_spelled_settings(in);
+  return job;
 }
 
 Options take_settings(Options& options) {
@@ -198,6 +218,9 @@ Job derive_job(const JobOptions& options, Model model, const JobDefaults& defaul
           .flash_attention = options.flash_attention,
           .fused_kernels = options.fused_kernels,
           .precision = options.precision,
+          .finetuning = options.finetuning,
+          .optimizer = options.optimizer,
+          .fused_loss = options.fused_loss,
           .settings = options.settings,
           .parsed_settings = options.parsed_settings};
   if (options.attention_kernel) {
@@ -207,7 +230,12 @@ Job derive_job(const JobOptions& options, Model model, const JobDefaults& defaul
   job.layout = derive_layout(options, job.model, defaults);
   job.global_batch = derive_global_batch(options, job);
   job.overlap = options.overlap.value_or(defaults.overlap && job.layout.zero_stage >= defaults.least_overlapped_stage);
-  job.storage_dtype = options.storage_dtype.value_or(defaults.fp32_weights ? DType::fp32 : job.dtype());
+  const Finetuning& finetuning = job.finetuning;
+  const bool fp32_weights =
+      defaults.fp32_weights && !finetuning.has_adapters() && finetuning.quantization == Quantization::none;
+  job.storage_dtype = options.storage_dtype.value_or(fp32_weights ? DType::fp32 : job.dtype());
+  if (std::max(finetuning.trainable.first_layers, finetuning.trainable.last_layers) > job.model.layers())
+    fail("--trainable {}: the model has only {} layers", spelled(finetuning.trainable), job.model.layers());
   return job;
 }
 
@@ -230,6 +258,8 @@ Options options_of(const Job& job) {
   if (!layout.stage_layers.empty()) options.add("stage_layers", join_counts(layout.stage_layers, ","));
   toggle("sequence_parallel", layout.sequence_parallel);
   number("zero_stage", layout.zero_stage);
+  if (layout.shard_group > 0) number("shard_group", layout.shard_group);
+  if (layout.offload != Offload::none) options.add("offload", std::string(name_of(layout.offload)));
   options.add("recompute", std::string(name_of(job.recompute)));
   toggle("flash_attention", job.flash_attention);
   if (job.attention_kernel != AttentionLibrary::unnamed) {
@@ -238,7 +268,12 @@ Options options_of(const Job& job) {
   options.add("kernels", std::string(kernel_names[job.fused_kernels ? 1 : 0]));
   toggle("overlap", job.overlap);
   options.add("dtype", std::string(name_of(job.precision)));
-  options.add("storage_dtype", std::string(name_of(job.storage_dtype)));
+  const Quantization quantization = job.finetuning.quantization;
+  options.add("storage_dtype",
+              std::string(quantization == Quantization::none ? name_of(job.storage_dtype) : name_of(quantization)));
+  add_finetuning_options(job.finetuning, options);
+  if (job.optimizer != OptimizerKind::adam) options.add("optimizer", std::string(name_of(job.optimizer)));
+  if (job.fused_loss) toggle("fused_loss", true);
   for (const Options::Entry& setting : job.settings.entries()) options.add("set", setting.name + "=" + setting.value);
   return options;
 }

@@ -26,6 +26,8 @@ struct JobOptions {
   bool best_split = false;
   Given<bool> sequence_parallel;
   Given<Count> zero_stage;
+  Given<Count> shard_group;
+  Given<Offload> offload;
   Given<Recompute> recompute;
   bool flash_attention = true;
   Given<std::size_t> attention_kernel;  ///< Among `attention_library_names`.
@@ -33,6 +35,9 @@ struct JobOptions {
   Given<bool> overlap;
   Precision precision = Precision::bf16;
   Given<DType> storage_dtype;
+  Finetuning finetuning;
+  OptimizerKind optimizer = OptimizerKind::adam;
+  bool fused_loss = false;
   Options settings;  ///< These two as in Job.
   std::any parsed_settings;
 };
@@ -45,7 +50,7 @@ inline std::span<const OptionSpec> job_option_specs() { return specs_of<read_job
 struct JobDefaults {
   int zero_stage = 0;
   bool overlap = false;
-  bool fp32_weights = false;       ///< Weights are stored as fp32 whatever type is computed in.
+  bool fp32_weights = false;       ///< Without LoRA, weights are stored as fp32 whatever type is computed in.
   int least_overlapped_stage = 0;  ///< Under a lower ZeRO stage, overlap is off unless it is asked for.
 };
 

@@ -3,8 +3,9 @@
 namespace tutti {
 namespace {
 
-/// `width` is the bytes of an element. A norm without a weight has nothing to save for that weight's gradient.
-ElementwiseWork norm_work(const op::Normalize& op, Count rows, Count columns, Count width, bool weighted) {
+/// `width` is the bytes of an element. A norm without a trained weight has nothing to save for its gradient.
+ElementwiseWork norm_work(const op::Normalize& op, Count rows, Count columns, Count width, const Module& leaf) {
+  const bool frozen = !leaf.parameters.empty() && !leaf.has_gradients();
   using op::binary;
   using op::unary;
   const Count elems = rows * columns;
@@ -12,7 +13,7 @@ ElementwiseWork norm_work(const op::Normalize& op, Count rows, Count columns, Co
   constexpr op::Traffic reduction = op::kernel(1, 0);
   constexpr op::Traffic on_statistics = op::kernel(0, 0);
   if (op.kernel == op::NormKernel::fused || op.kernel == op::NormKernel::two_pass) {
-    const op::Traffic second_pass = op.kernel == op::NormKernel::fused ? op::Traffic{} : op::kernel(2, 0);
+    const op::Traffic second_pass = op.kernel == op::NormKernel::fused || frozen ? op::Traffic{} : op::kernel(2, 0);
     return {"norm", kernel_of(unary, elems * width), kernel_of(binary + second_pass + on_statistics, elems * width),
             elems * width + statistics};
   }
@@ -21,7 +22,7 @@ ElementwiseWork norm_work(const op::Normalize& op, Count rows, Count columns, Co
   constexpr op::Traffic forward = unary + reduction + 2 * on_statistics + unary;
   constexpr op::Traffic backward =
       unary + binary + reduction + 4 * on_statistics + op::kernel(0, 1) + 2 * unary + 2 * binary;
-  constexpr op::Traffic weight_backward = unary + binary + reduction;
+  const op::Traffic weight_backward = frozen ? unary : unary + binary + reduction;
   const Count weight_width = op.kernel == op::NormKernel::eager_fp32 ? fp32_width : width;
   const Count casts = width < fp32_width ? 2 * (width + fp32_width) : 0;
   const auto with_weight = [&](op::Traffic in_fp32, op::Traffic by_weight) {
@@ -29,7 +30,7 @@ ElementwiseWork norm_work(const op::Normalize& op, Count rows, Count columns, Co
                              2 + in_fp32.launches + by_weight.launches};
   };
   return {"norm", with_weight(forward, unary), with_weight(backward, weight_backward),
-          elems * (fp32_width + (weighted ? weight_width : 0)) + statistics};
+          elems * (fp32_width + (leaf.has_gradients() ? weight_width : 0)) + statistics};
 }
 
 }  // namespace
@@ -52,13 +53,30 @@ void lower(LayerWriter& out, const op::Dropout& /*op*/) {
   out.write({"dropout", dropout, dropout, batch.state_elems});
 }
 
+// A cast or dropout makes a copy, which the adapter saves in place of the input; the mask takes a byte. Backward also
+// adds the adapter's gradient of the input to the linear's.
+void lower(LayerWriter& out, const op::AdapterInput& op) {
+  using enum op::AdapterInput::Cast;
+  const RankBatch& batch = out.batch();
+  const Count elems = batch.elems(op.extent);
+  const Count width = op.cast == none ? batch.width : fp32_width;
+  const Count casts = batch.cast_bytes() == 0 || op.cast == none ? 0 : op.cast == to_fp32 ? 1 : 2;
+  const ElementwiseKernel forward{elems * (casts * batch.cast_bytes() + (op.dropout ? 2 * width + 1 : 0)),
+                                  casts + (op.dropout ? 1 : 0)};
+  const ElementwiseKernel sum = kernel_of(op::binary, elems * batch.width);
+  out.write({"adapter input", forward, {forward.bytes + sum.bytes, forward.launches + sum.launches}});
+  const bool is_own = casts > 0 || op.dropout || !op.is_saved;
+  if (is_own) out.save_for_next(elems * (op.cast == to_fp32 ? fp32_width : batch.width));
+  if (op.dropout) out.save(elems);
+}
+
 void lower(LayerWriter& out, const op::Normalize& op) {
   const RankBatch& batch = out.batch();
   const Count tokens = batch.rows(op.extent.domain);
   const Count units = batch.units(op.extent);
   const Count width = op.of_hidden_states ? batch.state_width : batch.width;
   const Count rows = op.across_units ? tokens : tokens * units;
-  ElementwiseWork work = norm_work(op, rows, batch.elems(op.extent) / rows, width, !out.leaf().parameters.empty());
+  ElementwiseWork work = norm_work(op, rows, batch.elems(op.extent) / rows, width, out.leaf());
   if (op.join != op::Normalize::Join::none) {
     const op::Traffic join = op.join == op::Normalize::Join::folded ? op::Traffic{1, 0} : op::binary;
     work.backward.bytes += join.tensors * batch.state_elems * width;

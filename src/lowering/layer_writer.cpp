@@ -84,7 +84,9 @@ void LayerWriter::end_op() {
 
 void LayerWriter::write_full_recomputation(bool lazily) {
   LoweredLayer::Recomputation plan{.last_op = books_.size() - 1};
-  while (lazily && plan.last_op > 0 && books_[plan.last_op].saved == 0) --plan.last_op;
+  // A linear saves its weight, if nothing else.
+  const auto saves = [](const OpBooks& op) { return op.saved > 0 || (op.saves_only_inputs && !op.no_grad); };
+  while (lazily && plan.last_op > 0 && !saves(books_[plan.last_op])) --plan.last_op;
   plan.runs_last_op = !lazily || !books_[plan.last_op].saves_only_inputs;
   BlockBuilder block(workload_);
   block.free(MemoryKind::activations, kept_);  // The first operator saves the input again.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "base/numbers.hpp"
 #include "job/job.hpp"
 #include "lowering/lowered.hpp"
@@ -75,6 +77,8 @@ class LayerWriter {
 
   /// The operator holds these bytes until its backward ends.
   void save(Count bytes) { op_.saved += bytes; }
+  /// The next operator saves these bytes, whether or not this one has a backward.
+  void save_for_next(Count bytes) { for_next_ = bytes; }
   /// What it saves is there before it runs, so that lazy recomputation can end without it.
   void saves_only_inputs() { op_.saves_only_inputs = true; }
   /// Its forward peaks at so many bytes more than it saves.
@@ -93,7 +97,9 @@ class LayerWriter {
 
   void enter_experts(Count experts, Count rows);
 
-  void begin_op(const Module& leaf, bool no_grad) { op_ = {&leaf, no_grad}; }
+  void begin_op(const Module& leaf, bool no_grad) {
+    op_ = {.leaf = &leaf, .no_grad = no_grad, .saved = std::exchange(for_next_, 0)};
+  }
   void end_op();
   LoweredLayer finish(bool recomputes_lazily);
 
@@ -125,6 +131,7 @@ class LayerWriter {
   OpBooks op_;
   std::vector<OpBooks> books_;
   Count kept_ = 0;
+  Count for_next_ = 0;
   int gemms_ = 0;
 };
 

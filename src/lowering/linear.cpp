@@ -33,7 +33,12 @@ class LinearRule {
         options_(out.options().linears),
         local_(local_linear(op, batch_)),
         microscaled_(op.fp8 && out.job().precision == Precision::mxfp8),
-        dtype_(op.fp8 ? DType::fp8 : batch_.dtype),
+        dtype_(op.fp8       ? DType::fp8
+               : op.in_fp32 ? DType::fp32
+                            : batch_.dtype),
+        width_(op.in_fp32 ? fp32_width : batch_.width),
+        trains_(out.leaf().has_gradients()),
+        finds_input_gradient_(out.leaf().input_needs_gradient),
         shares_input_(op.input == Input::shared),
         reduces_input_(local_.parallel == Parallel::column && !shares_input_ && op.input != Input::gathered),
         gathers_input_(reduces_input_ && batch_.sequence_parallel),
@@ -43,7 +48,11 @@ class LinearRule {
     out_.save(saved_bytes());
     out_.saves_only_inputs();
     if (regathers()) out_.use_gather_buffer(input_elems() * batch_.width);
-    out_.forward([&](BlockBuilder& block) { write_kernel(block, "cast", forward_casts()); });
+    out_.forward_scratch(unpacked_bytes());
+    out_.forward([&](BlockBuilder& block) {
+      write_kernel(block, "cast", forward_casts());
+      unpack(block);
+    });
     BlockBuilder& block = out_.first_forward();
     if (gathers_input_) {
       gather_and_multiply(block, op_.labels.traffic, op_.labels.forward, local_.in, local_.out);
@@ -58,18 +67,22 @@ class LinearRule {
 
   void backward() {
     out_.backward_scratch(scratch_bytes());
-    out_.hold_for_weight_gradient(((shares_input_ ? 0 : own_input_elems()) + output_elems()) * batch_.width);
+    if (trains_) out_.hold_for_weight_gradient(((shares_input_ ? 0 : own_input_elems()) + output_elems()) * width_);
     BlockBuilder& block = out_.backward();
     write_kernel(block, "cast", backward_casts());
-    if (reduces_input_ && batch_.tp > 1) {
+    if (finds_input_gradient_) unpack(block);
+    if (reduces_input_ && batch_.tp > 1 && finds_input_gradient_) {
       column_backward(block);
     } else if (scatters_output_) {
       row_backward(block);
     } else {
+      if (regathers()) gather(out_.weight_gradient(), op_.labels.traffic, local_.in);
       input_gradient(block);
       weight_gradient();
     }
-    if (shares_input_) write_kernel(block, "gradient sums", kernel_of(op::binary, input_elems() * batch_.width));
+    if (shares_input_ && finds_input_gradient_)
+      write_kernel(block, "gradient sums", kernel_of(op::binary, input_elems() * batch_.width));
+    if (!trains_) return;
     if (op_.bias) write_kernel(out_.weight_gradient(), "gradient sums", {output_elems() * batch_.width, 1});
     if (!options_.fused_accumulation) {
       accumulate_gradient(out_, out_.weight_gradient(), weight_elems(), op_.experts > 0 ? local_.matrices : 1);
@@ -86,12 +99,13 @@ class LinearRule {
   Count own_input_elems() const { return gathers_input_ ? batch_.own_tokens * local_.in : input_elems(); }
   Count own_output_elems() const { return scatters_output_ ? batch_.own_tokens * local_.out : output_elems(); }
   Count with_scales(Count elems) const { return microscaled_ ? elems + elems / microscaling_block : elems; }
-  bool regathers() const { return gathers_input_ && options_.regather_inputs; }
+  bool regathers() const { return gathers_input_ && options_.regather_inputs && trains_; }
   bool autocasts() const { return out_.options().autocast; }
 
   Count saved_bytes() const {
     // Autocast makes a copy of the weight, and of the input for each linear that reads it.
-    const Count weight = autocasts() ? weight_elems() * batch_.width : 0;
+    const Count weight = autocasts() && finds_input_gradient_ ? weight_elems() * batch_.width : 0;
+    if (!trains_) return weight;
     if (shares_input_) return autocasts() ? weight + input_elems() * batch_.width : 0;
     const bool keeps_gathered = gathers_input_ && !regathers();
     if (op_.input == Input::saved && !op_.fp8 && !keeps_gathered) return weight;
@@ -103,9 +117,21 @@ class LinearRule {
   /// unused.
   Count scratch_bytes() const {
     const bool own_weight_gradient =
-        out_.options().gradient_buffer && (!options_.fused_accumulation || !op_.quantizable);
-    return batch_.width * (output_elems() + input_elems() * (regathers() ? 2 : 1) + batch_.state_elems +
-                           (own_weight_gradient ? weight_elems() : 0));
+        trains_ && out_.options().gradient_buffer && (!options_.fused_accumulation || !op_.quantizable);
+    return width_ * (output_elems() + input_elems() * (regathers() ? 2 : 1)) + unpacked_bytes() +
+           batch_.width * (batch_.state_elems + (own_weight_gradient ? weight_elems() : 0));
+  }
+
+  /// Experts are unpacked one at a time.
+  Count unpacked_bytes() const {
+    return op_.quantization == Quantization::none ? 0 : local_.in * local_.out * batch_.width;
+  }
+
+  /// A launch for the scales, and one that reads half a byte for each value that it writes.
+  void unpack(BlockBuilder& block) const {
+    if (op_.quantization == Quantization::none) return;
+    block.compute("dequantize",
+                  ElementwiseKernel{weight_elems() / 2 + weight_elems() * batch_.width, 2 * local_.matrices});
   }
 
   /// To eight bits, by rows and by columns. A scale for the whole tensor takes a pass of its own to find; scales for
@@ -118,7 +144,8 @@ class LinearRule {
   ElementwiseKernel forward_casts() const {
     if (op_.fp8) return quantization(shares_input_ ? 0 : own_input_elems());
     if (!autocasts()) return {0, 0};
-    const Count inputs = local_.parallel == Parallel::row ? 0 : input_elems();
+    const bool is_adapter = out_.leaf().parameters.front().is_adapter;  // AdapterInput has cast its input.
+    const Count inputs = local_.parallel == Parallel::row || is_adapter ? 0 : input_elems();
     return {(weight_elems() + inputs) * batch_.cast_bytes(), inputs > 0 ? 2 : 1};
   }
 
@@ -136,10 +163,11 @@ class LinearRule {
   }
 
   void input_gradient(BlockBuilder& block) const {
-    multiply(block, op_.labels.backward, local_.rows, local_.in, local_.out);
+    if (finds_input_gradient_) multiply(block, op_.labels.backward, local_.rows, local_.in, local_.out);
   }
 
   void weight_gradient() const {
+    if (!trains_) return;
     const bool accumulate = options_.fused_accumulation && out_.options().gradient_buffer == DType::fp32;
     multiply(out_.weight_gradient(), op_.labels.backward, local_.out, local_.in, local_.rows, accumulate);
   }
@@ -211,7 +239,11 @@ class LinearRule {
   void row_backward(BlockBuilder& block) const {
     const std::string_view traffic = op_.labels.gradient_traffic;
     if (!options_.gathers_input_gradient) {
-      gather_and_multiply(block, traffic, op_.labels.backward, local_.out, local_.in);
+      if (finds_input_gradient_) {
+        gather_and_multiply(block, traffic, op_.labels.backward, local_.out, local_.in);
+      } else {
+        gather(block, traffic, local_.out);
+      }
       weight_gradient();
       return;
     }
@@ -230,6 +262,9 @@ class LinearRule {
   LocalLinear local_;
   bool microscaled_;
   DType dtype_;
+  Count width_;  ///< Bytes of an element of its gradients.
+  bool trains_;
+  bool finds_input_gradient_;
   bool shares_input_;
   bool reduces_input_;  ///< Its gradient, over the tensor-parallel ranks.
   bool gathers_input_;

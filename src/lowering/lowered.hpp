@@ -20,10 +20,16 @@ struct LoweredOp {
 
 /// One rank's shard of a parameter.
 struct LocalParameter : PlacedParameter {
-  Count elems = 0;                    ///< Of all the rank's experts together.
+  Count elems = 0;                    ///< As stored, of all the rank's experts together.
+  DType dtype = DType::bf16;          ///< As stored. Quantised values are packed into its elements.
+  Count scale_bytes = 0;              ///< Of a quantised matrix. No strategy shards them.
   Count experts = 0;                  ///< Those that the rank holds; 0 if it is no expert's.
   bool fp8 = false;                   ///< A matrix whose GEMMs run in FP8.
   bool has_partial_gradient = false;  ///< The tensor-parallel ranks must sum theirs.
+
+  bool trained() const { return parameter->trained; }
+  bool is_packed() const { return scale_bytes > 0; }
+  Count bytes() const { return elems * bytes_of(dtype); }
 };
 
 /// A caller with nothing to put between the operators runs `forward` and `backward`. Otherwise forward is each operator
@@ -51,7 +57,10 @@ struct LoweredLayer {
   Count input_elems = 0;
   Count gathered_bytes = 0;  ///< Of the buffer, shared by all layers, that inputs are gathered into.
 
+  Count scale_bytes = 0;     ///< Of all its parameters.
   Count borrowed_elems = 0;  ///< Of tied parameters that it uses and an earlier layer holds.
+
+  bool has_backward() const { return module == nullptr || module->root.has_backward; }
 
   /// Writes `forward` and `backward` from their parts.
   void join_blocks(Workload& workload);

@@ -11,7 +11,7 @@ namespace tutti {
 namespace {
 
 void lower_below(LayerWriter& out, const Module& module, bool no_grad) {
-  no_grad = no_grad || module.no_grad;
+  no_grad = no_grad || module.no_grad || !module.has_backward;
   if (module.op) {
     out.begin_op(module, no_grad);
     std::visit([&](const auto& op) { lower(out, op); }, *module.op);
@@ -25,8 +25,17 @@ const op::Linear* linear_of(const PlacedParameter& placed) {
   return is_matrix ? std::get_if<op::Linear>(&*placed.leaf->op) : nullptr;
 }
 
-LocalParameter shard_of(const PlacedParameter& placed, const Layout& layout) {
+/// NormalFloat has an fp32 scale for each 64 values; quantised again, that is a byte, with an fp32 scale for each 256.
+/// GPTQ has an fp16 scale and a 4-bit zero for each 128.
+Count scale_bytes_of(Count values, const Finetuning& finetuning) {
+  if (finetuning.quantization == Quantization::int4) return ceil_div(ceil_div(values, 128) * 5, 2);
+  const Count blocks = ceil_div(values, 64);
+  return finetuning.double_quant ? blocks + fp32_width * ceil_div(blocks, 256) : fp32_width * blocks;
+}
+
+LocalParameter shard_of(const PlacedParameter& placed, const Job& job, const LoweringOptions& options) {
   using enum Parameter::Sharding;
+  const Layout& layout = job.layout;
   const Parameter& whole = *placed.parameter;
   const Count degree = whole.experts > 0 ? layout.etp : layout.tp;
   LocalParameter local{placed};
@@ -34,10 +43,17 @@ LocalParameter shard_of(const PlacedParameter& placed, const Layout& layout) {
   local.elems = ceil_div(whole.rows, whole.sharding == rows ? degree : 1) *
                 ceil_div(std::max<Count>(whole.columns, 1), whole.sharding == columns ? degree : 1) *
                 std::max<Count>(local.experts, 1);
-  local.fp8 = linear_of(placed) != nullptr && linear_of(placed)->fp8;
-  local.has_partial_gradient =
-      layout.tp > 1 && (whole.partial == Parameter::Partial::always ||
-                        (whole.partial == Parameter::Partial::sequence_parallel && layout.sequence_parallel));
+  local.dtype = whole.is_adapter ? options.adapter_dtype.value_or(job.storage_dtype) : job.storage_dtype;
+  const op::Linear* linear = linear_of(placed);
+  local.fp8 = linear != nullptr && linear->fp8;
+  if (linear != nullptr && linear->quantization != Quantization::none) {
+    local.dtype = options.packed_dtype.value_or(job.storage_dtype);
+    local.scale_bytes = scale_bytes_of(local.elems, job.finetuning);
+    local.elems = ceil_div(local.elems, 2 * bytes_of(local.dtype));
+  }
+  local.has_partial_gradient = whole.trained && layout.tp > 1 &&
+                               (whole.partial == Parameter::Partial::always ||
+                                (whole.partial == Parameter::Partial::sequence_parallel && layout.sequence_parallel));
   return local;
 }
 
@@ -60,12 +76,15 @@ const LoweredLayer& Lowering::layer(std::size_t type, Recompute recompute, bool 
   LoweredLayer lowered;
   if (owns_tied) {
     const LayerModule& module = tree().types[type];
-    LayerWriter out(workload_, job_, groups_, implementation_.options, module, recompute);
+    LayerWriter out(workload_, job_, groups_, implementation_.options, module,
+                    module.root.has_backward ? recompute : Recompute::none);
     lower_below(out, module.root, false);
     lowered = out.finish(tree().recomputes_lazily);
     const std::vector<PlacedParameter> parameters = list_parameters(module.root);
     lowered.parameters.reserve(parameters.size());
-    for (const PlacedParameter& placed : parameters) lowered.parameters.push_back(shard_of(placed, job_.layout));
+    for (const PlacedParameter& placed : parameters)
+      lowered.scale_bytes +=
+          lowered.parameters.emplace_back(shard_of(placed, job_, implementation_.options)).scale_bytes;
   } else {
     lowered = layer(type, recompute, true);
     const auto is_tied = [](const LocalParameter& each) { return each.parameter->tie != Parameter::Tie::none; };
@@ -87,7 +106,7 @@ Count Lowering::workspace_bytes(std::span<const LoweredLayer* const> layers) con
     if (!implementation_.options.linears.dummy_gradients || std::exchange(previous, layer) == layer) continue;
     for (const LocalParameter& local : layer->parameters) {
       const op::Linear* linear = linear_of(local);
-      if (linear == nullptr || !linear->quantizable) continue;
+      if (linear == nullptr || !linear->quantizable || !local.trained()) continue;
       const Count elems = local.elems / std::max<Count>(local.experts, 1);
       const bool whole_rows = local.parameter->sharding != Parameter::Sharding::columns;
       if (shapes.emplace(elems, whole_rows ? linear->in : elems / linear->out).second) dummy_elems += elems;

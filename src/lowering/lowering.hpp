@@ -14,6 +14,8 @@ namespace tutti {
 struct Implementation {
   ModuleTree tree;
   LoweringOptions options;
+  std::vector<std::string> unmatched_targets;  ///< Of LoRA.
+  std::vector<std::string_view> target_names;  ///< Those that the model has, if any target is unmatched.
 };
 
 /// Writes the work of a tree's layers into a workload, each type once. Weights, gradients and optimizer state are left

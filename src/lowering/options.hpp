@@ -55,6 +55,8 @@ struct LoweringOptions {
   LinearOptions linears;
   std::optional<DType> gradient_buffer;  ///< Of a buffer that weight gradients are added to, if there is one.
   bool autocast = false;                 ///< Weights and hidden states are fp32, and are cast for each GEMM.
+  std::optional<DType> adapter_dtype;    ///< If they are not stored as the other weights are.
+  std::optional<DType> packed_dtype;     ///< Likewise for what quantised values are packed into.
   bool split_backward = false;           ///< The GEMMs for the weights' gradients get blocks of their own.
   std::shared_ptr<const ExpertDispatcher> dispatcher;
 };

@@ -9,6 +9,7 @@ namespace tutti {
 // elementwise.cpp
 void lower(LayerWriter& out, const op::Elementwise& op);
 void lower(LayerWriter& out, const op::Dropout& op);
+void lower(LayerWriter& out, const op::AdapterInput& op);
 void lower(LayerWriter& out, const op::Normalize& op);
 void lower(LayerWriter& out, const op::ResidualAdd& op);
 
@@ -50,5 +51,6 @@ void lower(LayerWriter& out, const op::Combine& op);
 void lower(LayerWriter& out, const op::Embedding& op);
 void lower(LayerWriter& out, const op::PositionEmbedding& op);
 void lower(LayerWriter& out, const op::Loss& op);
+void lower(LayerWriter& out, const op::FusedLoss& op);
 
 }  // namespace tutti

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "lowering/rules.hpp"
 
 namespace tutti {
@@ -6,8 +8,12 @@ namespace {
 /// Sorts the tokens, zeroes a whole table and adds their gradients to its rows.
 void table_backward(LayerWriter& out, Count rows, Count width) {
   constexpr Count sort_launches = 8;
+  if (!out.leaf().has_gradients()) return;
   const RankBatch& batch = out.batch();
-  if (out.options().gradient_buffer) out.backward_scratch(rows * width * batch.state_width);
+  // Autograd holds a tied head's gradient until this one is there, and adds them into a third.
+  const bool is_tied = out.job().model.tied_embeddings && out.job().layout.pp == 1 &&
+                       out.leaf().parameters.back().tie == Parameter::Tie::embedding;
+  out.backward_scratch((out.options().gradient_buffer ? 1 : is_tied ? 3 : 0) * rows * width * batch.state_width);
   const Count elems = (rows + op::binary.tensors * batch.tokens) * width;
   out.backward().compute("embedding backward", ElementwiseKernel{elems * batch.state_width, sort_launches + 2});
   accumulate_gradient(out, out.backward(), rows * width);
@@ -107,6 +113,33 @@ void lower(LayerWriter& out, const op::Loss& op) {
   out.forward_scratch(narrow_bytes + costs.forward_copies * bytes);
   out.backward_scratch(std::max(narrow_bytes, costs.backward_copies * bytes));
   out.write({"loss", with_cast(costs.forward), with_cast(costs.backward), bytes});
+}
+
+// As Liger 0.8: a chunk's logits are about as large as the hidden states. The forward turns them into their gradient in
+// place, and finds the gradients of the input and the weight at once. Backward only scales those.
+void lower(LayerWriter& out, const op::FusedLoss& op) {
+  const RankBatch& batch = out.batch();
+  const auto share = static_cast<std::uint64_t>(ceil_div(batch.tokens, ceil_div(op.vocab, op.hidden)));
+  const Count rows = std::min(batch.tokens, static_cast<Count>(std::bit_ceil(share)));
+  const Count weight_bytes = op.vocab * op.hidden * batch.width;
+  const bool trains = out.leaf().has_gradients();
+  const auto write_chunks = [&](Count chunks, Count tokens) {
+    if (tokens == 0) return;
+    out.first_forward().repeat(chunks, [&](BlockBuilder& chunk) {
+      chunk.compute("head", Matmul{tokens, op.vocab, op.hidden, 1, batch.dtype});
+      chunk.compute("loss", kernel_of(op::kernel(2, 1) + op::Traffic{0, 2}, tokens * op.vocab * batch.width));
+      chunk.compute("head backward", Matmul{tokens, op.hidden, op.vocab, 1, batch.dtype});
+      if (!trains) return;
+      chunk.compute("head backward", Matmul{op.vocab, op.hidden, tokens, 1, batch.dtype});
+      chunk.compute("gradient sums", kernel_of(op::binary, weight_bytes));
+    });
+  };
+  write_chunks(batch.tokens / rows, rows);
+  write_chunks(1, batch.tokens % rows);
+  const Count gradient_bytes = batch.state_elems * batch.state_width + (trains ? weight_bytes : 0);
+  const Count weight_copies = (trains ? 1 : 0) + (out.options().autocast ? 1 : 0);  // A chunk's gradient, and the cast.
+  out.forward_scratch(rows * op.vocab * batch.width + weight_copies * weight_bytes);
+  out.write({.label = "loss", .backward = kernel_of(op::unary, gradient_bytes), .saved_bytes = gradient_bytes});
 }
 
 }  // namespace tutti

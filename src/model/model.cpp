@@ -73,8 +73,7 @@ Stack make_stack(std::span<const LayerType> types, std::span<const std::uint16_t
 bool is_of_whole_model(std::string_view option) {
   constexpr std::string_view names =
       "layers hidden vocab positions residual_streams mtp_layers tied_embeddings head_bias norm module_layout "
-      "layer_types "
-      "layer_pattern mtp_pattern model";
+      "capped_logits layer_types layer_pattern mtp_pattern model";
   return std::ranges::count(split_words(names), option) > 0;
 }
 
@@ -96,7 +95,7 @@ void drop_unused_options(const Options& given, const BlockReader& reader, Unused
 bool same_architecture(const Model& a, const Model& b) {
   const auto compared = [](const Model& model) {
     return std::tie(model.hidden, model.vocab, model.positions, model.residual_streams, model.tied_embeddings,
-                    model.head_bias, model.norm, model.module_layout, model.decoder, model.mtp);
+                    model.head_bias, model.capped_logits, model.norm, model.module_layout, model.decoder, model.mtp);
   };
   return compared(a) == compared(b);
 }
@@ -115,6 +114,7 @@ Model make_model(const Options& options, const std::optional<Model>& base, Unuse
               .residual_streams = shape.residual_streams,
               .tied_embeddings = shape.tied_embeddings,
               .head_bias = shape.head_bias,
+              .capped_logits = shape.capped_logits,
               .norm = shape.norm,
               .module_layout = shape.layout(),
               .decoder = make_stack(layers.types, layers.decoder, reader),

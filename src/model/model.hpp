@@ -72,6 +72,7 @@ struct Model {
   Count residual_streams = 1;  ///< Above 1: hyper-connections mix so many copies of the hidden states.
   bool tied_embeddings = false;
   bool head_bias = false;
+  bool capped_logits = false;  ///< By a scaled tanh.
   Norm norm = Norm::rms;
   ModuleLayout module_layout = ModuleLayout::llama;
   Stack decoder;

@@ -23,7 +23,7 @@ constexpr std::string_view qwen3_family = "qk_norm=1 head_dim=128 kv_heads=8 voc
 constexpr std::string_view qwen3_moe_family =
     "qk_norm=1 head_dim=128 kv_heads=4 vocab=151936 experts=128 top_k=8 module_layout=experts_first";
 constexpr std::string_view gemma2_family =
-    "tied_embeddings=1 sandwich_norms=1 vocab=256000 sliding_window=4096 full_attention_period=2";
+    "tied_embeddings=1 sandwich_norms=1 vocab=256000 sliding_window=4096 full_attention_period=2 capped_logits=1";
 constexpr std::string_view gemma3_family =
     "tied_embeddings=1 sandwich_norms=1 qk_norm=1 vocab=262208 sliding_window=1024 full_attention_period=6";
 constexpr std::string_view gpt_family =
@@ -47,7 +47,8 @@ constexpr std::string_view qwen3_next_layers =
     "linear: linear_attention key_heads=16 value_heads=32 + experts; "
     "full: attention output_gate=true rotary_dim=64 + experts";
 constexpr std::string_view gemma4_family =
-    "head_dim=256 vocab=262144 sliding_window=1024 tied_embeddings=1 qk_norm=1 sandwich_norms=1 module_layout=gemma4";
+    "head_dim=256 vocab=262144 sliding_window=1024 tied_embeddings=1 qk_norm=1 sandwich_norms=1 module_layout=gemma4 "
+    "capped_logits=1";
 constexpr std::string_view nemotron_h_family = "head_dim=128 vocab=131072 gated_mlp=0 module_layout=nemotron_h";
 
 // Sizes are those of each model's published config.json, and for GPT-3 of table 2.1 in Brown et al., 2020.

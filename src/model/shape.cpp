@@ -57,6 +57,7 @@ constexpr std::array switch_fields = std::to_array<SwitchField>({
     {"gated_mlp", &Shape::gated_mlp, "The MLP has a gate, as in SwiGLU (default: on)"},
     {"tied_embeddings", &Shape::tied_embeddings, "The head shares the embedding's weights"},
     {"head_bias", &Shape::head_bias, "A bias on the logits"},
+    {"capped_logits", &Shape::capped_logits, "The logits go through a scaled tanh, as in Gemma 2"},
     {"qkv_bias", &Shape::qkv_bias, "Biases on queries, keys and values"},
     {"bias", &Shape::bias, "Biases on the attention's output and in the MLP"},
     {"mlp_bias", &Shape::mlp_bias, "Biases in the MLP (default: as --bias)"},

@@ -20,6 +20,7 @@ struct Shape {
   bool gated_mlp = true;
   bool tied_embeddings = false;
   bool head_bias = false;
+  bool capped_logits = false;
   bool qkv_bias = false;
   bool bias = false;
   bool mlp_bias = false;

@@ -39,56 +39,69 @@ struct Multiplications {
 struct LayerCounts {
   double parameters = 0;
   double active = 0;
+  double trained = 0;
   double flops = 0;
   double tied = 0;
+  bool trains_tied = false;
   Parameter::Tie tie = Parameter::Tie::none;
   Count top_k = 0;  ///< Of the experts being counted.
 };
 
-// A multiplication comes with an addition, and backward takes twice the forward's.
+// A multiplication comes with an addition. Backward takes the forward's again for each operand that needs a gradient.
 void count_below(const Module& module, Count seq_len, bool no_grad, LayerCounts& counts) {
-  no_grad = no_grad || module.no_grad;
-  double multiplications = module.op ? std::visit(Multiplications{seq_len}, *module.op) : 0;
-  if (const auto* dispatch = module.op ? std::get_if<op::Dispatch>(&*module.op) : nullptr) {
-    counts.top_k = dispatch->tokens.copies;
-  }
+  no_grad = no_grad || module.no_grad || !module.has_backward;
+  if (module.op) counts.flops += (no_grad ? 2 : 6) * std::visit(Multiplications{seq_len}, *module.op);
+  if (const auto* dispatch = operator_of<op::Dispatch>(module)) counts.top_k = dispatch->tokens.copies;
   for (const Parameter& parameter : module.parameters) {
     const double one = real(parameter.rows) * real(std::max<Count>(parameter.columns, 1));
     const double active = one * real(parameter.experts > 0 ? counts.top_k : 1);
-    if (parameter.role == Parameter::Role::matrix) multiplications += active;
+    const int gradients = no_grad ? 0 : (module.input_needs_gradient ? 1 : 0) + (parameter.trained ? 1 : 0);
+    if (parameter.role == Parameter::Role::matrix) counts.flops += 2 * (1 + gradients) * active;
     if (parameter.tie != Parameter::Tie::none) {
       counts.tie = parameter.tie;
       counts.tied = one;
+      counts.trains_tied = parameter.trained;
     } else {
-      counts.parameters += one * real(std::max<Count>(parameter.experts, 1));
+      const double all = one * real(std::max<Count>(parameter.experts, 1));
+      counts.parameters += all;
+      counts.trained += parameter.trained ? all : 0;
       counts.active += active;
     }
   }
-  counts.flops += (no_grad ? 2 : 6) * multiplications;
   for (const Module& child : module.children) count_below(child, seq_len, no_grad, counts);
 }
 
 }  // namespace
 
-ModelCounts count_model(const Model& model, Count seq_len) {
-  const ModuleTree tree = transformers_modules(model, {.torchtitan = true});
+ModelCounts count_tree(const ModuleTree& tree, Count seq_len) {
   std::vector<LayerCounts> types(tree.types.size());
   for (std::size_t type = 0; type < types.size(); ++type)
     count_below(tree.types[type].root, seq_len, false, types[type]);
   LayerCounts all;
-  std::array<double, 3> tied{};
+  std::array<const LayerCounts*, 3> holders{};  // Of each tied parameter.
   tree.for_each_layer([&](std::uint16_t type) {
     all.parameters += types[type].parameters;
     all.active += types[type].active;
+    all.trained += types[type].trained;
     all.flops += types[type].flops;
-    tied.at(static_cast<std::size_t>(types[type].tie)) = types[type].tied;
+    holders.at(static_cast<std::size_t>(types[type].tie)) = &types[type];
   });
-  for (const double elems : tied) all.tied += elems;
-  if (all.parameters + all.tied > max_parameters) {
-    fail("a model of {} layers, hidden size {} and vocabulary {} has {:.3g} parameters; sizes overflow above {:g}",
-         model.layers(), model.hidden, model.vocab, all.parameters + all.tied, max_parameters);
+  for (const LayerCounts* holder : holders) {
+    if (holder == nullptr) continue;
+    all.tied += holder->tied;
+    all.trained += holder->trains_tied ? holder->tied : 0;
   }
-  return {static_cast<Count>(all.parameters + all.tied), static_cast<Count>(all.active + all.tied), all.flops};
+  const auto whole = [](double count) { return static_cast<Count>(std::min(count, 2 * max_parameters)); };
+  return {whole(all.parameters + all.tied), whole(all.active + all.tied), all.flops, whole(all.trained)};
+}
+
+ModelCounts count_model(const Model& model, Count seq_len) {
+  const ModelCounts counts = count_tree(transformers_modules(model, {.torchtitan = true}), seq_len);
+  if (real(counts.parameters) > max_parameters) {
+    fail("a model of {} layers, hidden size {} and vocabulary {} has too many parameters; sizes overflow above {:g}",
+         model.layers(), model.hidden, model.vocab, max_parameters);
+  }
+  return counts;
 }
 
 }  // namespace tutti

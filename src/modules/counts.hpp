@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/model.hpp"
+#include "modules/module.hpp"
 
 // A model's sizes, from the modules that Transformers builds for it.
 
@@ -12,7 +12,11 @@ struct ModelCounts {
   /// Forward and backward for one token, without recomputation: the numerator of MFU. It counts the GEMMs, of attention
   /// only what the mask leaves, and a recurrent state's update and reading.
   double flops_per_token = 0;
+  Count trained_parameters = 0;
 };
+
+/// Of a tree that may have been rewritten: a frozen weight has no FLOPs for its gradient.
+ModelCounts count_tree(const ModuleTree& tree, Count seq_len);
 
 /// Throws InputError for a model so large that its bytes would overflow.
 ModelCounts count_model(const Model& model, Count seq_len = 1);

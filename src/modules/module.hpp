@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -29,6 +30,9 @@ struct Parameter {
   Tie tie = Tie::none;
   bool added_later = false;  ///< A bias that the next operator adds, so that its gradient is ready before the weight's.
   int dimensions = columns > 0 ? 2 : 1;  ///< Without that of the experts.
+  bool trained = true;
+  bool has_gradient = true;  ///< A frozen one too, if it is a view of a trained buffer.
+  bool is_adapter = false;
 
   Count elems() const { return rows * (columns > 0 ? columns : 1) * (experts > 0 ? experts : 1); }
 };
@@ -48,11 +52,15 @@ struct Module {
   bool no_grad = false;          ///< It runs forward only.
   bool opaque_to_hooks = false;  ///< Hooks on modules take it for a leaf, since the data decides what runs inside.
   bool has_backward = true;      ///< Not if its output needs no gradient.
-  bool saves_mask = false;       ///< Dropout whose work is not counted, but at which recomputation stops.
+  bool input_needs_gradient = true;
+  bool read_by_parent = false;  ///< Its parent touches its parameters before it calls it.
+  bool saves_mask = false;      ///< Dropout whose work is not counted, but at which recomputation stops.
   /// What messages call it, if the code base cannot split it so.
   std::string_view without_tp;
   std::string_view without_cp;
 
+  bool trains() const { return std::ranges::any_of(parameters, &Parameter::trained); }
+  bool has_gradients() const { return std::ranges::any_of(parameters, &Parameter::has_gradient); }
   Module& add(Module child) { return children.emplace_back(std::move(child)); }
 };
 
@@ -88,6 +96,12 @@ struct ModuleTree {
     for (const std::uint16_t type : output) visit(type);
   }
 };
+
+/// Null unless the module is such an operator.
+template <typename Operator, typename Node>
+auto* operator_of(Node& module) {
+  return module.op ? std::get_if<Operator>(&*module.op) : nullptr;
+}
 
 /// Calls `visit` with the module and each below it, in the order of the forward pass.
 template <typename Node, typename Visit>

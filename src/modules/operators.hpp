@@ -4,6 +4,7 @@
 #include <string_view>
 #include <variant>
 
+#include "model/finetuning.hpp"
 #include "model/model.hpp"
 
 // The leaves of a module tree. Sizes are those of the whole model: lowering/ has a rule for each operator, which finds
@@ -113,6 +114,22 @@ struct Linear {
   bool quantizable = true;
   bool fp8 = false;
   std::string_view divides;  ///< What a rank's share is called in the message that it is uneven. Empty: no such rule.
+  Quantization quantization = Quantization::none;  ///< The weight is unpacked for each GEMM.
+  bool in_fp32 = false;                            ///< Its operands and its result, whatever the job computes in.
+};
+
+/// What LoRA does to a linear's input before the adapter multiplies it.
+struct AdapterInput {
+  enum class Cast : std::uint8_t {
+    none,
+    to_fp32,       ///< The adapters' type, which they compute in.
+    through_fp32,  ///< The same, and then autocast narrows it again.
+  };
+
+  Extent extent;
+  Cast cast = Cast::none;
+  bool dropout = false;
+  bool is_saved = false;  ///< Another operator saves the input as it is.
 };
 
 /// Traffic of tensor parallelism that is not part of a linear, on rows of `width` elements.
@@ -274,9 +291,15 @@ struct Loss {
   Count extra_copies = 0;  ///< Of the fp32 logits, at the forward's peak.
 };
 
-using Operator = std::variant<Elementwise, Embedding, PositionEmbedding, Dropout, Normalize, Linear, Redistribute,
-                              GatherHeads, ArrangeHeads, Rotary, Attention, IndexKeys, ExchangeHeads, DeltaRule,
-                              StateSpaceScan, Route, Dispatch, Combine, ResidualAdd, Loss>;
+/// The head and the loss as one function that goes through the tokens in chunks, as Liger's does.
+struct FusedLoss {
+  Count hidden = 0;
+  Count vocab = 0;
+};
+
+using Operator = std::variant<Elementwise, Embedding, PositionEmbedding, Dropout, Normalize, Linear, AdapterInput,
+                              Redistribute, GatherHeads, ArrangeHeads, Rotary, Attention, IndexKeys, ExchangeHeads,
+                              DeltaRule, StateSpaceScan, Route, Dispatch, Combine, ResidualAdd, Loss, FusedLoss>;
 
 /// The keys that a sequence offers, entries included.
 Count key_count(const Mask& mask, Count seq_len);

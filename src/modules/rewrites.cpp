@@ -5,9 +5,16 @@ namespace tutti {
 void use_fp8(ModuleTree& tree) {
   for (LayerModule& layer : tree.types) {
     for_each_module(layer.root, [](Module& module) {
-      if (auto* linear = module.op ? std::get_if<op::Linear>(&*module.op) : nullptr) linear->fp8 = linear->quantizable;
+      if (auto* linear = operator_of<op::Linear>(module)) linear->fp8 = linear->quantizable;
     });
   }
+}
+
+void fuse_loss(ModuleTree& tree) {
+  std::vector<Module>& modules = tree.types[tree.output.back()].root.children;
+  const op::Linear head = std::get<op::Linear>(*modules.front().op);
+  modules.front().op = op::FusedLoss{head.in, head.out};
+  modules.resize(1);
 }
 
 }  // namespace tutti

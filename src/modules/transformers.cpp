@@ -86,6 +86,15 @@ class TransformersBuilder final : public TreeBuilder {
     const Loss::Kernel eager = layout_.in_place_loss ? Loss::Kernel::in_place : Loss::Kernel::eager;
     Module& root = layers.emplace_back(LayerModule{.input = hidden_states()}).root;
     root.add(head("lm_head"));
+    if (model_.capped_logits) {
+      // A division, tanh, whose output is saved, and a product. A compiler folds them into the loss.
+      const Count eagerly = options_.compiled ? 0 : 1;
+      root.add(function(op::Elementwise{"loss",
+                                        {op::Domain::heads, vocab_},
+                                        eagerly * (3 * op::unary),
+                                        eagerly * (2 * op::unary + op::binary),
+                                        eagerly}));
+    }
     root.add(
         function(Loss{vocab_, options_.compiled ? Loss::Kernel::compiled : eager,
                       options_.loss_parallel ? Loss::Reduction::three_all_reduces : Loss::Reduction::gather_logits}));

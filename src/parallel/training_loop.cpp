@@ -10,6 +10,7 @@ class StageWork {
       : chunks_(stage.chunks), replicas_(loop.wrap(stage)), passes_(stage.chunks.size()) {
     BlockBuilder block(workload);
     block.allocate(MemoryKind::buffers, stages.workspace_bytes(stage));
+    block.allocate(MemoryKind::weights, stage.scale_bytes());
     replicas_->allocate(block);
     loop.set_up(block, stage, *replicas_);
     set_up = block.finish();

@@ -23,7 +23,8 @@ Bounds lower_bounds(const Parallelization& parallelization, const LayerCosts& la
   for (Count index = 0; index < std::ssize(chunks); ++index) {
     const LayerCost& chunk = chunks[index];
     const Count stage = pipeline.schedule->stage_of(shape, index);
-    const double kept = real(chunk.dense_elems) * state.dense + real(chunk.expert_elems) * state.expert;
+    const double kept = real(chunk.dense_elems) * state.dense + real(chunk.expert_elems) * state.expert +
+                        real(chunk.frozen_bytes) * state.frozen_share;
     Load& load = stages[stage];
     load.time_s += (load.chunks == 0 ? ahead_s : 0) + real(shape.microbatches) * chunk.time_s;
     load.bytes += kept + real(pipeline.schedule->held(shape, stage, load.chunks++)) * real(chunk.saved_bytes);

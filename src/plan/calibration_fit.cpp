@@ -100,8 +100,7 @@ class Fitter {
       : observations_(observations), result_(std::move(start)), options_(options) {
     for (const Observation& observation : observations) {
       auto& parameters = parameters_.emplace_back(result_.parameters_of(observation.cluster));
-      const std::string_view own =
-          observation.framework.empty() ? costed_frameworks[0] : std::string_view(observation.framework);
+      const std::string_view own = costed_framework(observation.framework);
       std::erase_if(parameters, [&](const Adjustment::Parameter& parameter) {
         return parameter.constant->section != own && is_framework_section(parameter.constant->section);
       });

@@ -29,6 +29,7 @@ LayerCost& LayerCost::operator+=(const LayerCost& more) {
   saved_bytes += more.saved_bytes;
   dense_elems += more.dense_elems;
   expert_elems += more.expert_elems;
+  frozen_bytes += more.frozen_bytes;
   return *this;
 }
 
@@ -57,8 +58,12 @@ LayerCosts::LayerCosts(const Job& job, const Implementation& implementation, con
       const LoweredLayer& layer = *lowered[type];
       types[type] = {simulator.least_time_s(layer.forward) + simulator.least_time_s(layer.backward), layer.saved_bytes};
       for (const LocalParameter& local : layer.parameters) {
-        if (counts_parameter(local, type, job.model))
+        if (!counts_parameter(local, type, job.model)) continue;
+        if (local.trained()) {
           (local.experts > 0 ? types[type].expert_elems : types[type].dense_elems) += local.elems;
+        } else {
+          types[type].frozen_bytes += local.bytes();
+        }
       }
     }
     return types;

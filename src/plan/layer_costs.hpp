@@ -11,8 +11,9 @@ namespace tutti {
 struct LayerCost {
   double time_s = 0;      ///< Forward and backward.
   Count saved_bytes = 0;  ///< Activations kept from forward to backward.
-  Count dense_elems = 0;  ///< Of the rank's shards of the parameters.
+  Count dense_elems = 0;  ///< Of the rank's shards of the trained parameters.
   Count expert_elems = 0;
+  Count frozen_bytes = 0;
 
   LayerCost& operator+=(const LayerCost& more);
 };

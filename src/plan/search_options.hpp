@@ -22,7 +22,13 @@ struct SearchOptions {
   JobOptions job;
   SearchLimits limits;
   bool any_framework = false;
+  bool of_finetuning_file = false;  ///< Or of any file that states offload or a shard group.
 
+  /// Then offload and shard groups are searched too. Nothing but its size tells a full fine-tune from pre-training.
+  bool is_finetune() const {
+    constexpr Count most_gpus = 16;
+    return of_finetuning_file || job.finetuning.freezes() || (any_framework && job.gpus <= most_gpus);
+  }
   void set_gpus(Count gpus) { job.gpus = {gpus, "--gpus " + std::to_string(gpus)}; }
 };
 
@@ -39,6 +45,8 @@ void for_each_searched(auto& job, auto&& visit) {
   visit("micro_batches", job.micro_batches);
   visit("recompute", job.recompute);
   visit("zero_stage", job.zero_stage);
+  visit("shard_group", job.shard_group);
+  visit("offload", job.offload);
   visit("sequence_parallel", job.sequence_parallel);
   visit("stage_layers", job.stage_layers);
   visit("overlap", job.overlap);

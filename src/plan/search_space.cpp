@@ -145,10 +145,32 @@ class SearchSpace::Walk {
         continue;
       for (const Count vpp : virtual_stages(pp)) {
         layout.vpp = vpp;
-        for (const int zero_stage : zero_stages_) {
-          const bool nothing_to_shard = layout.dp * layout.cp == 1 && (experts_ == 0 || layout.expert_dp() <= 1);
-          if (nothing_to_shard && zero_stage != zero_stages_.front()) continue;
-          layout.zero_stage = zero_stage;
+        over_sharding();
+      }
+    }
+  }
+
+  // Beside all replicas together, those of a node.
+  std::vector<Count> shard_groups() const {
+    const Layout& layout = job_.layout;
+    const Count in_node = space_.node_gpus_ / layout.tp;
+    const bool may_vary =
+        space_.options_.is_finetune() && !held_.shard_group && can_.shard_group && layout.zero_stage > 0;
+    if (!may_vary || in_node < 2 || in_node >= layout.dp * layout.cp) return {draft_.layout.shard_group};
+    return {0, in_node};
+  }
+
+  void over_sharding() {
+    Layout& layout = job_.layout;
+    const bool nothing_to_shard = layout.dp * layout.cp == 1 && (experts_ == 0 || layout.expert_dp() <= 1);
+    for (const int zero_stage : zero_stages_) {
+      layout.zero_stage = zero_stage;
+      new_layers_ = new_layers_ || job_.finetuning.has_adapters();
+      for (const Offload offload : offloads_) {
+        if (nothing_to_shard && offload == Offload::none && zero_stage != zero_stages_.front()) continue;
+        layout.offload = offload;
+        for (const Count shard_group : shard_groups()) {
+          layout.shard_group = shard_group;
           layout.stage_layers = draft_.layout.stage_layers;
           visit_(job_, std::exchange(new_layers_, false));
         }
@@ -169,10 +191,12 @@ class SearchSpace::Walk {
   Count most_vpp_ = most(limits_.vpp, default_most_vpp);
   Count most_microbatches_ = most(limits_.micro_batches, std::numeric_limits<Count>::max());
   std::vector<int> zero_stages_ = held_.zero_stage ? std::vector{draft_.layout.zero_stage} : can_.zero_stages;
+  std::vector<Offload> offloads_ =
+      held_.offload || !space_.options_.is_finetune() ? std::vector{draft_.layout.offload} : can_.offloads;
 };
 
 SearchSpace::SearchSpace(const SearchOptions& options, const Model& model, const Cluster& cluster, Warnings& warnings)
-    : options_(options), nvlink_domain_(cluster.nvlink_domain) {
+    : options_(options), nvlink_domain_(cluster.nvlink_domain), node_gpus_(cluster.gpus_per_node) {
   require_room_for(cluster, gpus());
   for (const Framework* framework : all_frameworks()) {
     if (!options.any_framework && framework->name != options.job.framework) continue;

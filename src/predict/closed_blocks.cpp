@@ -1,6 +1,22 @@
 #include "predict/simulator.hpp"
 
 namespace tutti {
+namespace {
+
+/// Where a call or a copy runs.
+struct Posting {
+  GroupId group;
+  Slot slot;
+  Slot after;
+};
+
+std::optional<Posting> posting_of(const Op& op) {
+  if (const auto* comm = std::get_if<Comm>(&op.action)) return Posting{comm->group, comm->slot, comm->after};
+  if (const auto* copy = std::get_if<Copy>(&op.action)) return Posting{copy->stream, copy->slot, copy->after};
+  return std::nullopt;
+}
+
+}  // namespace
 
 const Simulator::GroupInfo& Simulator::group_info(GroupId group) {
   GroupInfo& known = groups_[group];
@@ -11,6 +27,7 @@ const Simulator::GroupInfo& Simulator::group_info(GroupId group) {
 
 Cost Simulator::cost_of(const Op& op) {
   if (const auto* kernel = std::get_if<Kernel>(&op.action)) return costs_.kernel(*kernel);
+  if (const auto* copy = std::get_if<Copy>(&op.action)) return costs_.host_copy(copy->bytes, copy->pinned);
   const auto* comm = std::get_if<Comm>(&op.action);
   if (comm == nullptr || is_point_to_point(comm->op)) return {};
   return costs_.collective(comm->op, comm->bytes(), group_info(comm->group).placement);
@@ -48,12 +65,13 @@ bool Simulator::survey(BlockInfo& block, const std::vector<Op>& ops, Count progr
       block.slots |= inner.slots;
       block.groups |= inner.groups;
       note(inner.waited, inner.leaked);
-    } else if (const auto* comm = std::get_if<Comm>(&op.action)) {
-      in_series = in_series && comm->slot == no_slot && !is_point_to_point(comm->op);
-      block.crosses = block.crosses || group_info(comm->group).parties > 1;
-      block.groups |= RankState::bit_of(comm->group);
-      if (comm->after != no_slot) block.slots |= RankState::bit_of(comm->after);
-      if (comm->slot != no_slot) note(0, RankState::bit_of(comm->slot));
+    } else if (const std::optional<Posting> posted = posting_of(op)) {
+      const auto* comm = std::get_if<Comm>(&op.action);
+      in_series = in_series && posted->slot == no_slot && (comm == nullptr || !is_point_to_point(comm->op));
+      block.crosses = block.crosses || group_info(posted->group).parties > 1;
+      block.groups |= RankState::bit_of(posted->group);
+      if (posted->after != no_slot) block.slots |= RankState::bit_of(posted->after);
+      if (posted->slot != no_slot) note(0, RankState::bit_of(posted->slot));
     } else if (const auto* wait = std::get_if<Wait>(&op.action); wait != nullptr && wait->slot != no_slot) {
       note(RankState::bit_of(wait->slot), 0);
     }
@@ -73,10 +91,10 @@ void Simulator::time_in_series(BlockInfo& block, const std::vector<Op>& ops) {
       const Cost cost = cost_of(op);
       block.span.append(kernel_span(op, cost));
       (is_optimizer(op) ? split.optimizer_s : split.compute_s) += cost.device_s;
-    } else if (const auto* comm = std::get_if<Comm>(&op.action)) {
+    } else if (const std::optional<Posting> posted = posting_of(op)) {
       const Cost cost = cost_of(op);
       block.span.append(Span::of(cost));
-      if (split_groups_ > 0) split.exposed_s[comm->group] += cost.device_s;
+      if (split_groups_ > 0) split.exposed_s[posted->group] += cost.device_s;
     } else if (const auto* wait = std::get_if<Wait>(&op.action); wait != nullptr && wait->host) {
       block.span.append({.host_after_device = 0});
     }
@@ -112,8 +130,8 @@ double Simulator::least_time_s(BlockId id) {
   for (const Op& op : workload_.blocks[id].ops) {
     if (const auto* repeat = std::get_if<Repeat>(&op.action))
       total_s += static_cast<double>(repeat->times) * least_time_s(repeat->block);
-    const auto* comm = std::get_if<Comm>(&op.action);
-    if (comm == nullptr || comm->slot == no_slot) total_s += cost_of(op).device_s;
+    const std::optional<Posting> posted = posting_of(op);
+    if (!posted || posted->slot == no_slot) total_s += cost_of(op).device_s;
   }
   return block.least_time_s = total_s;
 }

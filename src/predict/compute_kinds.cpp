@@ -14,7 +14,7 @@ std::optional<ComputeKind> compute_kind_of(const Kernel& kernel) {
   if (const auto* matmul = std::get_if<Matmul>(&kernel)) return matmul->grouped ? grouped_gemm : gemm;
   if (std::holds_alternative<Attention>(kernel)) return attention;
   if (std::holds_alternative<MeasuredTime>(kernel)) return measured;
-  if (std::holds_alternative<OptimizerKernel>(kernel)) return std::nullopt;
+  if (is_optimizer(kernel)) return std::nullopt;
   return elementwise;
 }
 

@@ -54,6 +54,9 @@ Prediction predict(const Workload& workload, const CostModel& costs, std::span<c
                                  state.work.bytes, costs.reserved_bytes(peak_bytes) / gib, fits});
     prediction.peak_memory_gib = std::max(prediction.peak_memory_gib, peak_bytes / gib);
     prediction.fits = prediction.fits && fits;
+    const auto node_ranks = static_cast<double>(std::min(workload.ranks, costs.cluster().gpus_per_node));
+    prediction.host_memory_gib =
+        std::max(prediction.host_memory_gib, node_ranks * static_cast<double>(peaks[program].host_bytes) / gib);
   }
   prediction.peak_flops = costs.peak_flops(workload.facts.matmul_dtype);
   prediction.reserved_gib = costs.reserved_bytes(prediction.peak_memory_gib * gib) / gib;

@@ -43,16 +43,13 @@ struct Prediction {
   double peak_flops = 0;                 ///< Of one GPU, dense, in the type of the job's GEMMs.
   double reserved_gib = 0;               ///< What the runtime takes beside the fullest rank's tensors.
   double device_memory_gib = 0;
+  double host_memory_gib = 0;          ///< What the ranks of the fullest node offload.
   std::optional<Count> segment_nodes;  ///< The job's nodes in each rack-sized NVLink domain, where there are such.
 
   // Each is 0 for a workload that does not say what it trains.
   double tokens_per_s() const { return static_cast<double>(facts.tokens_per_step) / step_time_s; }
   double tokens_per_s_per_gpu() const { return tokens_per_s() / static_cast<double>(gpus); }
   double mfu() const { return facts.flops_per_step / (step_time_s * static_cast<double>(gpus) * peak_flops); }
-
-  /// To train on so many tokens.
-  double hours_for(double tokens) const { return tokens / tokens_per_s() / 3600; }
-  double gpu_hours_for(double tokens) const { return hours_for(tokens) * static_cast<double>(gpus); }
 
   /// A workload need not say what it allocates, and `fits` then means nothing.
   bool knows_memory() const { return peak_memory_gib > 0; }

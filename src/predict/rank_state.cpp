@@ -49,7 +49,7 @@ RankState::Delays RankState::advance(const Span& span) {
   if (!pending_ops_.empty() && length_s > 0) {
     double busy_until_s = clocks.device_s;
     for (const PendingOp& pending : pending_ops_) {
-      if (pending.stream != no_stream) busy_until_s = std::max(busy_until_s, pending.end_s);
+      if (pending.stream != no_stream && !pending.is_copy) busy_until_s = std::max(busy_until_s, pending.end_s);
     }
     const double all_slowed_s = overlap_slowdown_ * span.kernel_s;
     delays.kernels_s = all_slowed_s * std::min(1.0, (busy_until_s - clocks.device_s) / (length_s + all_slowed_s));
@@ -183,7 +183,8 @@ void RankState::drop_ended() {
                             .label = pending.op->label,
                             .start_s = pending.start_s,
                             .end_s = pending.end_s,
-                            .bytes = std::get<Comm>(pending.op->action).bytes()});
+                            .bytes = pending.is_copy ? std::get<Copy>(pending.op->action).bytes
+                                                     : std::get<Comm>(pending.op->action).bytes()});
     }
   }
   pending_ops_.resize(kept);

@@ -20,6 +20,7 @@ struct PendingOp {
   Slot slot = blocking_slot;
   bool unmet = false;
   bool crosses = false;  ///< Its counterparts run other programs.
+  bool is_copy = false;  ///< A copy engine runs it, and so kernels lose nothing.
   bool shown = false;    ///< On the timeline.
   double start_s = 0;
   double end_s = 0;

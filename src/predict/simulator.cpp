@@ -75,6 +75,8 @@ bool Simulator::resume(Runner& runner) {
       post(runner, op, blocks_[frame.block].costs[index]);
     } else if (std::holds_alternative<Kernel>(op.action)) {
       run_kernel(runner, op, blocks_[frame.block].costs[index]);
+    } else if (std::holds_alternative<Copy>(op.action)) {
+      post_copy(runner, op, blocks_[frame.block].costs[index]);
     }
   }
 }
@@ -145,6 +147,20 @@ void Simulator::post(Runner& runner, const Op& op, const Cost& cost) {
   pending.unmet = !comm.buffered;
   const PendingOp& posted = runner.state.post(pending, transfer ? route.cost : cost, comm.after);
   runner.rendezvous_table->arrive(route.rendezvous, runner.state, runner.program, posted, woken_);
+}
+
+void Simulator::post_copy(Runner& runner, const Op& op, const Cost& cost) const {
+  const Copy& copy = std::get<Copy>(op.action);
+  const bool blocks = copy.slot == no_slot;
+  if (blocks) runner.awaited = Wait{.slot = blocking_slot};
+  runner.state.post(
+      {.op = &op,
+       .stream = copy.stream,
+       .group = copy.stream,
+       .slot = blocks ? blocking_slot : copy.slot,
+       .is_copy = true,
+       .shown = runner.recorded && (runner.shown_frames == 0 || !blocks || settings_.detail == Detail::calls)},
+      cost, copy.after);
 }
 
 Simulator::Route& Simulator::route_of(Runner& runner, const Comm& comm) {

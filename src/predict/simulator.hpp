@@ -98,6 +98,7 @@ class Simulator {
   void end_run(Runner& runner);
   void run_kernel(Runner& runner, const Op& op, const Cost& cost);
   void post(Runner& runner, const Op& op, const Cost& cost);
+  void post_copy(Runner& runner, const Op& op, const Cost& cost) const;
   Route& route_of(Runner& runner, const Comm& comm);
   void record(const Runner& runner, std::string_view label, double start_s) const;
 
@@ -111,7 +112,7 @@ class Simulator {
   std::vector<Count> woken_;
 };
 
-inline bool is_optimizer(const Op& op) { return std::holds_alternative<OptimizerKernel>(std::get<Kernel>(op.action)); }
+inline bool is_optimizer(const Op& op) { return is_optimizer(std::get<Kernel>(op.action)); }
 
 /// Traffic beside a kernel slows it, unless its time was measured and so has that in it already.
 inline Span kernel_span(const Op& op, const Cost& cost) {

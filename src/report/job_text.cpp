@@ -4,7 +4,9 @@
 
 #include <sstream>
 
+#include "base/text.hpp"
 #include "base/units.hpp"
+#include "job/finetuning_options.hpp"
 #include "model/description.hpp"
 #include "modules/counts.hpp"
 #include "report/table.hpp"
@@ -37,9 +39,27 @@ std::string layout_text(const Job& job) {
   if (layout.etp != layout.tp) text += fmt::format(", etp {}", layout.etp);
   if (layout.sequence_parallel) text += ", sequence parallel";
   if (layout.zero_stage > 0) text += fmt::format(", ZeRO {}", layout.zero_stage);
+  if (layout.shard_replicas() > 1) text += fmt::format(" in groups of {}", layout.shard_group);
+  if (layout.offload != Offload::none) text += fmt::format(", {} offloaded", name_of(layout.offload));
   if (job.recompute != Recompute::none) text += fmt::format(", {} recompute", name_of(job.recompute));
   return text + fmt::format(", {} x micro-batch {}, {}, {}", with_commas(job.microbatches()), job.micro_batch,
                             name_of(job.precision), job.overlap ? "overlap" : "no overlap");
+}
+
+std::string training_text(const Job& job) {
+  const Finetuning& finetuning = job.finetuning;
+  std::vector<std::string> parts;
+  if (finetuning.has_adapters())
+    parts.push_back(fmt::format("LoRA of rank {} on {}", finetuning.lora.rank, spelled(finetuning.lora)));
+  if (finetuning.names_parts()) parts.push_back(fmt::format("{} trained in full", spelled(finetuning.trainable)));
+  if (finetuning.freezes()) {
+    const bool packed = finetuning.quantization != Quantization::none;
+    parts.push_back(
+        fmt::format("frozen weights in {}", packed ? name_of(finetuning.quantization) : name_of(job.storage_dtype)));
+  }
+  if (job.optimizer != OptimizerKind::adam) parts.emplace_back(name_of(job.optimizer));
+  if (job.fused_loss) parts.emplace_back("fused loss");
+  return join(parts, ", ");
 }
 
 std::string batch_text(const Job& job) {
@@ -62,6 +82,14 @@ std::string input_text(const LoadedWorkload& input) {
   std::ostringstream out;
   print_wrapped(out, input_title(input), "  ");
   if (input.job) print_wrapped(out, layout_text(*input.job), "  ");
+  if (const std::string training = input.job ? training_text(*input.job) : ""; !training.empty()) {
+    const Count trained = input.workload->facts.trained_parameters;
+    print_wrapped(
+        out,
+        training +
+            (trained > 0 ? fmt::format("; {} parameters are trained", human_count(static_cast<double>(trained))) : ""),
+        "  ");
+  }
   return out.str();
 }
 

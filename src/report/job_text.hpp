@@ -15,6 +15,8 @@ std::string shape_text(const Model& model);
 
 /// "dp 16 x tp 8 x pp 4, vpp 5, sequence parallel, ZeRO 1, 64 x micro-batch 1, bf16, overlap"
 std::string layout_text(const Job& job);
+/// What is trained and how, where that is not every weight with Adam. Otherwise empty.
+std::string training_text(const Job& job);
 
 /// "1,024 sequences of 8,192 tokens"
 std::string batch_text(const Job& job);

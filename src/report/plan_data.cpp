@@ -24,11 +24,15 @@ Options chosen_options(const Job& job, const PlanContext& context) {
   Options chosen = layout_options(job, context.batch_searched || context.beside_file);
   if (context.beside_file && !chosen.has("stage_layers") && !refines(job, "stage_layers"))
     chosen.set("stage_layers", "even");
+  if (context.beside_file && context.is_finetune) {
+    chosen.set("shard_group", std::to_string(job.layout.shard_group));
+    chosen.set("offload", std::string(name_of(job.layout.offload)));
+  }
   return chosen;
 }
 
 PlanContext context_of(const PlanResult& result) {
-  return {result.cluster, result.batch_searched, result.budget_tokens, result.beside_file};
+  return {result.cluster, result.batch_searched, result.budget, result.beside_file, result.is_finetune};
 }
 
 /// With `options`, the keywords that make the question's job this layout.
@@ -84,6 +88,19 @@ Value comparison_value(const LayoutComparison& rival, const PlanContext& context
   return value.set("layout", listed_layout_value(*rival.layout, context));
 }
 
+void add_advice(std::span<const Advice> advice, Value& plan) {
+  Value::Array texts;
+  Value::Array changes;
+  for (const Advice& each : advice) {
+    texts.emplace_back(each.change);
+    changes.push_back(Value::object({{"change", each.change},
+                                     {"peak_memory_gib", each.peak_memory_gib},
+                                     {"host_memory_gib", each.host_memory_gib},
+                                     {"step_time_s", each.step_time_s}}));
+  }
+  plan.set("advice", std::move(texts)).set("changes", std::move(changes));
+}
+
 Value plan_value(const PlanResult& result) {
   Value value = versioned("plan", plan_version, layouts_value(result, result.listed, listed_layout_value));
   value.set("title", search_title(result.first().job, result.gpu_counts, result.any_framework, result.batch_searched));
@@ -92,7 +109,7 @@ Value plan_value(const PlanResult& result) {
   for (const auto& [gpus, reason] : result.without_layout)
     without_layout.push_back(Value::object({{"gpus", gpus}, {"reason", reason}}));
   if (!without_layout.is_null()) value.set("gpus_without_layout", std::move(without_layout));
-  if (result.plan.layouts.empty()) value.set("advice", Value::array_of(result.advice));
+  if (result.plan.layouts.empty()) add_advice(result.advice, value);
   if (result.rival) value.set("why", comparison_value(*result.rival, context_of(result)).set("flags", result.why));
   return value;
 }
@@ -123,6 +140,8 @@ Value layout_value(const PlannedLayout& planned, const PlanContext& context) {
                                {"global_batch", job.global_batch},
                                {"sequence_parallel", layout.sequence_parallel},
                                {"zero_stage", layout.zero_stage},
+                               {"shard_group", layout.shard_group},
+                               {"offload", name_of(layout.offload)},
                                {"recompute", name_of(job.recompute)},
                                {"stage_layers", Value::array_of(layout.stage_layers)},
                                {"overlap", job.overlap},
@@ -130,17 +149,18 @@ Value layout_value(const PlannedLayout& planned, const PlanContext& context) {
                                {"flags", flags}});
   const Value headline = headline_value(planned.prediction, context.cluster);
   for (const auto& [key, figure] : headline.as_object()) value.set(key, figure);
-  if (context.budget_tokens > 0) {
-    value.set("days", planned.prediction.hours_for(context.budget_tokens) / 24);
-    value.set("gpu_hours", planned.prediction.gpu_hours_for(context.budget_tokens));
-  }
+  if (context.budget.is_given())
+    add_training_time(training_time(context.budget, &job, planned.prediction, context.cluster), value);
   return value;
 }
 
 std::string search_title(const Job& found, std::span<const Count> gpu_counts, bool any_framework, bool batch_searched) {
   const std::string batch =
       batch_searched ? fmt::format("sequences of {} tokens", with_commas(found.seq_len)) : batch_text(found);
-  return job_title(found.model, any_framework ? "any framework" : found.framework, gpu_counts, batch);
+  const std::string title =
+      job_title(found.model, any_framework ? "any framework" : found.framework, gpu_counts, batch);
+  const std::string training = training_text(found);
+  return training.empty() ? title : fmt::format("{}; {}", title, training);
 }
 
 Report report_of(PlanResult result) {

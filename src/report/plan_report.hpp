@@ -11,8 +11,9 @@ Report report_of(PlanResult result);
 struct PlanContext {
   const Cluster& cluster;
   bool batch_searched = false;
-  double budget_tokens = 0;  ///< Above 0, each layout gets the days and GPU-hours to train on so many.
+  Budget budget;             ///< If it is given, each layout gets the time to train.
   bool beside_file = false;  ///< The flags must also replace the split of a --from file.
+  bool is_finetune = false;  ///< And its offload and shard group.
 };
 
 /// The layout's degrees, its flags and the headline of its prediction.

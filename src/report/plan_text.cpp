@@ -44,6 +44,8 @@ std::vector<PlanColumn> plan_columns(const Value& first) {
       {"micro", plain("micro_batch")},
       {"SP", [](const Value& layout) { return layout.at("sequence_parallel").as_bool() ? "yes" : "no"; }, "no"},
       {"ZeRO", plain("zero_stage")},
+      {"group", plain("shard_group"), "0"},
+      {"offload", plain("offload"), "none"},
       {"recompute", plain("recompute"), "none"},
       {"split", [](const Value& layout) { return layout.at("stage_layers").as_array().empty() ? "even" : "own"; },
        "even"},
@@ -51,12 +53,16 @@ std::vector<PlanColumn> plan_columns(const Value& first) {
       {"step", spelled("step_time_s", human_seconds)},
       {"MFU", spelled("mfu", percent)},
       {"GiB", spelled("peak_memory_gib", tenths)},
+      {"host GiB", spelled("host_memory_gib", whole), "0"},
   };
   if (first.find("days") == nullptr) {
     columns.push_back({"tok/s/GPU", spelled("tokens_per_s_per_gpu", whole)});
   } else {
-    columns.push_back({"days", spelled("days", tenths)});
-    columns.push_back({"GPU-hours", spelled("gpu_hours", human_count)});
+    const TimeUnit unit = unit_for(first.at("hours").as_number());
+    columns.push_back({std::string(unit.name),
+                       [=](const Value& layout) { return tenths(layout.at("hours").as_number() * unit.per_hour); }});
+    columns.push_back({"GPU-hours", spelled("gpu_hours", amount_text)});
+    if (first.find("cost") != nullptr) columns.push_back({"cost", spelled("cost", amount_text)});
   }
   return columns;
 }
@@ -112,11 +118,17 @@ void print_near_miss(const Value& plan, std::ostream& out) {
                             nearest.at("peak_memory_gib").as_number(), nearest.at("reserved_gib").as_number(),
                             nearest.at("device_memory_gib").as_number(), nearest.at("layout").as_string()),
                 "  ");
-  const Value::Array& advice = plan.at("advice").as_array();
+  const Value::Array& advice = plan.at("changes").as_array();
   out << (advice.empty()
               ? "No single change that was tried makes one fit: take a smaller model or a device with more memory.\n"
               : "One fits after any of these changes:\n");
-  for (const Value& change : advice) out << "  - " << change.as_string() << '\n';
+  for (const Value& change : advice) {
+    const double host = change.at("host_memory_gib").as_number();
+    out << fmt::format("  - {}\n      {:.1f} GiB{}, {} a step\n", change.at("change").as_string(),
+                       change.at("peak_memory_gib").as_number(),
+                       host > 0 ? fmt::format(" and {:.0f} GiB of the host's", host) : "",
+                       human_seconds(change.at("step_time_s").as_number()));
+  }
 }
 
 }  // namespace
@@ -128,6 +140,7 @@ void print_plan(const Value& plan, std::ostream& out) {
   } else {
     print_layouts(layouts, out);
     print_flags(layouts.front().at("flags").as_string(), out << "\nFlags of the first:\n");
+    if (const Value* assumes = layouts.front().find("assumes")) print_wrapped(out << '\n', assumes->as_string(), "");
   }
   if (const Value* unfit = plan.find("gpus_without_layout")) {
     for (const Value& count : unfit->as_array())
@@ -156,7 +169,8 @@ void print_plan_csv(const Value& plan, std::ostream& out) {
                                 "mfu",          "peak_memory_gib",
                                 "flags"};
   if (!layouts.empty() && layouts.front().find("days") != nullptr) keys.insert(keys.end(), {"days", "gpu_hours"});
-  keys.insert(keys.end(), {"overlap", "stage_layers"});
+  keys.insert(keys.end(), {"overlap", "stage_layers", "shard_group", "offload", "host_memory_gib"});
+  if (!layouts.empty() && layouts.front().find("cost") != nullptr) keys.emplace_back("cost");
   print_csv_row(out, keys);
   for (const Value& layout : layouts) {
     std::vector<std::string> cells;

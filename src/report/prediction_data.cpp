@@ -75,6 +75,8 @@ Value prediction_value(const PredictResult& result) {
                                          {"cluster", describe(result.cluster)}}));
   const Value headline = headline_value(prediction, result.cluster);
   for (const auto& [key, figure] : headline.as_object()) value.set(key, figure);
+  if (prediction.facts.trained_parameters > 0) value.set("trained_parameters", prediction.facts.trained_parameters);
+  if (result.training) add_training_time(*result.training, value);
   Value compute;
   for (std::size_t kind = 0; kind < result.compute.size(); ++kind)
     compute.set(compute_kind_names[kind], result.compute[kind]);
@@ -88,6 +90,7 @@ Value prediction_value(const PredictResult& result) {
   value.set("title", input_title(result.input));
   if (const auto& job = result.input.job) {
     value.set("layout", layout_text(*job));
+    value.set("training", training_text(*job));
     value.set("model", job->model.name);
     value.set("job", to_value(options_of(*job)));
   }
@@ -113,9 +116,16 @@ Value headline_value(const Prediction& prediction, const Cluster& cluster) {
                         {"peak_memory_gib", prediction.peak_memory_gib},
                         {"reserved_gib", prediction.reserved_gib},
                         {"device_memory_gib", prediction.device_memory_gib},
+                        {"host_memory_gib", prediction.host_memory_gib},
                         {"fits", fits_if_known(prediction, prediction.fits)},
                         {"segment_nodes", prediction.segment_nodes ? Value(*prediction.segment_nodes) : Value()},
                         {"time_s", time_split_value(mean_time_split(prediction, prediction.stages))}});
+}
+
+void add_training_time(const TrainingTime& time, Value& value) {
+  value.set("steps", time.steps).set("mean_step_time_s", time.step_time_s).set("hours", time.hours);
+  value.set("days", time.hours / 24).set("gpu_hours", time.gpu_hours).set("assumes", time.assumption);
+  if (time.cost) value.set("cost", *time.cost);
 }
 
 Report report_of(PredictResult result) {

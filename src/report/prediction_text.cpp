@@ -39,6 +39,18 @@ void print_headline(const Value& prediction, std::ostream& out) {
                        figure_at(prediction, "peak_tflops"));
   }
   out << "Memory      " << memory_verdict(prediction) << '\n';
+  if (const double host = figure_at(prediction, "host_memory_gib"); host > 0)
+    out << fmt::format("Host        {:.1f} GiB of a node's memory for what is offloaded\n", host);
+}
+
+void print_training_time(const Value& prediction, std::ostream& out) {
+  const TimeUnit unit = unit_for(figure_at(prediction, "hours"));
+  out << fmt::format(
+      "Training    {:.1f} {}: {} steps of {}, {} GPU-hours\n", figure_at(prediction, "hours") * unit.per_hour,
+      unit.name, amount_text(std::ceil(figure_at(prediction, "steps"))),
+      human_seconds(figure_at(prediction, "mean_step_time_s")), amount_text(figure_at(prediction, "gpu_hours")));
+  if (const Value* cost = prediction.find("cost")) out << "Cost        " << amount_text(cost->as_number()) << '\n';
+  print_wrapped(out << '\n', prediction.at("assumes").as_string(), "");
 }
 
 void print_time_split(const Value& prediction, std::ostream& out) {
@@ -113,8 +125,19 @@ void print_traffic(const Value& prediction, std::ostream& out) {
 
 }  // namespace
 
+TimeUnit unit_for(double hours) {
+  return hours >= 48 ? TimeUnit{"days", 1.0 / 24} : hours >= 1 ? TimeUnit{"hours", 1} : TimeUnit{"minutes", 60};
+}
+
+std::string amount_text(double amount) {
+  if (amount >= 1e7) return human_count(amount);
+  return amount >= 100 || amount == std::round(amount) ? with_commas(std::llround(amount))
+                                                       : fmt::format("{:.2f}", amount);
+}
+
 void print_prediction(const Value& prediction, std::ostream& out) {
   print_headline(prediction, out);
+  if (prediction.find("hours") != nullptr) print_training_time(prediction, out);
   print_time_split(prediction, out << '\n');
   if (figure_at(prediction, "peak_memory_gib") > 0) print_stage_memory(prediction, out << '\n');
   if (!prediction.at("traffic").as_array().empty()) print_traffic(prediction, out << '\n');
@@ -122,8 +145,15 @@ void print_prediction(const Value& prediction, std::ostream& out) {
 }
 
 void print_prediction_csv(const Value& prediction, std::ostream& out) {
-  Table table({"stage", "layers", "step_time_s", "peak_memory_gib", "fits", "weights_gib", "gradients_gib",
-               "optimizer_gib", "activations_gib", "buffers_gib", "nvlink_bytes", "network_bytes"});
+  std::vector<std::string> of_job{"host_memory_gib", "steps", "hours", "gpu_hours", "cost"};
+  std::erase_if(of_job, [&](const std::string& key) {
+    return prediction.find(key) == nullptr || figure_at(prediction, key) == 0;
+  });
+  std::vector<std::string> titles{"stage",        "layers",        "step_time_s",   "peak_memory_gib", "fits",
+                                  "weights_gib",  "gradients_gib", "optimizer_gib", "activations_gib", "buffers_gib",
+                                  "nvlink_bytes", "network_bytes"};
+  titles.insert(titles.end(), of_job.begin(), of_job.end());
+  Table table(titles);
   for (const Value& stage : prediction.at("stages").as_array()) {
     std::vector<std::string> cells{stage.at("stage").to_text(), stage.at("layers").to_text(),
                                    prediction.at("step_time_s").to_text(), stage.at("peak_memory_gib").to_text(),
@@ -131,6 +161,7 @@ void print_prediction_csv(const Value& prediction, std::ostream& out) {
     for (const auto& [kind, size] : stage.at("memory_gib").as_object()) cells.push_back(size.to_text());
     for (const char* key : {"nvlink_bytes", "network_bytes"})
       cells.push_back(fmt::format("{:.0f}", figure_at(stage, key)));
+    for (const std::string& key : of_job) cells.push_back(prediction.at(key).to_text());
     table.add_row(std::move(cells));
   }
   table.print_csv(out);

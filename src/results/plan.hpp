@@ -1,5 +1,7 @@
 #pragma once
 
+#include "plan/advice.hpp"
+#include "plan/budget.hpp"
 #include "plan/comparison.hpp"
 
 namespace tutti {
@@ -17,15 +19,16 @@ struct PlanResult {
   std::vector<Count> gpu_counts;
   bool any_framework = false;
   bool batch_searched = false;
-  bool beside_file = false;     ///< The question came from a file, whose split a layout's options must replace.
-  double budget_tokens = 0;     ///< 0 if none was given.
+  bool beside_file = false;  ///< The question came from a file, whose split a layout's options must replace.
+  bool is_finetune = false;
+  Budget budget;
   std::string predict_command;  ///< What a layout's GPU count and flags complete.
 
   Plan plan;         ///< With several GPU counts, it holds the best layouts of each, in the order given.
   Count listed = 0;  ///< How many of its layouts were asked for. The others are for a page to draw.
   std::vector<GpusWithoutLayout> without_layout;
-  std::vector<std::string> advice;  ///< If no layout fits.
-  std::string why;                  ///< The layout that --why named, as it was spelled.
+  std::vector<Advice> advice;  ///< If no layout fits.
+  std::string why;             ///< The layout that --why named, as it was spelled.
   std::optional<LayoutComparison> rival;
 
   /// The best, or else the one that came nearest to fitting.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cluster/error_estimate.hpp"
+#include "plan/budget.hpp"
 #include "predict/breakdown.hpp"
 #include "predict/compute_kinds.hpp"
 #include "results/loaded_workload.hpp"
@@ -13,6 +14,7 @@ struct PredictResult {
   Prediction prediction;
   std::vector<GroupTraffic> traffic;
   ComputeSplit compute;
+  std::optional<TrainingTime> training;
 };
 
 /// A row of a table, with its figures or else why it has none.

@@ -93,7 +93,17 @@ Value action_value(const Wait& wait) {
 }
 
 Value action_value(const Memory& memory) {
-  return Value::object({{"op", "memory"}, {"kind", name_of(memory.kind)}, {"bytes", memory.bytes}});
+  Value value = Value::object({{"op", "memory"}, {"kind", name_of(memory.kind)}, {"bytes", memory.bytes}});
+  if (memory.on_host) value.set("on_host", true);
+  return value;
+}
+
+Value action_value(const Copy& copy) {
+  Value value = Value::object({{"op", "copy"}, {"stream", copy.stream}, {"bytes", copy.bytes}});
+  if (copy.slot != no_slot) value.set("slot", copy.slot);
+  if (copy.after != no_slot) value.set("after", copy.after);
+  if (!copy.pinned) value.set("pinned", false);
+  return value;
 }
 
 Value action_value(const Repeat& repeat) {
@@ -278,6 +288,7 @@ Memory read_memory(KeyReader& reader) {
   std::string kind;
   reader.require("kind", kind);
   reader.require("bytes", memory.bytes);
+  reader.read("on_host", memory.on_host);
   std::size_t index = 0;
   while (index < memory_kinds && name_of(static_cast<MemoryKind>(index)) != kind) ++index;
   reader.checked(index < memory_kinds, "kind", "weights, gradients, optimizer, activations or buffers");
@@ -285,10 +296,21 @@ Memory read_memory(KeyReader& reader) {
   return memory;
 }
 
+Copy read_copy(KeyReader& reader) {
+  Copy copy;
+  reader.require("stream", copy.stream);
+  reader.require("bytes", copy.bytes);
+  reader.read("slot", copy.slot);
+  reader.read("after", copy.after);
+  reader.read("pinned", copy.pinned);
+  return copy;
+}
+
 decltype(Op::action) read_action(KeyReader& reader) {
   std::string kind;
   reader.require("op", kind);
   if (kind == "memory") return read_memory(reader);
+  if (kind == "copy") return read_copy(reader);
   if (kind == "wait") {
     Wait wait;
     reader.read("slot", wait.slot);
@@ -302,8 +324,8 @@ decltype(Op::action) read_action(KeyReader& reader) {
     return repeat;
   }
   if (const auto kernel = read_kernel(reader, kind)) return *kernel;
-  return read_comm(reader,
-                   *reader.checked(find_collective(kind), "op", "a collective, a kernel, wait, memory or repeat"));
+  return read_comm(
+      reader, *reader.checked(find_collective(kind), "op", "a collective, a kernel, copy, wait, memory or repeat"));
 }
 
 Op read_op(KeyReader& reader, Workload& workload) {
@@ -326,6 +348,7 @@ Workload read_into_workload(Workload workload, const Value& document, std::strin
   file.require("ranks", workload.ranks);
   file.read("framework", workload.framework);
   file.read("parameters", workload.facts.parameters);
+  file.read("trained_parameters", workload.facts.trained_parameters);
   file.read("tokens_per_step", workload.facts.tokens_per_step);
   file.read("flops_per_step", workload.facts.flops_per_step);
   file.read("matmul_dtype", workload.facts.matmul_dtype);
@@ -418,17 +441,18 @@ class WorkloadStream {
 
 void write_workload_file(const Workload& workload, std::ostream& out) {
   const JobFacts& facts = workload.facts;
-  const Value head = versioned("workload", workload_file_version,
-                               Value::object({{"ranks", workload.ranks},
-                                              {"framework", workload.framework},
-                                              {"parameters", facts.parameters},
-                                              {"tokens_per_step", facts.tokens_per_step},
-                                              {"flops_per_step", facts.flops_per_step},
-                                              {"matmul_dtype", name_of(facts.matmul_dtype)},
-                                              {"program_stride", workload.program_stride},
-                                              {"programs", list_value(workload.programs, program_value)},
-                                              {"groups", list_value(workload.groups, group_value)},
-                                              {"splits", list_value(workload.splits, splits_value)}}));
+  Value head = versioned("workload", workload_file_version,
+                         Value::object({{"ranks", workload.ranks},
+                                        {"framework", workload.framework},
+                                        {"parameters", facts.parameters},
+                                        {"tokens_per_step", facts.tokens_per_step},
+                                        {"flops_per_step", facts.flops_per_step},
+                                        {"matmul_dtype", name_of(facts.matmul_dtype)},
+                                        {"program_stride", workload.program_stride},
+                                        {"programs", list_value(workload.programs, program_value)},
+                                        {"groups", list_value(workload.groups, group_value)},
+                                        {"splits", list_value(workload.splits, splits_value)}}));
+  if (facts.trained_parameters > 0) head.set("trained_parameters", facts.trained_parameters);
   out << "{\n";
   for (const auto& [key, value] : head.as_object()) out << '"' << key << "\": " << to_json(value, -1) << ",\n";
   out << "\"blocks\": [";

@@ -13,6 +13,7 @@
 #include "traces/export/writers.hpp"
 #include "traces/read_trace.hpp"
 #include "traces/workload_file.hpp"
+#include "workload/offload.hpp"
 
 namespace tutti {
 namespace {
@@ -75,6 +76,11 @@ void export_workload(const Workload& workload, std::string_view format, const st
                      Warnings& warnings) {
   const auto* name = std::ranges::find(export_format_names, format);
   if (name == export_format_names.end()) fail("--to {}: must be one of {}", format, join(export_format_names, ", "));
+  if (name != export_format_names.begin() && offloads(workload)) {
+    warnings.add(
+        fmt::format("--to {} leaves out the copies to and from the host, and the optimizer's step there", format));
+    return export_workload(without_offload(workload), format, path, cluster, warnings);
+  }
   export_format_writers.at(static_cast<std::size_t>(name - export_format_names.begin()))(workload, path, cluster,
                                                                                          warnings);
 }

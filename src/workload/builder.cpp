@@ -29,8 +29,10 @@ void BlockBuilder::comm(std::string_view label, const Comm& call) {
   if (workload_->groups[call.group].size > 1) append({call, label});
 }
 
-void BlockBuilder::all_reduce(std::string_view label, GroupId group, DType dtype, Count elems, Slot slot) {
-  comm(label, sized_call(Collective::all_reduce, group, dtype, elems, elems, slot));
+void BlockBuilder::all_reduce(std::string_view label, GroupId group, DType dtype, Count elems, Slot slot, Slot after) {
+  Comm call = sized_call(Collective::all_reduce, group, dtype, elems, elems, slot);
+  call.after = after;
+  comm(label, call);
 }
 
 void BlockBuilder::read_sum(std::string_view label, GroupId group, DType dtype) {
@@ -39,9 +41,12 @@ void BlockBuilder::read_sum(std::string_view label, GroupId group, DType dtype) 
   synchronize();
 }
 
-void BlockBuilder::all_gather(std::string_view label, GroupId group, DType dtype, Count shard_elems, Slot slot) {
+void BlockBuilder::all_gather(std::string_view label, GroupId group, DType dtype, Count shard_elems, Slot slot,
+                              Slot after) {
   const Count whole = shard_elems * workload_->groups[group].size;
-  comm(label, sized_call(Collective::all_gather, group, dtype, shard_elems, whole, slot));
+  Comm call = sized_call(Collective::all_gather, group, dtype, shard_elems, whole, slot);
+  call.after = after;
+  comm(label, call);
 }
 
 void BlockBuilder::reduce_scatter(std::string_view label, GroupId group, DType dtype, Count shard_elems, Slot slot) {
@@ -73,14 +78,18 @@ void BlockBuilder::end_batch() {
   for (std::size_t i = batch_start_; i + 1 < ops_.size(); ++i) std::get<Comm>(ops_[i].action).batch_continues = true;
 }
 
+void BlockBuilder::copy(std::string_view label, const Copy& copy) {
+  if (copy.bytes > 0) append({copy, label});
+}
+
 void BlockBuilder::wait(Slot slot) {
   if (slot != no_slot) append({Wait{.slot = slot}});
 }
 
 void BlockBuilder::synchronize(Slot slot) { append({Wait{.slot = slot, .host = true}}); }
 
-void BlockBuilder::allocate(MemoryKind kind, Count bytes) {
-  if (bytes != 0) append({Memory{kind, bytes}});
+void BlockBuilder::allocate(MemoryKind kind, Count bytes, bool on_host) {
+  if (bytes != 0) append({Memory{kind, bytes, on_host}});
 }
 
 void BlockBuilder::run(BlockId block, Count times) {

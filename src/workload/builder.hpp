@@ -12,11 +12,13 @@ class BlockBuilder {
   void compute(std::string_view label, const Kernel& kernel);
 
   void comm(std::string_view label, const Comm& call);
-  void all_reduce(std::string_view label, GroupId group, DType dtype, Count elems, Slot slot = no_slot);
+  void all_reduce(std::string_view label, GroupId group, DType dtype, Count elems, Slot slot = no_slot,
+                  Slot after = no_slot);
   /// An all-reduce of one element, whose result the host reads.
   void read_sum(std::string_view label, GroupId group, DType dtype);
   /// `shard_elems` is one rank's input.
-  void all_gather(std::string_view label, GroupId group, DType dtype, Count shard_elems, Slot slot = no_slot);
+  void all_gather(std::string_view label, GroupId group, DType dtype, Count shard_elems, Slot slot = no_slot,
+                  Slot after = no_slot);
   /// `shard_elems` is one rank's output.
   void reduce_scatter(std::string_view label, GroupId group, DType dtype, Count shard_elems, Slot slot = no_slot);
   void all_to_all(std::string_view label, GroupId group, DType dtype, Count elems, Slot slot = no_slot);
@@ -31,15 +33,24 @@ class BlockBuilder {
   void begin_batch() { batch_start_ = ops_.size(); }
   void end_batch();
 
+  void copy(std::string_view label, const Copy& copy);
+
   void wait(Slot slot);
   /// The host waits for the device, and for the slot if one is given.
   void synchronize(Slot slot = no_slot);
 
-  void allocate(MemoryKind kind, Count bytes);
+  void allocate(MemoryKind kind, Count bytes, bool on_host = false);
   void free(MemoryKind kind, Count bytes) { allocate(kind, -bytes); }
 
   /// Runs of the same block in a row become one operation.
   void run(BlockId block, Count times = 1);
+
+  /// Runs what `write` puts into a block of its own.
+  void repeat(Count times, const auto& write) {
+    BlockBuilder inner(*workload_);
+    write(inner);
+    run(inner.finish(), times);
+  }
 
   bool empty() const { return ops_.empty(); }
 

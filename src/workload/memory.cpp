@@ -1,5 +1,6 @@
 #include "workload/memory.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -32,6 +33,7 @@ void append_runs(MemoryEffect& effect, const MemoryEffect& run, Count times) {
     }
   }
   add_memory(effect.kept, run.kept, times);
+  effect.host_bytes += static_cast<double>(times) * run.host_bytes;
 }
 
 }  // namespace
@@ -42,7 +44,9 @@ std::vector<MemoryEffect> memory_effects(const Workload& workload) {
     for (const Op& op : workload.blocks[id].ops) {
       if (const auto* repeat = std::get_if<Repeat>(&op.action)) {
         append_runs(effects[id], effects[repeat->block], repeat->times);
-      } else if (const auto* memory = std::get_if<Memory>(&op.action)) {
+      } else if (const auto* memory = std::get_if<Memory>(&op.action); memory != nullptr && memory->on_host) {
+        effects[id].host_bytes += static_cast<double>(memory->bytes);
+      } else if (memory != nullptr) {
         MemoryEffect change;
         change.kept[static_cast<std::size_t>(memory->kind)] = memory->bytes;
         if (memory->bytes > 0) change.peak = {memory->bytes, change.kept};
@@ -62,6 +66,7 @@ std::vector<MemoryPeak> memory_peaks(const Workload& workload) {
     for (const BlockId block : {program.init, program.step}) {
       if (block != no_block) append_runs(whole, effects[block], 1);
     }
+    whole.peak.host_bytes = static_cast<Count>(std::clamp(whole.host_bytes, 0.0, 0x1p60));
     peaks.push_back(whole.peak);
   }
   return peaks;

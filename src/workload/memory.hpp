@@ -12,12 +12,14 @@ using MemoryByKind = std::array<Count, memory_kinds>;
 struct MemoryPeak {
   Count bytes = 0;
   MemoryByKind by_kind{};  ///< At the moment of the peak.
+  Count host_bytes = 0;    ///< What set-up keeps in the host's memory.
 };
 
 /// What one run of a block does to a rank's memory, counted from its start.
 struct MemoryEffect {
   MemoryByKind kept{};
   MemoryPeak peak;
+  double host_bytes = 0;  ///< Kept.
 };
 
 /// By BlockId. Throws InputError if a sum overflows.

@@ -119,6 +119,14 @@ Finding malformed_comm(const Workload& workload, const Comm& comm, const Op* fol
                      name_of(comm.op), size);
 }
 
+Finding malformed_copy(const Workload& workload, const Copy& copy) {
+  if (copy.stream >= workload.groups.size() || workload.groups[copy.stream].size != 1)
+    return "its stream must be a group of one rank";
+  if (!valid_slot(copy.slot) || !valid_slot(copy.after)) return fmt::format("slots must be below {}", slot_count);
+  if (!in_range(copy.bytes, 0, most_in_one_op)) return "its bytes are negative or above 2^56";
+  return std::nullopt;
+}
+
 Finding malformed_kernel(const Kernel& kernel) {
   Finding finding;
   const auto check_field = [&]<typename Field>(std::string_view name, const Field& value, auto...) {
@@ -137,6 +145,7 @@ Finding malformed_op(const Workload& workload, BlockId id, std::size_t index) {
   if (const auto* comm = std::get_if<Comm>(&action))
     return malformed_comm(workload, *comm, index + 1 < ops.size() ? &ops[index + 1] : nullptr);
   if (const auto* kernel = std::get_if<Kernel>(&action)) return malformed_kernel(*kernel);
+  if (const auto* copy = std::get_if<Copy>(&action)) return malformed_copy(workload, *copy);
   if (const auto* wait = std::get_if<Wait>(&action); wait != nullptr && !valid_slot(wait->slot))
     return fmt::format("slots must be below {}", slot_count);
   if (const auto* memory = std::get_if<Memory>(&action);

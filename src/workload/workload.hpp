@@ -63,6 +63,15 @@ struct Comm {
   Count bytes() const { return (in_elems > out_elems ? in_elems : out_elems) * bytes_of(dtype); }
 };
 
+/// A copy between the device and the host's memory. It is posted and waited for as a call is.
+struct Copy {
+  GroupId stream = 0;  ///< A group of one, which names the direction and whose stream it runs on.
+  Slot slot = no_slot;
+  Slot after = no_slot;
+  bool pinned = true;
+  Count bytes = 0;
+};
+
 /// Holds the compute stream until all calls posted to the slot have ended. An empty slot does not hold it.
 struct Wait {
   Slot slot = no_slot;
@@ -73,11 +82,12 @@ enum class MemoryKind : std::uint8_t { weights, gradients, optimizer, activation
 inline constexpr std::size_t memory_kinds = 5;
 std::string_view name_of(MemoryKind kind);
 
-/// Device memory allocated, or freed if negative. Set-up allocates what stays for the whole run; a step frees all
-/// that it allocates.
+/// Memory allocated, or freed if negative. Set-up allocates what stays for the whole run; a step frees all that it
+/// allocates. Of the host's memory only what set-up keeps is counted.
 struct Memory {
   MemoryKind kind = MemoryKind::buffers;
   Count bytes = 0;
+  bool on_host = false;
 };
 
 /// Runs a block, which comes earlier in Workload::blocks than the caller.
@@ -87,7 +97,7 @@ struct Repeat {
 };
 
 struct Op {
-  std::variant<Kernel, Comm, Wait, Memory, Repeat> action;
+  std::variant<Kernel, Comm, Wait, Memory, Repeat, Copy> action;
   std::string_view label;  ///< What it is for. Starts with "log:" for timers and logging.
 };
 
@@ -110,6 +120,7 @@ struct Program {
 /// What rates are computed from. Zero where a workload's source does not say.
 struct JobFacts {
   Count parameters = 0;
+  Count trained_parameters = 0;  ///< If some are frozen. Adapters count here, and not above.
   Count tokens_per_step = 0;
   double flops_per_step = 0;
   DType matmul_dtype = DType::bf16;

@@ -115,8 +115,9 @@ TEST(MegatronScript, NamesWhatItDoesNotModel) {
   small_job("--positions 64 --set max_position_embeddings=128 --set data_parallel_random_init=true", warnings);
   EXPECT_THAT(warnings.messages(), mentions("--positions sets a learned table"));
   EXPECT_THAT(warnings.messages(), mentions("data_parallel_random_init is not modelled"));
-  EXPECT_REFUSED(job_with_flags("--optimizer-cpu-offload"), "run.sh: --optimizer-cpu-offload");
-  EXPECT_REFUSED(job_with_flags("--optimizer sgd"), "only adam");
+  EXPECT_REFUSED(job_with_flags("--optimizer-cpu-offload --optimizer-offload-fraction 0.5"),
+                 "only the whole optimizer");
+  EXPECT_REFUSED(job_with_flags("--optimizer lion"), "run.sh: --optimizer lion");
   EXPECT_REFUSED(job_with_flags("--bf16 --fp16"), "exclude each other");
   EXPECT_REFUSED(job_with_flags("--micro-batch-size"), "needs a value");
   EXPECT_REFUSED(job_with_flags("--micro-batch-size many"), "run.sh: --micro-batch-size");

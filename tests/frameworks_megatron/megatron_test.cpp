@@ -145,7 +145,10 @@ TEST(MegatronLimits, AreRefusedByName) {
   EXPECT_REFUSED(small_job("--set moe_pad_expert_input_to_capacity=true"), "needs moe_expert_capacity_factor");
   EXPECT_REFUSED(small_job("--set exp_avg_dtype=bf16"), "needs use_precision_aware_optimizer");
   EXPECT_REFUSED(small_job("--set ddp_bucket_sise=1"), "did you mean ddp_bucket_size");
-  EXPECT_REFUSED(small_job("--set optimizer=muon"), "only adam");
+  EXPECT_REFUSED(small_job("--optimizer adam-8bit"), "valid: adam, sgd, muon");
+  EXPECT_REFUSED(small_job("--dp 2 --offload optimizer"), "--offload optimizer needs --zero-stage 1");
+  EXPECT_REFUSED(small_job("--dp 4 --ep 4 --experts 4 --top-k 2 --zero-stage 1 --shard-group 2"),
+                 "replicas of each expert");
   EXPECT_REFUSED(small_job("--tp 2 --set tensor_model_parallel_size=4"), "--tp 2 is given too");
 }
 

@@ -83,11 +83,39 @@ TEST(DeepSpeedConfig, WhatIsNotModelledIsRefusedByName) {
   EXPECT_REFUSED(job_of_config(offload), "ds.json: zero_optimization.offload_param.device cpu");
   EXPECT_EQ(job_of_config(offload, "--set offload_param.device=none").layout.zero_stage, 3);
   EXPECT_REFUSED(job_of_config(R"({"zero_optimization": {"zero_quantized_weights": true}})"), "ZeRO++");
-  EXPECT_REFUSED(job_of_config(R"({"zero_optimization": {"mics_shard_size": 2}})"), "MiCS");
+  EXPECT_REFUSED(job_of_config(R"({"zero_optimization": {"stage": 2, "mics_shard_size": 2}})"), "MiCS");
+  EXPECT_REFUSED(job_of_config(R"({"zero_optimization": {"stage": 3, "offload_optimizer": {"device": "nvme"}}})"),
+                 "offload_optimizer.device nvme: tutti does not model offloading to NVMe");
   EXPECT_REFUSED(job_of_config(R"({"optimizer": {"type": "Lamb"}})"), "optimizer.type Lamb");
   EXPECT_REFUSED(job_of_config(R"({"fp16": {"enabled": true}, "bf16": {"enabled": true}})"), "only one");
   EXPECT_REFUSED(job_of_config(R"({"zero_optimization": {"reduce_bucket_size": [1]}})"), "reduce_bucket_size");
   EXPECT_REFUSED(job_of_config(R"({"zero_optimization": {"stage": 4}})"), "zero_optimization.stage 4");
+}
+
+TEST(DeepSpeedConfig, OffloadDependsOnTheStageAndYieldsToAFlag) {
+  constexpr std::string_view both =
+      R"({"zero_optimization": {"stage": 3, "offload_optimizer": {"device": "cpu"}, "offload_param": {"device": "cpu"}}})";
+  EXPECT_EQ(job_of_config(both).layout.offload, Offload::parameters);
+  EXPECT_EQ(job_of_config(both, "--zero-stage 2").layout.offload, Offload::optimizer);
+  EXPECT_EQ(job_of_config(both, "--offload none").layout.offload, Offload::none);
+  EXPECT_EQ(job_of_config(R"({"zero_optimization": {"stage": 2, "cpu_offload": true}})").layout.offload,
+            Offload::optimizer);
+}
+
+TEST(DeepSpeedConfig, WithoutAnOptimizerLeavesPyTorchsOwn) {
+  const auto form = [](std::string_view json, std::string_view flags = {}) {
+    return deepspeed::settings_of(job_of_config(json, flags)).optimizer.form;
+  };
+  EXPECT_EQ(form(R"({"zero_optimization": {"stage": 2}})"), OptimizerForm::foreach);
+  EXPECT_EQ(form(R"({"zero_optimization": {"stage": 2}})", "--set fused=true"), OptimizerForm::fused);
+  EXPECT_EQ(form(R"({"zero_optimization": {"stage": 2}})", "--offload optimizer"), OptimizerForm::fused);
+  EXPECT_EQ(form(R"({"optimizer": {"type": "AdamW"}})"), OptimizerForm::fused);
+}
+
+TEST(DeepSpeedConfig, AWrittenOneStatesItsOptimizerAndClipping) {
+  Warnings warnings;
+  EXPECT_THAT(to_deepspeed_config(small_job("--framework deepspeed"), warnings),
+              AllOf(HasSubstr(R"("gradient_clipping": 1)"), HasSubstr(R"("type": "AdamW")")));
 }
 
 TEST(DeepSpeedConfig, UnknownMisplacedAndGuessedKeysAreWarnedOf) {
@@ -117,8 +145,13 @@ TEST(DeepSpeedConfig, ReadsBackAsTheSameJob) {
         "--zero-stage 2 --set reduce_bucket_size=auto --set gradient_clipping=0.5 --set communication_data_type=fp32",
         "--zero-stage 2 --set bf16.check_grad_overflow=false --set optimizer.params.torch_adam=true",
         "--zero-stage 3 --no-overlap --recompute full --kernels basic --no-flash-attention --set zero_init=true",
-        "--zero-stage 3 --set max_live_parameters=5000 --set data_types.grad_accum_dtype=fp32"}) {
-    const Job job = small_job(fmt::format("--framework deepspeed --gpus 4 {}", flags));
+        "--zero-stage 3 --set max_live_parameters=5000 --set data_types.grad_accum_dtype=fp32",
+        "--zero-stage 3 --offload parameters --set offload_optimizer.pin_memory=false --set zero_hpz_partition_size=2",
+        "--zero-stage 3 --shard-group 2 --optimizer muon",
+        "--zero-stage 2 --recompute full --lora-rank 4 --lora-dropout 0.1 --storage-dtype nf4 --optimizer adam-8bit "
+        "--fused-loss",
+        "--zero-stage 2 --recompute full --set foreach=true --trainable last-1"}) {
+    const Job job = small_job(fmt::format("--framework deepspeed --gpus 4 --set gradient_clipping=2 {}", flags));
     Warnings written;
     Warnings read;
     EXPECT_EQ(spelled_job(job_of_config(to_deepspeed_config(job, written), "", read)), spelled_job(job));

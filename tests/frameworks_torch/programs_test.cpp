@@ -219,7 +219,8 @@ TEST(Ddp, AStaticGraphUnderNoSyncIsWarnedOf) {
 }
 
 TEST(Registry, EveryFrameworkHasConstants) {
-  for (const Framework* framework : all_frameworks()) EXPECT_THAT(costed_frameworks, Contains(framework->name));
+  for (const Framework* framework : all_frameworks())
+    EXPECT_THAT(costed_frameworks, Contains(costed_framework(framework->name)));
 }
 
 TEST(TorchFrameworks, BadSettingsAreRefusedByName) {
@@ -228,7 +229,25 @@ TEST(TorchFrameworks, BadSettingsAreRefusedByName) {
       {"fsdp2 --set data_parallel_replicate_degree=3", "3 replicas do not divide dp 8"},
       {"fsdp2 --set reshard_after_forward=3", "try 2 or 4"},
       {"fsdp2 --set reshard_after_forward=true --zero-stage 2", "contradicts --zero-stage 2"},
-      {"fsdp2 --set offload_policy=cpu", "--set offload_policy cpu: tutti does not model offloading"},
+      {"fsdp2 --set offload_policy=cpu --offload none", "stands for --offload"},
+      {"fsdp2 --offload optimizer", "valid: none, parameters"},
+      {"fsdp2 --offload nvme", "does not model offloading to NVMe"},
+      {"fsdp2 --shard-group 3", "nearest valid: --shard-group 2 or 4"},
+      {"fsdp2 --shard-group 2 --set mesh_shape=2,4", "give only one of them"},
+      {"fsdp2 --tp 2 --fused-loss", "--fused-loss needs the whole vocabulary"},
+      {"fsdp1 --set sharding_strategy=HYBRID_SHARD", "give its GPUs as --shard-group"},
+      {"fsdp1 --set sharding_strategy=NO_SHARD --zero-stage 3", "is --zero-stage 0"},
+      {"fsdp1 --trainable head", "use_orig_params=true"},
+      {"fsdp1 --optimizer muon", "valid: adam, adam-8bit, sgd"},
+      {"ddp --storage-dtype nf4", "needs a --lora-rank"},
+      {"ddp --lora-targets q_proj", "needs --lora-rank"},
+      {"ddp --lora-rank 4 --lora-targets query", "it has q_proj, k_proj, v_proj, o_proj"},
+      {"ddp --trainable last-4", "only 3 layers"},
+      {"ddp --trainable norms", "must list embedding, head"},
+      {"deepspeed --zero-stage 2 --offload parameters", "needs --zero-stage 3"},
+      {"deepspeed --zero-stage 2 --offload optimizer --optimizer adam-8bit", "runs on the GPU"},
+      {"deepspeed --zero-stage 3 --set zero_hpz_partition_size=3", "try 2 or 4"},
+      {"nanotron --lora-rank 4", "--lora-rank is not modelled under nanotron"},
       {"fsdp2 --set reduce_dtype=int8", "must be fp32, bf16 or fp16"},
       {"fsdp2 --set param_dtype=fp16 --dtype bf16", "stands for --dtype"},
       {"fsdp2 --kv-heads 2 --tp 4", "--tp 4 does not divide the 2 key/value heads; nearest valid: --tp 2"},

@@ -36,7 +36,7 @@ Workload assemble(const Job& job, const Implementation& implementation, Strategy
         return make_ddp(workload, stage, dp, {.buckets = {.cap = 20000}});
       case Strategy::zero_2:
       case Strategy::zero_3:
-        return make_zero(workload, stage, dp, job.microbatches(),
+        return make_zero(workload, stage, {dp}, job.microbatches(),
                          {.stage = strategy == Strategy::zero_2 ? 2 : 3,
                           .reduce_bucket_size = 9000,
                           .prefetch_bucket_size = 9000,

@@ -70,8 +70,11 @@ TEST(Search, WhenNothingFitsSaysWhatCameNearestAndWhatHelps) {
   const Options options =
       options_from("model=llama-3-8b gpus=8 seq_len=2048 global_batch=8 zero_stage=0 tp=1 pp=1 cp=1");
   Warnings warnings;
-  EXPECT_THAT(what_would_help(read_search(options, warnings), model_from(options), cluster_from("cluster=h100")),
-              ::testing::IsSupersetOf({"leaving --tp to the search", "leaving --zero-stage to the search"}));
+  std::vector<std::string> changes;
+  for (const Advice& each :
+       what_would_help(read_search(options, warnings), model_from(options), cluster_from("cluster=h100")))
+    changes.push_back(each.change);
+  EXPECT_THAT(changes, ::testing::IsSupersetOf({"leaving --tp to the search", "leaving --zero-stage to the search"}));
 }
 
 TEST(Search, MovesLayersOffStagesThatOverflow) {

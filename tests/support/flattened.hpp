@@ -20,11 +20,13 @@ inline Workload flattened(const Workload& workload) {
     OpCursor cursor(workload, rank, phase);
     while (const Op* op = cursor.next()) {
       auto* comm = std::get_if<Comm>(&block.ops.emplace_back(*op).action);
-      if (comm == nullptr) continue;
-      const Group& group = workload.groups[comm->group];
-      const auto [instance, is_new] = instances.try_emplace({comm->group, member_at(group, rank, 0)});
+      auto* copy = std::get_if<Copy>(&block.ops.back().action);
+      if (comm == nullptr && copy == nullptr) continue;
+      GroupId& id = comm != nullptr ? comm->group : copy->stream;
+      const Group& group = workload.groups[id];
+      const auto [instance, is_new] = instances.try_emplace({id, member_at(group, rank, 0)});
       if (is_new) instance->second = flat.add_explicit_group(group.name, members_of(group, rank));
-      comm->group = instance->second;
+      id = instance->second;
     }
     flat.blocks.push_back(std::move(block));
     return static_cast<BlockId>(flat.blocks.size() - 1);

@@ -35,7 +35,7 @@ inline Workload workload_of(const Job& job) {
   return make_workload(job, warnings);
 }
 
-/// The most of one kind of memory that the rank holds up to the end of `last`.
+/// The most of one kind of device memory that the rank holds up to the end of `last`.
 inline Count peak_bytes(const Workload& workload, Count rank, MemoryKind kind, Phase last = Phase::step) {
   Count held = 0;
   Count peak = 0;
@@ -43,7 +43,7 @@ inline Count peak_bytes(const Workload& workload, Count rank, MemoryKind kind, P
     OpCursor cursor(workload, rank, phase);
     while (const Op* op = cursor.next()) {
       const auto* memory = std::get_if<Memory>(&op->action);
-      if (memory != nullptr && memory->kind == kind) held += memory->bytes;
+      if (memory != nullptr && memory->kind == kind && !memory->on_host) held += memory->bytes;
       peak = std::max(peak, held);
     }
     if (phase == last) break;

@@ -34,7 +34,12 @@ inline const Words& settings_of(std::string_view framework) {
       {"deepspeed",
        {"set=reduce_bucket_size=30000", "set=data_types.grad_accum_dtype=fp32", "set=contiguous_gradients=false",
         "set=stage3_max_reuse_distance=0", "set=stage3_param_persistence_threshold=0",
-        "set=optimizer.params.torch_adam=true"}},
+        "set=optimizer.params.torch_adam=true", "set=zero_hpz_partition_size=2", "set=zero_init=true",
+        "set=offload_optimizer.pin_memory=false"}},
+      {"fsdp1",
+       {"set=no_sync=true", "set=use_orig_params=true", "set=forward_prefetch=true",
+        "set=backward_prefetch=BACKWARD_POST", "set=sync_module_states=true", "set=clip_grad_norm=1",
+        "set=reduce_dtype=fp32", "storage_dtype=bf16"}},
       {"fsdp2",
        {"set=recipe=torchtitan", "set=data_parallel_replicate_degree=2", "set=reshard_after_forward=2",
         "set=set_requires_gradient_sync=false", "set=enable_fsdp_float8_all_gather=true", "storage_dtype=bf16",
@@ -115,6 +120,18 @@ inline Drawn draw(const Framework& framework) {
   add("ep", {"1", "1", "2", "3"}, can.ep);
   add("etp", {"1"}, can.ep && *rc::gen::element(false, true));
   add("sequence_parallel", {"1", "0"}, can.sequence_parallel);
+  if (can.lora && sometimes("lora_rank=4", 3)) {
+    sometimes("lora_targets=v_proj,down_proj", 3);
+    sometimes("lora_dropout=0.1", 3);
+    if (can.transformers_finetuning) sometimes("storage_dtype=nf4", 3);
+  }
+  if (can.transformers_finetuning) {
+    add("trainable", {"last-1", "head", "embedding,first-1", "last-1,head"}, sometimes("", 5));
+    sometimes("fused_loss=1", 5);
+  }
+  add("offload", {std::string(name_of(*rc::gen::elementOf(can.offloads)))}, sometimes("", 3));
+  add("optimizer", {std::string(name_of(*rc::gen::elementOf(can.optimizers)))}, sometimes("", 3));
+  if (can.shard_group) sometimes("shard_group=2", 6);
   for (const std::string& setting : settings_of(framework.name)) sometimes(setting, 6);
   return drawn;
 }

@@ -2,19 +2,27 @@
 
 #include <fmt/core.h>
 
-#include "modules/rewrites.hpp"
+#include "base/numbers.hpp"
+#include "frameworks/common/finetuning.hpp"
 #include "parallel/experts/dispatchers.hpp"
 
 namespace tutti {
 
-Implementation plain_implementation(const Job& job, TransformersOptions modules) {
+Implementation plain_implementation(const Job& job, TransformersOptions modules, const FreezingOptions& freezing) {
   modules.compiled = job.fused_kernels;
   modules.flash_attention = job.flash_attention;
   modules.tp = job.layout.tp;
   Implementation implementation{transformers_modules(job.model, modules)};
-  if (job.uses_fp8()) use_fp8(implementation.tree);
+  rewrite_tree(job, implementation, freezing);
   implementation.options.dispatcher = job.layout.tp > 1 ? replicated_dispatcher() : all_to_all_dispatcher();
   return implementation;
+}
+
+// It casts the input to their type, but leaves that to autocast beside a quantised linear.
+AdapterCast fp32_adapter_cast(const Job& job, bool autocasts) {
+  if (job.dtype() == DType::fp32) return AdapterCast::none;
+  if (!autocasts) return AdapterCast::to_fp32;
+  return job.finetuning.quantization == Quantization::none ? AdapterCast::through_fp32 : AdapterCast::none;
 }
 
 void warn_of_wide_heads(const Job& job, Warnings& warnings) {
@@ -57,14 +65,51 @@ std::optional<DType> read_gradient_dtype(OptionReader& in, const OptionSpec& spe
   return dtype;
 }
 
-Optimizer torch_adam(DType dtype, OptimizerForm form, bool clips) {
-  return {.form = form,
-          .weight_dtype = dtype,
-          .gradient_dtype = dtype,
-          .state_dtype = dtype,
+Optimizer torch_optimizer(const Job& job, std::optional<OptimizerForm> form, bool clips) {
+  const bool on_host = job.layout.offload != Offload::none;
+  const OptimizerForm on_device = job.fused_kernels ? OptimizerForm::fused : OptimizerForm::foreach;
+  return {.rule = rule_of(job.optimizer),
+          .form = form.value_or(on_host ? OptimizerForm::loop : on_device),
+          .weight_dtype = job.storage_dtype,
+          .gradient_dtype = job.storage_dtype,
+          .state_dtype = job.storage_dtype,
           .master_weights = false,
           .always_clips = clips,
-          .zeroes_gradients = false};
+          .zeroes_gradients = false,
+          .on_host = on_host};
+}
+
+StatedMesh read_mesh_shape(OptionReader& in) {
+  const std::vector<Count> mesh =
+      in.counts({"mesh_shape", "R,S", "HSDP: replicas, and shards within each"}, {1, max_gpus})
+          .value_or(std::vector<Count>());
+  if (mesh.size() > 2) in.refuse("mesh_shape", "must be the shards, or the replicas and the shards");
+  StatedMesh stated;
+  if (mesh.size() == 2) stated.replicas = mesh.front();
+  if (!mesh.empty()) stated.shards = mesh.back();
+  return stated;
+}
+
+Mesh mesh_of(const StatedMesh& stated, const Layout& layout) {
+  const Count replicas = stated.replicas.value_or(stated.shards ? 1 : std::max<Count>(layout.shard_replicas(), 1));
+  return {replicas, stated.shards.value_or(layout.dp * layout.cp / replicas)};
+}
+
+std::optional<Rejection> check_mesh(const Mesh& mesh, const Layout& layout) {
+  if (layout.dp % mesh.replicas != 0) {
+    return Rejection{"the replicas do not divide dp",
+                     fmt::format("{} replicas do not divide dp {}; try {}", mesh.replicas, layout.dp,
+                                 nearest_divisors(layout.dp, mesh.replicas))};
+  }
+  if (mesh.replicas * mesh.shards != layout.dp * layout.cp) {
+    return Rejection{"the mesh does not cover dp and cp",
+                     fmt::format("mesh_shape holds {} x {} ranks, but dp x cp is {}", mesh.replicas, mesh.shards,
+                                 layout.dp * layout.cp)};
+  }
+  if (layout.shard_group == 0 || layout.shard_group == mesh.shards) return std::nullopt;
+  return Rejection{"the mesh contradicts the shard group",
+                   fmt::format("the mesh has {} shards, and --shard-group is {}; give only one of them", mesh.shards,
+                               layout.shard_group)};
 }
 
 }  // namespace tutti

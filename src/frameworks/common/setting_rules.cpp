@@ -15,17 +15,28 @@ bool turns_nothing_on(const SettingRule& rule, std::string_view value) {
   return listed_in("false none null 0") || listed_in(rule.harmless);
 }
 
-/// A setting overrides what a file says, but must not contradict a flag.
-void set_option_for(const Options::Entry& setting, std::string_view option, Options& options) {
+}  // namespace
+
+void set_option_for(const Options::Entry& setting, std::string_view option, std::string value, Options& options) {
   for (const Options::Entry& entry : options.entries()) {
-    if (entry.name != option || !entry.origin.empty() || entry.value == setting.value) continue;
+    if (entry.name != option || !entry.origin.empty() || entry.value == value) continue;
+    if (!setting.origin.starts_with("--set")) return;
     fail("{} {}: stands for {}, which is given as {}; give only one of them", setting.origin,
          shell_quote(setting.value), flag_of(option), shell_quote(entry.value));
   }
-  options.set(option, setting.value, setting.origin);
+  options.set(option, std::move(value), setting.origin);
 }
 
-}  // namespace
+void take_cpu_offload(Options& options, std::initializer_list<std::string_view> names) {
+  const Options settings = take_settings(options);
+  for (const Options::Entry& setting : settings.entries()) {
+    if (std::ranges::count(names, setting.name) == 0) {
+      add_setting(options, setting);
+    } else if (!turns_nothing_on({}, setting.value)) {
+      set_option_for(setting, "offload", std::string(name_of(Offload::parameters)), options);
+    }
+  }
+}
 
 const SettingRule* find_setting_rule(std::span<const SettingRule> rules, std::string_view name) {
   const auto found = std::ranges::find_if(rules, [&](const SettingRule& rule) {
@@ -43,7 +54,7 @@ void apply_setting_rules(std::span<const SettingRule> rules, Options& options, W
     if (rule == nullptr || rule->kind == renamed) {
       kept.set(rule == nullptr ? std::string_view(setting.name) : rule->target, setting.value, setting.origin);
     } else if (rule->kind == option) {
-      set_option_for(setting, rule->target, options);
+      set_option_for(setting, rule->target, setting.value, options);
     } else if (rule->kind != ignored && !turns_nothing_on(*rule, setting.value)) {
       const std::string message =
           fmt::format("{} {}: tutti does not model {}", setting.origin, shell_quote(setting.value), rule->target);

@@ -28,6 +28,12 @@ struct SettingRule {
 /// The first rule that covers the name, or null.
 const SettingRule* find_setting_rule(std::span<const SettingRule> rules, std::string_view name);
 
+/// Sets an option for which a setting stands. A flag wins over a file's setting, and must agree with a --set.
+void set_option_for(const Options::Entry& setting, std::string_view option, std::string value, Options& options);
+
+/// Takes out those of the settings that are there. One that is on stands for --offload parameters.
+void take_cpu_offload(Options& options, std::initializer_list<std::string_view> names);
+
 /// Rewrites the "set" entries by the rules. Of entries with the same name, the last counts.
 void apply_setting_rules(std::span<const SettingRule> rules, Options& options, Warnings& warnings);
 

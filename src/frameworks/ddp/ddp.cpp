@@ -4,13 +4,18 @@ namespace tutti::ddp {
 namespace {
 
 Implementation implement(const Job& job) {
-  Implementation implementation = plain_implementation(job);
-  implementation.options.autocast = job.storage_dtype != job.dtype();
+  const bool casts_weights = job.storage_dtype != job.dtype();
+  const bool quantized = job.finetuning.quantization != Quantization::none;
+  const bool autocasts = casts_weights || stated_settings(job).autocast.value_or(quantized || job.fused_kernels);
+  Implementation implementation = plain_implementation(job, {}, {fp32_adapter_cast(job, autocasts)});
+  implementation.options.autocast = casts_weights;
+  implementation.options.adapter_dtype = DType::fp32;
+  implementation.options.packed_dtype = DType::uint8;
   return implementation;
 }
 
 Parallelization parallelize(const Job& job, const ModuleTree& tree) {
-  return {single_stage(job, tree), state_bytes(settings_of(job))};
+  return {single_stage(job, tree), state_bytes(settings_of(job), job.layout.dp)};
 }
 
 void generate(const Generation& out) {
@@ -38,6 +43,7 @@ const Framework& ddp_framework() {
   static const Framework framework{
       .name = "ddp",
       .defaults = {.overlap = true, .fp32_weights = true},
+      .abilities = {.lora = true, .transformers_finetuning = true, .optimizers = every_optimizer},
       .settings = specs_of<ddp::read_settings>(),
       .read_settings = read_any<ddp::read_settings>,
       .normalize = ddp::normalize,

@@ -15,7 +15,7 @@ constexpr auto rules = std::to_array<SettingRule>({
     {"mixed_precision", refused, "DDP's own mixed precision; --dtype and --storage-dtype describe autocast"},
     {"delay_all_reduce_named_params", refused, "delayed all-reduces"},
     {"bucket_cap_mb_list", refused, "a size for each bucket"},
-    {"optimizer", refused, "optimizers other than Adam", "adam adamw"},
+    {"optimizer", refused, "that as a setting; see --optimizer", "adam adamw"},
     {"device_ids"},
     {"output_device"},
     {"check_reduction"},
@@ -42,6 +42,9 @@ StatedSettings read_settings(OptionReader& in) {
       .static_graph =
           in.toggle({"static_graph", "", "Unused parameters are searched for in the first step only"}, false),
       .init_sync = in.toggle({"init_sync", "", "Set-up checks and broadcasts the model"}, true),
+      .autocast =
+          in.toggle({"autocast", "",
+                     "LoRA's fp32 adapters compute in --dtype (default: on, but for basic kernels on 16-bit weights)"}),
       .clip_grad_norm = read_clip_grad_norm(in),
       .optimizer_form = read_optimizer_form(in),
   };
@@ -51,20 +54,19 @@ void normalize(Options& options, Warnings& warnings) { apply_setting_rules(rules
 
 DdpOptions settings_of(const Job& job) {
   const StatedSettings& set = stated_settings(job);
-  const OptimizerForm usual_form = job.fused_kernels ? OptimizerForm::fused : OptimizerForm::foreach;
   return {.buckets = set.bucket_cap_mb
                          ? BucketRule{.cap = static_cast<Count>(*set.bucket_cap_mb * static_cast<double>(mib))}
                          : BucketRule{.cap = 25 * mib, .first_cap = mib},
-          .wire_dtype = set.comm_hook == CommHook::fp16_compress_hook   ? DType::fp16
-                        : set.comm_hook == CommHook::bf16_compress_hook ? DType::bf16
-                                                                        : job.storage_dtype,
+          .wire_dtype = set.comm_hook == CommHook::fp16_compress_hook   ? std::optional(DType::fp16)
+                        : set.comm_hook == CommHook::bf16_compress_hook ? std::optional(DType::bf16)
+                                                                        : std::nullopt,
           .overlaps = job.overlap,
           .no_sync = set.no_sync,
           .broadcast_buffers = set.broadcast_buffers,
           .find_unused_parameters = set.find_unused_parameters && !set.static_graph,
           .gradient_as_bucket_view = set.gradient_as_bucket_view,
           .init_sync = set.init_sync,
-          .optimizer = torch_adam(job.storage_dtype, set.optimizer_form.value_or(usual_form), set.clip_grad_norm > 0)};
+          .optimizer = torch_optimizer(job, set.optimizer_form, set.clip_grad_norm > 0)};
 }
 
 std::optional<Rejection> check(const Job& job) {

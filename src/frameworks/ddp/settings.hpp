@@ -18,6 +18,7 @@ struct StatedSettings {
   bool gradient_as_bucket_view{};
   bool static_graph{};
   bool init_sync{};
+  std::optional<bool> autocast;
   std::optional<double> clip_grad_norm;
   std::optional<OptimizerForm> optimizer_form;
 };

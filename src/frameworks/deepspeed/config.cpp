@@ -7,6 +7,7 @@
 #include "frameworks/configs.hpp"
 #include "frameworks/deepspeed/settings.hpp"
 #include "io/json.hpp"
+#include "job/job_options.hpp"
 
 // DeepSpeed passes over top-level keys that it does not know. The section "tutti" uses that to hold what the training
 // script decides and the file otherwise could not say.
@@ -18,8 +19,12 @@ constexpr std::string_view ds_zero_prefix = "zero_optimization.";
 constexpr std::string_view ds_global_batch = "train_batch_size";
 constexpr std::string_view ds_micro_batch = "train_micro_batch_size_per_gpu";
 constexpr std::string_view ds_accumulation = "gradient_accumulation_steps";
-constexpr std::array<std::string_view, 4> ds_script_options{"recompute", "flash_attention", "attention_kernel",
-                                                            "kernels"};
+constexpr auto ds_script_options = std::to_array<std::string_view>(
+    {"recompute", "flash_attention", "attention_kernel", "kernels", "storage_dtype", "lora_rank", "lora_targets",
+     "lora_dropout", "trainable", "double_quant", "optimizer", "fused_loss"});
+constexpr auto ds_script_settings = std::to_array<std::string_view>({"zero_init", "fused", "foreach"});
+
+bool is_script_setting(std::string_view name) { return std::ranges::count(ds_script_settings, name) > 0; }
 
 /// Collects the scalars under their dotted paths. Null stands for the default, so it is left out.
 void flatten_ds_section(const Value& section, const std::string& prefix, std::string_view source, Options& keys) {
@@ -47,6 +52,7 @@ class DeepSpeedConfigReader {
     read_batch();
     move_key("zero_optimization.overlap_comm", "overlap");
     for (const std::string_view name : ds_script_options) move_key(fmt::format("tutti.{}", name), name);
+    leave_optimizer_to_script();
     for (const Options::Entry& key : keys_.entries()) read_setting(key);
     warn_of_unknown_keys();
     return std::move(options_);
@@ -136,13 +142,25 @@ class DeepSpeedConfigReader {
     options_.set("micro_batch", std::to_string(global / *gpus / steps), origin(ds_global_batch));
   }
 
+  /// Without the section, DeepSpeed wraps the training script's optimizer: by default PyTorch's eager AdamW.
+  void leave_optimizer_to_script() {
+    const auto names_form = [](std::string_view name) {
+      return name.starts_with("optimizer.") || name.starts_with("fused=") || name.starts_with("foreach=") ||
+             name == "tutti.fused" || name == "tutti.foreach";
+    };
+    if (!options_.has("optimizer") && std::ranges::none_of(keys_.entries(), names_form, &Options::Entry::name) &&
+        std::ranges::none_of(given_.all("set"), names_form)) {
+      options_.add("set", "foreach=true", origin("optimizer"));
+    }
+  }
+
   void read_setting(const Options::Entry& key) {
     std::string_view name = key.name;
     const bool in_zero_section = name.starts_with(ds_zero_prefix);
     if (in_zero_section) name.remove_prefix(ds_zero_prefix.size());
-    if (name == "tutti.zero_init") {
-      options_.add("set", "zero_init=" + key.value, key.origin);
-    } else if (!deepspeed::knows_setting(name) || name == "zero_init" || name.find('=') != std::string_view::npos) {
+    if (name.starts_with("tutti.") && is_script_setting(text_after(name, "."))) {
+      options_.add("set", fmt::format("{}={}", text_after(name, "."), key.value), key.origin);
+    } else if (!deepspeed::knows_setting(name) || is_script_setting(name) || name.find('=') != std::string_view::npos) {
       const std::size_t dot = key.name.find('.', key.name.size() - name.size());
       unknown_[key.name.substr(0, dot)].push_back(key.name);
     } else if (deepspeed::belongs_to_zero_section(name).value_or(in_zero_section) != in_zero_section) {
@@ -196,6 +214,32 @@ void set_ds_path(Value& section, std::string_view path, Value value) {
   section.set(path.substr(0, dot), std::move(inner));
 }
 
+void add_ds_offload(const Job& job, Value& config) {
+  const Layout& layout = job.layout;
+  if (layout.shard_replicas() > 1) set_ds_path(config, "zero_optimization.mics_shard_size", layout.shard_group);
+  const auto offload = [&](std::string_view section) {
+    set_ds_path(config, fmt::format("{}{}", ds_zero_prefix, section),
+                Value::object({{"device", "cpu"}, {"pin_memory", deepspeed::stated_settings(job).pin_memory}}));
+  };
+  if (layout.offload != Offload::none) offload("offload_optimizer");
+  if (layout.offload == Offload::parameters) offload("offload_param");
+}
+
+/// Those that are not as in a job that states nothing.
+void add_ds_script_options(const Job& job, Value& config) {
+  const Options usual = options_of(Job{.storage_dtype = job.dtype()});
+  const Options own = options_of(job);
+  for (const std::string_view name : ds_script_options) {
+    const auto text = own.text(name);
+    if (text == usual.text(name) || (name == "optimizer" && job.optimizer == OptimizerKind::muon)) continue;
+    const bool is_switch = text == "true" || text == "false";
+    set_ds_path(config, fmt::format("tutti.{}", name),
+                is_switch             ? Value(text == "true")
+                : name == "lora_rank" ? Value(*own.count(name))
+                                      : Value(*text));
+  }
+}
+
 }  // namespace
 
 Options read_deepspeed_config(const Value& document, std::string_view source, const Options& given,
@@ -209,19 +253,20 @@ std::string to_deepspeed_config(const Job& job, Warnings& warnings) {
   if (job.dtype() != DType::fp32) set_ds_path(config, fmt::format("{}.enabled", name_of(job.dtype())), true);
   config.set("zero_optimization", Value::object({{"stage", job.layout.zero_stage}, {"overlap_comm", job.overlap}}));
   for (const OptionSpec& spec : specs_of<deepspeed::read_settings>()) {
-    if (!job.settings.has(spec.name)) continue;
-    const std::string_view prefix = spec.name == "zero_init"                                ? "tutti."
+    if (!job.settings.has(spec.name) || job.settings.text(spec.name) == "none") continue;
+    if (spec.name.starts_with("offload_") && job.layout.offload == Offload::none) continue;
+    const std::string_view prefix = is_script_setting(spec.name)                            ? "tutti."
                                     : deepspeed::belongs_to_zero_section(spec.name) == true ? ds_zero_prefix
                                                                                             : "";
     set_ds_path(config, fmt::format("{}{}", prefix, spec.name), typed_ds_value(spec, job.settings));
   }
-  if (config.find("optimizer") != nullptr) set_ds_path(config, "optimizer.type", "AdamW");
-  if (job.recompute != Recompute::none) set_ds_path(config, "tutti.recompute", name_of(job.recompute));
-  if (!job.flash_attention) set_ds_path(config, "tutti.flash_attention", false);
-  if (job.attention_kernel != AttentionLibrary::unnamed) {
-    set_ds_path(config, "tutti.attention_kernel", name_of(job.attention_kernel));
-  }
-  if (!job.fused_kernels) set_ds_path(config, "tutti.kernels", "basic");
+  add_ds_offload(job, config);
+  const deepspeed::StatedSettings& set = deepspeed::stated_settings(job);
+  if (!job.settings.has("gradient_clipping")) config.set("gradient_clipping", set.gradient_clipping);
+  if (job.optimizer == OptimizerKind::muon) set_ds_path(config, "optimizer.type", "Muon");
+  if (job.optimizer == OptimizerKind::adam && (set.torch_adam || !set.client_form))
+    set_ds_path(config, "optimizer.type", "AdamW");
+  add_ds_script_options(job, config);
   if (const Value* section = config.find("tutti")) {
     warnings.add(fmt::format("DeepSpeed does not read the section \"tutti\"; the training script must see to {}",
                              to_json(*section, -1)));

@@ -4,6 +4,8 @@
 #include <array>
 
 #include "base/fail.hpp"
+#include "base/numbers.hpp"
+#include "base/text.hpp"
 #include "frameworks/common/plain_pytorch.hpp"
 #include "frameworks/common/setting_rules.hpp"
 
@@ -12,7 +14,7 @@ namespace {
 
 using enum SettingRule::Kind;
 
-constexpr std::string_view offload = "offloading to the CPU or to NVMe";
+constexpr std::string_view offload = "offloading to NVMe";
 constexpr std::string_view zero_plus_plus = "ZeRO++";
 constexpr std::string_view low_precision_state = "optimizer state below fp32";
 
@@ -28,7 +30,10 @@ constexpr auto rules = std::to_array<SettingRule>({
     {"param_persistence_threshold", renamed, "stage3_param_persistence_threshold"},
     {"model_persistence_threshold", renamed, "stage3_model_persistence_threshold"},
     {"allgather_sequential", renamed, "stage3_allgather_sequential"},
+    {"offload_param.pin_memory", renamed, "offload_optimizer.pin_memory"},
+    {"cpu_offload_use_pin_memory", renamed, "offload_optimizer.pin_memory"},
 
+    // Their value "cpu" has become --offload by now.
     {"offload_optimizer", refused, offload},
     {"offload_optimizer.device", refused, offload},
     {"offload_param", refused, offload},
@@ -36,17 +41,18 @@ constexpr auto rules = std::to_array<SettingRule>({
     {"cpu_offload", refused, offload},
     {"cpu_offload_param", refused, offload},
     {"cpu_offload_params", refused, offload},
+    {"offload_optimizer.ratio", refused, "offloading a part of the optimizer", "1 1.0"},
+    {"offload_optimizer.super_offload", refused, "SuperOffload"},
     {"zenflow.", refused, "ZenFlow"},
-    {"zero_hpz_partition_size", refused, zero_plus_plus, "1"},
     {"zero_quantized_weights", refused, zero_plus_plus},
     {"zero_quantized_nontrainable_weights", refused, zero_plus_plus},
     {"zero_quantized_gradients", refused, zero_plus_plus},
     {"zeropp_loco_param.", refused, zero_plus_plus},
-    {"mics_shard_size", refused, "MiCS", "-1"},
+    {"mics_hierarchical_params_gather", warned, "MiCS's gathers in two levels"},
     {"legacy_stage1", refused, "the first implementation of stage 1"},
     {"use_all_reduce_for_fetch_params", refused, "fetching parameters by all-reduce"},
     {"stage3_use_all_reduce_for_fetch_params", refused, "fetching parameters by all-reduce"},
-    {"optimizer.type", refused, "optimizers other than Adam", "adam adamw fusedadam"},
+    {"optimizer.type", refused, "optimizers other than Adam, SGD and Muon", "adam adamw fusedadam cpuadam"},
     {"fp16.fp16_master_weights_and_grads", refused, low_precision_state},
     {"bf16.bf16_master_weights_and_grads", refused, low_precision_state},
     {"bf16.bf16_optimizer_states", refused, low_precision_state},
@@ -97,14 +103,13 @@ constexpr auto ignored_names = std::to_array<std::string_view>({
     "override_module_apply",
     "log_trace_cache_warnings",
     "pipeline_loading_checkpoint",
-    "cpu_offload_use_pin_memory",
-    "mics_hierarchical_params_gather",
     "save_muon_momentum_buffer_in_memory",
     "steps_per_print",
     "dump_state",
     "wall_clock_breakdown",
     "memory_breakdown",
     "log_level",
+    "mics_shard_size",
     "prescale_gradients",
     "gradient_predivide_factor",
     "zero_allow_untested_optimizer",
@@ -168,12 +173,71 @@ const std::vector<SettingRule>& all_rules() {
 }
 
 constexpr std::string_view automatic[] = {"auto"};
+constexpr std::string_view switched_off[] = {"none"};
 constexpr CountRange any_size{.least = 0};
 
 std::optional<Count> read_size_or_auto(OptionReader& in, OptionSpec spec, Count otherwise) {
   spec.choices = automatic;
   const Count size = in.count(spec, any_size, otherwise);
   return in.says(spec.name, "auto") ? std::nullopt : std::optional(size);
+}
+
+/// Turns the settings that stand for --offload, --shard-group and --optimizer into those.
+void take_options(Options& options) {
+  const Options settings = take_settings(options);
+  std::array<const Options::Entry*, 2> offloaded{};  // The optimizer, and the parameters.
+  for (const Options::Entry& setting : settings.entries()) {
+    const std::string value = lower(trim(setting.value));
+    const SettingRule* rule = find_setting_rule(rules, setting.name);
+    if (rule != nullptr && rule->target == offload && (value == "cpu" || parse_bool(value) == true)) {
+      offloaded.at(contains(setting.name, "param") ? 1 : 0) = &setting;
+    } else if (setting.name == "mics_shard_size" && value != "-1" && value != "none") {
+      set_option_for(setting, "shard_group", setting.value, options);
+    } else if (setting.name == "optimizer.type" && (value == "sgd" || value == "muon")) {
+      set_option_for(setting, "optimizer", value, options);
+    } else {
+      add_setting(options, setting);
+    }
+  }
+  // Below stage 3 DeepSpeed passes over offload_param.
+  const std::string_view stage = settings.text("stage").value_or(options.text("zero_stage").value_or("3"));
+  const auto [optimizer, parameters] = std::pair(offloaded[0], stage == "3" ? offloaded[1] : nullptr);
+  if (parameters != nullptr && optimizer == nullptr && !options.has("offload")) {
+    fail(
+        "{} {}: tutti models offloaded parameters only together with the optimizer; for both, add --offload parameters",
+        parameters->origin, parameters->value);
+  }
+  if (optimizer != nullptr) {
+    set_option_for(*optimizer, "offload",
+                   std::string(name_of(parameters != nullptr ? Offload::parameters : Offload::optimizer)), options);
+  }
+}
+
+/// With offload, accelerate and DeepSpeed put DeepSpeedCPUAdam in the place of the script's own Adam.
+OptimizerForm optimizer_form(const StatedSettings& set, bool on_host) {
+  if (set.torch_adam) return OptimizerForm::foreach;
+  return on_host ? OptimizerForm::fused : set.client_form.value_or(OptimizerForm::fused);
+}
+
+std::optional<Rejection> check_sharding(const Job& job) {
+  const Layout& layout = job.layout;
+  const auto needs_stage = [&](std::string_view what, int stage) {
+    return Rejection{
+        "the ZeRO stage lacks the offload or the shard group",
+        fmt::format("under deepspeed, {} needs --zero-stage {}{}", what, stage, stage < 3 ? " or above" : "")};
+  };
+  if (layout.offload == Offload::optimizer && layout.zero_stage == 0) return needs_stage("--offload optimizer", 1);
+  if (layout.offload == Offload::parameters && layout.zero_stage < 3) return needs_stage("--offload parameters", 3);
+  if (layout.shard_replicas() > 1) {
+    if (layout.zero_stage < 3) return needs_stage("--shard-group is MiCS, which", 3);
+    if (layout.offload != Offload::none || uses_hpz(job))
+      return Rejection{"MiCS has neither offload nor hpZ", "--shard-group is MiCS, which has neither offload nor hpZ"};
+  }
+  const Count neighbours = stated_settings(job).hpz_partition_size;
+  if (!uses_hpz(job) || layout.dp % neighbours == 0) return std::nullopt;
+  return Rejection{"hpZ's group does not divide dp",
+                   fmt::format("zero_hpz_partition_size {} does not divide dp {}; try {}", neighbours, layout.dp,
+                               nearest_divisors(layout.dp, neighbours))};
 }
 
 std::optional<DType> read_dtype(OptionReader& in, OptionSpec spec) {
@@ -226,6 +290,14 @@ StatedSettings read_settings(OptionReader& in) {
       .bf16_check_grad_overflow =
           in.toggle({"bf16.check_grad_overflow", "", "Stages 1 and 2 check bf16 gradients for overflow"}, true),
       .torch_adam = in.toggle({"optimizer.params.torch_adam", "", "PyTorch's Adam instead of the fused one"}, false),
+      .client_form = read_optimizer_form(in),
+      .hpz_partition_size =
+          in.count({.name = "zero_hpz_partition_size",
+                    .value_name = "N",
+                    .help = "Stage 3, hpZ: a second copy of the weights is cut among so many neighbours",
+                    .choices = switched_off},
+                   {0, max_gpus}, 1),
+      .pin_memory = in.toggle({"offload_optimizer.pin_memory", "", "What is offloaded lies in pinned memory"}, true),
   };
   if (set.reduce_bucket_size > Count{1} << 50) {
     in.refuse("reduce_bucket_size", "must be at most 2^50: DeepSpeed allocates a buffer of this size");
@@ -240,15 +312,20 @@ std::optional<bool> belongs_to_zero_section(std::string_view name) {
   if (rule == nullptr || (rule->kind != renamed && rule->kind != option)) return std::nullopt;
   if (rule->kind == option) return rule->target == "zero_stage" || rule->target == "overlap";
   const std::string_view setting = rule->target;
+  if (setting.starts_with("offload_")) return true;
   return setting.find('.') == std::string_view::npos && setting != "communication_data_type" &&
          setting != "gradient_clipping";
 }
 
-void normalize(Options& options, Warnings& warnings) { apply_setting_rules(all_rules(), options, warnings); }
+void normalize(Options& options, Warnings& warnings) {
+  take_options(options);
+  apply_setting_rules(all_rules(), options, warnings);
+}
 
 ZeroOptions settings_of(const Job& job) {
   const StatedSettings& set = stated_settings(job);
   const int stage = job.layout.zero_stage;
+  const bool on_host = job.layout.offload != Offload::none;
   // "auto" is what Transformers' trainer fills in, with its rounding.
   const Count hidden = job.model.hidden;
   const auto width = static_cast<double>(hidden);
@@ -262,10 +339,12 @@ ZeroOptions settings_of(const Job& job) {
           .checks_overflow =
               job.dtype() == DType::fp16 || (job.dtype() == DType::bf16 && set.bf16_check_grad_overflow && stage < 3),
           .clips = set.gradient_clipping > 0,
-          .optimizer = {.form = set.torch_adam ? OptimizerForm::foreach : OptimizerForm::fused,
+          .optimizer = {.rule = rule_of(job.optimizer),
+                        .form = optimizer_form(set, on_host),
                         .weight_dtype = job.dtype(),
                         .gradient_dtype = set.grad_accum_dtype.value_or(job.dtype()),
-                        .master_weights = stage > 0 || job.dtype() != DType::fp32},
+                        .master_weights = stage > 0 || job.dtype() != DType::fp32,
+                        .on_host = on_host},
           .multi_rank_all_reduce = set.multi_rank_bucket_allreduce,
           .round_robin_gradients = set.round_robin_gradients,
           .prefetch_bucket_size = set.allgather_sequential ? 1 : prefetch,  // The engine overrides it.
@@ -274,6 +353,7 @@ ZeroOptions settings_of(const Job& job) {
           .param_persistence_threshold = set.param_persistence_threshold.value_or(10 * hidden),
           .model_persistence_threshold = set.model_persistence_threshold.value_or(std::numeric_limits<Count>::max()),
           .sub_group_size = set.sub_group_size,
+          .offloads_parameters = job.layout.offload == Offload::parameters,
           .sequential_gathers = set.allgather_sequential,
           .zero_init = set.zero_init,
           .memory_efficient_linear = set.memory_efficient_linear};
@@ -282,6 +362,7 @@ ZeroOptions settings_of(const Job& job) {
 std::optional<Rejection> check(const Job& job) {
   const ZeroOptions settings = settings_of(job);
   if (auto rejection = check_storage_dtype(job)) return rejection;
+  if (auto rejection = check_sharding(job)) return rejection;
   if (job.layout.zero_stage == 0 && settings.optimizer.gradient_dtype != job.dtype()) {
     return Rejection{"grad_accum_dtype without ZeRO",
                      fmt::format("data_types.grad_accum_dtype {} differs from --dtype {}, which DeepSpeed allows only "

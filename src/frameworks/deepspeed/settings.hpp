@@ -28,11 +28,18 @@ struct StatedSettings {
   std::optional<DType> grad_accum_dtype;
   bool bf16_check_grad_overflow{};
   bool torch_adam{};
+  std::optional<OptimizerForm> client_form;  ///< Of the training script's own optimizer.
+  Count hpz_partition_size{};
+  bool pin_memory{};
 };
 
 StatedSettings read_settings(OptionReader& in);
 inline const StatedSettings& stated_settings(const Job& job) {
   return std::any_cast<const StatedSettings&>(job.parsed_settings);
+}
+
+inline bool uses_hpz(const Job& job) {
+  return job.layout.zero_stage == 3 && stated_settings(job).hpz_partition_size > 1;
 }
 
 /// Whether the name is modelled, passed over, warned of or refused, and not merely unknown.

@@ -11,6 +11,7 @@ Implementation implement(const Job& job) {
       plain_implementation(job, {.torchtitan = settings.torchtitan,
                                  .loss_parallel = job.layout.tp > 1 && settings.loss_parallel,
                                  .context_exchange = settings.context_exchange});
+  implementation.options.adapter_dtype = DType::fp32;
   implementation.options.linears.overlap_tp = settings.async_tp;
   return implementation;
 }
@@ -29,6 +30,7 @@ FsdpMesh add_mesh(Workload& workload, const RankGrid& grid, const Settings& sett
                             : workload.add_role("dp_reshard", {Axis{tp, settings.backward_shards}});
   mesh.replica = workload.add_role("dp_replicate", {Axis{tp * settings.shards, settings.replicas}});
   mesh.tp = workload.add_role("tp", {grid.tp});
+  if (settings.optimizer.on_host) mesh.host.emplace(workload, true);
   return mesh;
 }
 
@@ -76,6 +78,11 @@ const Framework& fsdp2_framework() {
                     .cp = true,
                     .sequence_parallel = true,
                     .fp8 = true,
+                    .lora = true,
+                    .transformers_finetuning = true,
+                    .shard_group = true,
+                    .offloads = {Offload::none, Offload::parameters},
+                    .optimizers = every_optimizer,
                     .zero_stages = {2, 3},
                     .recomputes = {Recompute::none, Recompute::selective_op, Recompute::full}},
       .settings = specs_of<fsdp2::read_settings>(),

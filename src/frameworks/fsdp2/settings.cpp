@@ -18,11 +18,9 @@ constexpr auto rules = std::to_array<SettingRule>({
     {"max_norm", renamed, "clip_grad_norm"},
     {"param_dtype", option, "dtype"},
     {"mixed_precision_param", option, "dtype"},
-    {"offload_policy", refused, "offloading to the CPU"},
-    {"enable_cpu_offload", refused, "offloading to the CPU"},
     {"ignored_params", refused, "parameters that are left unsharded"},
     {"shard_placement_fn", warned, "sharding along other dimensions"},
-    {"optimizer", refused, "optimizers other than Adam", "adam adamw"},
+    {"optimizer", refused, "that as a setting; see --optimizer", "adam adamw"},
     {"output_dtype"},
     {"cast_forward_inputs"},
     {"lr"},
@@ -38,18 +36,13 @@ std::optional<Count> parse_reshard_ranks(std::string_view text) {
 }
 
 void read_mesh(OptionReader& in, StatedSettings& set) {
-  const std::vector<Count> mesh =
-      in.counts({"mesh_shape", "R,S", "HSDP: replicas, and shards within each"}, {1, max_gpus})
-          .value_or(std::vector<Count>());
-  if (mesh.size() > 2) in.refuse("mesh_shape", "must be the shards, or the replicas and the shards");
+  set.mesh = read_mesh_shape(in);
   const auto replicas =
       in.count({"data_parallel_replicate_degree", "N", "HSDP: replicas, with the shards taking the GPUs that remain"},
                {1, max_gpus});
-  set.replicas = mesh.size() == 2 ? mesh.front() : replicas.value_or(1);
-  if (replicas && *replicas != set.replicas) {
+  if (replicas && *replicas != set.mesh.replicas.value_or(*replicas))
     in.refuse("data_parallel_replicate_degree", "must be the first number of mesh_shape");
-  }
-  if (!mesh.empty()) set.shards = mesh.back();
+  if (replicas) set.mesh.replicas = replicas;
 }
 
 }  // namespace
@@ -86,6 +79,7 @@ StatedSettings read_settings(OptionReader& in) {
 }
 
 void normalize(Options& options, Warnings& warnings) {
+  take_cpu_offload(options, {"offload_policy", "enable_cpu_offload"});
   apply_setting_rules(rules, options, warnings);
   if (options.has("zero_stage")) return;
   for (const std::string& setting : options.all("set")) {
@@ -102,8 +96,9 @@ Settings settings_of(const Job& job) {
   Settings settings;
   settings.torchtitan = set.recipe ? set.recipe == Recipe::torchtitan : layout.tp * layout.cp > 1;
   settings.shards_ends_apart = settings.shards_expert_rows = settings.torchtitan;
-  settings.replicas = set.replicas;
-  settings.shards = set.shards.value_or(layout.dp * layout.cp / set.replicas);
+  const Mesh mesh = mesh_of(set.mesh, layout);
+  settings.replicas = mesh.replicas;
+  settings.shards = mesh.shards;
   settings.reshard_layers = set.reshard_ranks ? set.reshard_ranks != 1 : layout.zero_stage == 3;
   settings.reshard_last = set.reshard_ranks.value_or(1) != 1;
   settings.backward_shards = set.reshard_ranks > 1 ? *set.reshard_ranks : settings.shards;
@@ -111,10 +106,9 @@ Settings settings_of(const Job& job) {
   settings.sync_every_microbatch = set.requires_gradient_sync;
   settings.all_reduce_every_microbatch = set.requires_all_reduce;
   settings.clip_grad_norm = set.clip_grad_norm.value_or(settings.torchtitan ? 1 : 0);
-  const OptimizerForm usual_form =
-      settings.torchtitan || job.fused_kernels ? OptimizerForm::fused : OptimizerForm::foreach;
+  const bool fuses = settings.torchtitan && !set.optimizer_form;
   settings.optimizer =
-      torch_adam(job.storage_dtype, set.optimizer_form.value_or(usual_form), settings.clip_grad_norm > 0);
+      torch_optimizer(job, fuses ? OptimizerForm::fused : set.optimizer_form, settings.clip_grad_norm > 0);
   // An operation on DTensors is dispatched, then looked up for its sharding, and dispatched again on the local shards.
   settings.optimizer.dispatches = 3;
   settings.fp8_all_gather = set.float8_all_gather;
@@ -128,16 +122,7 @@ Settings settings_of(const Job& job) {
 std::optional<Rejection> check(const Job& job) {
   const Settings settings = settings_of(job);
   const Layout& layout = job.layout;
-  if (layout.dp % settings.replicas != 0) {
-    return Rejection{"the replicas do not divide dp",
-                     fmt::format("{} replicas do not divide dp {}; try {}", settings.replicas, layout.dp,
-                                 nearest_divisors(layout.dp, settings.replicas))};
-  }
-  if (settings.replicas * settings.shards != layout.dp * layout.cp) {
-    return Rejection{"the mesh does not cover dp and cp",
-                     fmt::format("mesh_shape holds {} x {} ranks, but dp x cp is {}", settings.replicas,
-                                 settings.shards, layout.dp * layout.cp)};
-  }
+  if (auto rejection = check_mesh({settings.replicas, settings.shards}, layout)) return rejection;
   if (settings.shards % settings.backward_shards != 0) {
     return Rejection{
         "reshard_after_forward does not divide the shards",

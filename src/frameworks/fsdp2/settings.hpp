@@ -12,8 +12,7 @@ enum class RotateMethod : std::uint8_t { allgather, alltoall };
 /// What --set states. A setting whose default depends on the job is empty unless given.
 struct StatedSettings {
   std::optional<Recipe> recipe;
-  Count replicas{};
-  std::optional<Count> shards;
+  StatedMesh mesh;
   std::optional<Count> reshard_ranks;  ///< To how many reshard_after_forward reshards: 1 for false, and 0 for true.
   std::optional<DType> reduce_dtype;
   bool requires_gradient_sync{};

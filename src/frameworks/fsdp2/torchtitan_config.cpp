@@ -80,9 +80,10 @@ std::string_view titan_dtype(DType dtype) {
 std::string titan_training_section(const Job& job, const fsdp2::Settings& settings) {
   return fmt::format(
       "[training]\nlocal_batch_size = {}\nglobal_batch_size = {}\nseq_len = {}\nmax_norm = {}\ndtype = \"{}\"\n"
-      "mixed_precision_param = \"{}\"\nmixed_precision_reduce = \"float32\"\n",
+      "mixed_precision_param = \"{}\"\nmixed_precision_reduce = \"float32\"\n{}",
       job.micro_batch, job.global_batch, job.seq_len, settings.clip_grad_norm > 0 ? settings.clip_grad_norm : 1,
-      titan_dtype(job.storage_dtype), titan_dtype(job.dtype()));
+      titan_dtype(job.storage_dtype), titan_dtype(job.dtype()),
+      job.layout.offload == Offload::none ? "" : "enable_cpu_offload = true\n");
 }
 
 std::string titan_parallelism_section(const Job& job, const fsdp2::Settings& settings) {

@@ -22,7 +22,7 @@ constexpr std::string_view translated_flags = R"(
   seq_length micro_batch_size global_batch_size tensor_model_parallel_size pipeline_model_parallel_size
   context_parallel_size expert_model_parallel_size expert_tensor_parallel_size sequence_parallel
   num_virtual_stages_per_pipeline_rank num_layers_per_virtual_pipeline_stage pipeline_model_parallel_layout
-  use_distributed_optimizer zero_stage num_distributed_optimizer_instances optimizer
+  use_distributed_optimizer zero_stage optimizer optimizer_cpu_offload optimizer_offload_fraction
   recompute_granularity recompute_activations checkpoint_activations recompute_modules
   bf16 fp16 fp8_format dtype transformer_impl use_legacy_models attention_backend use_flash_attn
   flash_attention_version world_size frame moe_enable n_dense_layers n_shared_expert mtp_num_layers)";
@@ -86,7 +86,7 @@ constexpr std::string_view approximated_flags = R"(
   mtp_use_repeated_layer logits_load_dir logits_save_dir empty_unused_memory_level data_parallel_random_init)";
 
 constexpr std::string_view refused_flags = R"(
-  use_megatron_fsdp use_custom_fsdp use_torch_fsdp2 optimizer_cpu_offload cpu_optimizer cpu_offloading*
+  use_megatron_fsdp use_custom_fsdp use_torch_fsdp2 cpu_optimizer cpu_offloading*
   fine_grained_activation_offloading offload_modules moe_paged_stash fp4_format fp4_param_gather
   hybrid_* is_hybrid_model mamba_* experimental_attention_variant linear_attention_freq heterogeneous_layers_*
   moe_latent_size encoder_num_layers decoder_num_layers decoder_seq_length vision_pretraining perform_rl_step

@@ -309,12 +309,15 @@ void Translation::kernels() {
 }
 
 void Translation::limits() {
-  if (lower(flags_.text("optimizer").value_or("adam")) != "adam") flags_.reject("optimizer", "tutti models only adam");
+  if (const auto optimizer = choice("optimizer", {"adam", "sgd", "muon", "dist_muon"}))
+    put("optimizer", *optimizer == 0 ? "adam" : *optimizer == 1 ? "sgd" : "muon", "optimizer");
+  if (on("optimizer_cpu_offload")) {
+    put("offload", "optimizer", "optimizer_cpu_offload");
+    if (flags_.number("optimizer_offload_fraction").value_or(1) != 1)
+      flags_.reject("optimizer_offload_fraction", "tutti models offloading only the whole optimizer");
+  }
   if (choice("frame", {"Megatron", "DeepSeek", "DeepSpeed", "collective_test"}).value_or(0) > 1) {
     flags_.reject("frame", "is no job of Megatron's; see --framework deepspeed, or tutti bench");
-  }
-  if (flags_.count("num_distributed_optimizer_instances").value_or(1) > 1) {
-    flags_.reject("num_distributed_optimizer_instances", "tutti models one optimizer, sharded over all replicas");
   }
   if (flags_.text("recompute_modules").value_or("core_attn") != "core_attn") {
     warn("recompute_modules", "is not modelled; selective recomputation covers core_attn alone");

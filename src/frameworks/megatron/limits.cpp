@@ -33,7 +33,7 @@ std::optional<Rejection> check_interleaving(const Job& job, const Settings& sett
 
 Rejection fixed_rule(std::string_view rule) { return {rule, fmt::format("under Megatron, {}", rule)}; }
 
-std::optional<Rejection> check_features(const Job& job, const Settings& settings) {
+std::optional<Rejection> check_own_features(const Job& job, const Settings& settings) {
   const Layout& layout = job.layout;
   const bool sequence_parallel = layout.sequence_parallel && layout.tp > 1;
   const bool distributed = layout.zero_stage == 1;
@@ -44,9 +44,18 @@ std::optional<Rejection> check_features(const Job& job, const Settings& settings
   if (settings.linears.overlap_tp && !sequence_parallel)
     return fixed_rule("tp_comm_overlap needs sequence parallelism");
   if (settings.buffers.fp8_param_gather && !distributed) return fixed_rule("fp8_param_gather needs --zero-stage 1");
+  if (layout.offload != Offload::none && !distributed) return fixed_rule("--offload optimizer needs --zero-stage 1");
   if (settings.buffers.precision_aware_optimizer && !distributed) {
     return fixed_rule("use_precision_aware_optimizer needs --zero-stage 1");
   }
+  if (settings.buffers.precision_aware_optimizer && job.optimizer != OptimizerKind::adam)
+    return fixed_rule("use_precision_aware_optimizer and --offload need --optimizer adam");
+  const Count instances = settings.optimizer_instances;
+  if (instances > 1 && !distributed) return fixed_rule("num_distributed_optimizer_instances needs --zero-stage 1");
+  if (layout.shard_group > 0 && instances != layout.shard_replicas())
+    return fixed_rule("num_distributed_optimizer_instances must be the number of shard groups");
+  if (layout.dp % instances != 0 || (experts && layout.expert_dp() % instances != 0))
+    return fixed_rule("the number of shard groups must divide dp, and the replicas of each expert");
   if (!job.fused_kernels && (layout.cp > 1 || job.uses_fp8())) {
     return fixed_rule("context parallelism and FP8 need Transformer Engine (--kernels fused)");
   }
@@ -94,7 +103,7 @@ std::optional<Rejection> check_blocks(const Job& job, const Settings& settings) 
 
 std::optional<Rejection> check(const Job& job) {
   const Settings settings = settings_of(job);
-  if (auto rejection = check_features(job, settings)) return rejection;
+  if (auto rejection = check_own_features(job, settings)) return rejection;
   if (auto rejection = check_interleaving(job, settings)) return rejection;
   if (auto rejection = check_blocks(job, settings)) return rejection;
   return check_chunks(job);

@@ -1,13 +1,13 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "frameworks/common/finetuning.hpp"
 #include "frameworks/framework.hpp"
 #include "frameworks/megatron/flags.hpp"
 #include "frameworks/megatron/limits.hpp"
 #include "frameworks/megatron/own_calls.hpp"
 #include "frameworks/megatron/split.hpp"
 #include "job/layer_split.hpp"
-#include "modules/rewrites.hpp"
 
 namespace tutti::megatron {
 namespace {
@@ -38,6 +38,23 @@ Groups add_groups(Workload& workload, const Job& job, const RankGrid& grid) {
     groups.etp_ep = role("etp-ep", {grid.etp, grid.ep});
     groups.expert_model = role("etp-ep-pp", {grid.etp, grid.ep, grid.pp});
   }
+  return groups;
+}
+
+/// Each instance of the distributed optimizer takes neighbouring replicas, of the dense parameters and of the experts.
+std::optional<GradientBufferGroups::Instances> add_instances(Workload& workload, const Job& job, const RankGrid& grid,
+                                                             Count instances) {
+  if (instances == 1) return std::nullopt;
+  const auto within = [&](const Axis& axis) { return Axis{axis.stride, axis.size / instances}; };
+  const auto across = [&](const Axis& axis) { return Axis{axis.stride * (axis.size / instances), instances}; };
+  GradientBufferGroups::Instances groups;
+  groups.within.fill(workload.add_role("dp-intra", {grid.cp, within(grid.dp)}));
+  groups.across.fill(workload.add_role("dp-inter", {across(grid.dp)}));
+  if (job.model.has_experts()) {
+    groups.within[1] = workload.add_role("edp-intra", {within(grid.edp)});
+    groups.across[1] = workload.add_role("edp-inter", {across(grid.edp)});
+  }
+  groups.holders = workload.add_role("instance", {grid.tp, grid.cp, within(grid.dp), grid.pp});
   return groups;
 }
 
@@ -76,7 +93,7 @@ Implementation implement(const Job& job) {
                                 .options = {.linears = settings.linears,
                                             .gradient_buffer = settings.buffers.optimizer.gradient_dtype,
                                             .dispatcher = dispatcher(settings.routing)}};
-  if (job.uses_fp8()) use_fp8(implementation.tree);
+  rewrite_tree(job, implementation);
   return implementation;
 }
 
@@ -90,7 +107,8 @@ Parallelization parallelize(const Job& job, const ModuleTree& tree) {
     (settings.recompute_by_block ? pipeline.checkpointing.layers : pipeline.checkpointing.group) =
         settings.recompute_layers;
   }
-  return {std::move(pipeline), state_bytes(settings.buffers, layout.dp * layout.cp, layout.expert_dp())};
+  return {std::move(pipeline), state_bytes(settings.buffers, layout.dp * layout.cp / settings.optimizer_instances,
+                                           layout.expert_dp() / settings.optimizer_instances)};
 }
 
 void generate(const Generation& out) {
@@ -104,6 +122,7 @@ void generate(const Generation& out) {
   Stages stages = out.lower({groups.tp, groups.cp, groups.ep, groups.etp, groups.etp_ep, groups.tp_cp});
   const OwnCalls calls(workload, out.job, settings, groups);
   calls.add_to_passes(stages);
+  const bool offloads = settings.buffers.optimizer.on_host;
   GradientBuffers buffers(workload,
                           {.world = groups.world,
                            .tp = groups.tp,
@@ -113,7 +132,9 @@ void generate(const Generation& out) {
                            .model = groups.model,
                            .expert_model = groups.expert_model,
                            .stage = groups.stage,
-                           .embedding = groups.embedding},
+                           .embedding = groups.embedding,
+                           .instances = add_instances(workload, out.job, grid, settings.optimizer_instances),
+                           .host = offloads ? std::optional(HostLink(workload, true)) : std::nullopt},
                           settings.buffers);
   const std::unique_ptr<P2p> p2p = tensor_p2p(workload, stages, groups.pp, groups.world, settings.p2p);
   write_programs(workload, stages,
@@ -140,6 +161,10 @@ const Framework& megatron_framework() {
                     .own_split = true,
                     .fp8 = true,
                     .mtp = true,
+                    .lora = true,
+                    .shard_group = true,
+                    .offloads = {Offload::none, Offload::optimizer},
+                    .optimizers = {OptimizerKind::adam, OptimizerKind::sgd, OptimizerKind::muon},
                     .zero_stages = {0, 1},
                     .recomputes = {Recompute::none, Recompute::selective, Recompute::full}},
       .settings = specs_of<megatron::read_settings>(),
@@ -154,6 +179,7 @@ const Framework& megatron_framework() {
                       {"account_for_embedding_in_pipeline_split", "stage_layers"},
                       {"account_for_loss_in_pipeline_split", "stage_layers"},
                       {"microbatch_group_size_per_vp_stage", "vpp"},
+                      {"num_distributed_optimizer_instances", "shard_group"},
                       {"recompute_method", "recompute"},
                       {"recompute_num_layers", "recompute"}}};
   return framework;

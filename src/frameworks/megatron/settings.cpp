@@ -33,15 +33,20 @@ bool has_narrow_gradients(const Job& job, const StatedSettings& set) {
 }
 
 void choose_optimizer(const Job& job, const StatedSettings& set, Settings& out) {
-  const bool aware = set.use_precision_aware_optimizer;
-  out.buffers.precision_aware_optimizer = aware;
+  const bool on_host = job.layout.offload != Offload::none;
+  const bool aware = set.use_precision_aware_optimizer && !on_host;
+  out.buffers.precision_aware_optimizer = aware || on_host;  // Which its offload requires.
   Count master_bytes = bytes_of(set.main_params_dtype);
   // Beside bf16 weights, Transformer Engine's Adam keeps only the low halves of fp32 masters.
   if (aware && job.dtype() == DType::bf16 && !out.buffers.fp8_param_gather)
     master_bytes = std::min<Count>(master_bytes, 2);
   const Count moment_bytes = bytes_of(set.exp_avg_dtype) + bytes_of(set.exp_avg_sq_dtype);
   Optimizer& optimizer = out.buffers.optimizer;
-  optimizer = {.weight_dtype = job.dtype(), .master_weights = job.dtype() != DType::fp32, .always_clips = false};
+  optimizer = {.rule = job.optimizer == OptimizerKind::sgd ? sgd_with_momentum : rule_of(job.optimizer),
+               .weight_dtype = job.dtype(),
+               .master_weights = job.dtype() != DType::fp32,
+               .always_clips = false,
+               .on_host = on_host};
   if (aware) optimizer.packed_state_bytes = moment_bytes + (optimizer.master_weights ? master_bytes : 0);
 
   const bool narrow = has_narrow_gradients(job, set);
@@ -60,6 +65,7 @@ void choose_optimizer(const Job& job, const StatedSettings& set, Settings& out) 
 void choose_buffers(const Job& job, const StatedSettings& set, Settings& out) {
   const Layout& layout = job.layout;
   out.buffers.distributed_optimizer = layout.zero_stage == 1;
+  out.optimizer_instances = set.num_distributed_optimizer_instances.value_or(layout.shard_replicas());
   out.buffers.experts_apart = job.model.has_experts() && (layout.ep > 1 || layout.etp != layout.tp);
   const Count usual_bucket = std::max<Count>(40'000'000, 1'000'000 * layout.dp * layout.cp);
   out.buffers.bucket_elems = out.buffers.overlap_grad_reduce ? set.ddp_bucket_size.value_or(usual_bucket) : 0;

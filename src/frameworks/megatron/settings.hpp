@@ -46,6 +46,7 @@ struct StatedSettings {
   bool accumulate_allreduce_grads_in_fp32{};
   Fp8Recipe fp8_recipe{};
   std::optional<bool> fp8_param_gather;
+  std::optional<Count> num_distributed_optimizer_instances;
   bool use_precision_aware_optimizer{};
   Given<DType> main_grads_dtype;
   DType main_params_dtype{};
@@ -96,6 +97,7 @@ struct Settings {
   bool gathers_tokens = false;  ///< The all-gather dispatcher, and not the all-to-all one.
   GradientBufferOptions buffers;
   TensorP2pOptions p2p;
+  Count optimizer_instances = 1;
   Count microbatch_group = 1;
   RankOrder rank_order = RankOrder::tp_cp_dp_pp;
 

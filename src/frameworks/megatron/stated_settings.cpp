@@ -48,6 +48,8 @@ void read_buffers(OptionReader& in, StatedSettings& set) {
 }
 
 void read_optimizer(OptionReader& in, StatedSettings& set) {
+  set.num_distributed_optimizer_instances =
+      in.count({"num_distributed_optimizer_instances", "N", "The number of shard groups"}, {1, max_gpus});
   set.use_precision_aware_optimizer =
       in.toggle({"use_precision_aware_optimizer", "", "Adam reads 16-bit gradients and may keep 16-bit state"}, false);
   set.main_grads_dtype = in.dtype({"main_grads_dtype", "TYPE", "Of the gradients under that optimizer"});

@@ -13,6 +13,7 @@
 #include "workload/check.hpp"
 #include "workload/flat.hpp"
 #include "workload/memory.hpp"
+#include "workload/offload.hpp"
 
 namespace tutti {
 namespace {
@@ -62,6 +63,10 @@ Workload workload_as_run(const Workload& original, Count ranks, const ReplayOpti
          original.ranks, ranks);
   }
   Workload workload = ranks < original.ranks ? shrunk(original, ranks, changes) : original;
+  if (offloads(workload)) {
+    workload = without_offload(std::move(workload));
+    changes.emplace_back("copies to and from the host, and the optimizer's step there, are left out");
+  }
   if (options.scale != 1) workload = scaled(std::move(workload), options.scale, changes);
   const bool computes = options.compute != ComputeMode::skip && !workload.framework.empty();
   if (options.cluster != nullptr && options.cluster->staged_collectives && computes)

@@ -26,6 +26,7 @@ void for_each_layer_backward(const Chunk& chunk, Visit visit) {
 std::vector<std::size_t> gradient_order(const LoweredLayer& layer, bool one_function) {
   std::vector<std::size_t> order(layer.parameters.size());
   std::iota(order.begin(), order.end(), 0);
+  std::erase_if(order, [&](std::size_t place) { return !layer.parameters[place].trained(); });
   std::ranges::stable_sort(order, std::greater{}, [&](std::size_t place) {
     const LocalParameter& local = layer.parameters[place];
     const bool is_bias =

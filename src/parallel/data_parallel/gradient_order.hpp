@@ -7,8 +7,8 @@
 
 namespace tutti {
 
-/// A layer's parameters, as places in its list, in the order in which autograd finds their gradients. A linear's bias
-/// comes before its weight, unless it is `one_function` with it.
+/// A layer's trained parameters, as places in its list, in the order in which autograd finds their gradients. A
+/// linear's bias comes before its weight, unless it is `one_function` with it.
 std::vector<std::size_t> gradient_order(const LoweredLayer& layer, bool one_function = false);
 
 /// A whole chunk's, as places in Chunk::parameters().

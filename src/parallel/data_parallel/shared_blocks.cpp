@@ -12,7 +12,8 @@ auto compared(const Comm& call) {
                   call.splits, call.peer, call.in_elems, call.out_elems);
 }
 auto compared(const Wait& wait) { return std::tie(wait.slot, wait.host); }
-auto compared(const Memory& memory) { return std::tie(memory.kind, memory.bytes); }
+auto compared(const Memory& memory) { return std::tie(memory.kind, memory.bytes, memory.on_host); }
+auto compared(const Copy& copy) { return std::tie(copy.stream, copy.slot, copy.after, copy.pinned, copy.bytes); }
 auto compared(const Repeat& repeat) { return std::tie(repeat.block, repeat.times); }
 
 template <typename Action>
@@ -20,11 +21,20 @@ bool same_action(const Action& left, const Action& right) {
   return compared(left) == compared(right);
 }
 
-/// Strategies write only elementwise kernels between a model's blocks. Other kernels just go unshared.
+auto compared(const ElementwiseKernel& kernel) { return std::tie(kernel.bytes, kernel.launches); }
+auto compared(const HostOperations& operations) { return operations.count; }
+auto compared(const HostKernel& kernel) { return kernel.bytes; }
+
+/// Strategies write only these kinds between a model's blocks. Other kernels just go unshared.
 bool same_action(const Kernel& left, const Kernel& right) {
-  const auto* first = std::get_if<ElementwiseKernel>(&left);
-  const auto* second = std::get_if<ElementwiseKernel>(&right);
-  return first != nullptr && second != nullptr && first->bytes == second->bytes && first->launches == second->launches;
+  const auto same = [&]<typename Shape>(const Shape& shape) {
+    if constexpr (requires { compared(shape); }) {
+      const auto* other = std::get_if<Shape>(&right);
+      return other != nullptr && compared(shape) == compared(*other);
+    }
+    return false;
+  };
+  return std::visit(same, left);
 }
 
 bool same_op(const Op& left, const Op& right) {

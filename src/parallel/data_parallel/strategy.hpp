@@ -11,10 +11,11 @@ struct Position {
   bool last = false;
 };
 
-/// The least that a rank keeps while its passes run, in bytes for each element of its shard of a parameter.
+/// The least that a rank keeps while its passes run, in bytes for each element of its shard of a trained parameter.
 struct StateBytes {
   double dense = 0;
   double expert = dense;
+  double frozen_share = 1;  ///< Of the bytes of its frozen weights.
 };
 
 /// Holds one stage's weights, gradients and optimizer state, and keeps the replicas alike. It hooks onto the layers'

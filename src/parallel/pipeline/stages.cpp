@@ -52,6 +52,14 @@ Count Stage::decoder_layers() const {
   return layers;
 }
 
+Count Stage::scale_bytes() const {
+  Count bytes = 0;
+  for (const Chunk* chunk : chunks) {
+    for (const LoweredLayer* layer : chunk->layers) bytes += layer->scale_bytes;
+  }
+  return bytes;
+}
+
 const Chunk& Stage::only_chunk(std::string_view strategy) const {
   if (chunks.size() > 1) fail("{} is modelled for one chunk on a stage, and --vpp is {}", strategy, chunks.size());
   return *chunks.front();
@@ -65,6 +73,7 @@ Stages::Stages(Workload& workload, const Job& job, const Implementation& impleme
       stages_(pipeline.shape.stages) {
   const ModuleTree& tree = implementation.tree;
   std::vector<std::array<Count, 3>> tied_elems(stages_.size());  // By Parameter::Tie.
+  bool trains_tied = false;
   std::size_t next = 0;
   for (Count index = 0; index < std::ssize(pipeline.chunk_layers); ++index) {
     const Count stage = pipeline.schedule->stage_of(pipeline.shape, index);
@@ -78,6 +87,7 @@ Stages::Stages(Workload& workload, const Job& job, const Implementation& impleme
       const LoweredLayer* layer = &lowering_.layer(type, recomputes ? job.recompute : Recompute::none);
       if (const LocalParameter* tied = tied_parameter(*layer)) {
         Count& held = tied_elems[stage][static_cast<std::size_t>(tied->parameter->tie)];
+        trains_tied = trains_tied || tied->trained();
         if (std::exchange(held, tied->elems) > 0) layer = &lowering_.layer(type, Recompute::none, false);
       }
       chunk.layers.push_back(layer);
@@ -90,7 +100,7 @@ Stages::Stages(Workload& workload, const Job& job, const Implementation& impleme
   }
 
   const auto embedding = [](const auto& held) { return held[static_cast<std::size_t>(Parameter::Tie::embedding)]; };
-  if (std::ranges::count_if(tied_elems, [&](const auto& held) { return embedding(held) > 0; }) > 1) {
+  if (trains_tied && std::ranges::count_if(tied_elems, [&](const auto& held) { return embedding(held) > 0; }) > 1) {
     for (Stage& stage : stages_) stage.tied_elems = embedding(tied_elems[stage.index]);
   }
   if (job.recompute != Recompute::full || pipeline.checkpointing.group == 1) return;

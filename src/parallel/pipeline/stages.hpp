@@ -54,11 +54,13 @@ struct Chunk {
 struct Stage {
   Count index = 0;
   std::vector<const Chunk*> chunks;  ///< In the model's order.
-  Count tied_elems = 0;              ///< Of an embedding that another stage holds a copy of.
+  Count tied_elems = 0;              ///< Of a trained embedding that another stage holds a copy of.
 
   bool has_input() const { return chunks.front()->has_input; }
   bool has_output() const;
   Count decoder_layers() const;
+  /// Of its quantised matrices.
+  Count scale_bytes() const;
   /// Throws InputError if it has several.
   const Chunk& only_chunk(std::string_view strategy) const;
 };

@@ -22,6 +22,7 @@ function layoutScatter(layouts, measure, ringed, reveal) {
 function layoutTable(layouts, result) {
   const groups = colouredGroups(layouts.map((layout) => layout.time_s));
   const plain = (title, key = title, optional = true) => ({ title, of: (layout) => layout[key], optional });
+  const [unit, perHour] = unitFor(layouts[0].hours);
   const detail = (layout) => [splitLegend(stepParts(layout.time_s, groups)),
     html("code", {}, `${result.command} --gpus ${layout.gpus} ${layout.flags}`)];
   return dataTable([
@@ -29,11 +30,12 @@ function layoutTable(layouts, result) {
     ...["dp", "tp", "pp"].map((key) => plain(key, key, false)), plain("vpp"), plain("cp"), plain("ep"),
     ...(layouts.some((layout) => layout.etp !== layout.tp) ? [plain("etp", "etp", false)] : []), plain("micro", "micro_batch"),
     { title: "SP", of: (layout) => (layout.sequence_parallel ? "yes" : "no"), optional: true }, plain("ZeRO", "zero_stage"),
-    { ...plain("recompute"), text: true },
+    plain("group", "shard_group"), { ...plain("offload"), text: true }, { ...plain("recompute"), text: true },
     { title: "split", of: (layout) => (layout.stage_layers.length ? "own" : "even"), optional: true, text: true },
     { title: "step", of: (layout) => layout.step_time_s, show: seconds },
     { ...plain("tok/s/GPU", "tokens_per_s_per_gpu", false), show: whole }, { title: "MFU", of: (layout) => layout.mfu, show: percent },
-    { title: "GiB", of: (layout) => layout.peak_memory_gib, show: gibibytes }, { ...plain("days"), show: tenths },
+    { title: "GiB", of: (layout) => layout.peak_memory_gib, show: gibibytes }, { ...plain("host GiB", "host_memory_gib"), show: gibibytes },
+    { ...plain(unit, "hours"), of: (layout) => layout.hours && layout.hours * perHour, show: tenths }, { ...plain("cost"), show: money },
     { title: "time split", of: (layout) => layout.time_s.compute / layout.step_time_s, text: true, units: percent.units,
       show: (_, layout) => splitBar(stepParts(layout.time_s, groups)) },
   ], layouts, { detail, hint: "Filter, such as: tp>=4 pp!=1 step<2s GiB<60" });
@@ -48,17 +50,19 @@ function planPage(result) {
   if (layouts.length === 0) {
     return { title: result.title, notes: [result.cluster], content: [
       figures(figure("No layout fits; the nearest needs", `${tenths(result.nearest.peak_memory_gib)} GiB`, result.nearest.layout, "bad")),
-      card("What would help", "", result.advice.map((change) => html("p", {}, change))), tally] };
+      card("What would help", "", result.changes.map((each) => html("p", {}, `${each.change} (${tenths(each.peak_memory_gib)} GiB${
+        each.host_memory_gib > 0 ? ` and ${whole(each.host_memory_gib)} GiB of the host's` : ""}, ${seconds(each.step_time_s)} a step)`))), tally] };
   }
   const [best, table] = [layouts[0], layoutTable(layouts, result)];
   const measure = distinct(layouts.map((layout) => layout.global_batch)).length > 1 ? throughput : stepTime;
   const dots = result.best_of_each_count ? "Each dot is the best layout of a GPU count" : "Each dot is a layout that fits, and the best is ringed";
   const unplanned = (result.gpus_without_layout ?? []).map(({ gpus, reason }) => `On ${counted(gpus, "GPU")}, ${reason}`);
-  return { title: result.title, notes: [result.cluster, best.trust, ...unplanned], content: [
+  return { title: result.title, notes: [result.cluster, best.trust, best.assumes, ...unplanned], content: [
     figures(figure(result.best_of_each_count ? `Best on ${counted(best.gpus, "GPU")}` : "Best layout", `${best.dp} \u00d7 ${best.tp} \u00d7 ${best.pp}`, `dp \u00d7 tp \u00d7 pp; vpp ${best.vpp}, cp ${best.cp}, micro-batch ${best.micro_batch}, ZeRO ${best.zero_stage}`),
       figure("Step time", seconds(best.step_time_s), best.step_time_range_s?.map(seconds).join(" to ")),
       figure("MFU", percent(best.mfu), `${whole(best.tokens_per_s_per_gpu)} tokens a second per GPU`),
-      figure("Peak memory", `${tenths(best.peak_memory_gib)} GiB`, `+ ${tenths(best.reserved_gib)} reserved, of ${tenths(best.device_memory_gib)}`)),
+      figure("Peak memory", `${tenths(best.peak_memory_gib)} GiB`, `+ ${tenths(best.reserved_gib)} reserved, of ${tenths(best.device_memory_gib)}`),
+      ...budgetFigures(best)),
     result.why && card(`Why not ${result.why.flags}?`, "", html("p", {}, result.why.text)),
     card(`${measure === stepTime ? "Step time" : "Throughput"} against memory`, `${dots}; click one to find it in the table.`,
       layoutScatter(layouts, measure, !result.best_of_each_count && best, table.reveal)),

@@ -39,6 +39,17 @@ function nodesCard(nodes, whose = "") {
     heatMap(names, nodes.cells, { spell: bytes, about: (from, to) => `node ${from} to node ${to}` }));
 }
 
+const unitFor = (hours) => (hours >= 48 ? ["days", 1 / 24] : hours >= 1 ? ["hours", 1] : ["minutes", 60]);
+const money = (value) => (value >= 100 ? whole(value) : value.toFixed(2));
+
+// What a prediction or a planned layout says of the host's memory, the time to train and its cost.
+function budgetFigures(result) {
+  const [unit, perHour] = unitFor(result.hours);
+  return [result.host_memory_gib > 0 && figure("Host memory", `${tenths(result.host_memory_gib)} GiB`, "offloaded on a node"),
+    result.hours > 0 && figure("Time to train", `${tenths(result.hours * perHour)} ${unit}`, `${whole(Math.ceil(result.steps))} steps`),
+    result.cost > 0 && figure("Cost", money(result.cost), `${money(result.gpu_hours)} GPU-hours`)];
+}
+
 function predictionPage(result) {
   const { drawings } = result;
   const parts = stepParts(result.time_s, colouredGroups([result.time_s]));
@@ -49,12 +60,13 @@ function predictionPage(result) {
     { title: "calls", of: (row) => Math.ceil(row.calls - 1e-6), show: whole }, { title: "NVLink", of: (row) => row.nvlink_bytes, show: bytes },
     { title: "network", of: (row) => row.network_bytes, show: bytes }], result.traffic);
   const segment = result.segment_nodes && `Segments of ${whole(result.segment_nodes)} nodes`;
-  return { title: result.title, notes: [result.layout, result.cluster, segment, result.trust], content: [
+  return { title: result.title, notes: [result.layout, result.training, result.cluster, segment, result.trust, result.assumes], content: [
     figures(figure("Step time", seconds(result.step_time_s), result.step_time_range_s?.map(seconds).join(" to ")),
       result.tokens_per_s && figure("Tokens a second", amount(result.tokens_per_s), `${whole(result.tokens_per_s_per_gpu)} per GPU`),
       result.mfu && figure("MFU", percent(result.mfu), `of ${whole(result.peak_tflops)} dense TFLOP/s`),
       result.peak_memory_gib > 0 && figure(result.fits ? "Fits" : "Does not fit", `${tenths(result.peak_memory_gib)} GiB`,
-        `+ ${tenths(result.reserved_gib)} reserved, of ${tenths(result.device_memory_gib)}`, result.fits ? "good" : "bad")),
+        `+ ${tenths(result.reserved_gib)} reserved, of ${tenths(result.device_memory_gib)}`, result.fits ? "good" : "bad"),
+      ...budgetFigures(result)),
     card("Where the time goes", "The mean of the stages.", splitBar(parts), splitLegend(parts)),
     result.time_s.compute > 0 && card("Compute by kind of kernel", "The mean of the stages.", splitBar(kinds), splitLegend(kinds)),
     timelineCard(drawings.timeline, `The predicted step of each stage's first rank.${drawings.all_calls ? ""

@@ -53,6 +53,7 @@ struct Work {
   void add(const ElementwiseKernel& kernel) { bytes += static_cast<double>(kernel.bytes); }
   void add(const OptimizerKernel& kernel) { bytes += static_cast<double>(kernel.bytes); }
   void add(const HostOperations& /*operations*/) {}
+  void add(const HostKernel& /*kernel*/) {}
   void add(const MeasuredTime& /*time*/) {}
 };
 

@@ -271,6 +271,11 @@ void ScriptWriter::layout() {
   count("context-parallel-size", job_.layout.cp);
   toggle("sequence-parallel", job_.layout.sequence_parallel);
   toggle("use-distributed-optimizer", job_.layout.zero_stage == 1);
+  if (settings_.optimizer_instances > 1) count("num-distributed-optimizer-instances", settings_.optimizer_instances);
+  if (job_.optimizer != OptimizerKind::adam) text("optimizer", name_of(job_.optimizer));
+  const bool offloads = job_.layout.offload != Offload::none;
+  toggle("optimizer-cpu-offload", offloads);
+  toggle("use-precision-aware-optimizer", offloads && !job_.settings.has("use_precision_aware_optimizer"));
 }
 
 // The oldest flags that can say it, so that the script suits as many versions as possible.

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "parallel/data_parallel/fsdp/hooks.hpp"
+#include "parallel/parameter_groups.hpp"
 
 namespace tutti {
 namespace {
@@ -15,11 +16,14 @@ class Fsdp final : public DataParallel {
   Fsdp(Workload& workload, const Job& job, const Chunk& chunk, const FsdpMesh& mesh, const FsdpOptions& options)
       : workload_(workload), job_(job), mesh_(mesh), options_(options), hooks_(job, options_, mesh) {
     make_units(chunk);
+    for (const LocalParameter* local : chunk.parameters())
+      groups_.add(*local, padded_shard(*local, job.layout.tp, options));
   }
 
   void allocate(BlockBuilder& block) override {
-    block.allocate(MemoryKind::weights, stored_bytes());
-    block.allocate(MemoryKind::optimizer, share_.elems * options_.optimizer.state_bytes());
+    block.allocate(MemoryKind::weights, stored_bytes_, offloads());
+    groups_.allocate_state(block);
+    if (offloads()) block.allocate(MemoryKind::gradients, groups_.gradient_bytes(), true);
   }
 
   BlockId forward(std::size_t /*chunk*/, Position /*position*/) override {
@@ -37,28 +41,26 @@ class Fsdp final : public DataParallel {
     return *known;
   }
 
-  // With one micro-batch, the sharded gradients appear unit by unit instead.
+  // Where only one micro-batch reduces, the sharded gradients appear unit by unit instead.
   void add_to(StageScript& script) override {
     if (job_.microbatches() == 1) return;
-    const Count unreduced_bytes =
-        options_.sync_every_microbatch ? 0 : share_.elems * options_.shards * bytes_of(options_.reduce_dtype);
     BlockBuilder block(workload_);
-    block.allocate(MemoryKind::gradients, stored_bytes() + unreduced_bytes);
+    block.allocate(MemoryKind::gradients,
+                   options_.sync_every_microbatch ? device_gradient_bytes() : unreduced_bytes(trained_elems_));
     script.opening.push_back(block.finish());
-    block.free(MemoryKind::gradients, unreduced_bytes);
-    script.closing.push_back(block.finish());
   }
 
   void inspect_gradients(BlockBuilder& block) override {
     if (!options_.optimizer.always_clips) return;
-    options_.optimizer.write_norm(block, share_);
-    block.all_reduce("gradient norm", mesh_.shard, job_.storage_dtype, share_.tensors);
-    block.all_reduce("gradient norm", mesh_.tp, job_.storage_dtype, share_.tensors);
+    groups_.write_norm(block);
+    block.all_reduce("gradient norm", mesh_.shard, groups_.widest_dtype(), groups_.tensors());
+    block.all_reduce("gradient norm", mesh_.tp, groups_.widest_dtype(), groups_.tensors());
   }
 
   void update(BlockBuilder& block) override {
-    options_.optimizer.write_update(block, share_);
-    block.free(MemoryKind::gradients, stored_bytes());
+    groups_.write_matrix_exchange(block, mesh_.shard, options_.shards);
+    groups_.write_update(block);
+    block.free(MemoryKind::gradients, device_gradient_bytes());
   }
 
  private:
@@ -68,12 +70,17 @@ class Fsdp final : public DataParallel {
     Layers layers;
   };
 
-  Count stored_bytes() const { return share_.elems * bytes_of(job_.storage_dtype); }
+  bool offloads() const { return options_.optimizer.on_host; }
+  Count device_gradient_bytes() const { return offloads() ? 0 : groups_.gradient_bytes(); }
+
+  /// Of the gradients that micro-batches add to until the last reduces them.
+  Count unreduced_bytes(Count shard_elems) const {
+    return job_.microbatches() > 1 ? shard_elems * options_.shards * bytes_of(options_.reduce_dtype) : 0;
+  }
 
   const FsdpUnit* count(const FsdpUnit& unit) {
-    share_.elems += unit.shard_elems;
-    share_.tensors += unit.tensors;
-    share_.largest_elems = std::max(share_.largest_elems, unit.largest_elems);
+    stored_bytes_ += unit.stored_bytes;
+    trained_elems_ += unit.trained_elems;
     return &unit;
   }
 
@@ -159,9 +166,14 @@ class Fsdp final : public DataParallel {
     };
     const auto finish = [&](BlockBuilder& block, const FsdpUnit& unit, const FsdpUnit* previous) {
       hooks_.after_backward(block, unit, previous, sync);
-      if (job_.microbatches() == 1)
-        block.allocate(MemoryKind::gradients, unit.shard_elems * bytes_of(job_.storage_dtype));
+      if (!sync.reduce_scatter || (job_.microbatches() > 1 && options_.sync_every_microbatch)) return;
+      block.free(MemoryKind::gradients, unreduced_bytes(unit.trained_elems));
+      if (!offloads()) block.allocate(MemoryKind::gradients, unit.trained_bytes);
     };
+    // No hook marks the end of a unit whose input needs no gradient, so the root's callback finishes it after its own.
+    const Count first = std::ranges::find_if(members_, &FsdpUnit::has_backward, &Member::unit) - members_.begin();
+    const FsdpUnit* late =
+        unit_at(first) != nullptr && !unit_at(first)->input_needs_gradient ? unit_at(first) : nullptr;
     const FsdpUnit* last_member = unit_at(std::ssize(members_) - 1);
     BlockBuilder block(workload_);
     const FsdpUnit* last = root_ != nullptr ? root_ : last_member;
@@ -170,13 +182,17 @@ class Fsdp final : public DataParallel {
     run(block, trailing_);
     run_members(block, true,
                 [&](BlockBuilder& own, const Member& member, const FsdpUnit* before, const FsdpUnit* after) {
+                  if (!member.unit->has_backward) return hooks_.skip_backward(own, *member.unit, after);
                   hooks_.before_backward(own, *member.unit, before);
                   run(own, member.layers);
-                  finish(own, *member.unit, after);
+                  if (member.unit != late) finish(own, *member.unit, after);
                 });
     run(block, leading_);
-    if (root_ != nullptr) finish(block, *root_, unit_at(0));
-    if (last != nullptr) hooks_.end_backward(block, root_ != nullptr ? *root_ : *unit_at(0), sync);
+    const FsdpUnit* reducing = unit_at(late != nullptr ? first + 1 : first);
+    for (const FsdpUnit* unit : {root_, late}) {
+      if (unit != nullptr) finish(block, *unit, std::exchange(reducing, unit));
+    }
+    if (reducing != nullptr) hooks_.end_backward(block, *reducing, sync);
     return block.finish("backward");
   }
 
@@ -185,7 +201,9 @@ class Fsdp final : public DataParallel {
   FsdpMesh mesh_;
   FsdpOptions options_;
   FsdpHooks hooks_;
-  OptimizerShare share_{.tensors = 0};
+  ParameterGroups groups_{options_.optimizer};
+  Count stored_bytes_ = 0;
+  Count trained_elems_ = 0;
   std::deque<FsdpUnit> units_;
   const FsdpUnit* root_ = nullptr;
   Layers leading_;  ///< Outside the members, as are the next.
@@ -204,10 +222,13 @@ std::unique_ptr<DataParallel> make_fsdp(Workload& workload, const Job& job, cons
 
 StateBytes state_bytes(const FsdpOptions& options, const Job& job) {
   const Count stored = bytes_of(job.storage_dtype);
-  const Count sharded = stored + options.optimizer.state_bytes() + (job.microbatches() > 1 ? stored : 0);
+  const Count sharded =
+      stored + options.optimizer.state_bytes() + (job.microbatches() > 1 && options.sync_every_microbatch ? stored : 0);
+  const double share = options.optimizer.on_host ? 0 : 1 / static_cast<double>(options.shards);
   // Units that are not resharded are all gathered when the forward pass ends.
   const Count gathered = options.reshard_layers ? 0 : options.fp8_all_gather ? 1 : bytes_of(job.dtype());
-  return {static_cast<double>(sharded) / static_cast<double>(options.shards) + static_cast<double>(gathered)};
+  return {.dense = static_cast<double>(sharded) * share + static_cast<double>(gathered),
+          .frozen_share = share + static_cast<double>(gathered) / static_cast<double>(stored)};
 }
 
 }  // namespace tutti

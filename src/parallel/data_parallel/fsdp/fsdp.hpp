@@ -1,6 +1,7 @@
 #pragma once
 
 #include "parallel/data_parallel/strategy.hpp"
+#include "parallel/host_link.hpp"
 
 namespace tutti {
 
@@ -18,7 +19,7 @@ struct FsdpOptions {
   bool sync_every_microbatch = true;
   bool all_reduce_every_microbatch = true;
   bool fp8_all_gather = false;
-  Optimizer optimizer;  ///< It takes the gradients' norm if it clips.
+  Optimizer optimizer;  ///< It takes the gradients' norm if it clips. On the host, the shards are there too.
 };
 
 struct FsdpMesh {
@@ -26,6 +27,7 @@ struct FsdpMesh {
   GroupId backward_shard = 0;
   GroupId replica = 0;
   GroupId tp = 0;
+  std::optional<HostLink> host;  ///< With offload.
 };
 
 /// PyTorch's fully_shard, on each decoder layer and on what lies around them.

@@ -24,12 +24,15 @@ class FsdpHooks {
   void before_backward(BlockBuilder& block, const FsdpUnit& unit, const FsdpUnit* next) const;
   /// `previous` is the unit whose reduce-scatter is in flight, if there is one.
   void after_backward(BlockBuilder& block, const FsdpUnit& unit, const FsdpUnit* previous, FsdpSync sync) const;
+  /// For a unit whose output needs no gradient. `previous` has gathered it all the same, unless it is such a unit too.
+  void skip_backward(BlockBuilder& block, const FsdpUnit& unit, const FsdpUnit* previous) const;
   void end_backward(BlockBuilder& block, const FsdpUnit& last, FsdpSync sync) const;
 
  private:
   Count gathered_bytes(const FsdpUnit& unit) const;
   /// What a unit keeps between forward and backward when it is resharded to fewer ranks.
   Count kept_bytes(const FsdpUnit& unit) const;
+  /// Of its unsharded gradients.
   Count whole_bytes(const FsdpUnit& unit, DType dtype) const;
   void copy_out(BlockBuilder& block, const FsdpUnit& unit) const;
   void post_gather(BlockBuilder& block, const FsdpUnit& unit, bool backward) const;

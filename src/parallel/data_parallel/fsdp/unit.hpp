@@ -8,12 +8,20 @@ namespace tutti {
 struct FsdpUnit {
   Count shard_elems = 0;    ///< With the padding of each tensor.
   Count fp8_elems = 0;      ///< Those of `shard_elems` that are gathered as fp8.
-  Count largest_elems = 0;  ///< Of one tensor's shard.
+  Count trained_elems = 0;  ///< Those that have gradients.
+  Count stored_bytes = 0;   ///< Of the shards.
+  Count trained_bytes = 0;
   Count tensors = 0;
-  bool reshards = true;  ///< After forward.
+  Count trained_tensors = 0;
+  bool has_backward = false;
+  bool input_needs_gradient = true;  ///< False only for a decoder layer.
+  bool reshards = true;              ///< After forward.
   /// Sizes of the tensors of which each tensor-parallel rank holds a partial gradient.
   std::vector<Count> partial_gradients;
 };
+
+/// The first dimension is padded to a multiple of the shards.
+Count padded_shard(const LocalParameter& local, Count tp, const FsdpOptions& options);
 
 FsdpUnit make_fsdp_unit(std::span<const LoweredLayer* const> layers, bool reshards, Count tp,
                         const FsdpOptions& options);

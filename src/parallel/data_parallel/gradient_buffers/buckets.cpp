@@ -55,7 +55,7 @@ class BufferFiller {
     open_.expert = buffer_ >= Buffer::expert;
     if (context_.options.distributed_optimizer) {
       const Count multiple = context_.options.pad_buckets_for_bandwidth ? 65'536 : 128;
-      open_.elems = round_up(open_.elems, std::lcm(context_.replica_count(open_.expert), multiple));
+      open_.elems = round_up(open_.elems, std::lcm(context_.shard_count(open_.expert), multiple));
     }
     if (buffer_ == Buffer::dense_fp8 || buffer_ == Buffer::expert_fp8) open_.fp8_elems = open_.elems;
     buckets_.push_back(std::exchange(open_, {}));
@@ -89,6 +89,12 @@ void coalesce_from(std::vector<GradientBucket>& buckets, std::size_t first) {
 BufferedLayer::BufferedLayer(const Context& context, const LoweredLayer& layer, bool has_tied_copy) {
   const GradientBufferOptions& options = context.options;
   const auto add = [&](const LocalParameter& local, Count pieces) {
+    fp8_matrix_elems += local.fp8 ? local.elems / pieces : 0;
+    fp8_matrices += local.fp8 ? 1 : 0;
+    if (!local.trained()) {
+      frozen_bytes += (local.fp8 && options.fp8_param_gather ? local.elems : local.bytes()) / pieces;
+      return;
+    }
     const int buffer =
         (local.experts > 0 && options.experts_apart ? expert : dense) + (local.fp8 && options.fp8_param_gather ? 1 : 0);
     // The stages sum the copies of a tied embedding, so the optimizer must shard them alike. Experts that run one
@@ -104,8 +110,6 @@ BufferedLayer::BufferedLayer(const Context& context, const LoweredLayer& layer, 
     extend(totals[buffer], aligned(context, tensor.elems), tensor.first_use, tensor.complete);
     totals[buffer].stands_alone |= tensor.stands_alone;
     partial_elems += local.has_partial_gradient ? tensor.elems : 0;
-    fp8_matrix_elems += local.fp8 ? tensor.elems : 0;
-    fp8_matrices += local.fp8 ? 1 : 0;
   };
   tensors.reserve(layer.parameters.size());
   for (auto begin = layer.parameters.begin(); begin != layer.parameters.end();) {
@@ -156,19 +160,20 @@ void write_reduction(BlockBuilder& block, const Context& context, const Gradient
     block.compute("scale gradients", ElementwiseKernel{2 * bytes});
   }
   const std::string_view label = bucket.expert ? "expert gradients" : "gradients";
-  const GroupId group = context.replicas(bucket.expert);
-  if (options.distributed_optimizer) {
-    block.reduce_scatter(label, group, dtype, bucket.elems / context.replica_count(bucket.expert), slot);
-  } else {
-    block.all_reduce(label, group, dtype, bucket.elems, slot);
-  }
+  if (!options.distributed_optimizer)
+    return block.all_reduce(label, context.replicas(bucket.expert), dtype, bucket.elems, slot);
+  const Count shard = bucket.elems / context.shard_count(bucket.expert);
+  block.reduce_scatter(label, context.shards(bucket.expert), dtype, shard, slot);
+  if (const auto& instances = context.groups.instances)
+    block.all_reduce("gradients across instances", instances->across.at(bucket.expert ? 1 : 0), dtype, shard, slot,
+                     slot);
 }
 
 void write_gather(BlockBuilder& block, const Context& context, const GradientBucket& bucket, Slot slot) {
   const auto gather = [&](DType dtype, Count elems) {
     if (elems == 0) return;
-    block.all_gather(bucket.expert ? "expert parameters" : "parameters", context.replicas(bucket.expert), dtype,
-                     elems / context.replica_count(bucket.expert), slot);
+    block.all_gather(bucket.expert ? "expert parameters" : "parameters", context.shards(bucket.expert), dtype,
+                     elems / context.shard_count(bucket.expert), slot);
   };
   gather(DType::uint8, bucket.fp8_elems);
   gather(context.options.optimizer.weight_dtype, bucket.elems - bucket.fp8_elems);

@@ -12,6 +12,11 @@ struct Context {
 
   GroupId replicas(bool expert) const { return expert ? groups.expert_replicas : groups.replicas; }
   Count replica_count(bool expert) const { return workload.groups[replicas(expert)].size; }
+  /// Those among which the distributed optimizer is divided.
+  GroupId shards(bool expert) const {
+    return groups.instances ? groups.instances->within.at(expert ? 1 : 0) : replicas(expert);
+  }
+  Count shard_count(bool expert) const { return workload.groups[shards(expert)].size; }
   DType gradient_dtype() const { return options.optimizer.gradient_dtype; }
 };
 
@@ -54,6 +59,7 @@ struct BufferedLayer {
   Count partial_elems = 0;                  ///< Of those whose gradients the tensor-parallel ranks must sum.
   Count fp8_matrix_elems = 0;               ///< Of matrices whose GEMMs run in FP8.
   Count fp8_matrices = 0;
+  Count frozen_bytes = 0;      ///< Which no buffer holds.
   Count balancing_biases = 0;  ///< Elements of routers' biases, which follow the counts of tokens.
 };
 

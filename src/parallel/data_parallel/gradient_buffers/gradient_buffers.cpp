@@ -62,31 +62,37 @@ struct GradientBuffers::Shared {
 /// Dense and expert parameters each have an optimizer, chained in that order.
 class GradientBuffers::OnStage final : public DataParallel {
  public:
-  OnStage(Shared& shared, const Stage& stage) : shared_(shared), tied_elems_(stage.tied_elems) {
+  OnStage(Shared& shared, const Stage& stage)
+      : shared_(shared), tied_elems_(stage.tied_elems), optimizer_(options_.optimizer) {
     for (std::size_t index = 0; index < stage.chunks.size(); ++index) {
       const Shared::BufferedChunk& chunk = *chunks_.emplace_back(&shared.chunk(stage, index));
       for (const GradientBucket& bucket : chunk.buckets) {
         elems_ += bucket.elems;
         fp8_stored_elems_ += bucket.fp8_elems;
         optimized_elems_[bucket.expert ? 1 : 0] +=
-            bucket.elems / (options_.distributed_optimizer ? context_.replica_count(bucket.expert) : 1);
+            bucket.elems / (options_.distributed_optimizer ? context_.shard_count(bucket.expert) : 1);
       }
       for (const BufferedLayer* layer : chunk.layers) {
         tensors_ += std::ssize(layer->tensors);
         partial_elems_ += layer->partial_elems;
         fp8_matrix_elems_ += layer->fp8_matrix_elems;
         fp8_matrices_ += layer->fp8_matrices;
+        frozen_bytes_ += layer->frozen_bytes;
         balancing_biases_ += layer->balancing_biases;
       }
+      if (optimizer_.rule.scope == UpdateRule::Scope::all) continue;
+      for (const LocalParameter* local : stage.chunks[index]->parameters()) optimizer_.include(*local);
     }
   }
 
   void allocate(BlockBuilder& block) override {
-    block.allocate(MemoryKind::weights, (elems_ - fp8_stored_elems_) * bytes_of(weight_dtype()) + fp8_stored_elems_);
+    block.allocate(MemoryKind::weights,
+                   (elems_ - fp8_stored_elems_) * bytes_of(weight_dtype()) + fp8_stored_elems_ + frozen_bytes_);
     // An FP8 matrix is kept for the whole step in both orientations, one of which may be the weight itself.
     block.allocate(MemoryKind::weights, (options_.fp8_param_gather ? 1 : 2) * fp8_matrix_elems_);
     block.allocate(MemoryKind::gradients, elems_ * bytes_of(context_.gradient_dtype()));
-    block.allocate(MemoryKind::optimizer, optimized_elems() * options_.optimizer.state_bytes());
+    optimizer_.allocate_state(block, optimized_elems());
+    if (groups_.host) block.allocate(MemoryKind::gradients, optimized_elems() * bytes_of(DType::fp32), true);
   }
 
   void synchronize_weights(BlockBuilder& block) override {
@@ -143,14 +149,16 @@ class GradientBuffers::OnStage final : public DataParallel {
       block.read_sum("overflow flag", holders(false), DType::fp32);
       if (options_.experts_apart) block.read_sum("overflow flag", holders(true), DType::fp32);
     }
-    options_.optimizer.write_norm(block, share_of(optimized_elems()));
+    optimizer_.on_device().write_norm(block, share_of(optimized_elems()));
     sum_statistic(block, "gradient norm", DType::fp32);
     if (options_.counts_zeros) sum_statistic(block, "log: zero gradients", DType::int64);
   }
 
   void update(BlockBuilder& block) override {
     for (const Count elems : std::span(optimized_elems_).first(options_.experts_apart ? 2 : 1)) {
-      options_.optimizer.write_update(block, share_of(elems));
+      if (groups_.host) groups_.host->to_host(block, "gradients", elems * bytes_of(DType::fp32));
+      optimizer_.write_update(block, share_of(elems));
+      if (groups_.host) groups_.host->to_device(block, "updated parameters", elems * bytes_of(weight_dtype()));
       // Each optimizer gathers every bucket of the stage, so with experts apart the whole list is sent twice.
       if (options_.distributed_optimizer && !options_.overlap_param_gather)
         for_each_bucket(block, gradient_buffers::write_gather);
@@ -189,6 +197,7 @@ class GradientBuffers::OnStage final : public DataParallel {
 
   /// The ranks that together hold each of an optimizer's gradients once.
   GroupId holders(bool expert) const {
+    if (groups_.instances) return groups_.instances->holders;
     return options_.distributed_optimizer ? groups_.world : expert ? groups_.expert_model : groups_.model;
   }
 
@@ -204,6 +213,8 @@ class GradientBuffers::OnStage final : public DataParallel {
   const GradientBufferGroups& groups_ = context_.groups;
   std::vector<const Shared::BufferedChunk*> chunks_;
   Count tied_elems_;
+  Optimizer optimizer_;
+  Count frozen_bytes_ = 0;
   Count elems_ = 0;                         ///< With padding.
   std::array<Count, 2> optimized_elems_{};  ///< Those that this rank updates: dense ones, and experts'.
   Count fp8_stored_elems_ = 0;
@@ -224,14 +235,15 @@ std::unique_ptr<DataParallel> GradientBuffers::wrap(const Stage& stage) {
   return std::make_unique<OnStage>(*shared_, stage);
 }
 
-StateBytes state_bytes(const GradientBufferOptions& options, Count replicas, Count expert_replicas) {
+StateBytes state_bytes(const GradientBufferOptions& options, Count dense_shards, Count expert_shards) {
   const Optimizer& optimizer = options.optimizer;
   const auto with = [&](Count shards) {
     return static_cast<double>(bytes_of(optimizer.weight_dtype) + bytes_of(optimizer.gradient_dtype)) +
            static_cast<double>(optimizer.state_bytes()) /
                static_cast<double>(options.distributed_optimizer ? shards : 1);
   };
-  return {with(replicas), with(options.experts_apart ? expert_replicas : replicas)};
+  return {with(dense_shards), with(options.experts_apart ? expert_shards : dense_shards),
+          options.fp8_param_gather ? 0.5 : 1};
 }
 
 }  // namespace tutti

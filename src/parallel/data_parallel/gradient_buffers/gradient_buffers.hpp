@@ -1,6 +1,9 @@
 #pragma once
 
+#include <array>
+
 #include "parallel/data_parallel/strategy.hpp"
+#include "parallel/host_link.hpp"
 
 // Each chunk keeps its parameters and gradients in contiguous buffers, which are cut into buckets: Megatron Core's
 // DistributedDataParallel, with or without its distributed optimizer.
@@ -38,6 +41,15 @@ struct GradientBufferGroups {
   GroupId expert_model = 0;
   GroupId stage = 0;
   GroupId embedding = 0;  ///< Those that hold copies of a tied embedding.
+
+  /// With several instances of the distributed optimizer. Each list has the dense parameters' group and the experts'.
+  struct Instances {
+    std::array<GroupId, 2> within{};
+    std::array<GroupId, 2> across{};
+    GroupId holders = 0;  ///< All ranks of one instance.
+  };
+  std::optional<Instances> instances;
+  std::optional<HostLink> host;  ///< With offload.
 };
 
 /// Stages that hold the same chunks share their buckets and blocks.
@@ -56,6 +68,6 @@ class GradientBuffers {
   std::unique_ptr<Shared> shared_;
 };
 
-StateBytes state_bytes(const GradientBufferOptions& options, Count replicas, Count expert_replicas);
+StateBytes state_bytes(const GradientBufferOptions& options, Count dense_shards, Count expert_shards);
 
 }  // namespace tutti

@@ -48,10 +48,12 @@ void Coordinator::play_second_microbatch() {
   // embedding. If an optimizer step lies between the two, it gathered the persistent ones again.
   for (State& state : states_) state.present = state.persistent;
   if (engine_->microbatches > 1) {
-    for (const Visit& visit : walk_->backward) {
-      if (visit.kind != Visit::Kind::enter && visit.kind != Visit::Kind::leave) continue;
-      for (State& state : std::span(states_).subspan(visit.first, visit.count)) {
-        state.present = state.persistent && visit.kind == Visit::Kind::enter;
+    for (const auto* pass : {&walk_->forward, &walk_->backward}) {
+      for (const Visit& visit : *pass) {
+        if (visit.kind != Visit::Kind::enter && visit.kind != Visit::Kind::leave) continue;
+        for (State& state : std::span(states_).subspan(visit.first, visit.count)) {
+          state.present = state.persistent && visit.kind == Visit::Kind::enter;
+        }
       }
     }
   }
@@ -60,12 +62,16 @@ void Coordinator::play_second_microbatch() {
     for (const Visit& visit : *pass) {
       if (visit.kind == Visit::Kind::enter) enter(visit);
       if (visit.kind == Visit::Kind::leave) leave(visit);
+      if (visit.kind == Visit::Kind::begin_recomputation) set_recomputing(true);
+      if (visit.kind == Visit::Kind::end_recomputation) set_recomputing(false);
+      if (visit.kind == Visit::Kind::leave_recomputing_module) leave_recomputing_module();
     }
   }
 }
 
 void Coordinator::start_microbatch() {
-  for (State& state : states_) state.mark = -1;
+  for (State& state : states_) state = {.persistent = state.persistent, .present = state.present};
+  recomputed_.clear();
   entry_ = 0;
   live_ = 0;
   queue_head_ = 0;
@@ -80,6 +86,12 @@ void Coordinator::gather(std::size_t parameter, std::vector<std::size_t>& list) 
   list.push_back(parameter);
 }
 
+void Coordinator::drop(std::size_t parameter) {
+  states_[parameter].present = false;
+  live_ -= engine_->elems_of(parameter);
+  dropped_.push_back(parameter);
+}
+
 std::size_t Coordinator::pop_use() {
   const Use& use = uses_[queue_head_++];
   states_[use.parameter].mark = use.entry;
@@ -92,6 +104,8 @@ Coordinator::Gathers Coordinator::enter(const Visit& module) {
   for (const Use& use : std::span(uses_).subspan(uses_met_, module.count)) {
     gather(use.parameter, needed_);
     states_[use.parameter].next_entry = use.next_entry;
+    if (recomputing_ && !engine_->trains(use.parameter) && !std::exchange(states_[use.parameter].recomputed, true))
+      recomputed_.push_back(use.parameter);
   }
   uses_met_ += module.count;
   while (queue_head_ < uses_met_) pop_use();
@@ -130,11 +144,18 @@ std::span<const std::size_t> Coordinator::leave(const Visit& module) {
       const State& state = states_[parameter];
       drops_.push_back(!state.persistent && state.mark <= entry_ && !is_reused_soon(module, parameter));
     }
-    if (!drops_[decisions_met_++]) continue;
-    states_[parameter].present = false;
-    live_ -= engine_->elems_of(parameter);
-    dropped_.push_back(parameter);
+    if (drops_[decisions_met_++] && !states_[parameter].recomputed) drop(parameter);
   }
+  return dropped_;
+}
+
+std::span<const std::size_t> Coordinator::leave_recomputing_module() {
+  dropped_.clear();
+  for (const std::size_t parameter : recomputed_) {
+    states_[parameter].recomputed = false;
+    if (!states_[parameter].persistent) drop(parameter);
+  }
+  recomputed_.clear();
   return dropped_;
 }
 

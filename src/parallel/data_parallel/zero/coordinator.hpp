@@ -30,6 +30,10 @@ class Coordinator {
   Gathers enter(const Visit& module);
   /// The parameters that are dropped. Valid until the next call.
   std::span<const std::size_t> leave(const Visit& module);
+  /// Recomputation hands the frozen parameters that it meets to the module that backward is in. They stay until that is
+  /// left, and are then dropped however soon they are needed again.
+  void set_recomputing(bool recomputing) { recomputing_ = recomputing; }
+  std::span<const std::size_t> leave_recomputing_module();
   std::span<const std::size_t> end_backward();
 
  private:
@@ -41,7 +45,8 @@ class Coordinator {
   struct State {
     bool persistent = false;
     bool present = false;  ///< Or in flight.
-    Count mark = -1;       ///< The entry of its last use that has left the queue.
+    bool recomputed = false;
+    Count mark = -1;  ///< The entry of its last use that has left the queue.
     Count next_entry = -1;
   };
 
@@ -50,6 +55,7 @@ class Coordinator {
   void play_second_microbatch();
   void start_microbatch();
   void gather(std::size_t parameter, std::vector<std::size_t>& list);
+  void drop(std::size_t parameter);
   std::size_t pop_use();
   bool is_reused_soon(const Visit& module, std::size_t parameter) const;
 
@@ -62,6 +68,8 @@ class Coordinator {
   std::vector<Count> starts_;        ///< For each parameter and for the end, the elements of the parameters before it.
   std::vector<bool> drops_;          ///< For each parameter of each module left, in order.
 
+  bool recomputing_ = false;
+  std::vector<std::size_t> recomputed_;
   Count entry_ = 0;
   Count live_ = 0;
   std::size_t queue_head_ = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/numbers.hpp"
 #include "parallel/data_parallel/zero/zero.hpp"
 
 namespace tutti::zero {
@@ -8,18 +9,27 @@ namespace tutti::zero {
 struct Engine {
   Workload& workload;
   const Chunk& chunk;
-  GroupId world;
+  ZeroGroups groups;
   Count microbatches;
   ZeroOptions options;
   std::vector<const LocalParameter*> parameters = chunk.parameters();
 
-  Count ranks() const { return workload.groups[world].size; }
+  Count ranks() const { return workload.groups[groups.shards].size; }
+  bool trains(std::size_t parameter) const { return parameters[parameter]->trained(); }
+  bool offloads() const { return options.optimizer.on_host; }
   Count elems_of(std::size_t parameter) const { return parameters[parameter]->elems; }
+  /// In stage 3.
+  Count shard_of(std::size_t parameter) const { return ceil_div(elems_of(parameter), ranks()); }
+  DType dtype_of(std::size_t parameter) const { return parameters[parameter]->dtype; }
+  Count shard_bytes(std::size_t parameter) const { return shard_of(parameter) * bytes_of(dtype_of(parameter)); }
+  /// Of all parameters but the adapters that zero.Init leaves uncast.
   DType dtype() const { return options.optimizer.weight_dtype; }
   Count model_bytes(Count elems) const { return elems * bytes_of(dtype()); }
   Count accumulated_bytes(Count elems) const { return elems * bytes_of(options.optimizer.gradient_dtype); }
 
   void broadcast_parameters(BlockBuilder& block) const;
+  /// With offload, the host also holds fp32 gradients.
+  void allocate_state(BlockBuilder& block, Count elems) const;
   /// With master weights, from an fp32 copy of their gradients.
   void write_update(BlockBuilder& block, Count elems) const;
 };

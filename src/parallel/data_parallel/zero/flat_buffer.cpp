@@ -8,11 +8,15 @@ namespace tutti::zero {
 
 FlatBuffer::FlatBuffer(const Engine& engine) : engine_(&engine), starts_(engine.parameters.size()) {
   const auto piles = engine.options.round_robin_gradients ? static_cast<std::size_t>(engine.ranks()) : 1;
+  std::vector<std::size_t> trained;
+  for (std::size_t parameter = 0; parameter < starts_.size(); ++parameter) {
+    if (engine.trains(parameter)) trained.push_back(parameter);
+  }
   Count end = 0;
-  for (std::size_t pile = 0; pile < std::min(piles, starts_.size()); ++pile) {
-    for (std::size_t parameter = pile; parameter < starts_.size(); parameter += piles) {
-      starts_[parameter] = end;
-      end += engine.elems_of(parameter);
+  for (std::size_t pile = 0; pile < std::min(piles, trained.size()); ++pile) {
+    for (std::size_t turn = pile; turn < trained.size(); turn += piles) {
+      starts_[trained[turn]] = end;
+      end += engine.elems_of(trained[turn]);
     }
   }
   // Parts hold an even number of elements, so that each starts on a 4-byte boundary.

@@ -7,7 +7,7 @@
 
 namespace tutti::zero {
 
-/// Stages 1 and 2 lay all parameters end to end and give each rank an equal part.
+/// Stages 1 and 2 lay the trained parameters end to end and give each rank an equal part.
 class FlatBuffer {
  public:
   struct Slice {

@@ -25,7 +25,7 @@ class LayerWalk {
     visits.forward.assign(opens, enter_whole_model);
     run_forward(visits.forward, events_.size(), false);
     visits.forward.push_back(compute_visit(layer.after_forward));
-    visits.backward.assign(closes, enter_whole_model);
+    visits.backward.assign(layer.has_backward() ? closes : 0, enter_whole_model);
     run_backward();
   }
 
@@ -47,7 +47,9 @@ class LayerWalk {
       if (local.op < first_op || local.op >= ops_) continue;
       visit.inner_first = place;
       ++visit.inner_count;
-      if (local.module != &module && !module.opaque_to_hooks) continue;
+      const auto is_read = [&](const Module& child) { return &child == local.module && child.read_by_parent; };
+      if (local.module != &module && !module.opaque_to_hooks && std::ranges::none_of(module.children, is_read))
+        continue;
       visit.first = place;
       ++visit.count;
     }
@@ -69,10 +71,15 @@ class LayerWalk {
     events_.back().visit.kind = Visit::Kind::leave;
   }
 
+  /// A parameter that the parent holds too stays until that is left.
+  static bool is_idle_leave(const Module& module, const Visit& visit) {
+    return visit.kind == Visit::Kind::leave && module.read_by_parent;
+  }
+
   void run_forward(std::vector<Visit>& all, std::size_t end, bool again) const {
     for (const Event& event : std::span(events_).first(end)) {
       if (event.module != nullptr) {
-        all.push_back(event.visit);
+        if (!is_idle_leave(*event.module, event.visit)) all.push_back(event.visit);
       } else if (!again || event.op < layer_.recomputation->last_op + (layer_.recomputation->runs_last_op ? 1 : 0)) {
         if (again) all.push_back(compute_visit(layer_.ops[event.op].before_recomputed));
         all.push_back(compute_visit(layer_.ops[event.op].forward));
@@ -95,15 +102,23 @@ class LayerWalk {
     const std::size_t last_saving = layer_.recomputation ? last_saving_event() : events_.size();
     if (!layer_.recomputation) all.push_back(compute_visit(layer_.before_backward));
     auto gradient = order_.begin();
+    std::optional<int> depth;  // Below the module that backward was in when it recomputed, until it leaves that.
     for (std::size_t index = events_.size(); index-- > 0;) {
       if (index == last_saving) {
         all.push_back(compute_visit(layer_.recomputation->before));
+        all.push_back({Visit::Kind::begin_recomputation});
         run_forward(all, index + 1, true);
+        all.push_back({Visit::Kind::end_recomputation});
+        depth = 0;
         all.push_back(compute_visit(layer_.recomputation->after));
       }
       const Event& event = events_[index];
       if (event.module != nullptr) {
         mirror(event);
+        if (depth && (*depth += event.visit.kind == Visit::Kind::leave ? 1 : -1) < 0) {
+          if (event.module->input_needs_gradient) all.push_back({Visit::Kind::leave_recomputing_module});
+          depth.reset();
+        }
         continue;
       }
       all.push_back(compute_visit(layer_.ops[event.op].backward));
@@ -120,12 +135,14 @@ class LayerWalk {
     visit.kind = enters ? Visit::Kind::enter : Visit::Kind::leave;
     // A leaf's gradients are taken together, when all are there.
     for (std::size_t own = 0; !enters && visit.is_leaf && own < visit.count; ++own) {
-      visits.backward.push_back({Visit::Kind::gradient, visit.first + own, 1});
+      if (layer_.parameters[visit.first + own].trained())
+        visits.backward.push_back({Visit::Kind::gradient, visit.first + own, 1});
     }
     // Backward leaves a module with the gradient of its input, which tokens lack.
     const bool takes_tokens = module.op && (std::holds_alternative<op::Embedding>(*module.op) ||
                                             std::holds_alternative<op::PositionEmbedding>(*module.op));
-    if (module.has_backward && !module.no_grad && (enters || !takes_tokens)) visits.backward.push_back(visit);
+    const bool leaves = !takes_tokens && module.input_needs_gradient && !is_idle_leave(module, visit);
+    if (module.has_backward && !module.no_grad && (enters || leaves)) visits.backward.push_back(visit);
   }
 
   const LoweredLayer& layer_;

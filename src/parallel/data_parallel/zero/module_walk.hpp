@@ -11,6 +11,9 @@ struct Visit {
     leave,     ///< Only of modules with parameters.
     gradient,  ///< That of parameter `first` is ready.
     compute,
+    begin_recomputation,
+    end_recomputation,
+    leave_recomputing_module,  ///< Backward leaves the module within which it recomputed the layer.
     layer_end,
   };
 

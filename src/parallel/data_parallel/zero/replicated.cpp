@@ -17,7 +17,7 @@ class Replicated final : public DataParallel {
  public:
   explicit Replicated(Engine engine)
       : engine_(std::move(engine)), flat_(engine_), blocks_(engine_.workload), order_(gradient_order(engine_.chunk)) {
-    if (!reduces_during_backward()) std::iota(order_.begin(), order_.end(), 0);
+    if (!reduces_during_backward()) std::ranges::sort(order_);
     std::vector<Count> sizes;
     sizes.reserve(order_.size());
     for (const std::size_t parameter : order_) sizes.push_back(engine_.elems_of(parameter));
@@ -31,8 +31,20 @@ class Replicated final : public DataParallel {
   }
 
   void allocate(BlockBuilder& block) override {
-    block.allocate(MemoryKind::weights, engine_.model_bytes(stage_ == 0 ? total_ : owned_ * engine_.ranks()));
-    block.allocate(MemoryKind::optimizer, owned_ * options_.optimizer.state_bytes());
+    Count frozen = 0;
+    Count largest = 0;
+    for (const LocalParameter* parameter : engine_.parameters) {
+      frozen += parameter->trained() ? 0 : parameter->elems;
+      largest = std::max(largest, parameter->trained() ? parameter->elems : 0);
+    }
+    block.allocate(MemoryKind::weights,
+                   engine_.model_bytes(frozen + (stage_ == 0 ? total_ : owned_ * engine_.ranks())));
+    engine_.allocate_state(block, owned_);
+    if (engine_.offloads()) {
+      // Gradients are accumulated on the host by way of one buffer on the device, and the new weights are cast there.
+      block.allocate(MemoryKind::buffers, engine_.model_bytes(largest));
+      block.allocate(MemoryKind::buffers, engine_.model_bytes(accumulates_on_host() ? 2 * owned_ : owned_), true);
+    }
     if (uses_bf16_optimizer()) block.allocate(MemoryKind::gradients, engine_.accumulated_bytes(total_));
   }
 
@@ -52,11 +64,12 @@ class Replicated final : public DataParallel {
     write_backward(blocks_, engine_.chunk, [&](std::size_t parameter) {
       keep_gradient(block, parameter, position.first);
       // A bucket goes when the gradient that no longer fits is ready.
-      if (reduces && reduces_during_backward() && ready++ == buckets_[sent].end) send(block, buckets_[sent++]);
+      if (reduces && reduces_during_backward() && ready++ == buckets_[sent].end)
+        send(block, buckets_[sent++], position);
     });
-    for (; reduces && sent < buckets_.size(); ++sent) send(block, buckets_[sent]);
+    for (; reduces && sent < buckets_.size(); ++sent) send(block, buckets_[sent], position);
     if (reduces && overlaps()) block.synchronize(gradient_slot);
-    if (stage_ == 2 && !position.first) {
+    if (stage_ == 2 && !position.first && !engine_.offloads()) {
       block.compute("accumulate gradients", ElementwiseKernel{3 * engine_.accumulated_bytes(owned_)});
     }
     block.free(MemoryKind::buffers, bucket_buffer_bytes());
@@ -64,48 +77,54 @@ class Replicated final : public DataParallel {
   }
 
   void add_to(StageScript& script) override {
-    if (stage_ < 2) return;
+    if (stage_ < 2 || engine_.offloads()) return;
     BlockBuilder block(engine_.workload);
     block.allocate(MemoryKind::gradients, engine_.accumulated_bytes(owned_));
     script.opening.push_back(block.finish());
   }
 
   void finish_gradients(BlockBuilder& block) override {
-    if (stage_ < 2) block.free(MemoryKind::gradients, engine_.model_bytes(total_ - std::min(owned_, total_)));
+    if (stage_ < 2) block.free(MemoryKind::gradients, engine_.model_bytes(total_) - kept_gradient_bytes());
   }
 
   void inspect_gradients(BlockBuilder& block) override {
-    const Optimizer& optimizer = options_.optimizer;
+    const Optimizer optimizer = options_.optimizer.on_device();
     const Count tensors = std::max<Count>(1, std::ssize(order_) * owned_ / std::max<Count>(total_, 1));
     if (options_.checks_overflow && !engine_reduces()) {
       optimizer.write_norm(block, {owned_, tensors});
-      block.all_reduce("overflow", engine_.world, DType::uint8, 1);
+      block.all_reduce("overflow", engine_.groups.world, DType::uint8, 1);
       block.synchronize();
     }
     if (optimizer.master_weights || options_.clips)
       optimizer.write_norm(block, {uses_bf16_optimizer() ? total_ : owned_, tensors});
     if (optimizer.master_weights ? !engine_reduces() : options_.clips)
-      block.all_reduce("gradient norm", engine_.world, DType::fp32, 1);
+      block.all_reduce("gradient norm", engine_.groups.world, DType::fp32, 1);
   }
 
   void update(BlockBuilder& block) override {
     engine_.write_update(block, owned_);
-    block.free(MemoryKind::gradients,
-               stage_ == 2 ? engine_.accumulated_bytes(owned_) : engine_.model_bytes(std::min(owned_, total_)));
-    if (stage_ > 0) block.all_gather("updated parameters", engine_.world, engine_.dtype(), owned_);
+    block.free(MemoryKind::gradients, kept_gradient_bytes());
+    if (stage_ > 0) block.all_gather("updated parameters", engine_.groups.world, engine_.dtype(), owned_);
   }
 
  private:
   /// Stage 1 with bf16 weights and fp32 gradients is another optimizer, which keeps all gradients in fp32.
   bool uses_bf16_optimizer() const {
-    return stage_ == 1 && engine_.dtype() == DType::bf16 && options_.optimizer.gradient_dtype == DType::fp32;
+    return stage_ == 1 && engine_.dtype() == DType::bf16 && options_.optimizer.gradient_dtype == DType::fp32 &&
+           !engine_.offloads();
+  }
+  bool accumulates_on_host() const { return engine_.offloads() && stage_ == 2 && engine_.microbatches > 1; }
+  /// On the device, from the last reduction to the update.
+  Count kept_gradient_bytes() const {
+    if (engine_.offloads()) return 0;
+    return stage_ == 2 ? engine_.accumulated_bytes(owned_) : engine_.model_bytes(std::min(owned_, total_));
   }
   bool engine_reduces() const { return stage_ == 0 || uses_bf16_optimizer(); }
   bool overlaps() const { return options_.overlaps && !engine_reduces(); }
   bool reduces_during_backward() const { return stage_ == 2 || overlaps(); }
 
   void all_reduce(BlockBuilder& block, Count elems) const {
-    block.all_reduce("gradient bucket", engine_.world, options_.communication_dtype, elems,
+    block.all_reduce("gradient bucket", engine_.groups.world, options_.communication_dtype, elems,
                      overlaps() ? gradient_slot : no_slot);
   }
 
@@ -128,14 +147,33 @@ class Replicated final : public DataParallel {
       block.comm("gradients to their owner", {.op = Collective::reduce,
                                               .dtype = options_.communication_dtype,
                                               .slot = overlaps() ? gradient_slot : no_slot,
-                                              .group = engine_.world,
+                                              .group = engine_.groups.world,
                                               .peer = slice.owner,
                                               .in_elems = elems,
                                               .out_elems = elems});
     }
   }
 
-  void send(BlockBuilder& block, const Bucket& bucket) const {
+  /// Each owner copies its part of the bucket, and the next reduction waits for the one with most.
+  void offload(BlockBuilder& block, const Bucket& bucket, Position position) const {
+    std::map<Count, Count> parts;
+    Count elems = 0;
+    for (const FlatBuffer::Slice& slice : flat_.slices(members_of(bucket)))
+      elems = std::max(elems, parts[slice.owner] += slice.elems);
+    const HostLink& host = *engine_.groups.host;
+    const Slot slot = overlaps() ? gradient_slot : no_slot;
+    if (accumulates_on_host()) {
+      if (!position.first) host.to_device(block, "accumulated gradients", engine_.model_bytes(elems), slot, slot);
+      host.to_host(block, "accumulated gradients", engine_.model_bytes(elems), slot, slot);
+    }
+    if (position.last) host.to_host(block, "gradients", elems * bytes_of(DType::fp32), slot, slot);
+  }
+
+  std::span<const std::size_t> members_of(const Bucket& bucket) const {
+    return std::span(order_).subspan(bucket.begin, bucket.end - bucket.begin);
+  }
+
+  void send(BlockBuilder& block, const Bucket& bucket, Position position) const {
     const Count staged_bytes = bucket.size * bytes_of(options_.communication_dtype);
     if (overlaps()) block.wait(gradient_slot);  // For the bucket before, whose buffer is filled next.
     block.allocate(MemoryKind::buffers, staged_bytes);
@@ -145,9 +183,10 @@ class Replicated final : public DataParallel {
     if (engine_reduces() || !options_.reduce_scatter || !options_.contiguous_gradients) {
       all_reduce(block, bucket.size);
     } else {
-      const auto slices = flat_.slices(std::span(order_).subspan(bucket.begin, bucket.end - bucket.begin));
+      const auto slices = flat_.slices(members_of(bucket));
       options_.multi_rank_all_reduce ? all_reduce_slices(block, slices) : reduce_to_owners(block, slices);
     }
+    if (engine_.offloads()) offload(block, bucket, position);
     block.free(MemoryKind::buffers, staged_bytes);
   }
 

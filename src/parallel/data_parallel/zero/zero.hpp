@@ -1,6 +1,7 @@
 #pragma once
 
 #include "parallel/data_parallel/strategy.hpp"
+#include "parallel/host_link.hpp"
 
 namespace tutti {
 
@@ -27,15 +28,24 @@ struct ZeroOptions {
   Count param_persistence_threshold = 0;
   Count model_persistence_threshold = 0;
   Count sub_group_size = 0;
+  bool offloads_parameters = false;
   bool sequential_gathers = false;
   bool zero_init = false;
   bool memory_efficient_linear = true;
 };
 
-/// ZeRO's stages 0 to 3, for a pipeline stage that takes one micro-batch at a time.
-std::unique_ptr<DataParallel> make_zero(Workload& workload, const Stage& stage, GroupId replicas, Count microbatches,
-                                        const ZeroOptions& options);
+struct ZeroGroups {
+  GroupId world = 0;
+  GroupId shards = world;            ///< Fewer under MiCS, whose groups are replicas.
+  std::optional<GroupId> replicas;   ///< Under MiCS.
+  std::optional<GroupId> secondary;  ///< Under hpZ: the neighbours that share a second copy of the weights.
+  std::optional<HostLink> host;      ///< With offload.
+};
 
-StateBytes state_bytes(const ZeroOptions& options, Count replicas, Count microbatches);
+/// ZeRO's stages 0 to 3, for a pipeline stage that takes one micro-batch at a time.
+std::unique_ptr<DataParallel> make_zero(Workload& workload, const Stage& stage, const ZeroGroups& groups,
+                                        Count microbatches, const ZeroOptions& options);
+
+StateBytes state_bytes(const ZeroOptions& options, Count shards, Count microbatches);
 
 }  // namespace tutti

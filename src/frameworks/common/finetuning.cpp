@@ -1,0 +1,70 @@
+#include "frameworks/common/finetuning.hpp"
+
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+#include "job/finetuning_options.hpp"
+#include "modules/rewrites.hpp"
+
+namespace tutti {
+namespace {
+
+bool adapts_experts(const ModuleTree& tree) {
+  bool found = false;
+  for (const LayerModule& layer : tree.types) {
+    for_each_module(layer.root, [&](const Module& module) {
+      for (const Parameter& parameter : module.parameters)
+        found = found || (parameter.is_adapter && parameter.experts > 0);
+    });
+  }
+  return found;
+}
+
+}  // namespace
+
+void rewrite_tree(const Job& job, Implementation& implementation, FreezingOptions freezing) {
+  ModuleTree& tree = implementation.tree;
+  if (job.uses_fp8()) use_fp8(tree);
+  if (job.fused_loss) fuse_loss(tree);
+  if (!job.finetuning.freezes()) return;
+  implementation.unmatched_targets = unmatched_targets(tree, job.finetuning.lora);
+  if (!implementation.unmatched_targets.empty()) implementation.target_names = lora_target_names(tree);
+  freezing.embedding_needs_gradient = job.recompute != Recompute::none;
+  freeze(tree, job.finetuning, freezing);
+}
+
+std::optional<Rejection> check_targets(const Job& job, const Implementation& implementation) {
+  const Lora& lora = job.finetuning.lora;
+  if (lora.targets.empty() || implementation.unmatched_targets.size() < lora.targets.size()) return std::nullopt;
+  return Rejection{"LoRA's targets are not in the model",
+                   fmt::format("--lora-targets {}: the model has no such linear under {}; it has {}", spelled(lora),
+                               job.framework, join(implementation.target_names, ", "))};
+}
+
+void warn_of_finetuning(const Job& job, const Implementation& implementation, Warnings& warnings) {
+  if (!implementation.unmatched_targets.empty()) {
+    warnings.add(fmt::format("--lora-targets: {} gets no adapter, since the model's linears are {}",
+                             join(implementation.unmatched_targets, ", "), join(implementation.target_names, ", ")));
+  }
+  const Quantization quantization = job.finetuning.quantization;
+  if (implementation.tree.code_base == "Transformers" && job.model.has_experts()) {
+    if (adapts_experts(implementation.tree)) {
+      warnings.add(
+          "each expert gets an adapter of its own, as under Transformers 4. Under Transformers 5, PEFT adds each "
+          "adapter's product to a copy of the stacked weights, which takes more time and memory");
+    }
+    if (quantization != Quantization::none) {
+      warnings.add(
+          "the experts are taken to be quantised, as under Transformers 4. Transformers 5 stacks them, and "
+          "bitsandbytes "
+          "leaves them in 16 bits unless the trainer sees to it");
+    }
+  }
+  if (quantization == Quantization::int4 && job.layout.zero_stage >= (job.framework == "deepspeed" ? 3 : 2)) {
+    warnings.add(
+        "int4 weights are taken to be sharded. GPTQ and AWQ keep them as buffers, of which every GPU holds all unless "
+        "the trainer makes them parameters");
+  }
+}
+
+}  // namespace tutti
