@@ -13,10 +13,14 @@ namespace tutti {
 namespace {
 
 /// Words that end the names of tuned or converted copies, which keep the architecture.
-constexpr std::string_view copy_words = "instruct it pt chat hf base thinking bf16";
+constexpr std::string_view copy_words =
+    "instruct it pt chat hf base thinking 2507 bf16 fp16 unsloth bnb nf4 4bit gptq awq int4";
 
+/// With those who keep unchanged copies.
 constexpr std::string_view publishers =
-    "allenai deepseek-ai google meta-llama minimaxai mistralai moonshotai nvidia openai openai-community qwen zai-org";
+    "allenai deepseek-ai google meta-llama minimaxai mistralai moonshotai nvidia openai openai-community qwen "
+    "tinyllama "
+    "zai-org hugging-quants huggyllama mistral-community nousresearch thebloke unsloth";
 
 struct PublishedName {
   std::string_view name;
@@ -27,9 +31,27 @@ struct PublishedName {
 constexpr PublishedName published_names[] = {
     {"mistral-7b-v0.1", "mistral-7b"},
     {"mistral-7b-instruct-v0.1", "mistral-7b"},
+    {"mistral-7b-instruct-v0.2", "mistral-7b-v0.2"},
+    {"mistral-7b-instruct-v0.3", "mistral-7b-v0.3"},
     {"mixtral-8x7b-v0.1", "mixtral-8x7b"},
     {"mixtral-8x7b-instruct-v0.1", "mixtral-8x7b"},
     {"mixtral-8x22b-v0.1", "mixtral-8x22b"},
+    {"llama-7b", "llama-2-7b"},
+    {"llama-13b", "llama-2-13b"},
+    {"tinyllama-1.1b-chat-v1.0", "tinyllama-1.1b"},
+    {"tinyllama_v1.1", "tinyllama-1.1b"},
+    {"qwen2-0.5b", "qwen2.5-0.5b"},
+    {"qwen2-1.5b", "qwen2.5-1.5b"},
+    {"qwen2-7b", "qwen2.5-7b"},
+    {"qwen2-72b", "qwen2.5-72b"},
+    {"qwen2.5-coder-7b", "qwen2.5-7b"},
+    {"qwen2.5-coder-32b", "qwen2.5-32b"},
+    {"qwen2.5-math-7b", "qwen2.5-7b"},
+    {"deepseek-r1-distill-qwen-7b", "qwen2.5-7b"},
+    {"deepseek-r1-distill-qwen-14b", "qwen2.5-14b"},
+    {"deepseek-r1-distill-qwen-32b", "qwen2.5-32b"},
+    {"deepseek-r1-distill-llama-8b", "llama-3.1-8b"},
+    {"deepseek-r1-distill-llama-70b", "llama-3.1-70b"},
     {"llama-3.3-70b", "llama-3.1-70b"},
     {"llama-4-scout-17b-16e", "llama-4-scout"},
     {"llama-4-maverick-17b-128e", "llama-4-maverick"},

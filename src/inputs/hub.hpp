@@ -19,7 +19,8 @@ std::optional<std::string> find_cached_config(std::string_view id);
 /// The preset with the architecture of the published model of this name. The owner may be left out.
 std::optional<Model> find_preset_of_hub_id(std::string_view id);
 
-/// Whether the id's owner is one who published presets. Another's model of the same name may have been changed.
+/// Whether the id's owner is one who published presets, or mirrors them. Another's model of the same name may have been
+/// changed.
 bool is_by_publisher(std::string_view id);
 
 }  // namespace tutti

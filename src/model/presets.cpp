@@ -19,6 +19,7 @@ struct ModelPreset {
 
 constexpr std::string_view llama3_family = "kv_heads=8 vocab=128256";
 constexpr std::string_view qwen2_family = "qkv_bias=1 vocab=152064";
+constexpr std::string_view small_qwen2_family = "qkv_bias=1 vocab=151936 kv_heads=2 tied_embeddings=1";
 constexpr std::string_view qwen3_family = "qk_norm=1 head_dim=128 kv_heads=8 vocab=151936";
 constexpr std::string_view qwen3_moe_family =
     "qk_norm=1 head_dim=128 kv_heads=4 vocab=151936 experts=128 top_k=8 module_layout=experts_first";
@@ -63,18 +64,33 @@ constexpr std::array model_presets = std::to_array<ModelPreset>({
     {"llama-3.1-405b", llama3_family, "layers=126 hidden=16384 ffn=53248 heads=128"},
     {"llama-3.2-1b", llama3_family, "layers=16 hidden=2048 ffn=8192 heads=32 tied_embeddings=1"},
     {"llama-3.2-3b", llama3_family, "layers=28 hidden=3072 ffn=8192 heads=24 tied_embeddings=1"},
+    {"tinyllama-1.1b", "", "layers=22 hidden=2048 ffn=5632 heads=32 kv_heads=4"},
     {"mistral-7b", "", "layers=32 hidden=4096 ffn=14336 heads=32 kv_heads=8 sliding_window=4096"},
+    {"mistral-7b-v0.2", "", "layers=32 hidden=4096 ffn=14336 heads=32 kv_heads=8"},
+    {"mistral-7b-v0.3", "", "layers=32 hidden=4096 ffn=14336 heads=32 kv_heads=8 vocab=32768"},
     {"mixtral-8x7b", "", "layers=32 hidden=4096 ffn=14336 heads=32 kv_heads=8 experts=8 top_k=2"},
     {"mixtral-8x22b", "", "layers=56 hidden=6144 ffn=16384 heads=48 kv_heads=8 experts=8 top_k=2"},
+    {"qwen2.5-0.5b", small_qwen2_family, "layers=24 hidden=896 ffn=4864 heads=14"},
+    {"qwen2.5-1.5b", small_qwen2_family, "layers=28 hidden=1536 ffn=8960 heads=12"},
+    {"qwen2.5-3b", small_qwen2_family, "layers=36 hidden=2048 ffn=11008 heads=16"},
     {"qwen2.5-7b", qwen2_family, "layers=28 hidden=3584 ffn=18944 heads=28 kv_heads=4"},
+    {"qwen2.5-14b", qwen2_family, "layers=48 hidden=5120 ffn=13824 heads=40 kv_heads=8"},
     {"qwen2.5-32b", qwen2_family, "layers=64 hidden=5120 ffn=27648 heads=40 kv_heads=8"},
     {"qwen2.5-72b", qwen2_family, "layers=80 hidden=8192 ffn=29568 heads=64 kv_heads=8"},
+    {"qwen3-0.6b", qwen3_family, "layers=28 hidden=1024 ffn=3072 heads=16 tied_embeddings=1"},
+    {"qwen3-1.7b", qwen3_family, "layers=28 hidden=2048 ffn=6144 heads=16 tied_embeddings=1"},
+    {"qwen3-4b", qwen3_family, "layers=36 hidden=2560 ffn=9728 heads=32 tied_embeddings=1"},
     {"qwen3-8b", qwen3_family, "layers=36 hidden=4096 ffn=12288 heads=32"},
+    {"qwen3-14b", qwen3_family, "layers=40 hidden=5120 ffn=17408 heads=40"},
     {"qwen3-32b", qwen3_family, "layers=64 hidden=5120 ffn=25600 heads=64"},
     {"qwen3-30b-a3b", qwen3_moe_family, "layers=48 hidden=2048 ffn=6144 heads=32 expert_ffn=768"},
     {"qwen3-235b-a22b", qwen3_moe_family, "layers=94 hidden=4096 ffn=12288 heads=64 expert_ffn=1536"},
+    {"gemma-2-2b", gemma2_family, "layers=26 hidden=2304 ffn=9216 heads=8 kv_heads=4 head_dim=256"},
     {"gemma-2-9b", gemma2_family, "layers=42 hidden=3584 ffn=14336 heads=16 kv_heads=8 head_dim=256"},
     {"gemma-2-27b", gemma2_family, "layers=46 hidden=4608 ffn=36864 heads=32 kv_heads=16 head_dim=128"},
+    {"gemma-3-1b", gemma3_family,
+     "layers=26 hidden=1152 ffn=6912 heads=4 kv_heads=1 head_dim=256 vocab=262144 sliding_window=512"},
+    {"gemma-3-4b", gemma3_family, "layers=34 hidden=2560 ffn=10240 heads=8 kv_heads=4 head_dim=256"},
     {"gemma-3-12b", gemma3_family, "layers=48 hidden=3840 ffn=15360 heads=16 kv_heads=8 head_dim=256"},
     {"gemma-3-27b", gemma3_family, "layers=62 hidden=5376 ffn=21504 heads=32 kv_heads=16 head_dim=128"},
     {"gpt2", gpt_family, "layers=12 hidden=768 heads=12"},

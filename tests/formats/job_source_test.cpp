@@ -72,6 +72,10 @@ TEST_F(HubId, FindsItsPreset) {
       {"google/gemma-3-27b-it", "gemma-3-27b"},
       {"deepseek-ai/DeepSeek-V3-Base", "deepseek-v3"},
       {"mistralai/Mixtral-8x7B-Instruct-v0.1", "mixtral-8x7b"},
+      {"mistralai/Mistral-7B-Instruct-v0.3", "mistral-7b-v0.3"},
+      {"NousResearch/Meta-Llama-3-8B", "llama-3-8b"},
+      {"unsloth/Qwen3-4B-Instruct-2507-unsloth-bnb-4bit", "qwen3-4b"},
+      {"Qwen/Qwen2.5-14B-Instruct-GPTQ-Int4", "qwen2.5-14b"},
       {"Qwen2.5-7B-Instruct", "qwen2.5-7b"}};
   for (const auto& [id, preset] : ids) EXPECT_EQ(model_of(id).name, preset);
   EXPECT_THAT(warnings_.messages(), ::testing::IsEmpty());
@@ -80,7 +84,7 @@ TEST_F(HubId, FindsItsPreset) {
 }
 
 TEST_F(HubId, GivesTheCommandThatDownloadsAnotherArchitecture) {
-  for (const std::string id : {"mistralai/Mistral-7B-Instruct-v0.3", "mistralai/Mixtral-8x22B-Instruct-v0.1",
+  for (const std::string id : {"mistralai/Mistral-Nemo-Instruct-2407", "mistralai/Mixtral-8x22B-Instruct-v0.1",
                                "Qwen/Qwen2.5-VL-7B-Instruct", "someone/model"}) {
     EXPECT_REFUSED(model_of(id), "hf download " + id + " config.json");
   }
@@ -246,7 +250,7 @@ TEST(RunTable, GivesARowTheJobThatItsFlagsWould) {
 }
 
 TEST(JobSource, RefusesMoreKeysThanTheLimit) {
-  std::string config = R"({"train_batch_size": 8)";
+  std::string config = R"({"train_micro_batch_size_per_gpu": 8)";
   for (int key = 0; key < 4096; ++key) config += ", \"key" + std::to_string(key) + "\": 1";
   const Scratch scratch;
   Warnings warnings;
