@@ -8,6 +8,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "frameworks/configs.hpp"
+#include "frameworks/deepspeed/settings.hpp"
 #include "frameworks/framework.hpp"
 #include "frameworks/job_presets.hpp"
 #include "inputs/cluster_file.hpp"
@@ -30,6 +31,20 @@ bool has_any_key(const Value& document, std::initializer_list<std::string_view> 
   return std::any_of(keys.begin(), keys.end(), [&](std::string_view key) { return document.find(key) != nullptr; });
 }
 
+/// Other programs have switches named bf16 or gradient_accumulation_steps. DeepSpeed has sections, and keys of its own.
+bool is_deepspeed_config(const Value& document) {
+  const auto is_section = [&](std::string_view key) {
+    return document.find(key) != nullptr && document.at(key).is_object();
+  };
+  if (has_any_key(document, {"zero_optimization", "train_micro_batch_size_per_gpu"})) return true;
+  if (is_section("bf16") || is_section("fp16")) return true;
+  if (!has_any_key(document, {"train_batch_size", "gradient_accumulation_steps"})) return false;
+  const auto known = std::ranges::count_if(document.as_object(), [](const Value::Member& member) {
+    return deepspeed::knows_setting(member.second.is_object() ? member.first + ".type" : member.first);
+  });
+  return 2 * known > std::ssize(document.as_object());
+}
+
 Options read_job_text(const std::string& text, const std::string& path, const Options& given, Warnings& warnings) {
   if (trim(text).empty()) fail("--from {}: the file is empty", path);
   if (trim(text).starts_with("```"))
@@ -42,16 +57,18 @@ Options read_job_text(const std::string& text, const std::string& path, const Op
   if (lists_calls(kind) && (is_document || !contains(text, " --"))) {
     fail("{}: is no job, but a file of calls ({}); give it without --from", path, description_of(kind));
   }
+  if (const auto file = FineTuning::read(text, path, given, warnings)) return file->options(given, warnings);
   if (!is_document) return read_megatron_script(text, path, given, warnings);
   const Value document = parse_document(text, path);
   if (document.find("format") != nullptr) return read_job_file(document, path);
+  refuse_other_programs(document, path);
   if (has_any_key(document, {"parallelism", "tokens"})) return read_nanotron_config(document, path, given, warnings);
-  if (has_any_key(document, {"zero_optimization", "train_batch_size", "train_micro_batch_size_per_gpu",
-                             "gradient_accumulation_steps", "bf16", "fp16"})) {
-    return read_deepspeed_config(document, path, given, warnings);
-  }
+  if (is_deepspeed_config(document)) return read_deepspeed_config(document, path, given, warnings);
   if (is_hugging_face_config(document))
     fail("--from {}: this describes a model and not a job; give it to --model", path);
+  if (has_any_key(document, {"bf16", "fp16", "train_batch_size", "gradient_accumulation_steps", "learning_rate"})) {
+    fail("{}: seems to be for a training program that tutti does not know; describe the job with flags", path);
+  }
   return read_job_file(document, path);
 }
 
@@ -207,6 +224,11 @@ Options JobSource::beneath(const Options& given, Warnings& warnings) const {
     if (framework.normalize != nullptr) framework.normalize(options, warnings);
   }
   return options;
+}
+
+std::optional<FineTuning> JobSource::fine_tuning(const Options& given) const {
+  Warnings unheard;
+  return text_ ? FineTuning::read(*text_, path_, given, unheard) : std::nullopt;
 }
 
 Options with_job_source(const Options& given, Warnings& warnings) { return JobSource(given).beneath(given, warnings); }

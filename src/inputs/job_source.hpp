@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/warnings.hpp"
+#include "inputs/finetuning/finetuning.hpp"
 #include "job/job.hpp"
 #include "workload/workload.hpp"
 
@@ -18,6 +19,10 @@ class JobSource {
 
   /// The given options, with its own beneath them.
   Options beneath(const Options& given, Warnings& warnings) const;
+
+  /// For a file of Axolotl, LLaMA-Factory, TRL, Trainer or accelerate: what its program can run, and the way back into
+  /// the file. `beneath` gives the warnings.
+  std::optional<FineTuning> fine_tuning(const Options& given) const;
 
  private:
   std::string path_;

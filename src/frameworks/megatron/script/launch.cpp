@@ -17,21 +17,6 @@ using Words = std::span<const ShellWord>;
 
 bool is_flag(const ShellWord& word) { return word.text.size() > 2 && word.text.starts_with("--"); }
 
-std::vector<LaunchFlag> group_flags(Words words) {
-  std::vector<LaunchFlag> flags;
-  for (const ShellWord& word : words) {
-    if (is_flag(word)) {
-      const std::size_t equals = word.text.find('=');
-      flags.push_back({word.text.substr(0, equals)});
-      if (equals != std::string::npos)
-        flags.back().values.push_back({word.text.substr(equals + 1), word.line, word.known});
-    } else if (!flags.empty()) {
-      flags.back().values.push_back(word);
-    }
-  }
-  return flags;
-}
-
 std::ptrdiff_t count_job_flags(Words command) {
   if (command.empty() || command.front().text == "echo" || command.front().text == "printf") return 0;
   return std::ranges::count_if(group_flags(command), [](const LaunchFlag& flag) {
@@ -59,22 +44,6 @@ std::size_t program_start(Words command) {
   return start;
 }
 
-std::optional<Count> launched_gpus(Words launcher) {
-  std::optional<Count> per_node;
-  std::optional<Count> nodes = 1;
-  for (const LaunchFlag& flag : group_flags(launcher)) {
-    if (flag.values.empty()) continue;
-    const std::string name = replace_all(flag.spelling, "_", "-");
-    const ShellWord& value = flag.values.front();
-    const auto count = value.known ? parse_count(value.text) : std::nullopt;
-    if (name == "--nproc-per-node" || name == "--num-gpus") per_node = count;
-    if (name == "--nnodes" || name == "--num-nodes") nodes = count;
-    if (name == "--hostfile") return std::nullopt;
-  }
-  const auto sound = [](std::optional<Count> count) { return count && *count > 0 && *count <= max_gpus; };
-  return sound(per_node) && sound(nodes) ? std::optional(*per_node * *nodes) : std::nullopt;
-}
-
 void refuse_other_models(const ShellWord& program, std::string_view source) {
   const std::string_view name = split(program.text, '/').back();
   for (const std::string_view model : {"bert", "t5", "mamba", "hybrid", "vlm", "vision", "retro", "ict"}) {
@@ -96,6 +65,37 @@ void warn_of_sourced_file(Words command, std::string_view source, Warnings& warn
 }
 
 }  // namespace
+
+std::vector<LaunchFlag> group_flags(Words words) {
+  std::vector<LaunchFlag> flags;
+  for (const ShellWord& word : words) {
+    if (is_flag(word)) {
+      const std::size_t equals = word.text.find('=');
+      flags.push_back({word.text.substr(0, equals)});
+      if (equals != std::string::npos)
+        flags.back().values.push_back({word.text.substr(equals + 1), word.line, word.known});
+    } else if (!flags.empty()) {
+      flags.back().values.push_back(word);
+    }
+  }
+  return flags;
+}
+
+std::optional<Count> launched_gpus(Words launcher) {
+  std::optional<Count> per_node;
+  std::optional<Count> nodes = 1;
+  for (const LaunchFlag& flag : group_flags(launcher)) {
+    if (flag.values.empty()) continue;
+    const std::string name = replace_all(flag.spelling, "_", "-");
+    const ShellWord& value = flag.values.front();
+    const auto count = value.known ? parse_count(value.text) : std::nullopt;
+    if (name == "--nproc-per-node" || name == "--num-gpus") per_node = count;
+    if (name == "--nnodes" || name == "--num-nodes") nodes = count;
+    if (name == "--hostfile") return std::nullopt;
+  }
+  const auto sound = [](std::optional<Count> count) { return count && *count > 0 && *count <= max_gpus; };
+  return sound(per_node) && sound(nodes) ? std::optional(*per_node * *nodes) : std::nullopt;
+}
 
 void warn_of_unread_word(const ShellWord& word, std::string_view source, Warnings& warnings) {
   warnings.add(fmt::format("{}, line {}: {} is not set by the script; any flags that it holds are left out", source,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,12 @@ struct Launch {
 
 /// Takes a launch script, or a file that holds only flags. Throws InputError if no command has Megatron's flags.
 Launch find_launch(std::string_view text, std::string_view source, Warnings& warnings);
+
+/// Words ahead of the first flag are left out.
+std::vector<LaunchFlag> group_flags(std::span<const ShellWord> words);
+
+/// The GPUs that these words of a launcher start, if they tell.
+std::optional<Count> launched_gpus(std::span<const ShellWord> launcher);
 
 void warn_of_unread_word(const ShellWord& word, std::string_view source, Warnings& warnings);
 

@@ -1,0 +1,1 @@
+tutti_tests(finetuning_files LINKS tutti_inputs)
