@@ -1,6 +1,9 @@
 #include "api/export.hpp"
 
+#include <fmt/core.h>
+
 #include "inputs/job_export.hpp"
+#include "io/files.hpp"
 #include "traces/workload_formats.hpp"
 
 namespace tutti::api {
@@ -28,6 +31,15 @@ Exported export_to(const Export& to, const Workload& workload, const std::option
                    Warnings& warnings) {
   export_workload(workload, *to.format, to.path, cluster ? &*cluster : nullptr, warnings);
   return {.path = to.path};
+}
+
+Exported write_back(const FineTuning& file, const Job& job, const std::string& path, Warnings& warnings) {
+  std::vector<WrittenFile> files = file.write_back(job, warnings, path.starts_with("/dev/") ? "" : path);
+  for (const WrittenFile& other : std::span(files).subspan(1)) {
+    write_atomically(other.name, other.text);
+    warnings.add(fmt::format("wrote {} too, which the plan's file names", other.name));
+  }
+  return {.text = std::move(files.front().text)};
 }
 
 }  // namespace tutti::api

@@ -18,11 +18,14 @@ PlanSettings read_plan_settings(OptionReader& in) {
   settings.top = read_top(in, "List the N fastest layouts, or all (default: 10, or 1 for each of several GPU counts)");
   settings.exhaustive = in.toggle({"exhaustive", "", "Simulate every valid layout, without pruning"}, false);
   settings.why = in.text({"why", "LAYOUT", "Say why a layout lost, such as tp=4,pp=8"}).value_or("");
-  if (const auto to = in.choice({"to", "FORMAT",
-                                 "Write the best layout as a job file (job) or for its framework (config, megatron, "
-                                 "deepspeed, nanotron, torchtitan)"},
-                                job_export_formats())) {
-    settings.to = {.format = {job_export_formats()[*to], to.citation()}, .of_job = true};
+  if (const auto to =
+          in.choice({"to", "FORMAT",
+                     "Write the best layout as a job file (job), for its framework or into a fine-tune's own "
+                     "file (config), or for megatron, deepspeed, nanotron or torchtitan"},
+                    job_export_formats())) {
+    settings.to = {.format = {job_export_formats()[*to], to.citation()},
+                   .of_job = true,
+                   .path = std::string(in.options().text("output").value_or(""))};
     in.refuse_any({"html", "why", "tokens", "samples"}, "cannot go with --to");
   }
   return settings;
@@ -47,12 +50,17 @@ std::string predict_command_line(const Options& given) {
 }
 
 void read_rival(PlanRequest& request) {
-  const Options options = rival_options(request.input.spelled);
+  const SearchOptions& asked = request.input.search;
+  Options spelled = request.input.spelled;
+  if (asked.program) spelled.erase("set");  // The program gives each framework its own.
+  if (asked.any_framework) spelled.set("framework", "all");
+  const Options options = rival_options(spelled);
   read_options(options, read_job_options);  // A bad value is the user's slip, and not a layout that lost.
   try {
     Warnings of_rival;
     request.rival = read_search(options, of_rival);
-    request.rival->of_finetuning_file = request.input.search.is_finetune();
+    request.rival->of_finetuning_file = asked.is_finetune();
+    request.rival->program = asked.program;
   } catch (const OptionErrors& errors) {
     request.rival_fault = errors.problems().front();
   }
@@ -135,6 +143,7 @@ std::variant<PlanResult, Exported> plan(const PlanRequest& request, Context& con
   const bool fits = !result.plan.layouts.empty();
   if (const Export& to = request.settings.to; to.format) {
     if (!fits) fail<Error>("no layout fits, so there is none to write; leave out --to to see what would help");
+    if (input.file && to.format == "config") return write_back(*input.file, first, to.path, context.warnings);
     return export_to(to, first, input.cluster, context.warnings);
   }
   if (!fits) {

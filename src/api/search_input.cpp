@@ -30,7 +30,8 @@ void keep_file_totals(const JobSource& source, const Options& given, const Model
   for (const std::string_view name : searched_option_names()) beside.erase(name);
   if (given.counts("gpus").size() > 1) beside.erase("gpus");
   if (given.text("framework") == "all") beside.erase("framework");
-  const Options stated = source.beneath(beside, warnings);
+  Warnings heard_before;
+  const Options stated = source.beneath(beside, heard_before);
   const bool lacks_batch = !options.has("global_batch") && !options.has("batch_tokens") && stated.has("micro_batches");
   const bool lacks_gpus = !given.has("gpus") && (stated.has("gpus") || stated.has("dp"));
   if (lacks_batch && !stated.has("gpus") && !stated.has("dp"))
@@ -60,6 +61,51 @@ void drop_file_layout(const Options& given, Options& options, Warnings& warnings
   for (const std::string& setting : given.all("set")) options.add("set", setting);
 }
 
+/// Holds what the choice holds too. False if the two disagree.
+bool hold_choice(JobOptions& held, const JobOptions& chosen, const Options& choice) {
+  const auto hold = [&](std::string_view name, auto& option, const auto& value) {
+    if (!choice.has(name)) return true;
+    if (!option) option = value;
+    return *option == *value;
+  };
+  return hold("recompute", held.recompute, chosen.recompute) && hold("offload", held.offload, chosen.offload) &&
+         hold("zero_stage", held.zero_stage, chosen.zero_stage) && hold("overlap", held.overlap, chosen.overlap) &&
+         hold("shard_group", held.shard_group, chosen.shard_group);
+}
+
+TrainingProgram program_of(const FineTuning& file, const JobSource& source, Options flags, const JobOptions& asked) {
+  for (const std::string_view name : searched_option_names()) flags.erase(name);
+  flags.set("gpus", std::to_string(*asked.gpus));
+  Warnings heard_before;
+  const std::string dtype(source.beneath(flags, heard_before).text("dtype").value_or(""));
+  const auto jobs_under = [=](const JobOptions& held, std::string_view framework) {
+    std::vector<JobOptions> jobs;
+    for (const Options& choice : file.choices_of(framework, *held.gpus)) {
+      Options beside = choice;
+      // Advice tries these two.
+      if (held.finetuning.lora.rank != asked.finetuning.lora.rank)
+        beside.set("lora_rank", std::to_string(held.finetuning.lora.rank));
+      if (held.finetuning.quantization != asked.finetuning.quantization)
+        beside.set("storage_dtype", std::string(name_of(held.finetuning.quantization)));
+      beside.fill_from(flags);
+      Warnings unheard;
+      Options options = source.beneath(beside, unheard);
+      if (options.text("dtype") != dtype) continue;  // Without mixed precision, DeepSpeed computes in fp32.
+      drop_file_layout(beside, options, unheard);
+      const JobOptions started = read_job(std::move(options), unheard);
+      JobOptions job = held;
+      job.framework = started.framework;
+      job.storage_dtype = started.storage_dtype;
+      job.optimizer = started.optimizer;
+      job.settings = started.settings;
+      job.parsed_settings = started.parsed_settings;
+      if (hold_choice(job, started, choice)) jobs.push_back(std::move(job));
+    }
+    return jobs;
+  };
+  return {jobs_under, [file](const Job& job) { return file.check(job); }};
+}
+
 }  // namespace
 
 OptionGroups with_search(OptionGroups own) {
@@ -83,7 +129,16 @@ SearchInput load_search_input(const Options& given, Warnings& warnings) {
   Options flags = given;
   if (lower(given.text("framework").value_or("")) == "all") flags.set("framework", "all");
   const JobSource source(given);
-  SearchInput input{.spelled = source.beneath(flags, warnings)};
+  SearchInput input{.file = source.fine_tuning(flags)};
+  const bool moves_file = input.file && flags.text("framework").value_or("all") == "all";
+  if (moves_file) {
+    if (flags.has("framework") && flags.has("set"))
+      flags.reject("set", "belongs to one framework, and cannot go with --framework all");
+    flags.erase("framework");
+  } else if (input.file && input.file->choices_of(lower(*flags.text("framework")), 1).empty()) {
+    flags.reject("framework", fmt::format("{} runs ddp, deepspeed, fsdp1 or fsdp2", input.file->program()));
+  }
+  input.spelled = source.beneath(flags, warnings);
   Options& options = input.spelled;
   OptionReader in(options);
   const bool has_model = in.attempt([&] { input.model = load_model(options, warnings); });
@@ -104,6 +159,11 @@ SearchInput load_search_input(const Options& given, Warnings& warnings) {
     of_one_count.set("gpus", input.gpu_counts.empty() ? "1" : std::to_string(input.gpu_counts.front()));
   in.attempt([&] { input.search = read_search(of_one_count, warnings); });
   in.finish();
+  if (input.file) {
+    input.search.program = program_of(*input.file, source, flags, input.search.job);
+    input.search.any_framework = moves_file && !flags.has("set");
+    input.search.of_finetuning_file = true;
+  }
   // What a file states of these has been dropped, to be searched.
   if (states_sharding && !options.has("offload") && !options.has("shard_group")) input.search.of_finetuning_file = true;
   return input;

@@ -2,6 +2,7 @@
 
 #include "api/context.hpp"
 #include "api/option_groups.hpp"
+#include "inputs/finetuning/finetuning.hpp"
 #include "plan/search.hpp"
 
 // What `plan` and `sweep` make of their options before they search.
@@ -15,12 +16,14 @@ struct SearchInput {
   std::vector<Count> gpu_counts;
   SearchOptions search;  ///< For the first of those counts.
   Options spelled;       ///< What all this was read from, for a sweep to store and for --why to vary.
+  std::optional<FineTuning> file;
 };
 
 /// A command's own groups, followed by the limits', the job's with a list for --gpus, the model's and the cluster's.
 OptionGroups with_search(OptionGroups own);
 
 /// A --from file gives the model, the batch and the framework's settings. Its layout is dropped, to be searched.
+/// So is a fine-tuning program's framework, unless a flag names it or one of its settings.
 SearchInput load_search_input(const Options& given, Warnings& warnings);
 
 /// --top, which is the largest Count for "all".

@@ -22,7 +22,9 @@ class Adviser {
   }
 
  private:
-  bool may_change_framework() const { return !options_.any_framework && options_.job.settings.entries().empty(); }
+  bool may_change_framework() const {
+    return !options_.any_framework && (options_.program || options_.job.settings.entries().empty());
+  }
 
   /// Tries what has been changed, and changes it back.
   bool advise_if_it_fits(std::string change) {

@@ -47,7 +47,11 @@ class Search {
       : space_(space), cluster_(cluster), settings_(settings) {}
 
   Plan run() {
-    space_.for_each([this](Job& job, bool new_layers) { consider(job, new_layers); });
+    costs_.reserve(space_.drafts());
+    for (std::size_t draft = 0; draft < space_.drafts(); ++draft) {
+      costs_.emplace_back(cluster_, space_.draft(draft).framework, space_.gpus());
+      space_.for_each(draft, [this](Job& job, bool new_layers) { consider(job, new_layers); });
+    }
     std::vector<Candidate*> hopeful;
     for (Candidate& candidate : candidates_) {
       if (settings_.exhaustive || fits_in_memory(costs_[candidate.draft], candidate.least_bytes()))
@@ -74,10 +78,6 @@ class Search {
 
  private:
   void consider(Job& job, bool new_layers) {
-    if (drafts_.empty() || drafts_.back().framework != job.framework) {
-      drafts_.push_back(job);
-      costs_.emplace_back(cluster_, job.framework, space_.gpus());
-    }
     if (new_layers) {
       layers_.reset();
       checker_ = {};
@@ -94,7 +94,9 @@ class Search {
 
   bool admit(const Job& job) {
     ++plan_.considered;
-    if (auto rejection = checker_.check(job)) {
+    std::optional<Rejection> rejection = space_.check(job);
+    if (!rejection) rejection = checker_.check(job);
+    if (rejection) {
       RejectionCount& count = rejections_[rejection->reason];
       if (count.layouts++ == 0) count = {rejection->reason, 1, std::move(rejection->message)};
       return false;
@@ -103,12 +105,12 @@ class Search {
     const Parallelization parallelization = framework_named(job.framework).parallelize(job, implementation.tree);
     if (!layers_) layers_.emplace(job, implementation, parallelization.pipeline.checkpointing, costs_.back());
     const Bounds bounds = lower_bounds(parallelization, *layers_);
-    candidates_.push_back({drafts_.size() - 1, job.layout, job.micro_batch, job.global_batch, job.recompute, bounds});
+    candidates_.push_back({costs_.size() - 1, job.layout, job.micro_batch, job.global_batch, job.recompute, bounds});
     return true;
   }
 
   Job job_of(const Candidate& candidate) const {
-    Job job = drafts_[candidate.draft];
+    Job job = space_.draft(candidate.draft);
     job.layout = candidate.layout;
     job.micro_batch = candidate.micro_batch;
     job.global_batch = candidate.global_batch;
@@ -191,7 +193,6 @@ class Search {
   const SearchSpace& space_;
   const Cluster& cluster_;
   const SearchSettings& settings_;
-  std::vector<Job> drafts_;
   std::vector<CostModel> costs_;  // By draft.
   JobChecker checker_;            // These two serve all layouts with the same layers.
   std::optional<LayerCosts> layers_;

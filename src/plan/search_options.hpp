@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "base/warnings.hpp"
 #include "job/job_options.hpp"
 
@@ -17,12 +19,21 @@ struct SearchLimits {
   Given<Count> micro_batches;
 };
 
+/// A program such as Axolotl, which starts the job from the user's file and decides its settings.
+struct TrainingProgram {
+  /// `held` as the program starts it under a framework. There are several, each holding more, where its settings
+  /// depend on what is searched.
+  std::function<std::vector<JobOptions>(const JobOptions& held, std::string_view framework)> jobs_under;
+  std::function<std::optional<Rejection>(const Job&)> check;
+};
+
 /// What a search is asked. Every option of the job that is given is held fixed.
 struct SearchOptions {
   JobOptions job;
   SearchLimits limits;
   bool any_framework = false;
   bool of_finetuning_file = false;  ///< Or of any file that states offload or a shard group.
+  std::optional<TrainingProgram> program;
 
   /// Then offload and shard groups are searched too. Nothing but its size tells a full fine-tune from pre-training.
   bool is_finetune() const {

@@ -35,8 +35,8 @@ Count common_experts(const Model& model) {
 // The nested loops over one framework's choices, outermost those that change a layer's cost.
 class SearchSpace::Walk {
  public:
-  Walk(const SearchSpace& space, const Job& draft, const std::function<void(Job&, bool)>& visit)
-      : space_(space), draft_(draft), can_(framework_named(draft.framework).abilities), visit_(visit), job_(draft) {}
+  Walk(const SearchSpace& space, const Draft& draft, const Visitor& visit)
+      : space_(space), held_(draft.held), draft_(draft.job), visit_(visit) {}
 
   void over_layers() {
     const Layout& given = draft_.layout;
@@ -179,12 +179,12 @@ class SearchSpace::Walk {
   }
 
   const SearchSpace& space_;
-  const JobOptions& held_ = space_.options_.job;
+  const JobOptions& held_;
   const SearchLimits& limits_ = space_.options_.limits;
   const Job& draft_;
-  const Abilities& can_;
-  const std::function<void(Job&, bool)>& visit_;
-  Job job_;
+  const Abilities& can_ = framework_named(draft_.framework).abilities;
+  const Visitor& visit_;
+  Job job_ = draft_;
   Count experts_ = common_experts(job_.model);
   bool new_layers_ = true;
   Count most_dp_ = most(limits_.dp, space_.gpus());
@@ -200,15 +200,25 @@ SearchSpace::SearchSpace(const SearchOptions& options, const Model& model, const
   require_room_for(cluster, gpus());
   for (const Framework* framework : all_frameworks()) {
     if (!options.any_framework && framework->name != options.job.framework) continue;
-    JobOptions stated = options.job;
-    if (options.any_framework) choose_framework(stated, *framework);
-    const Count least_stage = framework->defaults.least_overlapped_stage;
-    if (!stated.overlap) stated.overlap.emplace(stated.zero_stage.value_or(least_stage) >= least_stage);
-    stated.dp.reset();
-    stated.micro_batches.reset();
-    drafts_.push_back(draft_job(stated, model, warnings));
+    if (options.program) {
+      for (const JobOptions& held : options.program->jobs_under(options.job, framework->name))
+        add_draft(held, model, warnings);
+      continue;
+    }
+    JobOptions held = options.job;
+    if (options.any_framework) choose_framework(held, *framework);
+    add_draft(held, model, warnings);
   }
   if (options.limits.batch_tokens) list_batch_targets();
+}
+
+void SearchSpace::add_draft(const JobOptions& held, const Model& model, Warnings& warnings) {
+  JobOptions stated = held;
+  const Count least_stage = framework_named(held.framework).defaults.least_overlapped_stage;
+  if (!stated.overlap) stated.overlap.emplace(stated.zero_stage.value_or(least_stage) >= least_stage);
+  stated.dp.reset();
+  stated.micro_batches.reset();
+  drafts_.push_back({held, draft_job(stated, model, warnings)});
 }
 
 void SearchSpace::list_batch_targets() {
@@ -226,8 +236,8 @@ void SearchSpace::list_batch_targets() {
   batch_targets_.push_back(range[1] / seq_len);
 }
 
-void SearchSpace::for_each(const std::function<void(Job&, bool)>& visit) const {
-  for (const Job& draft : drafts_) Walk(*this, draft, visit).over_layers();
+void SearchSpace::for_each(std::size_t draft, const Visitor& visit) const {
+  Walk(*this, drafts_[draft], visit).over_layers();
 }
 
 }  // namespace tutti

@@ -104,7 +104,7 @@ void add_advice(std::span<const Advice> advice, Value& plan) {
 Value plan_value(const PlanResult& result) {
   Value value = versioned("plan", plan_version, layouts_value(result, result.listed, listed_layout_value));
   value.set("title", search_title(result.first().job, result.gpu_counts, result.any_framework, result.batch_searched));
-  value.set("cluster", describe(result.cluster));
+  value.set("cluster", describe(result.cluster)).set("any_framework", result.any_framework);
   Value without_layout;
   for (const auto& [gpus, reason] : result.without_layout)
     without_layout.push_back(Value::object({{"gpus", gpus}, {"reason", reason}}));

@@ -21,7 +21,7 @@ struct PlanColumn {
   std::string usual;  // The column is left out if every cell is this, or, where this is "*", if all are alike.
 };
 
-std::vector<PlanColumn> plan_columns(const Value& first) {
+std::vector<PlanColumn> plan_columns(const Value& first, bool any_framework) {
   const auto plain = [](const char* key) { return [key](const Value& layout) { return layout.at(key).to_text(); }; };
   const auto spelled = [](const char* key, std::string (*spell)(double)) {
     return [=](const Value& layout) { return spell(layout.at(key).as_number()); };
@@ -30,7 +30,7 @@ std::vector<PlanColumn> plan_columns(const Value& first) {
   const auto whole = [](double value) { return with_commas(std::llround(value)); };
   std::vector<PlanColumn> columns{
       {"GPUs", spelled("gpus", whole), "*"},
-      {"framework", plain("framework"), "*"},
+      {"framework", plain("framework"), any_framework ? "" : "*"},
       {"batch", plain("global_batch"), "*"},
       {"dp", plain("dp")},
       {"tp", plain("tp")},
@@ -67,8 +67,8 @@ std::vector<PlanColumn> plan_columns(const Value& first) {
   return columns;
 }
 
-void print_layouts(const Value::Array& layouts, std::ostream& out) {
-  std::vector<PlanColumn> columns = plan_columns(layouts.front());
+void print_layouts(const Value::Array& layouts, bool any_framework, std::ostream& out) {
+  std::vector<PlanColumn> columns = plan_columns(layouts.front(), any_framework);
   std::erase_if(columns, [&](const PlanColumn& column) {
     const std::string usual = column.usual == "*" ? column.cell(layouts.front()) : column.usual;
     return std::all_of(layouts.begin(), layouts.end(),
@@ -138,7 +138,7 @@ void print_plan(const Value& plan, std::ostream& out) {
   if (layouts.empty()) {
     print_near_miss(plan, out);
   } else {
-    print_layouts(layouts, out);
+    print_layouts(layouts, plan.at("any_framework").as_bool(), out);
     print_flags(layouts.front().at("flags").as_string(), out << "\nFlags of the first:\n");
     if (const Value* assumes = layouts.front().find("assumes")) print_wrapped(out << '\n', assumes->as_string(), "");
   }

@@ -86,9 +86,11 @@ bool has_simai_header(std::string_view start) {
   });
 }
 
-bool has_megatron_flags(std::string_view start) {
+bool launches_training(std::string_view start) {
   const std::string dashed = replace_all(start, "_", "-");
-  return std::ranges::any_of(std::array{"--num-layers", "--tensor-model-parallel-size", "--micro-batch"},
+  return std::ranges::any_of(std::array{"--num-layers", "--tensor-model-parallel-size", "--micro-batch",
+                                        "--model-name-or-path", "--per-device-train-batch-size", "accelerate launch",
+                                        "axolotl train", "llamafactory-cli train", "trl sft"},
                              [&](std::string_view flag) { return contains(dashed, flag); });
 }
 
@@ -135,7 +137,7 @@ FileKind recognise(std::string_view start) {
   if (contains(lowered, "time_gpu_")) return FileKind::aiob;
   if (is_training_log(start)) return FileKind::training_log;
   if (opens_as_document(start)) return FileKind::document;
-  if (has_megatron_flags(start)) return FileKind::script;
+  if (launches_training(start)) return FileKind::script;
   return has_simai_header(start) ? FileKind::simai : FileKind::unknown;
 }
 

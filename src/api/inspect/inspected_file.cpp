@@ -102,7 +102,9 @@ InspectedFile inspected_document(const std::string& text, const std::string& pat
   if (format != nullptr && format->to_text().starts_with("tutti-") && !is_versioned(document, "job")) {
     return inspected_own_file(document, path, warnings);
   }
-  if (is_hugging_face_config(document)) return inspected_model(document, path, options, warnings);
+  // Axolotl's config may state a model_type too.
+  if (is_hugging_face_config(document) && document.find("base_model") == nullptr)
+    return inspected_model(document, path, options, warnings);
   if (!document.is_object() || document.as_object().empty()) fail("{}: holds nothing that tutti knows", path);
   try {
     return inspected_job(path, text, options, warnings);

@@ -35,6 +35,9 @@ struct Plugin : Sharding {
   bool forward_prefetch = false;
   bool use_orig_params = true;
   bool sync_module_states = true;
+
+  /// Whether DeepSpeed is, or would be, set up without a config of its own.
+  bool has_accelerate_keys() const { return of_launcher && deepspeed.spelling.empty(); }
 };
 
 struct TrainingArguments {

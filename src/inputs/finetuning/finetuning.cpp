@@ -1,5 +1,7 @@
 #include "inputs/finetuning/finetuning.hpp"
 
+#include <utility>
+
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "inputs/finetuning/arguments.hpp"
@@ -13,11 +15,15 @@ Rejection limit(Program program, std::string_view rule) {
   return {rule, fmt::format("under {}, {}", name_of(program), rule)};
 }
 
+bool has_mesh_keys(const TrainingArguments& arguments, std::string_view framework) {
+  return arguments.program == Program::axolotl && framework == "fsdp2" && !arguments.plugin.of_launcher;
+}
+
 /// What the program's files have no keys for.
 std::optional<Rejection> check_change(const TrainingArguments& arguments, const Sharding& from, const Sharding& to) {
   const auto breaks = [&](std::string_view rule) { return limit(arguments.program, rule); };
   const Plugin& plugin = arguments.plugin;
-  const bool has_mesh = arguments.program == Program::axolotl && to.framework == "fsdp2" && !plugin.of_launcher;
+  const bool has_mesh = has_mesh_keys(arguments, to.framework);
   const bool same_mesh = to.framework == from.framework && to.shard_group == from.shard_group;
   if (to.tp != from.tp || to.cp != from.cp || (to.tp * to.cp > 1 && !same_mesh)) {
     if (to.tp * to.cp > 1 && !has_mesh) return breaks("tp and cp can be chosen only in Axolotl's config, with FSDP2");
@@ -32,7 +38,7 @@ std::optional<Rejection> check_change(const TrainingArguments& arguments, const 
 }
 
 Sharding among_ranks(Sharding sharding, const Job& job) {
-  if (sharding.shard_group * sharding.tp >= job.layout.gpus()) sharding.shard_group = 0;
+  if (sharding.shard_group * sharding.tp == job.layout.gpus()) sharding.shard_group = 0;
   return sharding;
 }
 
@@ -95,6 +101,33 @@ Options FineTuning::options(const Options& given, Warnings& warnings) const {
   return options_of(state_->arguments, state_->invocation.path, given, warnings);
 }
 
+std::vector<Options> FineTuning::choices_of(std::string_view framework, Count gpus) const {
+  const finetuning::TrainingArguments& arguments = state_->arguments;
+  if (!finetuning::matches_any(framework, "ddp deepspeed fsdp1 fsdp2")) return {};
+  std::vector<Options> choices(1);
+  choices[0].set("framework", std::string(framework));
+  const auto divide_by = [&](std::string_view name, std::string_view values) {
+    for (const Options& whole : std::exchange(choices, {})) {
+      for (const std::string_view value : split_words(values))
+        choices.emplace_back(whole).set(name, std::string(value));
+    }
+  };
+  // Checkpointing decides whether Trainer searches for unused parameters.
+  if (framework == "ddp" && !arguments.find_unused_parameters) divide_by("recompute", "none full");
+  // A shard group that cannot be chosen can still be kept.
+  const finetuning::Plugin& plugin = arguments.plugin;
+  if (framework == plugin.framework && !finetuning::has_mesh_keys(arguments, framework) && plugin.shard_group > 0 &&
+      plugin.shard_group * plugin.tp < gpus)
+    divide_by("shard_group", fmt::format("0 {}", plugin.shard_group));
+  if (framework != "deepspeed") return choices;
+  // Offload replaces the optimizer, and under accelerate's own keys the stage decides the overlap.
+  if (!finetuning::is_adam(arguments.optim)) divide_by("offload", "none optimizer parameters");
+  if (!plugin.has_accelerate_keys()) return choices;
+  divide_by("zero_stage", "0 1 2 3");
+  for (Options& choice : choices) choice.set("overlap", choice.text("zero_stage") == "3" ? "true" : "false");
+  return choices;
+}
+
 std::optional<Rejection> FineTuning::check(const Job& job) const {
   const finetuning::TrainingArguments& arguments = state_->arguments;
   const auto breaks = [&](std::string_view rule) { return finetuning::limit(arguments.program, rule); };
@@ -110,8 +143,9 @@ std::optional<Rejection> FineTuning::check(const Job& job) const {
   if (layout.cp > 1 && arguments.packing && job.micro_batch > 1)
     return breaks("cp with packed samples needs a micro-batch of 1");
   if (to.is_fsdp() && layout.gpus() == 1) return breaks("FSDP needs several GPUs");
-  if (finetuning::hpz_of(job) > 1 && arguments.plugin.of_launcher && arguments.plugin.deepspeed.spelling.empty())
-    return breaks("accelerate's own keys have no place for hpZ");
+  if (job.framework == "deepspeed" && arguments.plugin.has_accelerate_keys() &&
+      (finetuning::hpz_of(job) > 1 || (to.zero_stage > 0 && job.overlap != (to.zero_stage == 3))))
+    return breaks("accelerate's own keys have no place for hpZ or overlap_comm");
   if (to == from) return std::nullopt;
   if (layout.offload != Offload::none && job.optimizer != OptimizerKind::adam && job.framework == "deepspeed")
     return breaks("DeepSpeed offloads only its own Adam");

@@ -32,6 +32,10 @@ class FineTuning {
   /// framework, so with another --framework they are those that the program would have under it.
   Options options(const Options& given, Warnings& warnings) const;
 
+  /// The flags that choose a framework for `options`: several sets, which cover all its layouts, where the settings
+  /// depend on more than the framework. Empty if the program has no such framework.
+  std::vector<Options> choices_of(std::string_view framework, Count gpus) const;
+
   /// Whether the program can run the job, once `write_back` has changed its files.
   std::optional<Rejection> check(const Job& job) const;
 

@@ -181,8 +181,8 @@ class OptionWriter {
     const std::string& optim = in_.optim;
     if (plugin_.framework == "deepspeed" && plugin_.deepspeed.keys.find("optimizer") != nullptr) return;
     // With offload, accelerate puts DeepSpeed's own Adam in the place of any optimizer.
-    if (plugin_.framework == "deepspeed" && plugin_.offload != Offload::none && !given_.has("offload") &&
-        !is_adam(optim)) {
+    const bool offloads = given_.has("offload") ? given_.text("offload") != "none" : plugin_.offload != Offload::none;
+    if (plugin_.framework == "deepspeed" && offloads && !is_adam(optim)) {
       return warnings_.add(fmt::format("{} {}: on the CPU, DeepSpeed's Adam takes its place", in_.optim_origin, optim));
     }
     const auto remark = [&](std::string_view text) {

@@ -172,7 +172,7 @@ class FileWriter {
     const Document& file = plugin_.deepspeed;
     Value config = file.keys;
     const auto device = [&](Offload least) { return to_.offload >= least ? "cpu" : "none"; };
-    if (plugin_.of_launcher && file.spelling.empty()) {
+    if (plugin_.has_accelerate_keys()) {
       const auto put = [&](std::string_view name, const Value& value) {
         launcher_.put(name, value, "deepspeed_config");
       };
