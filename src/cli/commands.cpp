@@ -4,9 +4,9 @@ namespace tutti {
 
 std::vector<Command> all_commands() {
   return {
-      plan_command(),    predict_command(),  workload_command(),   bench_command(),
-      replay_command(),  diagnose_command(), calibrate_command(),  sweep_command(),
-      inspect_command(), presets_command(),  completion_command(),
+      plan_command(),   predict_command(),  workload_command(), bench_command(),
+      replay_command(), diagnose_command(), explain_command(),  calibrate_command(),
+      sweep_command(),  inspect_command(),  presets_command(),  completion_command(),
   };
 }
 

@@ -13,6 +13,7 @@ Command bench_command();
 Command grad_reduce_command();
 Command replay_command();
 Command diagnose_command();
+Command explain_command();
 Command calibrate_command();
 Command sweep_command();
 Command inspect_command();

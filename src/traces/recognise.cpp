@@ -18,7 +18,7 @@ namespace tutti {
 namespace {
 
 // In the order of the enumeration.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 14> file_kind_names{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 15> file_kind_names{{
     {"kineto", "PyTorch profiler trace"},
     {"execution-trace", "PyTorch execution trace"},
     {"chakra", "Chakra trace"},
@@ -29,6 +29,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 14> file_kin
     {"deepspeed-log", "DeepSpeed communication log"},
     {"benchmark-log", "benchmark log"},
     {"aiob", "AIOB compute times"},
+    {"timers", "table of timers"},
     {"document", "JSON or YAML document"},
     {"script", "launch script"},
     {"training-log", "training log"},
@@ -86,6 +87,14 @@ bool has_simai_header(std::string_view start) {
   });
 }
 
+bool has_timer_columns(std::string_view lowered) {
+  constexpr std::size_t sampled = 4096;
+  return std::ranges::any_of(split(lowered.substr(0, sampled), '\n'), [](std::string_view line) {
+    return contains(line, "step") && contains(line, "start") && contains(line, "duration") &&
+           line.find_first_of("0123456789") == std::string_view::npos;
+  });
+}
+
 bool launches_training(std::string_view start) {
   const std::string dashed = replace_all(start, "_", "-");
   return std::ranges::any_of(std::array{"--num-layers", "--tensor-model-parallel-size", "--micro-batch",
@@ -132,6 +141,7 @@ FileKind recognise(std::string_view start) {
   if (opens_as_json(start) && !start.starts_with("{'loss'")) return recognise_json(start);
   const std::string lowered = replace_all(lower(start), " ", "_");
   if (contains(lowered, "comm_type") && contains(lowered, "comm_group")) return FileKind::aicb;
+  if (has_timer_columns(lowered)) return FileKind::timers;
   if (contains(start, "comm op: ") || contains(start, "Comm. Op")) return FileKind::deepspeed_log;
   if (is_benchmark_log(start)) return FileKind::benchmark_log;
   if (contains(lowered, "time_gpu_")) return FileKind::aiob;

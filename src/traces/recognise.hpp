@@ -20,6 +20,7 @@ enum class FileKind : std::uint8_t {
   deepspeed_log,
   benchmark_log,
   aiob,
+  timers,
   document,  ///< Other JSON or YAML, whose keys say what it is.
   script,    ///< With Megatron's flags.
   training_log,

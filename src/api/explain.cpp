@@ -1,0 +1,64 @@
+#include "api/explain.hpp"
+
+#include <algorithm>
+
+#include "api/explain/steps.hpp"
+#include "api/input.hpp"
+#include "base/fail.hpp"
+#include "inputs/cluster_file.hpp"
+#include "job/job_options.hpp"
+
+namespace tutti::api {
+namespace {
+
+std::vector<std::string> read_explained_paths(OptionReader& in) {
+  in.require("files", "give the run's profiler traces, table of timers or logs, or their folder");
+  return in.paths({"files", "FILE", "Profiler traces of one rank or all, a table of timers, logs, or their folder",
+                   OptionSpec::Kind::positionals});
+}
+
+bool describes_job(const Options& options) {
+  const auto is_given = [&](const OptionSpec& spec) { return options.has(spec.name); };
+  return options.has("from_file") || std::ranges::any_of(model_option_specs(), is_given);
+}
+
+LoadedWorkload explained_job(Options options, Warnings& warnings) {
+  for (const OptionSpec& spec : import_option_specs()) options.erase(spec.name);
+  return load_input(options, warnings);
+}
+
+}  // namespace
+
+const OptionGroups& explain_options() {
+  static const OptionGroups groups =
+      with_job_and_cluster({{"Run", specs_of<read_explained_paths>()}, {"What a file lacks", import_option_specs()}});
+  return groups;
+}
+
+ExplainRequest read_explain(const Options& given, Warnings& warnings) {
+  OptionReader in(given);
+  check_values(in, explain_options());
+  const std::vector<std::string> paths = read_explained_paths(in);
+  if (in.has_problems()) check_what_is_given(in, explain_options());
+  in.finish();
+  const ImportOptions lacking = read_options(given, read_import_options);
+  ExplainRequest request{.files = RunFiles(paths, lacking.input_format, warnings), .lacking = lacking};
+  const Options options = with_source(given, warnings);
+  if (describes_job(given)) in.attempt([&] { request.job = explained_job(options, warnings); });
+  in.attempt([&] { request.cluster = optional_cluster(options, warnings); });
+  in.finish();
+  return request;
+}
+
+Explanation explain(ExplainRequest request, Context& context) {
+  switch (request.files.kind()) {
+    case FileKind::kineto:
+    case FileKind::timers:
+      return explain_steps(request, context);
+    default:
+      fail("{}: explain takes PyTorch profiler traces and tables of timers, but this is: {}", request.files.source(),
+           description_of(request.files.kind()));
+  }
+}
+
+}  // namespace tutti::api
