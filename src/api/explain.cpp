@@ -12,7 +12,7 @@ namespace tutti::api {
 namespace {
 
 std::vector<std::string> read_explained_paths(OptionReader& in) {
-  in.require("files", "give the run's profiler traces, table of timers or logs, or their folder");
+  if (!in.has("files")) in.note("explain needs a run's profiler traces, table of timers or logs, or their folder");
   return in.paths({"files", "FILE", "Profiler traces of one rank or all, a table of timers, logs, or their folder",
                    OptionSpec::Kind::positionals});
 }
@@ -45,6 +45,12 @@ ExplainRequest read_explain(const Options& given, Warnings& warnings) {
   ExplainRequest request{.files = RunFiles(paths, lacking.input_format, warnings), .lacking = lacking};
   const Options options = with_source(given, warnings);
   if (describes_job(given)) in.attempt([&] { request.job = explained_job(options, warnings); });
+  for (const OptionSpec& spec : job_option_specs()) {
+    const bool tells_ranks =
+        std::ranges::count(std::array<std::string_view, 5>{"gpus", "dp", "tp", "pp", "ep"}, spec.name) > 0;
+    if (!describes_job(given) && !tells_ranks && given.has(spec.name) && request.files.kind() != FileKind::training_log)
+      warnings.add(fmt::format("{} has no bearing without --model or --from", flag_of(spec.name)));
+  }
   in.attempt([&] { request.cluster = optional_cluster(options, warnings); });
   in.finish();
   return request;

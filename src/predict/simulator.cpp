@@ -101,7 +101,10 @@ void Simulator::walk(Runner& runner, BlockId id, Count times) {
   std::vector<Cost>& costs = blocks_[id].costs;
   if (costs.empty()) {
     costs.reserve(block.ops.size());
-    for (const Op& op : block.ops) costs.push_back(cost_of(op));
+    for (const Op& op : block.ops) {
+      const bool measured = settings_.call_times != nullptr && std::holds_alternative<Comm>(op.action);
+      costs.push_back(measured ? Cost{.device_s = (*settings_.call_times)[id][costs.size()]} : cost_of(op));
+    }
   }
   const bool shown =
       runner.recorded && settings_.detail != Detail::operations && runner.shown_frames == 0 && !block.name.empty();

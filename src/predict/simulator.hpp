@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "predict/measured_step.hpp"
 #include "predict/placement.hpp"
 #include "predict/rank_state.hpp"
 #include "predict/rendezvous_table.hpp"
@@ -19,6 +20,7 @@ class Simulator {
     bool split_by_group = false;  ///< Keep TimeSplit::exposed_s.
     std::vector<TimelineEvent>* timeline = nullptr;
     Detail detail = Detail::blocks;
+    const CallTimes* call_times = nullptr;  ///< In place of the cluster's.
   };
 
   /// The workload and the costs must outlive it.

@@ -140,6 +140,28 @@ Value of_replay(const Value& result, Cutter& cutter) {
       .set("operations", cutter.first(result.at("operations").as_array(), 8 * corner, "operations", "costliest"));
 }
 
+Value of_explanation(const Value& result, Cutter& cutter) {
+  Value page = result;
+  for (const char* key : {"measured_timeline", "expected_timeline"}) {
+    Value timeline = result.at(key);
+    if (timeline.is_null()) continue;
+    page.set(key,
+             timeline.set("lanes", cutter.first(timeline.at("lanes").as_array(), room / 3, "lanes of a timeline")));
+  }
+  Value::Array workers = cutter.first(result.at("workers").as_array(), room / 5, "workers");
+  Value::Array own_s = result.at("own_s").as_array();
+  own_s.resize(workers.size());
+  Value::Array causes;
+  for (const Value& cause : result.at("causes").as_array()) causes.push_back(without(cause, "ranks hosts"));
+  return page.set("worker_count", result.at("workers").as_array().size())
+      .set("step_count", result.at("steps").as_array().size())
+      .set("workers", std::move(workers))
+      .set("own_s", std::move(own_s))
+      .set("causes", std::move(causes))
+      .set("steps", cutter.first(result.at("steps").as_array(), corner, "steps"))
+      .set("calls", cutter.first(result.at("calls").as_array(), corner, "kinds of call", "costliest"));
+}
+
 // The headline is of all rows. A measurement's rows follow each other, from group 0 on.
 Value of_bench(const Value& result, Cutter& cutter) {
   Value::Array rows;
@@ -289,9 +311,13 @@ Value of_sweep(const Value& result, Cutter& cutter) {
 
 std::string page_data(const Value& result, std::span<const std::string> warnings) {
   using namespace paging;
-  const std::map<std::string_view, Value (*)(const Value&, Cutter&)> kinds{
-      {"tutti-plan", of_plan},   {"tutti-prediction", of_prediction}, {"tutti-replay", of_replay},
-      {"tutti-bench", of_bench}, {"tutti-diagnose", of_diagnosis},    {"tutti-sweep-report", of_sweep}};
+  const std::map<std::string_view, Value (*)(const Value&, Cutter&)> kinds{{"tutti-plan", of_plan},
+                                                                           {"tutti-prediction", of_prediction},
+                                                                           {"tutti-replay", of_replay},
+                                                                           {"tutti-bench", of_bench},
+                                                                           {"tutti-diagnose", of_diagnosis},
+                                                                           {"tutti-sweep-report", of_sweep},
+                                                                           {"tutti-explanation", of_explanation}};
   Cutter cutter;
   Value page = kinds.at(result.at("format").as_string())(result, cutter);
   if (const Value* hosts = result.find("hosts")) {

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "io/limits.hpp"
+#include "traces/slot_pool.hpp"
 #include "traces/transfers.hpp"
 #include "workload/check.hpp"
 #include "workload/flat.hpp"
@@ -55,30 +56,6 @@ std::size_t chosen_step(const Trace& trace, const ImportOptions& options, Warnin
   }
   return step;
 }
-
-/// Gives each posted call a slot until its wait. When they run out, the last one is shared.
-class SlotPool {
- public:
-  Slot take(Count request) {
-    if (request == unlisted) return no_slot;
-    if (const auto held = held_.find(request); held != held_.end()) return held->second;
-    const auto free = std::find(busy_.begin(), busy_.end() - 1, false);
-    if (request == TraceEntry::never_awaited) return slot_count - 1;
-    *free = true;
-    return held_[request] = static_cast<Slot>(free - busy_.begin());
-  }
-
-  Slot release(Count request) {
-    const auto held = held_.extract(request);
-    if (held.empty()) return no_slot;
-    busy_.at(held.mapped()) = false;
-    return held.mapped();
-  }
-
- private:
-  std::map<Count, Slot> held_;
-  std::array<bool, slot_count> busy_{};
-};
 
 class Assembler {
  public:

@@ -12,20 +12,6 @@
 namespace tutti {
 namespace {
 
-/// The number after "rank", as in trace_rank3_step10.json, or else the last one, as in workload.3.et.
-Count rank_in_name(std::string_view path) {
-  constexpr std::string_view digits = "0123456789";
-  const std::string name = lower(path.substr(path.rfind('/') + 1));
-  std::string_view rest = text_after(name, "rank");
-  if (rest.find_first_of(digits) > 1) {
-    const std::string_view up_to_last = std::string_view(name).substr(0, name.find_last_of(digits) + 1);
-    rest = up_to_last.substr(up_to_last.find_last_not_of(digits) + 1);
-  }
-  rest.remove_prefix(std::min(rest.find_first_of(digits), rest.size()));
-  const Count rank = parse_count(rest.substr(0, rest.find_first_not_of(digits))).value_or(unlisted);
-  return rank < limits::ranks ? rank : unlisted;
-}
-
 void add_parts(Trace& trace, Input& input, FileKind kind, const ImportOptions& options, Warnings& warnings) {
   // In the order of FileKind.
   constexpr std::array readers{read_kineto,      read_execution_trace, read_chakra,
@@ -55,7 +41,8 @@ void warn_of_shares(const Trace& trace, Warnings& warnings) {
 
 Trace resolved(Trace trace, FileKind kind, const ImportOptions& options, Warnings& warnings) {
   const auto has_calls = [](const RankTrace& part) { return std::ranges::any_of(part.entries, &TraceEntry::is_call); };
-  if (std::ranges::none_of(trace.parts, has_calls)) {
+  const bool computes = kind == FileKind::kineto && !trace.parts.front().entries.empty();
+  if (!computes && std::ranges::none_of(trace.parts, has_calls)) {
     fail("{}: no communication was found in this {}", trace.source, description_of(kind));
   }
   trace.kind = kind;
@@ -82,6 +69,19 @@ FileKind chosen_kind(const std::map<FileKind, std::vector<std::string>>& by_kind
 }
 
 }  // namespace
+
+Count rank_in_name(std::string_view path) {
+  constexpr std::string_view digits = "0123456789";
+  const std::string name = lower(path.substr(path.rfind('/') + 1));
+  std::string_view rest = text_after(name, "rank");
+  if (rest.find_first_of(digits) > 1) {
+    const std::string_view up_to_last = std::string_view(name).substr(0, name.find_last_of(digits) + 1);
+    rest = up_to_last.substr(up_to_last.find_last_not_of(digits) + 1);
+  }
+  rest.remove_prefix(std::min(rest.find_first_of(digits), rest.size()));
+  const Count rank = parse_count(rest.substr(0, rest.find_first_not_of(digits))).value_or(unlisted);
+  return rank < limits::ranks ? rank : unlisted;
+}
 
 Trace read_trace(Input& input, FileKind kind, const ImportOptions& options, Warnings& warnings) {
   Trace trace{.source = input.source()};

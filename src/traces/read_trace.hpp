@@ -9,6 +9,9 @@
 
 namespace tutti {
 
+/// The number after "rank", as in trace_rank3_step10.json, or else the last one, as in workload.3.et; or `unlisted`.
+Count rank_in_name(std::string_view path);
+
 /// The resolved trace of one file of a kind that lists calls. Throws InputError if it is malformed or has none.
 Trace read_trace(Input& input, FileKind kind, const ImportOptions& options, Warnings& warnings);
 

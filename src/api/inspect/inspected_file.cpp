@@ -48,6 +48,7 @@ InspectedFile inspected_ranks(std::span<const std::string> paths, std::string_vi
 InspectedFile inspected_job(const std::string& path, const std::string& text, const Options& options,
                             Warnings& warnings) {
   Options merged = JobSource(path, text).beneath(options, warnings);
+  for (const OptionSpec& spec : import_option_specs()) merged.erase(spec.name);  // They are for a trace beside it.
   const std::string framework(merged.text("framework").value_or(default_framework));
   InspectedFile file{path, "job", framework, fmt::format("a job for {}", framework)};
   try {

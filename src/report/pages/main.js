@@ -9,7 +9,8 @@ function switchTheme() {
 
 {
   const pages = { "tutti-plan": planPage, "tutti-prediction": predictionPage, "tutti-replay": replayPage,
-    "tutti-bench": benchPage, "tutti-diagnose": diagnosePage, "tutti-sweep-report": sweepPage };
+    "tutti-bench": benchPage, "tutti-diagnose": diagnosePage, "tutti-sweep-report": sweepPage,
+    "tutti-explanation": explanationPage };
   const result = JSON.parse(document.getElementById("result").textContent);
   const page = pages[result.format](result);
   const paragraphs = (texts) => texts.map((text) => html("p", {}, text));

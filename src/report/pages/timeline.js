@@ -8,16 +8,18 @@ function resolvedColour(paint) {
   return resolved;
 }
 
-function timeline({ lanes, labels, ticks, tick_s: tickS }) {
+// `streams` fixes the order of the colours, for timelines that are compared.
+function timeline({ lanes, labels, ticks, tick_s: tickS, streams: order = [] }) {
   const [margin, axisHeight, barFields] = [128, 22, 5];
   const canvas = html("canvas", { role: "img", "aria-label": "timeline" });
   const range = html("span", { class: "muted", id: "range" });
-  const streams = distinct(lanes.map((lane) => lane.stream)).filter((stream) => stream !== "compute");
+  const streams = distinct([...order, ...lanes.map((lane) => lane.stream)]).filter((stream) => stream !== "compute");
   const passes = ["forward", "backward", "optimizer"].filter((label) => labels.includes(label));
   const streamColours = [...groupColours.filter((paint) => paint !== colour(2)), colour(7)];
   const paints = new Map([...passes.map((label, i) => [label, colour([0, 2, 6][i])]),
-    ["compute", passes.length ? "var(--idle)" : colour(0)], ...streams.map((stream, i) => [`${stream} traffic`, streamColours[i % streamColours.length]])]);
-  const kindOf = (lane, label) => (lane.stream !== "compute" ? `${lane.stream} traffic` : passes.includes(label) ? label : "compute");
+    ["compute", passes.length ? "var(--idle)" : colour(0)], ...(labels.includes("data loader") ? [["data loader", "var(--bad)"]] : []),
+    ...streams.map((stream, i) => [`${stream} traffic`, streamColours[i % streamColours.length]])]);
+  const kindOf = (lane, label) => (lane.stream !== "compute" ? `${lane.stream} traffic` : paints.has(label) ? label : "compute");
   const dense = lanes.length > 40;
   let height = 0;
   lanes.forEach((lane, i) => {
@@ -31,7 +33,7 @@ function timeline({ lanes, labels, ticks, tick_s: tickS }) {
   const scale = () => (canvas.clientWidth - margin) / span;
 
   function drawLane(pen, lane, resolved) {
-    const name = lane.stage === null ? `rank ${lane.rank}` : `stage ${lane.stage}`;
+    const name = lane.name ?? (lane.stage === null ? `rank ${lane.rank}` : `stage ${lane.stage}`);
     pen.fillStyle = resolved.get(lane.first ? "ink" : "muted");
     pen.textAlign = lane.first ? "left" : "right";
     const text = lane.first ? name + (lane.stream === "compute" ? "" : `, ${lane.stream}`) : lane.stream;
@@ -93,7 +95,7 @@ function timeline({ lanes, labels, ticks, tick_s: tickS }) {
     for (let i = 0; lane && event.offsetX >= margin && i < lane.bars.length; i += barFields) {
       const [start, length, label, size, merged] = lane.bars.slice(i, i + barFields);
       if (at < start - slack || at > start + length + slack) continue;
-      return `${labels[label]}${merged > 1 ? ` and ${merged - 1} more` : ""}\nrank ${lane.rank}, ${lane.stream}: ` +
+      return `${labels[label]}${merged > 1 ? ` and ${merged - 1} more` : ""}\n${lane.name ?? `rank ${lane.rank}`}, ${lane.stream}: ` +
         `${seconds(length * tickS)}${size ? `, ${bytes(size)}` : ""}`;
     }
     return "";

@@ -30,11 +30,16 @@ TraceEntry c10d_call(Collective op, std::span<const Argument> arguments, RankTra
   return call;
 }
 
-std::optional<Collective> op_of_name(std::string_view name, const RankTrace& part, Warnings& warnings) {
+NamedCall call_of_name(std::string_view name) {
   const std::string_view bare = text_before(name.substr(name.rfind(':') + 1), " ");
   const std::optional<Collective> op = find_foreign_collective(bare);
   const bool moves_nothing = bare == "wait" || bare == "init" || bare == "coalesced" || bare == "check_for_nan";
-  if (!op && !moves_nothing) warnings.add(fmt::format("{}: calls of {:.60} are left out", part.source, name));
+  return {op, !op && !moves_nothing};
+}
+
+std::optional<Collective> op_of_name(std::string_view name, const RankTrace& part, Warnings& warnings) {
+  const auto [op, is_unknown] = call_of_name(name);
+  if (is_unknown) warnings.add(fmt::format("{}: calls of {:.60} are left out", part.source, name));
   return op;
 }
 
@@ -101,12 +106,14 @@ std::uint32_t GroupGuesser::group_of(const TraceEntry& call) {
   const bool shows_size = shard > 0 && (call.op == Collective::all_gather || call.op == Collective::reduce_scatter);
   const Count size = shows_size ? std::min(std::max(call.in_elems, call.out_elems) / shard, limits::ranks) : 0;
   if (size == 1) return note_group(part_, "self", "", 1, {});
+  std::vector<std::uint32_t> possible = distinct_;
+  if (size > 0) std::erase_if(possible, [&](std::uint32_t index) { return part_.groups[index].size != size; });
+  if (possible.empty() && size > 0 && size < part_.world)
+    return note_group(part_, fmt::format("size{}", size), "", size, {});
   if (distinct_.empty()) {
     part_.least_world = std::max(part_.least_world, size);
     return part_.world_group();
   }
-  std::vector<std::uint32_t> possible = distinct_;
-  if (size > 0) std::erase_if(possible, [&](std::uint32_t index) { return part_.groups[index].size != size; });
   if (possible.size() == 1) return possible[0];
   const std::uint32_t unnamed = part_.group("unnamed");
   part_.groups[unnamed].lack =

@@ -21,7 +21,14 @@ struct Argument {
 /// The call that an operator such as c10d::allreduce_ makes, without its group.
 TraceEntry c10d_call(Collective op, std::span<const Argument> arguments, RankTrace& part);
 
-/// The operation that the name of an operator or record stands for. Warns of a name that may hide traffic.
+struct NamedCall {
+  std::optional<Collective> op;
+  bool is_unknown = false;  ///< The name may hide traffic.
+};
+
+/// What the name of an operator, a record or an annotation stands for.
+NamedCall call_of_name(std::string_view name);
+/// The same, with a warning of an unknown name.
 std::optional<Collective> op_of_name(std::string_view name, const RankTrace& part, Warnings& warnings);
 
 /// Elements of a shape, or of a list of shapes.

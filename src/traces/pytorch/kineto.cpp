@@ -2,36 +2,49 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 #include <utility>
 
+#include "base/units.hpp"
 #include "io/json_reader.hpp"
 #include "io/limits.hpp"
-#include "logs/op_names.hpp"
-#include "traces/pytorch/c10d.hpp"
+#include "traces/pytorch/kineto_arguments.hpp"
 #include "traces/pytorch/kineto_calls.hpp"
-#include "traces/pytorch/overlap.hpp"
 #include "traces/readers.hpp"
 
 namespace tutti::pytorch {
 namespace {
 
-enum class EventKind : std::uint8_t { other, step, record, c10d, gloo, nccl, nccl_kernel, kernel, host_op };
+enum class EventKind : std::uint8_t {
+  other,
+  step,
+  loading,
+  optimizing,
+  host_op,
+  launch,
+  kernel,
+  record,
+  c10d,
+  annotation
+};
 
 [[gnu::flatten]] EventKind kind_of_event(std::string_view name, std::string_view category) {
-  if (category == "kernel" || category == "Kernel") {
-    return name.starts_with("nccl") || name.starts_with("void nccl") ? EventKind::nccl_kernel : EventKind::kernel;
+  using enum EventKind;
+  if (category == "kernel" || category == "Kernel" || category == "gpu_memcpy" || category == "gpu_memset" ||
+      category == "Memcpy" || category == "Memset") {
+    return kernel;
   }
-  if (category == "gpu_memcpy" || category == "gpu_memset") return EventKind::kernel;
-  if (category == "gpu_user_annotation" || category == "python_function") return EventKind::other;
-  if (name.starts_with("aten::")) return EventKind::host_op;
-  if (name == "record_param_comms") return EventKind::record;
-  if (name.starts_with("c10d::")) return EventKind::c10d;
-  if (name.starts_with("gloo:")) return EventKind::gloo;
-  if (name.starts_with("nccl:")) return EventKind::nccl;
-  return name.starts_with("ProfilerStep#") ? EventKind::step : EventKind::other;
+  if (category == "cuda_runtime" || category == "cuda_driver" || category == "Runtime")
+    return contains(name, "Launch") || contains(name, "Mem") ? launch : other;
+  if (category == "gpu_user_annotation" || category == "python_function") return other;
+  if (name.starts_with("aten::")) return host_op;
+  if (name == "record_param_comms") return record;
+  if (name.starts_with("c10d::")) return c10d;
+  if (name.starts_with("gloo:") || name.starts_with("nccl:")) return annotation;
+  if (name.starts_with("enumerate(DataLoader)#") || name.starts_with("enumerate(DataPipe)#")) return loading;
+  if (name.starts_with("Optimizer.step#")) return optimizing;
+  return name.starts_with("ProfilerStep#") ? step : other;
 }
-
-constexpr bool needs_arguments(EventKind kind) { return kind >= EventKind::record && kind <= EventKind::nccl_kernel; }
 
 bool is_wanted_argument(std::string_view key) {
   return !key.empty() &&
@@ -45,45 +58,42 @@ struct Event {
   Place place;
   double start_us = 0;
   double duration_us = 0;
+  double correlation = unlisted;
+  std::uint32_t thread = 0;  ///< A hash of its name or number.
   bool complete = false;
 };
 
-std::vector<Argument> kineto_arguments(const Fields& event) {
-  const Value::Array& types = event.items("Input type");
-  const Value::Array& shapes = event.items("Input Dims");
-  const Value::Array& values = event.items("Concrete Inputs");
-  std::vector<Argument> arguments(std::min(types.size(), shapes.size()));
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const std::string type = types[i].to_text();
-    const std::string value = i < values.size() ? values[i].to_text() : "";
-    Argument& argument = arguments[i];
-    if (type == "Scalar") {
-      argument.number = parse_count(value).value_or(unlisted);
-    } else if (type == "ScalarList") {
-      if (!contains(value, "-")) argument.numbers = counts_in(value, "a split", limits::call_bytes, event.place());
-    } else if (!type.empty()) {
-      argument.dtype = find_foreign_dtype(type);
-      if (argument.dtype || shapes[i] != Value::Array()) argument.elems = elems_of_shapes(shapes[i], event.place());
-    }
-  }
-  return arguments;
-}
+struct KernelLaunch {
+  double correlation = 0;
+  double start_s = 0;
+};
 
 class KinetoReader {
  public:
-  explicit KinetoReader(Warnings& warnings) : warnings_(warnings) {}
+  KinetoReader(bool with_gemms, Warnings& warnings) : with_gemms_(with_gemms), warnings_(warnings) {}
 
-  RankTrace read(Input& input) {
+  Profile read(Input& input) {
     part_.source = input.source();
     read_json(input, [this](const JsonNode& root) {
       if (root.is_list()) return read_events(root);
       root.members([this](const JsonNode& member) { read_member(member); });
     });
-    std::deque<TimedCall> calls = joined_calls(std::move(signs_), base_s_ + (origin_us_.value_or(0) / 1e6), part_);
-    // Where kernels were traced, the host's operators only launch them.
-    if (!kernels_.empty()) host_ops_ = std::exchange(kernels_, {});
-    list_timed_calls(std::move(calls), std::move(host_ops_), std::move(steps_), part_);
-    return std::move(part_);
+    if (profile_.on_device) {
+      find_launches();
+    } else {  // What Gloo's own threads copy is part of a call.
+      std::erase_if(profile_.kernels, [this](const ProfiledKernel& kernel) {
+        return gloo_threads_.contains(kernel.thread) && !calling_threads_.contains(kernel.thread);
+      });
+    }
+    join_calls(std::move(signs_), base_s_ + (origin_us_.value_or(0) / 1e6), profile_);
+    if (profile_.calls.empty()) part_.least_world = 1;
+    for (const auto& [name, calls] : unknown_)
+      warnings_.add(fmt::format("{}: cannot read {} of {}", part_.source, counted(calls, "call"), name));
+    if (!profile_.unread_calls.empty()) {
+      warnings_.add(fmt::format("{}: cannot read the operation of {}, of which it has only the time", part_.source,
+                                counted(std::ssize(profile_.unread_calls), "call")));
+    }
+    return std::move(profile_);
   }
 
  private:
@@ -95,6 +105,10 @@ class KinetoReader {
       part_.host = member.text();
     } else if (key == "baseTimeNanoseconds") {
       base_s_ = member.number() / 1e9;
+    } else if (key == "deviceProperties" && member.is_list()) {
+      member.whole([this](const Value& devices, const Place& place) {
+        if (!devices.as_array().empty()) profile_.device_name = Fields(devices.as_array()[0], place).text("name");
+      });
     } else if (key == "distributedInfo") {
       member.whole([this](const Value& value, const Place& place) {
         const Fields info(value, place);
@@ -112,56 +126,84 @@ class KinetoReader {
       event_.arguments.clear();
       event_.place = item.place();
       event_.start_us = event_.duration_us = 0;
+      event_.correlation = unlisted;
       event_.complete = false;
-      item.members([this](const JsonNode& member) { read_event_member(member, event_); }, [this] { take(event_); });
+      item.members([this](const JsonNode& member) { read_event_member(member); }, [this] { take(); });
     });
   }
 
-  [[gnu::flatten]] static void read_event_member(const JsonNode& member, Event& event) {
+  [[gnu::flatten]] void read_event_member(const JsonNode& member) {
     const std::string_view key = member.key();
     if (key == "name") {
-      event.name = member.text();
+      event_.name = member.text();
     } else if (key == "cat") {
-      event.category = member.text();
+      event_.category = member.text();
     } else if (key == "ph") {
-      event.complete = member.text() == "X";
+      event_.complete = member.text() == "X";
+    } else if (key == "tid") {
+      event_.thread = std::hash<std::string_view>()(member.text());
     } else if (key == "ts") {
-      event.start_us = member.number();
+      event_.start_us = member.number();
     } else if (key == "dur") {
-      event.duration_us = member.number();
-    } else if (key == "args" && member.is_object() &&
-               (event.name.empty() || event.name.starts_with("nccl") ||
-                needs_arguments(kind_of_event(event.name, event.category)))) {
-      member.members([&event](const JsonNode& argument) {
-        if (is_wanted_argument(argument.key())) argument.keep_in(event.arguments);
-      });
+      event_.duration_us = member.number();
+    } else if (key == "args" && member.is_object()) {
+      read_arguments(member);
     }
   }
 
-  void take(Event& event) {
+  void read_arguments(const JsonNode& arguments) {
+    const EventKind kind = kind_of_event(event_.name, event_.category);
+    const bool is_named = !event_.name.empty() && !event_.category.empty();  // Its name may come after them.
+    const bool keeps = !is_named || kind > EventKind::kernel || is_gemm(kind) ||
+                       (kind == EventKind::kernel && known_kernel().call.library != CallKernel::Library::none);
+    if (!keeps && kind < EventKind::launch) return;
+    arguments.members([this, keeps](const JsonNode& argument) {
+      if (argument.key() == "correlation") event_.correlation = argument.number();
+      if (keeps && is_wanted_argument(argument.key())) argument.keep_in(event_.arguments);
+    });
+  }
+
+  bool is_gemm(EventKind kind) const {
+    return with_gemms_ && kind == EventKind::host_op && is_gemm_operator(event_.name);
+  }
+
+  struct KnownKernel {
+    std::uint32_t name;
+    CallKernel call;
+  };
+
+  const KnownKernel& known_kernel() {
+    if (const auto known = kernels_by_name_.find(event_.name); known != kernels_by_name_.end()) return known->second;
+    const KnownKernel kernel{static_cast<std::uint32_t>(profile_.names.size()), call_of_kernel(event_.name)};
+    profile_.names.push_back({short_kernel_name(event_.name), kind_of_kernel(event_.name)});
+    return kernels_by_name_[event_.name] = kernel;
+  }
+
+  void take() {
     constexpr double latest_us = 1e19;
-    const EventKind kind = kind_of_event(event.name, event.category);
-    if (!event.complete || kind == EventKind::other) return;
-    if (std::abs(event.start_us) > latest_us || event.duration_us > latest_us)
-      event.place.reject("ts or dur is out of range");
+    const EventKind kind = kind_of_event(event_.name, event_.category);
+    if (!event_.complete || kind == EventKind::other) return;
+    if (std::abs(event_.start_us) > latest_us || event_.duration_us > latest_us)
+      event_.place.reject("ts or dur is out of range");
     // Times count from the first event, because seconds since 1970 leave a double too few digits.
-    if (!origin_us_) origin_us_ = event.start_us;
-    const double start_s = (event.start_us - *origin_us_) / 1e6;
-    const Interval time{start_s, start_s + (std::max(event.duration_us, 0.0) / 1e6)};
-    if (kind == EventKind::step) steps_.push_back(time);
-    if (kind == EventKind::kernel) kernels_.push_back(time);
+    if (!origin_us_) origin_us_ = event_.start_us;
+    const double start_us = event_.start_us - *origin_us_;
+    const Interval time{start_us / 1e6, (start_us + std::max(event_.duration_us, 0.0)) / 1e6};
+    const Value record(std::exchange(event_.arguments, {}));
+    const Fields arguments(record, event_.place);
+    if (kind == EventKind::step)
+      profile_.steps.push_back({time, parse_count(text_after(event_.name, "#")).value_or(0)});
+    if (kind == EventKind::loading) profile_.loading.push_back(time);
+    if (kind == EventKind::optimizing) profile_.optimizing.push_back(time);
     if (kind == EventKind::host_op) take_host_op(time);
-    if (!needs_arguments(kind)) return;
-    const Value record(std::exchange(event.arguments, {}));
-    const Fields arguments(record, event.place);
-    if (kind == EventKind::record) take_record(arguments, time, signs_.records);
-    if (kind == EventKind::c10d) take_operator(event.name, arguments, time);
-    if (kind == EventKind::gloo || kind == EventKind::nccl) take_annotation(event.name, arguments, time);
-    if (kind == EventKind::gloo) signs_.has_gloo = true;
-    if (kind == EventKind::nccl_kernel) {
-      signs_.nccl_kernels.push_back({time, id_of(arguments)});
-      if (signs_.records.empty()) take_record(arguments, time, signs_.kernel_records);
-    }
+    if (is_gemm(kind)) take_gemm(arguments, time);
+    if (kind == EventKind::launch && event_.correlation >= 0) launches_.push_back({event_.correlation, time.start_s});
+    if (kind == EventKind::kernel) take_kernel(arguments, time);
+    if (kind == EventKind::c10d) take_operator(arguments, time);
+    if (kind == EventKind::annotation) take_annotation(arguments, time);
+    if (kind != EventKind::record) return;
+    if (const auto op = op_of(arguments.text("Collective name")))
+      signs_.records.push_back({call_of_record(*op, arguments, part_), time, id_of(arguments)});
   }
 
   static Count id_of(const Fields& arguments) {
@@ -169,92 +211,127 @@ class KinetoReader {
     return arguments.count_or("External id", largest, arguments.count_or("external id", largest, unlisted));
   }
 
+  std::optional<Collective> op_of(std::string_view name) {
+    const auto [op, is_unknown] = call_of_name(name);
+    if (is_unknown && !name.empty()) ++unknown_[fmt::format("{:.60}", name)];
+    return op;
+  }
+
   void take_host_op(Interval time) {
-    const bool nested =
-        !host_ops_.empty() && time.start_s >= host_ops_.back().start_s && time.end_s <= host_ops_.back().end_s;
-    if (!nested && kernels_.empty()) host_ops_.push_back(time);
+    std::deque<ProfiledKernel>& kernels = profile_.kernels;
+    if (profile_.on_device) return;
+    const bool nested = !kernels.empty() && kernels.back().thread == event_.thread &&
+                        time.start_s >= kernels.back().time.start_s && time.end_s <= kernels.back().time.end_s;
+    if (!nested) kernels.push_back({time, time.start_s, known_kernel().name, event_.thread});
   }
 
-  void take_record(const Fields& record, Interval time, std::deque<Launch>& launches) {
-    const std::string name = record.text("Collective name");
-    const std::optional<Collective> op = name.empty() ? std::nullopt : op_of_name(name, part_, warnings_);
-    if (!op) return;
-    TraceEntry call{.op = *op, .group = group_of_record(record), .label = part_.keep(name)};
-    if (*op != Collective::barrier) {
-      const std::optional<DType> dtype = find_foreign_dtype(record.text("dtype"));
-      if (!dtype)
-        record.place().reject(fmt::format("dtype is \"{:.40}\", which is no element type", record.text("dtype")));
-      call.dtype = *dtype;
-      call.in_elems = record.count_or("In msg nelems", limits::call_bytes, unlisted);
-      call.out_elems = record.count_or("Out msg nelems", limits::call_bytes, unlisted);
-    }
-    if (*op == Collective::all_to_all) {
-      part_.set_splits(call, record.counts("In split size", limits::call_bytes),
-                       record.counts("Out split size", limits::call_bytes));
-    }
-    if (is_point_to_point(*op)) {
-      call.peer = record.count_or(*op == Collective::send ? "Dst Rank" : "Src Rank", limits::ranks, unlisted);
-      if (call.peer != unlisted) call.peer_is = TraceEntry::Peer::rank;
-    } else {
-      call.sequence = record.count_or("Seq", std::numeric_limits<Count>::max(), unlisted);
-    }
-    launches.push_back({call, time, id_of(record)});
+  void take_gemm(const Fields& arguments, Interval time) {
+    const std::optional<Matmul> gemm = gemm_of_operator(event_.name, arguments);
+    if (!gemm) return;
+    const auto [known, is_new] =
+        shape_index_.try_emplace({gemm->m, gemm->n, gemm->k, gemm->batch, gemm->dtype}, profile_.shapes.size());
+    if (is_new) profile_.shapes.push_back(*gemm);
+    profile_.gemms.push_back({time, known->second});
   }
 
-  std::uint32_t group_of_record(const Fields& record) {
-    const Count size = record.count_or("Group size", limits::ranks, 0);
-    const Count first = record.count_or("Global rank start", limits::ranks, unlisted);
-    const Count stride = record.count_or("Global rank stride", limits::ranks, unlisted);
-    std::string name = record.text("Process Group Name");
-    if (name.empty()) name = fmt::format("size{}", size) + (stride > 0 ? fmt::format("-stride{}", stride) : "");
-    if (const auto known = part_.group_index.find(name); known != part_.group_index.end()) {
-      if (!part_.groups[known->second].members.empty()) return known->second;
+  void take_kernel(const Fields& arguments, Interval time) {
+    const auto& [name, call] = known_kernel();
+    // Where kernels were traced, the host's operators only launch them.
+    if (!std::exchange(profile_.on_device, true)) profile_.kernels = {};
+    // Until `find_launches`, a kernel's launch holds its correlation.
+    if (call.library == CallKernel::Library::none) return profile_.kernels.push_back({time, event_.correlation, name});
+    KernelRun run{time, call, id_of(arguments), event_.correlation};
+    if (const auto op = signs_.records.empty() ? op_of(arguments.text("Collective name")) : std::nullopt) {
+      run.record = std::ssize(signs_.kernel_records);
+      signs_.kernel_records.push_back(call_of_record(*op, arguments, part_));
     }
-    std::vector<Count> members = strided_members(first, stride, size);
-    if (members.empty()) members = record.counts("Process Group Ranks", limits::ranks - 1);
-    return note_group(part_, name, record.text("Process Group Description"), size, std::move(members));
+    signs_.kernels.push_back(run);
   }
 
-  void take_operator(std::string_view name, const Fields& event, Interval time) {
-    const std::optional<Collective> op = op_of_name(name, part_, warnings_);
+  void take_operator(const Fields& event, Interval time) {
+    const std::optional<Collective> op = op_of(event_.name);
     if (!op) return;
     const std::vector<Argument> arguments = kineto_arguments(event);
     Launch launch{c10d_call(*op, arguments, part_), time, id_of(event)};
-    launch.call.label = part_.keep(name);
+    launch.call.label = part_.keep(event_.name);
     launch.typed = *op == Collective::barrier ||
                    std::ranges::any_of(arguments, [](const Argument& argument) { return argument.dtype.has_value(); });
     signs_.operators.push_back(launch);
+    calling_threads_.insert(event_.thread);
   }
 
-  void take_annotation(std::string_view name, const Fields& event, Interval time) {
-    const std::optional<Collective> op = find_foreign_collective(text_before(text_after(name, ":"), " "));
+  void take_annotation(const Fields& event, Interval time) {
+    const bool of_nccl = event_.name.starts_with("nccl:");
+    signs_.has_gloo = signs_.has_gloo || !of_nccl;
+    const std::optional<Collective> op = op_of(text_before(event_.name, " "));
     if (!op) return;
-    Run run{.time = time, .id = id_of(event), .op = *op, .only_launches = name.starts_with("nccl:")};
+    if (!of_nccl && !is_point_to_point(*op)) gloo_threads_.insert(event_.thread);
+    Annotation annotation{.time = time, .id = id_of(event), .op = *op, .only_launches = of_nccl};
     if (const std::vector<Argument> arguments = kineto_arguments(event); !arguments.empty()) {
-      run.elems = arguments[0].elems;
-      run.dtype = arguments[0].dtype;
+      annotation.elems = arguments[0].elems;
+      annotation.dtype = arguments[0].dtype;
     }
-    signs_.annotations.push_back(run);
+    signs_.annotations.push_back(annotation);
   }
 
+  /// Kernels without a launch that run before all others were launched before the trace began.
+  void find_launches() {
+    std::ranges::sort(launches_, {}, &KernelLaunch::correlation);
+    const auto launch_of = [&](double correlation) {
+      const auto found = std::ranges::lower_bound(launches_, correlation, {}, &KernelLaunch::correlation);
+      return found != launches_.end() && found->correlation == correlation ? std::optional(found->start_s)
+                                                                           : std::nullopt;
+    };
+    std::optional<double> first_s;
+    for (const ProfiledKernel& kernel : profile_.kernels) {
+      if ((!first_s || kernel.time.start_s < *first_s) && launch_of(kernel.launched_s)) first_s = kernel.time.start_s;
+    }
+    const auto is_left_over = [&](Interval time) { return first_s && time.start_s < *first_s; };
+    for (ProfiledKernel& kernel : profile_.kernels) {
+      kernel.launched_s =
+          launch_of(kernel.launched_s)
+              .value_or(is_left_over(kernel.time) ? std::numeric_limits<double>::lowest() : kernel.time.start_s);
+    }
+    for (KernelRun& run : signs_.kernels) run.launched_s = launch_of(run.correlation);
+    profile_.has_launches = first_s.has_value();
+    launches_ = {};
+  }
+
+  bool with_gemms_;
   Warnings& warnings_;
   Event event_;  ///< The one being read.
-  RankTrace part_;
+  Profile profile_;
+  RankTrace& part_ = profile_.part;
   CallSigns signs_;
-  std::deque<Interval> kernels_;
-  std::deque<Interval> host_ops_;
-  std::vector<Interval> steps_;
+  std::deque<KernelLaunch> launches_;
+  std::unordered_map<std::string, KnownKernel> kernels_by_name_;
+  std::map<std::tuple<Count, Count, Count, Count, DType>, std::uint32_t> shape_index_;
+  std::map<std::string, Count> unknown_;  ///< Calls by name.
+  std::set<std::uint32_t> gloo_threads_;
+  std::set<std::uint32_t> calling_threads_;
   std::optional<double> origin_us_;
   double base_s_ = 0;
 };
 
 }  // namespace
+
+Profile read_profile(Input& input, bool with_gemms, Warnings& warnings) {
+  return KinetoReader(with_gemms, warnings).read(input);
+}
+
 }  // namespace tutti::pytorch
 
 namespace tutti {
 
 Parts read_kineto(Input& input, const ImportOptions& /*options*/, Warnings& warnings) {
-  return one_part(pytorch::KinetoReader(warnings).read(input));
+  pytorch::Profile profile = pytorch::read_profile(input, false, warnings);
+  std::deque<pytorch::Interval> busy;
+  for (; !profile.kernels.empty(); profile.kernels.pop_front()) busy.push_back(profile.kernels.front().time);
+  std::vector<pytorch::Interval> steps;
+  steps.reserve(profile.steps.size());
+  for (const pytorch::ProfiledStep& step : profile.steps) steps.push_back(step.time);
+  list_timed_calls(std::move(profile.calls), std::move(busy), std::move(steps), profile.part);
+  return one_part(std::move(profile.part));
 }
 
 }  // namespace tutti

@@ -96,9 +96,9 @@ class TimedLister {
 
 void list_timed_calls(std::deque<TimedCall> calls, std::deque<Interval> busy, std::vector<Interval> steps,
                       RankTrace& part) {
-  if (calls.empty()) return;
+  if (calls.empty() && busy.empty()) return;
   std::ranges::sort(steps, {}, &Interval::start_s);
-  Interval whole{calls.front().issued_s, calls.back().start_s + std::max(calls.back().call.seconds, 0.0)};
+  Interval whole = calls.empty() ? busy.front() : Interval{calls.front().issued_s, calls.back().end_s()};
   if (steps.empty()) {
     for (const Interval& work : busy)
       whole = {std::min(whole.start_s, work.start_s), std::max(whole.end_s, work.end_s)};

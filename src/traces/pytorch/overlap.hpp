@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 
 #include "traces/trace.hpp"
@@ -15,6 +16,8 @@ struct TimedCall {
   TraceEntry call;      ///< With `seconds`, if the trace has its duration.
   double issued_s = 0;  ///< When the host made it.
   double start_s = 0;   ///< When it began to run.
+
+  double end_s() const { return start_s + std::max(call.seconds, 0.0); }
 };
 
 /// Lists the calls, which are in the order of issue, with the time between them as compute. Time in which a call ran

@@ -1,0 +1,1 @@
+tutti_library(explain USES base cluster job workload predict traces)

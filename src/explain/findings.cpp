@@ -1,0 +1,96 @@
+#include "explain/findings.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/units.hpp"
+#include "explain/replay.hpp"
+#include "explain/suspects.hpp"
+
+namespace tutti::explain {
+namespace {
+
+constexpr double notable_ratio = 1.1;
+
+/// Work must be done by someone, so it gets the mean. A transfer that was held up need not have been, so it gets the
+/// median. This is the ideal of Lin et al., "Understanding Stragglers in Large Model Training Using What-if Analysis".
+Times even_times(const MeasuredRun& run, Times times) {
+  for (const auto& [kind, indices] : timings_by(run, [](const Timing& timing) { return std::optional(timing.kind); })) {
+    const std::vector<double> samples = picked(times, indices);
+    const double typical_s =
+        run.timings[indices.front()].activity == Activity::call ? median_of(samples) : mean_of(samples);
+    for (const Index index : indices) times[index] = typical_s;
+  }
+  return times;
+}
+
+std::vector<std::string> open_questions(const Evidence& evidence, const Findings& findings) {
+  const MeasuredRun& run = evidence.run;
+  std::vector<std::string> notes;
+  if (evidence.mean.own_s[Activity::compute] == 0)
+    notes.emplace_back("The files list no compute, so its time counts as idle.");
+  if (std::ssize(run.workers) < run.ranks) {
+    notes.push_back(
+        fmt::format("Only {} of the {} ranks {} traced, so a slow one among the others shows only as time in calls.",
+                    run.workers.size(), with_commas(run.ranks), run.workers.size() > 1 ? "were" : "was"));
+  }
+  if (!findings.causes.empty()) return notes;
+  if (findings.slowdown() >= notable_ratio) {
+    notes.push_back(fmt::format(
+        "Uneven times cost {} a step, but the evidence does not single out a worker, a stage, the data or a link. "
+        "More steps may tell.",
+        human_seconds(findings.replayed_s - findings.even_s)));
+  }
+  if (evidence.expected != nullptr &&
+      evidence.mean.seconds >= notable_ratio * notable_ratio * evidence.expected->seconds) {
+    notes.push_back(fmt::format("The step takes {:.2f} times as long as predicted, but no one part accounts for that.",
+                                evidence.mean.seconds / evidence.expected->seconds));
+  }
+  return notes;
+}
+
+}  // namespace
+
+Findings find_causes(const MeasuredRun& run, const ExpectedStep* expected, Warnings& warnings) {
+  Evidence evidence{run, mean_step(run, run.workers), expected};
+  for (const auto suspect : {suspect_workers, suspect_stage, suspect_data, suspect_loader, suspect_host, suspect_pauses,
+                             suspect_links, suspect_kernels}) {
+    suspect(evidence);
+  }
+  const Times measured = measured_times(run);
+  Times even = even_times(run, measured);
+  std::vector<const Times*> what_ifs{&measured, &even};
+  for (const Suspect& suspect : evidence.suspects) what_ifs.push_back(&suspect.mended);
+  const std::vector<SimulatedStep> steps = replay(run, what_ifs, warnings);
+
+  Findings findings{.replayed_s = steps[0].seconds,
+                    .even_s = steps[1].seconds,
+                    .mended_s = steps[0].seconds,
+                    .waiting_s = steps[0].waiting_s,
+                    .better_times = measured};
+  if (const double ratio = findings.replayed_s / evidence.mean.seconds; std::max(ratio, 1 / ratio) > notable_ratio) {
+    warnings.add(fmt::format("replayed as it was measured, a step takes {} and not {}, so the savings are rough",
+                             human_seconds(findings.replayed_s), human_seconds(evidence.mean.seconds)));
+  }
+  for (std::size_t i = 0; i < evidence.suspects.size(); ++i) {
+    Suspect& suspect = evidence.suspects[i];
+    suspect.cause.saving_s = findings.replayed_s - steps[i + 2].seconds;
+    if (suspect.cause.saving_s <= suspect.least_share * findings.replayed_s) continue;
+    findings.causes.push_back(std::move(suspect.cause));
+    for (Index index = 0; index < measured.size(); ++index) {
+      if (measured[index] > 0) findings.better_times[index] *= suspect.mended[index] / measured[index];
+    }
+  }
+  std::ranges::stable_sort(findings.causes, std::greater<>(), &Cause::saving_s);
+  if (findings.causes.empty()) {
+    findings.better_times = std::move(even);
+  } else {
+    findings.mended_s = replay(run, std::array{&std::as_const(findings.better_times)}, warnings).front().seconds;
+  }
+  findings.notes = open_questions(evidence, findings);
+  return findings;
+}
+
+}  // namespace tutti::explain
