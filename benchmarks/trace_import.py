@@ -8,6 +8,7 @@ memory. Times are of the CPU, so that other work on the machine matters less.
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from runs import TUTTI
 
 MOST_MIB = 100
 ROUNDS = 3
+GEMM = "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x128x64"
 OPERATORS_PER_CALL = 20
 LOAD = "import json, os, sys; trace = json.load(open(sys.argv[1])); os._exit(0)"  # Freeing is not timed.
 
@@ -25,22 +27,23 @@ def event(category: str, name: str, start_us: int, duration_us: float, args: dic
     """Laid out as PyTorch writes it. `@` stands for the digits that tell one repetition from the next."""
     head = f'"ph": "X", "cat": "{category}", "name": "{name}", "pid": 4321, "tid": 7'
     times = f'"ts": @{start_us:04}.125, "dur": {duration_us}'
-    arguments = json.dumps(args)[1:-1].replace('"@1"', "@1").replace('"@2"', "@2")
+    arguments = re.sub(r'"(@\d+)"', r"\1", json.dumps(args)[1:-1])
     return f'  {{\n    {head},\n    {times},\n    "args": {{\n      {arguments}\n    }}\n  }},\n'
 
 
-def repeated_events() -> str:
+def repeated_events(ranks: int = 8) -> str:
     """Some operators with their launches and kernels, then an all-reduce in its four events."""
     shapes: dict[str, object] = {"Input type": ["c10::BFloat16"] * 2, "Input Dims": [[8192, 4096], [4096, 4096]]}
     launch: dict[str, object] = {"External id": "@1", "device": 0, "stream": 7, "correlation": 9, "grid": [132, 1, 1]}
     text = ""
     for start in range(0, 400 * OPERATORS_PER_CALL, 400):
         text += event("cpu_op", "aten::mm", start, 30.5, {"External id": "@1", **shapes})
-        text += event("cuda_runtime", "cudaLaunchKernel", start + 10, 6.25, {"External id": "@1", "cbid": 211})
-        text += event("kernel", "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x128x64", start + 40, 350, launch)
+        joined: dict[str, object] = {"External id": "@1", "correlation": f"@{start:04}"}
+        text += event("cuda_runtime", "cudaLaunchKernel", start + 10, 6.25, joined | {"cbid": 211})
+        text += event("kernel", GEMM, start + 40, 350, launch | joined)
     call: dict[str, object] = {"External id": "@2", "Collective name": "allreduce", "dtype": "BFloat16"}
-    call |= {"In msg nelems": 2**25, "Out msg nelems": 2**25, "Group size": 8, "Process Group Name": "0"}
-    call |= {"Process Group Ranks": str(list(range(8))), "In split size": "[]", "Out split size": "[]"}
+    call |= {"In msg nelems": 2**25, "Out msg nelems": 2**25, "Group size": ranks, "Process Group Name": "0"}
+    call |= {"Process Group Ranks": str(list(range(ranks))), "In split size": "[]", "Out split size": "[]"}
     text += event("cpu_op", "c10d::allreduce_", 9000, 90, {"External id": "@1"})
     text += event("cpu_op", "record_param_comms", 9010, 70, call)
     text += event("user_annotation", "nccl:all_reduce", 9020, 40, {"External id": "@1"})

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "api/calibrate.hpp"
+#include "api/explain.hpp"
 #include "api/inspect.hpp"
 #include "api/keywords.hpp"
 #include "api/plan.hpp"
@@ -29,6 +30,7 @@
 #include "report/prediction_report.hpp"
 #include "report/presets_report.hpp"
 #include "report/row_results.hpp"
+#include "report/step_explanation_report.hpp"
 #include "report/workload_report.hpp"
 #include "values.hpp"
 
@@ -176,6 +178,10 @@ const PythonCall& call_named(std::string_view name) {
       {"inspect", api::inspect_options(),
        [](const Options& given, CallResult& out) {
          out.report = report_of(api::inspect(api::read_inspect(given, out.context.warnings), out.context));
+       }},
+      {"explain", api::explain_options(),
+       [](const Options& given, CallResult& out) {
+         out.report = report_of(api::explain(api::read_explain(given, out.context.warnings), out.context));
        }},
       {"calibrate", api::calibrate_options(), call_calibrate},
       {"presets", api::presets_options(),

@@ -18,7 +18,7 @@ def test_the_stub_is_that_of_the_option_table() -> None:
 
 
 def test_a_signature_names_each_flag_of_its_command() -> None:
-    for function in (tutti.plan, tutti.predict, tutti.workload, tutti.inspect, tutti.calibrate):
+    for function in (tutti.plan, tutti.predict, tutti.workload, tutti.inspect, tutti.explain, tutti.calibrate):
         printed = subprocess.check_output([sys.executable, "-m", "tutti", function.__name__, "--help"], text=True)
         flags = set(re.findall(r"^  --([\w-]+)", printed, re.MULTILINE)) - {"format", "output", "html"}
         keywords = {"from_file" if flag == "from" else flag.replace("-", "_") for flag in flags}

@@ -7,7 +7,7 @@ it prints with --format json. `tutti.torch`, which needs PyTorch, reduces gradie
 
 from . import _core
 from ._calls import Option
-from ._commands import calibrate, inspect, plan, predict, presets, workload
+from ._commands import calibrate, explain, inspect, plan, predict, presets, workload
 from ._errors import (
     Error,
     InputError,
@@ -37,6 +37,7 @@ __all__ = [
     "UnavailableError",
     "Workload",
     "calibrate",
+    "explain",
     "inspect",
     "plan",
     "predict",

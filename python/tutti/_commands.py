@@ -82,6 +82,12 @@ def inspect(*paths: Path, **options: Unpack[_options.InspectOptions]) -> dict[st
     return call("inspect", options, files=paths or None).data()
 
 
+@takes("explain")
+def explain(*paths: Path, **options: Unpack[_options.ExplainOptions]) -> dict[str, Any]:
+    """Says why a run is slow or why it hung, from its profiler traces, timers or logs. `causes` are costliest first."""
+    return call("explain", options, files=paths or None).data()
+
+
 @takes("calibrate")
 def calibrate(*paths: Path, **options: Unpack[_options.CalibrateOptions]) -> dict[str, Any]:
     """Fits a cluster to files of measurements, and gives the errors and what changed. `save` writes the cluster."""

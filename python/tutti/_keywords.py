@@ -12,7 +12,7 @@ from . import _core
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_CALLS = ("plan", "predict", "workload", "inspect", "calibrate", "Model", "Cluster", "Job", "Workload")
+_CALLS = ("plan", "predict", "workload", "inspect", "explain", "calibrate", "Model", "Cluster", "Job", "Workload")
 # Numbers may also be text, such as "15T" or "64K".
 _TYPES = {
     "text": "str",

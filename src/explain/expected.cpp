@@ -27,6 +27,8 @@ void set_expected_gemms(MeasuredRun& run, const CostModel& costs, Warnings& warn
   for (KernelTotal& gemm : run.gemms) {
     try {
       gemm.expected_s = gemm.runs * costs.kernel(gemm.shape).device_s;
+      if (!on_cpu && gemm.shape.dtype == DType::fp32 && 2 * gemm.seconds < gemm.expected_s)
+        warnings.add("GEMMs in fp32 are expected without TF32, which these seem to use");
     } catch (const InputError& error) {
       warnings.add(fmt::format("some GEMMs are not compared with the cluster: {}", error.what()));
     }

@@ -26,6 +26,42 @@ Times even_times(const MeasuredRun& run, Times times) {
   return times;
 }
 
+/// Changes each of the times in the ratio in which the suspect's mending changes the measured one.
+Times with_mended(Times times, const Suspect& suspect, const Times& measured) {
+  for (Index index = 0; index < times.size(); ++index) {
+    if (measured[index] > 0) times[index] *= suspect.mended[index] / measured[index];
+  }
+  return times;
+}
+
+/// Mends each suspect beside the causes found so far, and makes causes of those that then save enough.
+void keep_what_saves(Evidence& evidence, const Times& measured, double step_s, bool masked, Findings& findings) {
+  Warnings told;  // By the first replay.
+  std::vector<Times> what_ifs;
+  what_ifs.reserve(evidence.suspects.size());
+  for (const Suspect& suspect : evidence.suspects)
+    what_ifs.push_back(with_mended(findings.better_times, suspect, measured));
+  if (what_ifs.empty()) return;
+  const std::vector<SimulatedStep> steps = replay(evidence.run, what_ifs, told);
+  const auto known = std::ssize(findings.causes);
+  std::vector<Suspect> left;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    Suspect& suspect = evidence.suspects[i];
+    suspect.cause.saving_s = findings.mended_s - steps[i].seconds;
+    suspect.cause.masked = masked;
+    if (suspect.cause.saving_s <= suspect.least_share * step_s) {
+      left.push_back(std::move(suspect));
+      continue;
+    }
+    findings.better_times = with_mended(std::move(findings.better_times), suspect, measured);
+    findings.causes.push_back(std::move(suspect.cause));
+  }
+  evidence.suspects = std::move(left);
+  if (std::ssize(findings.causes) == known) return;
+  std::ranges::stable_sort(findings.causes.begin() + known, findings.causes.end(), std::greater<>(), &Cause::saving_s);
+  findings.mended_s = replay(evidence.run, {&findings.better_times, 1}, told).front().seconds;
+}
+
 std::vector<std::string> open_questions(const Evidence& evidence, const Findings& findings) {
   const MeasuredRun& run = evidence.run;
   std::vector<std::string> notes;
@@ -61,12 +97,10 @@ Findings find_causes(const MeasuredRun& run, const ExpectedStep* expected, Warni
   }
   const Times measured = measured_times(run);
   Times even = even_times(run, measured);
-  std::vector<const Times*> what_ifs{&measured, &even};
-  for (const Suspect& suspect : evidence.suspects) what_ifs.push_back(&suspect.mended);
-  const std::vector<SimulatedStep> steps = replay(run, what_ifs, warnings);
+  const std::vector<SimulatedStep> steps = replay(run, std::array{measured, even}, warnings);
 
   Findings findings{.replayed_s = steps[0].seconds,
-                    .even_s = steps[1].seconds,
+                    .even_s = std::min(steps[0].seconds, steps[1].seconds),
                     .mended_s = steps[0].seconds,
                     .waiting_s = steps[0].waiting_s,
                     .better_times = measured};
@@ -74,20 +108,12 @@ Findings find_causes(const MeasuredRun& run, const ExpectedStep* expected, Warni
     warnings.add(fmt::format("replayed as it was measured, a step takes {} and not {}, so the savings are rough",
                              human_seconds(findings.replayed_s), human_seconds(evidence.mean.seconds)));
   }
-  for (std::size_t i = 0; i < evidence.suspects.size(); ++i) {
-    Suspect& suspect = evidence.suspects[i];
-    suspect.cause.saving_s = findings.replayed_s - steps[i + 2].seconds;
-    if (suspect.cause.saving_s <= suspect.least_share * findings.replayed_s) continue;
-    findings.causes.push_back(std::move(suspect.cause));
-    for (Index index = 0; index < measured.size(); ++index) {
-      if (measured[index] > 0) findings.better_times[index] *= suspect.mended[index] / measured[index];
-    }
-  }
-  std::ranges::stable_sort(findings.causes, std::greater<>(), &Cause::saving_s);
+  const double step_s = std::max(findings.replayed_s, evidence.mean.seconds);
+  keep_what_saves(evidence, measured, step_s, false, findings);
   if (findings.causes.empty()) {
     findings.better_times = std::move(even);
   } else {
-    findings.mended_s = replay(run, std::array{&std::as_const(findings.better_times)}, warnings).front().seconds;
+    keep_what_saves(evidence, measured, step_s, true, findings);
   }
   findings.notes = open_questions(evidence, findings);
   return findings;

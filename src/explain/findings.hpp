@@ -28,15 +28,17 @@ struct Cause {
   std::optional<Count> stage;
   std::string group;
   double saving_s = 0;       ///< Of a step, if it alone were mended.
+  bool masked = false;       ///< The others hide it, and the saving is once they are mended.
   bool upper_bound = false;  ///< The saving is that of removing what may only be shortened.
 };
 
 struct Findings {
-  double replayed_s = 0;      ///< The mean step, simulated with the measured times.
-  double even_s = 0;          ///< With compute and idle time at the mean of their kind, and transfers at the median.
-  double mended_s = 0;        ///< With all causes mended.
-  double waiting_s = 0;       ///< A worker's time in calls before the last member arrives.
-  std::vector<Cause> causes;  ///< Costliest first.
+  double replayed_s = 0;  ///< The mean step, simulated with the measured times.
+  double even_s =
+      0;  ///< With compute and idle time at the mean of their kind, and transfers at the median, if quicker.
+  double mended_s = 0;             ///< With all causes mended.
+  double waiting_s = 0;            ///< A worker's time in calls before the last member arrives.
+  std::vector<Cause> causes;       ///< Costliest first, and then the masked ones.
   std::vector<std::string> notes;  ///< What the evidence leaves open.
   Times better_times;              ///< Those of `mended_s`, or without a cause those of `even_s`.
 

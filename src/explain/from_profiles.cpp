@@ -123,6 +123,9 @@ class ProfileMerger {
       if (group.size == 2 && workers_.size() > 1)
         warnings_.add(
             "the traces do not name the peers of sends and receives, so the what-ifs miss a pipeline's waits");
+    } else if (listed.members.empty() && id == "deepep" && options_.ep) {
+      group.size = *options_.ep;
+      group.ranks = members_of({.axes = {{1, group.size}}, .size = group.size}, worker.rank);
     } else if (listed.members.empty()) {
       id += fmt::format(" of stage {}", worker.stage);
       if (workers_.size() > 1)
@@ -150,7 +153,10 @@ class ProfileMerger {
       const auto found = std::ranges::find(profiled.steps, number, &WorkerStep::number);
       add_totals(profiled, profiled.totals[found - profiled.steps.begin()]);
       WorkerStep& step = run_.workers.back().steps.emplace_back(std::move(*found));
-      for (MeasuredCall& call : step.calls) call.group = groups[call.group];
+      for (MeasuredCall& call : step.calls) {
+        call.group = groups[call.group];
+        call.label = *run_.labels.emplace(call.label).first;
+      }
       for (const auto& [channel, seconds] : std::exchange(step.split.exposed_s, {}))
         step.split.exposed_s[groups[channel]] += seconds;
     }

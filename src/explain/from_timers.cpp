@@ -76,8 +76,13 @@ class TimerMerger {
     return {.op = transfers ? Collective::send : Collective::all_reduce, .group = known->second, .label = label};
   }
 
-  /// Gives the stretches, and adds the step with its passes and calls to the worker.
-  std::vector<Stretch> add_rows(const Rows& rows, Interval window, Index worker, WorkerStep step) {
+  /// Gives the stretches, and adds the step with its passes and calls to the worker. After its last backward pass a
+  /// worker also waits in calls that tend to have no timer, such as the loss's all-reduce. So there, only the shortest
+  /// gap that any worker has before an operation is taken for the host's.
+  std::vector<Stretch> add_rows(const Rows& rows, Interval window,
+                                const std::map<std::string_view, double>& least_gaps_s, Index worker, WorkerStep step) {
+    auto passes_left = std::ranges::count(rows, "backward", &TimerRow::op);
+    bool after_passes = false;
     std::vector<Stretch> stretches;
     double now_s = 0;
     double free_s = 0;  // When the rows that began earlier had all ended.
@@ -86,8 +91,15 @@ class TimerMerger {
       const TimerRow& row = *rows[i];
       Interval time{row.start_s - window.start_s, row.end_s - window.start_s};
       if (i > 0 && row.start_s > rows[i - 1]->start_s) free_s = busy_until_s;
-      busy_until_s = std::max(busy_until_s, time.end_s);
       const TimerRole role = role_of_timer(row.op, warnings_);
+      const double issued_s = busy_until_s + least_gaps_s.at(row.op);
+      if (after_passes && role != TimerRole::send && issued_s < time.start_s) {
+        stretches.push_back({{now_s, issued_s}, Activity::host});
+        stretches.push_back({.time = {issued_s, time.start_s}, .activity = Activity::host, .awaits_others = true});
+        now_s = free_s = time.start_s;
+      }
+      busy_until_s = std::max(busy_until_s, time.end_s);
+      if (row.op == "backward") after_passes = --passes_left == 0;
       if (role > TimerRole::loader) {
         MeasuredCall& call = step.calls.emplace_back(call_of(row, role, worker));
         call.ready_s = std::min(free_s, time.start_s);
@@ -154,9 +166,19 @@ class TimerMerger {
     }
     const WorkerStep empty{.number = number, .seconds = window.end_s - window.start_s};
     if (empty.seconds <= 0) fail("{}: step {} takes no time", source_, number);
+    std::map<std::string_view, double> least_gaps_s;
+    for (const auto& [position, rows] : by_worker) {
+      double free_s = window.start_s;
+      for (std::size_t i = 0; i < rows.size(); free_s = std::max(free_s, rows[i++]->end_s)) {
+        const double gap_s = std::max(0.0, rows[i]->start_s - free_s);
+        double& least_s = least_gaps_s.try_emplace(rows[i]->op, gap_s).first->second;
+        least_s = std::min(least_s, gap_s);
+      }
+    }
     std::vector<std::vector<Stretch>> stretches;
     stretches.reserve(by_worker.size());
-    for (const auto& [position, rows] : by_worker) stretches.push_back(add_rows(rows, window, stretches.size(), empty));
+    for (const auto& [position, rows] : by_worker)
+      stretches.push_back(add_rows(rows, window, least_gaps_s, stretches.size(), empty));
     start_calls_on_arrival();
     for (Index worker = 0; worker < stretches.size(); ++worker) {
       WorkerStep& step = run_.workers[worker].steps.back();
@@ -173,6 +195,7 @@ class TimerMerger {
   Warnings& warnings_;
   MeasuredRun run_;
   Count stages_ = 1;
+
   std::map<std::tuple<std::string_view, TimerRole, Count, Count>, Index> group_index_;
   std::set<std::pair<Index, Index>> members_;  ///< Groups and their workers.
 };

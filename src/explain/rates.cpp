@@ -76,7 +76,8 @@ class LinkSearch {
         "and all its NICs.");
   }
 
-  /// With nothing to compare them with, calls are suspect only if they take most of the step.
+  /// With nothing to compare them with, calls are suspect only if they take far more of the step than in a sound
+  /// layout.
   void weigh(bool transfers) {
     if (!find([&](Index index) {
           const Timing& timing = run_.timings[index];
@@ -92,10 +93,10 @@ class LinkSearch {
           "compute, "
           "accumulate more micro-batches, or let `tutti plan` find a layout that sends less.");
     } else {
-      add_uncertain(fmt::format("Calls take most of the step: {}.", worst_group()));
+      add_uncertain(fmt::format("Calls take much of the step: {}.", worst_group()));
     }
     evidence_.suspects.back().cause.upper_bound = true;
-    evidence_.suspects.back().least_share = 0.5;
+    evidence_.suspects.back().least_share = 0.4;
   }
 
  private:
@@ -141,7 +142,7 @@ class LinkSearch {
     const GroupRate& worst = slow_.front();
     const CallGroup& group = run_.groups[worst.group];
     return fmt::format(
-        "the calls of {}{} take {} a step{}", group.name,
+        "the calls of the group {}{} take {} a step{}", group.name,
         group.complete ? " among " + name_workers(run_, group.workers) : "", human_seconds(worst.seconds),
         worst.bus_bytes > 0 ? " at a bus bandwidth of " + human_bandwidth(worst.bus_bytes / worst.seconds) : "");
   }

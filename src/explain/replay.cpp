@@ -95,12 +95,12 @@ bool with_replay(const MeasuredRun& run, std::size_t step, Use use) {
 
 }  // namespace
 
-std::vector<SimulatedStep> replay(const MeasuredRun& run, std::span<const Times* const> times, Warnings& warnings) {
+std::vector<SimulatedStep> replay(const MeasuredRun& run, std::span<const Times> times, Warnings& warnings) {
   std::vector<std::vector<SimulatedStep>> by_step(run.steps(), std::vector<SimulatedStep>(times.size()));
   std::atomic<Count> uncoupled = 0;
   parallel_for(run.steps(), [&](std::size_t step) {
     const bool coupled = with_replay(run, step, [&](StepReplay program) {
-      for (std::size_t i = 0; i < times.size(); ++i) by_step[step][i] = program.simulate(*times[i], nullptr);
+      for (std::size_t i = 0; i < times.size(); ++i) by_step[step][i] = program.simulate(times[i], nullptr);
     });
     if (!coupled) ++uncoupled;
   });

@@ -10,7 +10,7 @@
 namespace tutti::explain {
 
 /// For each set of times, the mean over the steps.
-std::vector<SimulatedStep> replay(const MeasuredRun& run, std::span<const Times* const> times, Warnings& warnings);
+std::vector<SimulatedStep> replay(const MeasuredRun& run, std::span<const Times> times, Warnings& warnings);
 
 /// One step's passes, waits for data and calls, with each worker's index as its rank. The views point into the run.
 std::vector<TimelineEvent> measured_timeline(const MeasuredRun& run, std::size_t step);

@@ -9,7 +9,8 @@
 
 namespace tutti::explain {
 
-/// The job's workload, which may be null, names the groups and tells each rank's stage.
+/// The job's workload, which may be null, names the groups and tells each rank's stage. `options.tp` is how many
+/// neighbouring ranks are of one replica, and `options.ep` how many form a group of DeepEP.
 MeasuredRun run_of_profiles(std::vector<ProfiledWorker> workers, const std::string& source,
                             const ImportOptions& options, const Workload* job, Warnings& warnings);
 

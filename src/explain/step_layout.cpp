@@ -43,7 +43,8 @@ class OperationWriter {
     while (next_ < stretches_.size() && now_s_ < moment_s) {
       const Stretch& stretch = stretches_[next_];
       const Interval time{now_s_, std::min(stretch.time.end_s, moment_s)};
-      if (awaited_.empty() || awaited_.begin()->first > stretch.time.end_s) add(stretch, time);
+      const bool awaits_call = !awaited_.empty() && awaited_.begin()->first <= stretch.time.end_s;
+      if (!awaits_call && !stretch.awaits_others) add(stretch, time);
       now_s_ = time.end_s;
       if (now_s_ == stretch.time.end_s) ++next_;
     }

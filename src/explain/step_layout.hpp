@@ -11,6 +11,7 @@ struct Stretch {
   Interval time;
   Activity activity = Activity::compute;
   Index pass = 0;
+  bool awaits_others = false;  ///< In a call that was not measured.
 };
 
 Split split_of(std::span<const Stretch> stretches, std::vector<MeasuredCall> calls);

@@ -35,7 +35,11 @@ explain::MeasuredRun profiled_run(ExplainRequest& request, Warnings& warnings) {
   });
   add_warnings_of_files(by_file, paths, warnings);
   ImportOptions lacking = request.lacking;
-  if (request.job) lacking.tp = {request.job->job->layout.tp * request.job->job->layout.cp, ""};
+  if (request.job && request.job->job) {
+    const Layout& layout = request.job->job->layout;
+    lacking.tp = {layout.tp * layout.cp, ""};
+    lacking.ep = {layout.ep * layout.etp, ""};
+  }
   return explain::run_of_profiles(std::move(workers), request.files.source(), lacking,
                                   request.job ? request.job->workload.get() : nullptr, warnings);
 }
@@ -64,7 +68,7 @@ void warn_of_idle_degrees(const ExplainRequest& request, bool of_timers, Warning
   if (of_timers && !lacking.groups.empty()) warnings.add("--group has no bearing on a table of timers");
   if (request.job) return;
   for (const Given<Count>* degree : {&lacking.dp, &lacking.ep, &lacking.gpus, &lacking.tp, &lacking.pp}) {
-    if (*degree && (of_timers || degree == &lacking.dp || degree == &lacking.ep))
+    if (*degree && (of_timers || degree == &lacking.dp))
       warnings.add(fmt::format("{} has no bearing here without a job", degree->citation()));
   }
   if (of_timers && request.cluster)

@@ -40,6 +40,7 @@ Value cause_value(const explain::Cause& cause, const MeasuredRun& run, double st
   return Value::object({{"kind", explain::cause_kind_names.at(static_cast<std::size_t>(cause.kind))},
                         {"saving_s", cause.saving_s},
                         {"share", cause.saving_s / step_s},
+                        {"masked", cause.masked},
                         {"upper_bound", cause.upper_bound},
                         {"dp", first != nullptr ? Value(first->dp) : Value()},
                         {"stage", cause.stage        ? Value(*cause.stage)
@@ -141,7 +142,8 @@ Value step_explanation_value(const StepExplanation& explanation) {
   const bool has_kernels = run.source != MeasuredRun::Source::timers;
   const double compute_s = mean.own_s[Activity::compute];
   Value::Array causes;
-  for (const explain::Cause& cause : findings.causes) causes.push_back(cause_value(cause, run, findings.replayed_s));
+  for (const explain::Cause& cause : findings.causes)
+    causes.push_back(cause_value(cause, run, std::max(findings.replayed_s, mean.seconds)));
   return versioned(
       "explanation", explanation_version,
       Value::object(

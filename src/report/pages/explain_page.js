@@ -8,7 +8,7 @@ function workerMap(rows, columns, columnTitle, usual) {
   const left = 14 + 7 * most(names.map((name) => name.length));
   const [width, height] = [Math.min(90, (1010 - left) / columns.length), Math.max(5, Math.min(30, 420 / rows.length))];
   const top = Math.max(1.25, most(rows.flatMap(([, cells]) => cells.map((cell) => (cell?.value ?? 0) / usual))));
-  const shade = (ratio) => `fill:var(${ratio > 1 ? "--bad" : "--c0"});fill-opacity:${Math.min(1, 0.08 + (0.85 * Math.abs(ratio - 1)) / (top - 1))}`;
+  const shade = (ratio) => `fill:color-mix(in srgb, var(${ratio > 1 ? "--bad" : "--c0"}) ${Math.min(100, (100 * Math.abs(ratio - 1)) / (top - 1)).toFixed(1)}%, var(--line))`;
   const [rowStride, columnStride] = [Math.ceil(14 / height), Math.ceil(34 / width)];
   const [right, bottom] = [left + width * columns.length, 4 + height * rows.length];
   return svg("svg", { viewBox: `0 0 1120 ${Math.max(bottom + 38, 66)}`, role: "img", "aria-label": "heat map of workers" },
@@ -66,8 +66,10 @@ function timelineCards(result) {
   const drawings = [result.measured_timeline, result.expected_timeline];
   const length = most(drawings.filter(Boolean).map((drawing) => drawing.ticks * drawing.tick_s));
   const streams = distinct(drawings.flatMap((drawing) => drawing?.lanes.map((lane) => lane.stream) ?? []));
+  const workerOf = (lane) => result.workers[lane.rank] ?? { rank: lane.rank, dp: lane.rank };
+  const byReplica = (lanes) => lanes.map((lane) => ({ ...lane, name: workerName(workerOf(lane)) })).sort((a, b) => workerOf(a).dp - workerOf(b).dp);
   const [measured, expected] = drawings.map((drawing, i) => drawing && { ...drawing, streams, ticks: length / drawing.tick_s,
-    lanes: drawing.lanes.map((lane) => (i === 1 && result.expected ? lane : { ...lane, name: workerName(result.workers[lane.rank] ?? lane) })) });
+    lanes: i === 1 && result.expected ? drawing.lanes : byReplica(drawing.lanes) });
   const drawn = distinct(measured?.lanes.map((lane) => lane.rank) ?? []).length;
   const how = result.expected ? "The predicted step of each stage's first rank."
     : `That step replayed with ${result.causes.length > 0 ? "all causes mended" : "the same work spread evenly"}. A call is drawn from when its last member arrives.`;
@@ -82,13 +84,13 @@ function explanationPage(result) {
   const expected = { title: "expected", of: (row) => row.expected_s, show: seconds, sparse: true };
   const table = (title, note, columns, rows) => rows.length > 0 && card(title, note, dataTable(columns, rows));
   const cause = (each, i) => html("p", {}, html("b", {}, `${i + 1}. ${each.finding} `),
-    `Mending this would save ${each.upper_bound ? "at most " : ""}${seconds(each.saving_s)} a step (${percent(each.share)}).`, html("br"), each.advice);
+    `${each.masked ? "Once the above is mended, mending" : "Mending"} this would save ${each.upper_bound ? "at most " : ""}${seconds(each.saving_s)} a step (${percent(each.share)}).`, html("br"), each.advice);
   return { title: `Why a step takes ${seconds(result.step_time_s)}`, notes: [
     `${result.file}: ${counted(result.worker_count, result.evidence === "timers" ? "worker" : "rank")}, ${counted(result.step_count, "step")}`, result.job, result.cluster], content: [
     figures(figure("Step time", seconds(result.step_time_s), result.expected ? `${seconds(result.expected.step_time_s)} predicted` : "the mean of the steps"),
       figure("Compute", percent(shares.compute), `${percent(shares.exposed_communication)} exposed, ${percent(shares.idle)} idle`),
       figure("Slowdown", result.slowdown.toFixed(2), `${seconds(result.even_step_time_s)} with the work spread evenly`),
-      causes.length > 0 ? figure("With the causes mended", seconds(result.mended_step_time_s), causes.map((each) => each.kind).join(", "), "bad")
+      causes.length > 0 ? figure("With the causes mended", seconds(result.mended_step_time_s), causes.map((each) => each.kind).join(", "))
         : figure("Suspects", "none", "", "good")),
     card("Causes", "", causes.map(cause), causes.length === 0 && html("p", {}, "No worker, stage, link, data loader or pause stands out."),
       result.notes.map((note) => html("p", { class: "muted" }, note))),

@@ -1,0 +1,1 @@
+tutti_tests(explain LINKS tutti_cli)
