@@ -89,6 +89,17 @@ def test_inspect_calibrate_and_presets_are_calls(tmp_path: Path) -> None:
     assert tutti.inspect(tmp_path / "ours.yaml")["kind"] == "cluster"
 
 
+def test_explain_gives_what_the_command_prints(tmp_path: Path) -> None:
+    timers = tmp_path / "timers.csv"
+    rows = "".join(f"{step},{dp},forward,0,{1 + dp}\n" for step in range(3) for dp in range(2))
+    timers.write_text("step,dp,op,start_s,duration_s\n" + rows)
+    found = tutti.explain(timers)
+    assert found == json.loads(command("explain", str(timers), "--format", "json").stdout)
+    assert [(cause["kind"], cause["dp"], cause["saving_s"]) for cause in found["causes"]] == [("worker", 1, 1)]
+    job = tutti.Job(**JOB)
+    assert tutti.explain(timers, from_file=job, cluster="h100")["expected"]["step_time_s"] > 0
+
+
 def test_all_that_is_wrong_comes_together() -> None:
     with pytest.raises(tutti.InputError, match=r"(?s)3 options.*tp 0.*no model.*seq.len is missing"):
         tutti.predict(cluster="h100", tp=0)

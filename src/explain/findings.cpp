@@ -72,6 +72,13 @@ std::vector<std::string> open_questions(const Evidence& evidence, const Findings
         fmt::format("Only {} of the {} ranks {} traced, so a slow one among the others shows only as time in calls.",
                     run.workers.size(), with_commas(run.ranks), run.workers.size() > 1 ? "were" : "was"));
   }
+  constexpr double notable_share = 0.25;
+  if (const double gaps_s = evidence.mean.own_s[Activity::launch]; gaps_s > notable_share * evidence.mean.seconds) {
+    notes.push_back(fmt::format("Gaps between {} take {} a step. The traces may lack some work, such as {}.",
+                                evidence.on_cpu() ? "operators" : "kernels that were queued in time",
+                                human_seconds(gaps_s),
+                                evidence.on_cpu() ? "Python's or a device's" : "that of CUDA graphs"));
+  }
   if (!findings.causes.empty()) return notes;
   if (findings.slowdown() >= notable_ratio) {
     notes.push_back(fmt::format(

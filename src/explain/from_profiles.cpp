@@ -59,6 +59,7 @@ class ProfileMerger {
     for (ProfiledWorker& worker : workers_) {
       if (worker.on_device != workers_.front().on_device)
         fail("{}: some of these traces have a device's kernels and others have none", source);
+      run_.has_untimed_calls = run_.has_untimed_calls || worker.has_untimed_calls;
       trace_.parts.push_back(std::move(worker.part));
     }
     ImportOptions lacking = options_;
@@ -129,7 +130,7 @@ class ProfileMerger {
     } else if (listed.members.empty()) {
       id += fmt::format(" of stage {}", worker.stage);
       if (workers_.size() > 1)
-        warnings_.add(fmt::format("{}. Here such calls are taken to span a stage's ranks", listed.lack));
+        warnings_.add(fmt::format("some calls are taken to span all ranks of a stage, since {}", listed.lack));
     }
     const auto [known, is_new] = group_index_.try_emplace({id, group.ranks}, run_.groups.size());
     if (is_new) run_.groups.push_back(std::move(group));

@@ -127,6 +127,7 @@ struct MeasuredRun {
 
   Source source = Source::timers;
   Count ranks = 0;  ///< Of the job; 0 if unknown.
+  bool has_untimed_calls = false;
   std::string device_name;
   std::vector<Worker> workers;
   std::vector<CallGroup> groups;

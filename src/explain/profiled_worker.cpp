@@ -55,7 +55,8 @@ class ProfileReducer {
   ProfiledWorker reduce() {
     order_events();
     if (profile_.steps.empty()) mark_one_step();
-    ProfiledWorker worker{.on_device = profile_.on_device, .device_name = profile_.device_name};
+    ProfiledWorker worker{
+        .on_device = profile_.on_device, .has_untimed_calls = has_untimed_calls_, .device_name = profile_.device_name};
     for (const pytorch::ProfiledStep& marked : profile_.steps) {
       const auto done_s = [&](double moment_s) { return std::max(kernels_.done_s(moment_s), calls_.done_s(moment_s)); };
       const Interval window{done_s(marked.time.start_s), done_s(marked.time.end_s)};
@@ -91,7 +92,8 @@ class ProfileReducer {
       return timed.call.seconds < 0 && profile_.part.groups[timed.call.group].size != 1;
     });
     std::erase_if(profile_.calls, [](const TimedCall& timed) { return timed.call.seconds < 0; });
-    if (untimed > 0) {
+    has_untimed_calls_ = untimed > 0;
+    if (has_untimed_calls_) {
       warnings_.add(fmt::format("{}: has no duration for {}, whose time counts as idle{}", source,
                                 counted(static_cast<Count>(untimed), "call"),
                                 profile_.on_device ? "" : "; on GPUs, profile with ProfilerActivity.CUDA"));
@@ -119,7 +121,7 @@ class ProfileReducer {
                     profile_.part.source));
     Interval whole{std::numeric_limits<double>::max(), std::numeric_limits<double>::lowest()};
     const auto include = [&](double issued_s, double end_s) {
-      if (issued_s > std::numeric_limits<double>::lowest())
+      if (issued_s > pytorch::before_the_trace_s)
         whole = {std::min(whole.start_s, issued_s), std::max(whole.end_s, end_s)};
     };
     for (const ProfiledKernel& kernel : profile_.kernels) include(kernel.launched_s, kernel.time.end_s);
@@ -220,6 +222,7 @@ class ProfileReducer {
 
   Profile profile_;
   Warnings& warnings_;
+  bool has_untimed_calls_ = false;
   Backlog kernels_;
   Backlog calls_;
   std::size_t next_ = 0;  ///< The first kernel after the steps so far.

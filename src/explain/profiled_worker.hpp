@@ -18,6 +18,7 @@ struct ProfiledWorker {
   /// It has an entry for each group, and for each peer and direction in one. A call's `group` is an index into those.
   RankTrace part;
   bool on_device = false;
+  bool has_untimed_calls = false;
   std::string device_name;
   std::vector<WorkerStep> steps;
   std::vector<StepTotals> totals;  ///< By step.

@@ -78,7 +78,8 @@ void suspect_loader(Evidence& evidence) {
 
 void suspect_host(Evidence& evidence) {
   const MeasuredRun& run = evidence.run;
-  if (evidence.mean.own_s[Activity::compute] == 0) return;
+  // A CPU's gaps may be calls without a duration, or the work of a GPU that was not traced.
+  if (evidence.mean.own_s[Activity::compute] == 0 || (evidence.on_cpu() && run.has_untimed_calls)) return;
   // Only what the typical worker of a stage loses in the typical step. The rest is a slow worker's, or a pause.
   std::map<Count, double> usual_s;
   double longest_s = 0;

@@ -57,6 +57,17 @@ class Pages(ProgramTest):
         page.click("tr.opens")
         self.assertIn("--tp 4", page.texts("code")[0])
 
+    def test_explain_marks_the_slow_worker_and_draws_both_steps(self):
+        rows = [f"{step},{dp},<b>h{dp},forward,0,{1 + (dp == 2)}" for step in range(4) for dp in range(3)]
+        (self.folder / "timers.csv").write_text("\n".join(["step,dp,host,op,start_s,duration_s", *rows]))
+        for job, expected in (("", "all causes mended"), (SMALL, "The predicted step")):
+            page = self.show(f"explain timers.csv {job}")
+            self.assertIn("on <b>h2 is slow", page.texts("p b")[0])
+            self.assertIn(expected, page.texts("main")[0])
+            self.assertEqual([len(page.texts(each)) for each in ("rect.suspect", "canvas")], [1, 2])
+        page.click("button", "step by step")
+        self.assertIn("dp 2, stage 0", page.texts("svg text"))
+
     def test_the_filter_takes_relations_and_units_and_names_what_it_does_not(self):
         self.show(f"plan {SMALL} --max-pp 1 --max-cp 1")
         layouts = self.drawn()["layouts"]

@@ -6,7 +6,7 @@
 #include "cli/commands.hpp"
 #include "io/json.hpp"
 #include "support/errors.hpp"
-#include "support/jobs.hpp"
+#include "support/recordings.hpp"
 #include "support/scratch.hpp"
 
 namespace tutti {

@@ -153,7 +153,7 @@ TEST(Profiles, FindASlowLinkByItsLikeOrByTheCluster) {
   EXPECT_THAT(GpuTraces{.world_ms = 20}.explained().kinds(), IsEmpty());
   const Explained all = GpuTraces{.world_ms = 20}.explained("--cluster h100");
   ASSERT_THAT(all.kinds(), ElementsAre("link"));
-  EXPECT_NEAR(all.ms("causes.0.saving_s"), 20 - all.ms("calls.0.expected_s"), 0.01);
+  EXPECT_NEAR(all.ms("causes.0.saving_s"), 21 - all.ms("calls.0.expected_s") - all.ms("calls.1.expected_s"), 0.01);
   EXPECT_EQ(GpuTraces{.world_ms = 200}.explained().json("causes.0.upper_bound"), "true");
 }
 
@@ -171,7 +171,8 @@ TEST(Profiles, CompareGemmsWithTheirShapesAndTheStepWithItsJob) {
 
 TEST(Profiles, AStepLastsUntilTheDeviceHasCaughtUp) {
   TraceText trace;
-  trace.event("kernel", "left over", 0, 30, R"("correlation": 999)");
+  trace.event("kernel", "left over", 0, 20, R"("correlation": 0)");
+  trace.event("kernel", "ncclKernel_AllReduce", 20, 10, R"("correlation": 1)");
   for (const int step : {0, 1}) {
     trace.step(step, 10 * step, 10);
     trace.kernel("gemm", (10 * step) + 1, 30 + (50 * step), 50);

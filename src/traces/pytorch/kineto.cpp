@@ -240,7 +240,7 @@ class KinetoReader {
     if (!std::exchange(profile_.on_device, true)) profile_.kernels = {};
     // Until `find_launches`, a kernel's launch holds its correlation.
     if (call.library == CallKernel::Library::none) return profile_.kernels.push_back({time, event_.correlation, name});
-    KernelRun run{time, call, id_of(arguments), event_.correlation};
+    KernelRun run{time, name, call, id_of(arguments), event_.correlation};
     if (const auto op = signs_.records.empty() ? op_of(arguments.text("Collective name")) : std::nullopt) {
       run.record = std::ssize(signs_.kernel_records);
       signs_.kernel_records.push_back(call_of_record(*op, arguments, part_));
@@ -274,26 +274,23 @@ class KinetoReader {
     signs_.annotations.push_back(annotation);
   }
 
-  /// Kernels without a launch that run before all others were launched before the trace began.
+  /// Correlations rise, so a kernel whose own is below those of all launches is left over from before the trace.
   void find_launches() {
     std::ranges::sort(launches_, {}, &KernelLaunch::correlation);
-    const auto launch_of = [&](double correlation) {
+    const auto launch_of = [&](double correlation) -> std::optional<double> {
       const auto found = std::ranges::lower_bound(launches_, correlation, {}, &KernelLaunch::correlation);
-      return found != launches_.end() && found->correlation == correlation ? std::optional(found->start_s)
-                                                                           : std::nullopt;
+      if (correlation < 0 || found == launches_.end()) return std::nullopt;
+      if (found->correlation == correlation) return found->start_s;
+      return found == launches_.begin() ? std::optional(before_the_trace_s) : std::nullopt;
     };
-    std::optional<double> first_s;
-    for (const ProfiledKernel& kernel : profile_.kernels) {
-      if ((!first_s || kernel.time.start_s < *first_s) && launch_of(kernel.launched_s)) first_s = kernel.time.start_s;
+    for (ProfiledKernel& kernel : profile_.kernels)
+      kernel.launched_s = launch_of(kernel.launched_s).value_or(kernel.time.start_s);
+    for (KernelRun& run : signs_.kernels) {
+      run.launched_s = launch_of(run.correlation);
+      if (run.launched_s == before_the_trace_s) profile_.kernels.push_back({run.time, before_the_trace_s, run.name});
     }
-    const auto is_left_over = [&](Interval time) { return first_s && time.start_s < *first_s; };
-    for (ProfiledKernel& kernel : profile_.kernels) {
-      kernel.launched_s =
-          launch_of(kernel.launched_s)
-              .value_or(is_left_over(kernel.time) ? std::numeric_limits<double>::lowest() : kernel.time.start_s);
-    }
-    for (KernelRun& run : signs_.kernels) run.launched_s = launch_of(run.correlation);
-    profile_.has_launches = first_s.has_value();
+    std::erase_if(signs_.kernels, [](const KernelRun& run) { return run.launched_s == before_the_trace_s; });
+    profile_.has_launches = !launches_.empty();
     launches_ = {};
   }
 

@@ -32,6 +32,7 @@ struct Annotation {
 /// A call as a kernel ran it.
 struct KernelRun {
   Interval time;
+  std::uint32_t name = 0;
   CallKernel kernel;
   Count id = unlisted;
   double correlation = unlisted;  ///< Joins it to its launch.

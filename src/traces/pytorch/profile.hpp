@@ -12,6 +12,8 @@ struct KernelName {
   KernelKind kind = KernelKind::other;
 };
 
+inline constexpr double before_the_trace_s = std::numeric_limits<double>::lowest();
+
 /// A kernel or a copy that does not communicate; in a trace without a device, an operator.
 struct ProfiledKernel {
   Interval time;
