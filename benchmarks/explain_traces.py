@@ -57,7 +57,9 @@ def main() -> int:
         quarter_s, _, _ = explained(Path(scratch, "quarter"), ranks, size / 4)
         whole_s, mib, clock_s = explained(Path(scratch, "whole"), ranks, size)
         one_s = min(measured(str(TUTTI), "inspect", f"{scratch}/whole/rank0.json")[0] for _ in range(3))
-    print(f"tutti explain, {ranks} ranks of {size / 1e6:.0f} MB: {whole_s:.1f} s of CPU in {clock_s:.1f} s, {mib:.0f} MiB")
+    print(
+        f"tutti explain, {ranks} ranks of {size / 1e6:.0f} MB: {whole_s:.1f} s of CPU in {clock_s:.1f} s, {mib:.0f} MiB"
+    )
     print(f"{whole_s / ranks / one_s:.2f} times as long for each rank as tutti inspect")
     print(f"4 times the size takes {whole_s / quarter_s:.1f} times as long")
     return 0 if mib < MOST_MIB and whole_s < 6 * quarter_s else 1

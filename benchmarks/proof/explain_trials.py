@@ -9,17 +9,20 @@ import argparse
 import json
 import os
 import random
-import subprocess
+import signal
 import sys
 import tempfile
+import threading
+import time
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
-from ranks import Trainers, cores, environment, output_of_ranks, started
+from ranks import Process, Trainers, environment, output_of_ranks, started
 from runs import TUTTI, enter_own_network, output, shaping
 from settings import RANKS
 
@@ -37,6 +40,26 @@ def calibrated_cluster(folder: Path) -> Path:
     return cluster
 
 
+@contextmanager
+def throttled(process: Process) -> Iterator[None]:
+    """Lets it run for a fifth of the time, as a quota does. A busy rival would push other work to the other core."""
+    done = threading.Event()
+
+    def stop_and_go() -> None:
+        while not done.wait(0.002):
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(0.008)
+            process.send_signal(signal.SIGCONT)
+
+    thread = threading.Thread(target=stop_and_go)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
 def train(trainers: Trainers, fault: str, chance: random.Random, folder: Path) -> list[int]:
     """Leaves the traces in the folder, and gives the ranks that the fault singles out."""
     ranks = [chance.randrange(RANKS)] if fault in ("slowed rank", "slow data loader") else []
@@ -46,10 +69,7 @@ def train(trainers: Trainers, fault: str, chance: random.Random, folder: Path) -
         for rank in ranks or range(RANKS):
             load_s[rank] = 0.1
     output(*shaping("lo", chance.randint(60, 90) if fault == "throttled link" else HEALTHY_MBIT_PER_S))
-    with ExitStack() as rivals:
-        for _ in range(chance.randint(2, 3) if fault == "slowed rank" else 0):
-            busy = ["taskset", "--cpu-list", str(cores()[ranks[0]]), "sh", "-c", "while :; do :; done"]
-            rivals.callback(rivals.enter_context(subprocess.Popen(busy)).kill)
+    with throttled(trainers.processes[ranks[0]]) if fault == "slowed rank" else nullcontext():
         for process in trainers.processes:
             print(json.dumps({"load_s": load_s, "folder": str(folder)}), file=process.stdin, flush=True)
         trainers.answer()

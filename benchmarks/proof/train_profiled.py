@@ -17,7 +17,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 SHAPE = {"vocab_size": 512, "hidden_size": 128, "intermediate_size": 352, "num_hidden_layers": 2}
 SEQ_LEN, MICRO_BATCH = 128, 4
-WARMUPS, STEPS = 2, 6
+WARMUPS, STEPS = 2, 10
 
 
 class Sequences(Dataset[torch.Tensor]):
@@ -28,7 +28,8 @@ class Sequences(Dataset[torch.Tensor]):
         return MICRO_BATCH * (WARMUPS + STEPS)
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        time.sleep(self.read_s)
+        if self.read_s > 0:
+            time.sleep(self.read_s)
         return torch.randint(SHAPE["vocab_size"], (SEQ_LEN,))
 
 

@@ -112,7 +112,7 @@ class TimerMerger {
       if (time.start_s > now_s) stretches.push_back({{now_s, time.start_s}, Activity::host});
       time.start_s = std::max(time.start_s, now_s);
       if (time.end_s <= time.start_s) continue;
-      end_calls_before(time.start_s, step.calls);
+
       const bool loads = role == TimerRole::loader;
       stretches.push_back(
           {time, loads ? Activity::loader : Activity::compute, static_cast<Index>(loads ? 0 : step.passes.size())});
@@ -123,16 +123,6 @@ class TimerMerger {
     step.split = split_of(stretches, step.calls);
     run_.workers[worker].steps.push_back(std::move(step));
     return stretches;
-  }
-
-  /// Timers on different streams disagree by microseconds, so a pass may seem to begin before the call that it waits
-  /// for ends.
-  static void end_calls_before(double moment_s, std::vector<MeasuredCall>& calls) {
-    constexpr std::ptrdiff_t batch = 4;  // Both directions of both passes.
-    for (MeasuredCall& call : std::span(calls).last(std::min(batch, std::ssize(calls)))) {
-      if (call.time.end_s > moment_s && call.time.end_s - moment_s < moment_s - call.time.start_s)
-        call.time.end_s = moment_s;
-    }
   }
 
   /// Some tables time only a call's transfer, so that waiting for the other members looks like idling before it. The

@@ -9,6 +9,26 @@ void sort_calls(std::vector<MeasuredCall>& calls) {
   std::ranges::stable_sort(calls, {}, [](const MeasuredCall& call) { return call.time.start_s; });
 }
 
+/// Compute may seem to resume before the call that it waited for has ended: timers on two streams disagree, and a back
+/// end's thread wakes the waiting one before it notes the end. So a call that outlasts an idle stretch by less than it
+/// ran in it ends with that stretch: with the last such that is not dwarfed by an earlier one.
+double awaited_end_s(std::span<const Stretch> stretches, Interval call) {
+  constexpr double least_share = 0.1;
+  double end_s = call.end_s;
+  double longest_s = 0;
+  auto stretch = std::ranges::partition_point(
+      stretches, [&](const Stretch& each) { return 2 * each.time.end_s <= call.start_s + call.end_s; });
+  for (; stretch != stretches.end() && stretch->time.start_s < call.end_s; ++stretch) {
+    const double until_s = std::min(stretch->time.end_s, call.end_s);
+    const double idle_s = until_s - std::max(stretch->time.start_s, call.start_s);
+    if (stretch->activity > Activity::host || idle_s <= std::max(least_share * longest_s, call.end_s - until_s))
+      continue;
+    longest_s = std::max(longest_s, idle_s);
+    end_s = until_s;
+  }
+  return end_s;
+}
+
 class OperationWriter {
  public:
   OperationWriter(std::span<const Stretch> stretches, double least_host_s, WorkerStep& step)
@@ -112,6 +132,7 @@ void lay_out(std::span<const Stretch> stretches, double least_host_s, WorkerStep
     call.ready_s =
         call.ready_s < last.end_s ? std::clamp(call.ready_s, last.start_s, call.time.start_s) : call.time.start_s;
     call.time.start_s = std::clamp(last.end_s, call.time.start_s, call.time.end_s);
+    call.time.end_s = awaited_end_s(stretches, call.time);
     last = {call.ready_s, std::max(last.end_s, call.time.end_s)};
   }
   std::ranges::stable_sort(step.calls, {}, &MeasuredCall::ready_s);

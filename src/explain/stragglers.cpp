@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/statistics.hpp"
 #include "base/units.hpp"
 #include "explain/suspects.hpp"
 
@@ -38,8 +39,9 @@ std::vector<std::vector<double>> log_times(const MeasuredRun& run, std::span<con
   return logs;
 }
 
-/// A worker is slow if it is behind its stage's typical worker in the median step, by more than healthy devices differ
-/// and by more than the noise from step to step explains. Of very few steps, the noise is that among the workers.
+/// A worker is slow if it is behind its stage's typical worker by more than healthy devices differ in three steps of
+/// four, and in the median step by more than the noise from step to step explains. Of very few steps, the noise is that
+/// among the workers.
 std::vector<SlowWorker> slow_among(const Evidence& evidence, std::span<const Index> peers) {
   const double least_ratio = evidence.on_cpu() ? 1.3 : 1.1;  // Cores are shared with other processes, and GPUs are not.
   constexpr double least_ratio_without_noise = 1.5;
@@ -48,6 +50,10 @@ std::vector<SlowWorker> slow_among(const Evidence& evidence, std::span<const Ind
   const std::size_t steps = evidence.run.steps();
   std::vector<std::vector<double>> behind = log_times(evidence.run, peers);
   std::vector<std::vector<double>> from_mean = behind;
+  std::vector<double> quickest;
+  quickest.reserve(peers.size());
+  for (const std::vector<double>& own : behind) quickest.push_back(std::ranges::min(own));
+  const double usual_quickest = lower_median_of(quickest);
   for (std::size_t step = 0; step < steps; ++step) {
     std::vector<double> all;
     for (const std::vector<double>& own : behind) all.push_back(own[step]);
@@ -67,7 +73,10 @@ std::vector<SlowWorker> slow_among(const Evidence& evidence, std::span<const Ind
                                                            : std::log(least_ratio_without_noise);
   std::vector<SlowWorker> slow;
   for (std::size_t i = 0; i < peers.size(); ++i) {
-    if (levels[i] < std::max(least_level, std::log(least_ratio))) continue;
+    // Other processes come and go, and a CPU that they merely disturb has steps at full speed.
+    if (evidence.on_cpu() && quickest[i] - usual_quickest < std::log(least_ratio)) continue;
+    std::ranges::sort(behind[i]);
+    if (levels[i] < least_level || quantile(behind[i], 0.25) < std::log(least_ratio)) continue;
     slow.push_back({peers[i], std::exp(levels[i]),
                     std::ranges::count_if(behind[i], [&](double each) { return each > levels[i] / 4; })});
   }

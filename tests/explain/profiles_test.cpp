@@ -216,6 +216,18 @@ TEST(Profiles, AGlooThreadsCopyIsPartOfItsCall) {
   EXPECT_NEAR(Explained(trace.write(scratch, 0, 2)).at("shares.exposed_communication").as_number(), 0.3, 1e-9);
 }
 
+TEST(Profiles, ACallIsAwaitedThoughItsEndIsNotedLate) {
+  TraceText trace;
+  trace.step(0, 0, 100);
+  trace.event("cpu_op", "aten::linear", 0, 20);
+  trace.event("user_annotation", "gloo:all_reduce", 20, 74, "", 2);
+  trace.event("cpu_op", "aten::add_", 90, 10);
+  const Scratch scratch;
+  const Explained found(trace.write(scratch, 0, 2));
+  ASSERT_THAT(found.kinds(), ElementsAre("communication"));
+  EXPECT_NEAR(found.ms("causes.0.saving_s"), 70, 1e-6);
+}
+
 Value inspected_trace(const TraceText& trace, int world, std::string* warnings = nullptr) {
   const Scratch scratch;
   Invocation invocation;
