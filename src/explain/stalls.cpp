@@ -51,6 +51,7 @@ std::vector<Pause> pauses_in(const Evidence& evidence, const Times& times) {
 void suspect_loader(Evidence& evidence) {
   const MeasuredRun& run = evidence.run;
   std::vector<double> waits_s;
+  waits_s.reserve(run.workers.size());
   for (const Worker& worker : run.workers) waits_s.push_back(mean_of(by_step(worker, Activity::loader)));
   const double longest_s = std::ranges::max(waits_s);
   if (longest_s == 0) return;

@@ -56,9 +56,12 @@ std::vector<SlowWorker> slow_among(const Evidence& evidence, std::span<const Ind
   const double usual_quickest = lower_median_of(quickest);
   for (std::size_t step = 0; step < steps; ++step) {
     std::vector<double> all;
+    all.reserve(peers.size());
     for (const std::vector<double>& own : behind) all.push_back(own[step]);
-    for (std::vector<double>& own : behind) own[step] -= lower_median_of(all);
-    for (std::vector<double>& own : from_mean) own[step] -= mean_of(all);
+    const double typical = lower_median_of(all);
+    const double mean = mean_of(all);
+    for (std::vector<double>& own : behind) own[step] -= typical;
+    for (std::vector<double>& own : from_mean) own[step] -= mean;
   }
   std::vector<double> levels;
   std::vector<double> changes;

@@ -55,8 +55,12 @@ void print_head(const Value& data, std::ostream& out) {
   out << "\nStep time   " << human_seconds(figure(data, "step_time_s"));
   if (!data.at("expected").is_null())
     out << fmt::format("  (predicted: {})", seconds_or_blank(data.at("expected"), "step_time_s"));
-  out << fmt::format("\nSlowdown    {:.2f}  (with the same work spread evenly, a step would take {})\n",
-                     figure(data, "slowdown"), human_seconds(figure(data, "even_step_time_s")));
+  constexpr double least_shown = 1.005;
+  out << fmt::format("\nSlowdown    {:.2f}", figure(data, "slowdown"));
+  if (figure(data, "slowdown") >= least_shown)
+    out << fmt::format("  (with the same work spread evenly, a step would take {})",
+                       human_seconds(figure(data, "even_step_time_s")));
+  out << '\n';
 }
 
 void print_causes(const Value& data, std::ostream& out) {

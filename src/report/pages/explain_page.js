@@ -89,7 +89,7 @@ function explanationPage(result) {
     `${result.file}: ${counted(result.worker_count, result.evidence === "timers" ? "worker" : "rank")}, ${counted(result.step_count, "step")}`, result.job, result.cluster], content: [
     figures(figure("Step time", seconds(result.step_time_s), result.expected ? `${seconds(result.expected.step_time_s)} predicted` : "the mean of the steps"),
       figure("Compute", percent(shares.compute), `${percent(shares.exposed_communication)} exposed, ${percent(shares.idle)} idle`),
-      figure("Slowdown", result.slowdown.toFixed(2), `${seconds(result.even_step_time_s)} with the work spread evenly`),
+      figure("Slowdown", result.slowdown.toFixed(2), result.slowdown < 1.005 ? "spreading the work evenly gains nothing" : `${seconds(result.even_step_time_s)} with the work spread evenly`),
       causes.length > 0 ? figure("With the causes mended", seconds(result.mended_step_time_s), causes.map((each) => each.kind).join(", "))
         : figure("Suspects", "none", "", "good")),
     card("Causes", "", causes.map(cause), causes.length === 0 && html("p", {}, "No worker, stage, link, data loader or pause stands out."),

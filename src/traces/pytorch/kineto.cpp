@@ -10,6 +10,7 @@
 #include "io/limits.hpp"
 #include "traces/pytorch/kineto_arguments.hpp"
 #include "traces/pytorch/kineto_calls.hpp"
+#include "traces/pytorch/kineto_launches.hpp"
 #include "traces/readers.hpp"
 
 namespace tutti::pytorch {
@@ -63,14 +64,9 @@ struct Event {
   bool complete = false;
 };
 
-struct KernelLaunch {
-  double correlation = 0;
-  double start_s = 0;
-};
-
 class KinetoReader {
  public:
-  KinetoReader(bool with_gemms, Warnings& warnings) : with_gemms_(with_gemms), warnings_(warnings) {}
+  KinetoReader(bool in_detail, Warnings& warnings) : in_detail_(in_detail), warnings_(warnings) {}
 
   Profile read(Input& input) {
     part_.source = input.source();
@@ -79,7 +75,7 @@ class KinetoReader {
       root.members([this](const JsonNode& member) { read_member(member); });
     });
     if (profile_.on_device) {
-      find_launches();
+      find_launches(std::move(launches_), signs_.kernels, profile_);
     } else {  // What Gloo's own threads copy is part of a call.
       std::erase_if(profile_.kernels, [this](const ProfiledKernel& kernel) {
         return gloo_threads_.contains(kernel.thread) && !calling_threads_.contains(kernel.thread);
@@ -140,7 +136,7 @@ class KinetoReader {
       event_.category = member.text();
     } else if (key == "ph") {
       event_.complete = member.text() == "X";
-    } else if (key == "tid") {
+    } else if (key == "tid" && !profile_.on_device) {
       event_.thread = std::hash<std::string_view>()(member.text());
     } else if (key == "ts") {
       event_.start_us = member.number();
@@ -164,19 +160,23 @@ class KinetoReader {
   }
 
   bool is_gemm(EventKind kind) const {
-    return with_gemms_ && kind == EventKind::host_op && is_gemm_operator(event_.name);
+    return in_detail_ && kind == EventKind::host_op && is_gemm_operator(event_.name);
   }
 
   struct KnownKernel {
-    std::uint32_t name;
+    std::uint32_t name = 0;
     CallKernel call;
   };
 
   const KnownKernel& known_kernel() {
-    if (const auto known = kernels_by_name_.find(event_.name); known != kernels_by_name_.end()) return known->second;
-    const KnownKernel kernel{static_cast<std::uint32_t>(profile_.names.size()), call_of_kernel(event_.name)};
-    profile_.names.push_back({short_kernel_name(event_.name), kind_of_kernel(event_.name)});
-    return kernels_by_name_[event_.name] = kernel;
+    if (last_kernel_ != nullptr && last_kernel_->first == event_.name) return last_kernel_->second;
+    const auto [known, is_new] = kernels_by_name_.try_emplace(event_.name);
+    if (is_new) {
+      known->second = {static_cast<std::uint32_t>(profile_.names.size()), call_of_kernel(event_.name)};
+      profile_.names.push_back({short_kernel_name(event_.name), kind_of_kernel(event_.name)});
+    }
+    last_kernel_ = &*known;
+    return known->second;
   }
 
   void take() {
@@ -189,16 +189,29 @@ class KinetoReader {
     if (!origin_us_) origin_us_ = event_.start_us;
     const double start_us = event_.start_us - *origin_us_;
     const Interval time{start_us / 1e6, (start_us + std::max(event_.duration_us, 0.0)) / 1e6};
-    const Value record(std::exchange(event_.arguments, {}));
-    const Fields arguments(record, event_.place);
+
     if (kind == EventKind::step)
       profile_.steps.push_back({time, parse_count(text_after(event_.name, "#")).value_or(0)});
     if (kind == EventKind::loading) profile_.loading.push_back(time);
     if (kind == EventKind::optimizing) profile_.optimizing.push_back(time);
     if (kind == EventKind::host_op) take_host_op(time);
-    if (is_gemm(kind)) take_gemm(arguments, time);
     if (kind == EventKind::launch && event_.correlation >= 0) launches_.push_back({event_.correlation, time.start_s});
-    if (kind == EventKind::kernel) take_kernel(arguments, time);
+    if (kind == EventKind::kernel) take_kernel(time);
+    if (kind == EventKind::launch || kind == EventKind::kernel) forget_plain_launch();
+    if (kind > EventKind::kernel || is_gemm(kind)) take_with_arguments(kind, time);
+  }
+
+  /// Only the calls' launches are needed without detail, and the first. A kernel and its launch tend to be neighbours.
+  void forget_plain_launch() {
+    if (in_detail_ || launches_.size() < 2 || profile_.kernels.empty()) return;
+    if (launches_.back().correlation == profile_.kernels.back().launched_s) launches_.pop_back();
+  }
+
+  void take_with_arguments(EventKind kind, Interval time) {
+    const Value record(std::exchange(event_.arguments, {}));
+    const Fields arguments(record, event_.place);
+    if (kind == EventKind::host_op) take_gemm(arguments, time);
+
     if (kind == EventKind::c10d) take_operator(arguments, time);
     if (kind == EventKind::annotation) take_annotation(arguments, time);
     if (kind != EventKind::record) return;
@@ -234,12 +247,14 @@ class KinetoReader {
     profile_.gemms.push_back({time, known->second});
   }
 
-  void take_kernel(const Fields& arguments, Interval time) {
+  void take_kernel(Interval time) {
     const auto& [name, call] = known_kernel();
     // Where kernels were traced, the host's operators only launch them.
     if (!std::exchange(profile_.on_device, true)) profile_.kernels = {};
     // Until `find_launches`, a kernel's launch holds its correlation.
     if (call.library == CallKernel::Library::none) return profile_.kernels.push_back({time, event_.correlation, name});
+    const Value record(std::exchange(event_.arguments, {}));
+    const Fields arguments(record, event_.place);
     KernelRun run{time, name, call, id_of(arguments), event_.correlation};
     if (const auto op = signs_.records.empty() ? op_of(arguments.text("Collective name")) : std::nullopt) {
       run.record = std::ssize(signs_.kernel_records);
@@ -274,27 +289,7 @@ class KinetoReader {
     signs_.annotations.push_back(annotation);
   }
 
-  /// Correlations rise, so a kernel whose own is below those of all launches is left over from before the trace.
-  void find_launches() {
-    std::ranges::sort(launches_, {}, &KernelLaunch::correlation);
-    const auto launch_of = [&](double correlation) -> std::optional<double> {
-      const auto found = std::ranges::lower_bound(launches_, correlation, {}, &KernelLaunch::correlation);
-      if (correlation < 0 || found == launches_.end()) return std::nullopt;
-      if (found->correlation == correlation) return found->start_s;
-      return found == launches_.begin() ? std::optional(before_the_trace_s) : std::nullopt;
-    };
-    for (ProfiledKernel& kernel : profile_.kernels)
-      kernel.launched_s = launch_of(kernel.launched_s).value_or(kernel.time.start_s);
-    for (KernelRun& run : signs_.kernels) {
-      run.launched_s = launch_of(run.correlation);
-      if (run.launched_s == before_the_trace_s) profile_.kernels.push_back({run.time, before_the_trace_s, run.name});
-    }
-    std::erase_if(signs_.kernels, [](const KernelRun& run) { return run.launched_s == before_the_trace_s; });
-    profile_.has_launches = !launches_.empty();
-    launches_ = {};
-  }
-
-  bool with_gemms_;
+  bool in_detail_;
   Warnings& warnings_;
   Event event_;  ///< The one being read.
   Profile profile_;
@@ -302,6 +297,7 @@ class KinetoReader {
   CallSigns signs_;
   std::deque<KernelLaunch> launches_;
   std::unordered_map<std::string, KnownKernel> kernels_by_name_;
+  const std::pair<const std::string, KnownKernel>* last_kernel_ = nullptr;
   std::map<std::tuple<Count, Count, Count, Count, DType>, std::uint32_t> shape_index_;
   std::map<std::string, Count> unknown_;  ///< Calls by name.
   std::set<std::uint32_t> gloo_threads_;
@@ -312,8 +308,8 @@ class KinetoReader {
 
 }  // namespace
 
-Profile read_profile(Input& input, bool with_gemms, Warnings& warnings) {
-  return KinetoReader(with_gemms, warnings).read(input);
+Profile read_profile(Input& input, bool in_detail, Warnings& warnings) {
+  return KinetoReader(in_detail, warnings).read(input);
 }
 
 }  // namespace tutti::pytorch

@@ -50,7 +50,8 @@ struct Profile {
   std::vector<Interval> optimizing;
 };
 
-/// Streams the trace. GEMMs are listed only `with_gemms`. Throws InputError with the file, the line and the cause.
-Profile read_profile(Input& input, bool with_gemms, Warnings& warnings);
+/// Streams the trace. Only `in_detail` are GEMMs listed, and all kernels' launches found. Throws InputError with the
+/// file, the line and the cause.
+Profile read_profile(Input& input, bool in_detail, Warnings& warnings);
 
 }  // namespace tutti::pytorch
