@@ -205,6 +205,18 @@ TEST(Profiles, BatchedSendsJoinAPipelinesStages) {
   EXPECT_NEAR(found.ms("causes.0.saving_s"), 40, 1e-6);
 }
 
+TEST(Profiles, SortKernelsByTheirNames) {
+  TraceText trace;
+  trace.kernel("void fbgemm_gpu::permute<int>(int)", 0, 0, 1);
+  trace.kernel("Cijk_Ailk_Bljk_BBS", 1, 1, 2);
+  trace.kernel("void cutlass::device_kernel<flash::FlashAttnBwd>(Params)", 3, 3, 3);
+  const Scratch scratch;
+  const Explained found(trace.write(scratch));
+  EXPECT_EQ(found.json("kernels.0.name"), R"("cutlass::device_kernel<flash::FlashAttnBwd>")");
+  EXPECT_EQ(found.json("kernels.0.kind") + found.json("kernels.1.kind") + found.json("kernels.2.kind"),
+            R"("attention""gemm""other")");
+}
+
 TEST(Profiles, AGlooThreadsCopyIsPartOfItsCall) {
   TraceText trace;
   trace.step(0, 0, 100);

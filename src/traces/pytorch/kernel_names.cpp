@@ -25,7 +25,8 @@ CallKernel call_of_deepep_kernel(std::string_view function) {
 
 KernelKind kind_of_kernel(std::string_view name) {
   using enum KernelKind;
-  const std::string text = lower(short_kernel_name(name));
+  // FBGEMM is the library of embedding tables.
+  const std::string text = replace_all(lower(short_kernel_name(name)), "fbgemm", "");
   if (text.starts_with("memcpy") || text.starts_with("memset")) return copy;
   if (has_any(text, {"flash", "fmha", "attn", "attention", "sdpa"})) return attention;
   // nvjet is cuBLAS's name for its kernels from Hopper on, and Cijk is rocBLAS's.
