@@ -9,7 +9,8 @@ find_package(RapidJSON REQUIRED)
 find_package(ZLIB REQUIRED)
 
 set(src ${PROJECT_SOURCE_DIR}/../src)
-file(GLOB_RECURSE text_sources ${src}/base/*.cpp ${src}/io/*.cpp ${src}/workload/*.cpp)
+file(GLOB_RECURSE text_sources ${src}/base/*.cpp ${src}/io/*.cpp ${src}/workload/*.cpp
+  ${src}/cluster/nccl_environment.cpp)
 file(GLOB_RECURSE trace_sources ${src}/traces/*.cpp ${src}/logs/*.cpp)
 list(FILTER trace_sources EXCLUDE REGEX "/(write[a-z_]*|workload_[a-z]*|perfetto|training_log|training/.*)\\.cpp$")
 file(GLOB training_sources ${src}/logs/training_log.cpp ${src}/logs/training/*.cpp)

@@ -14,7 +14,9 @@
 #include "io/shell/script.hpp"
 #include "io/yaml.hpp"
 #include "logs/benchmark_log.hpp"
-#include "logs/training_log.hpp"
+#include "logs/hang.hpp"
+#include "logs/nccl_attempts.hpp"
+#include "logs/step_times.hpp"
 #include "traces/aicb/aiob.hpp"
 #include "traces/arrivals.hpp"
 #include "traces/assemble.hpp"
@@ -40,7 +42,21 @@ Target trace_target(FileKind kind) {
 
 void fuzz_benchmark_log(std::string_view bytes) {
   Warnings warnings;
+  std::vector<NcclAttempt> attempts = read_nccl_attempts(bytes, "a_node1_node2.log", warnings);
+  find_hosts_in_names(attempts, {});
   parse_benchmark_log(bytes, "", {}, warnings);
+}
+
+void fuzz_training_log(std::string_view bytes) {
+  const TrainingLog log = parse_training_log(bytes);
+  if (steady_steps(log, 1)) judge_step_times(log);
+}
+
+void fuzz_watchdog_log(std::string_view bytes) {
+  Warnings warnings;
+  WatchdogReader reader;
+  reader.read(bytes, "");
+  find_hang(reader.finish(warnings), {});
 }
 
 /// Only a file is decompressed and decoded.
@@ -68,7 +84,8 @@ Target chosen_target() {
       {"shell", [](std::string_view bytes) { parse_shell_script(bytes, ""); }},
       {"aiob", [](std::string_view bytes) { parse_aiob_times(bytes, ""); }},
       {"benchmark-log", fuzz_benchmark_log},
-      {"training-log", [](std::string_view bytes) { steady_steps(parse_training_log(bytes), 1); }},
+      {"training-log", fuzz_training_log},
+      {"watchdog-log", fuzz_watchdog_log},
       {"pickle", trace_target(FileKind::flight_recorder)},
   };
   for (auto kind = FileKind{}; lists_calls(kind); kind = static_cast<FileKind>(static_cast<int>(kind) + 1)) {

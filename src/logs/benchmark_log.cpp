@@ -85,21 +85,43 @@ Words untagged_words(std::string_view line) {
   return words;
 }
 
+/// "[0]", as MPICH and Intel MPI tag a rank's output; empty if the text does not begin so.
+std::string_view rank_tag_of(std::string_view text) {
+  const std::string_view opened = text_before(text, "]");
+  const bool is_tag = opened.size() < text.size() && opened.starts_with('[') && is_digits(opened.substr(1));
+  return is_tag ? text.substr(0, opened.size() + 1) : std::string_view();
+}
+
+/// The same for the `tag` that the line began with.
+Words without_tag(Words words, std::string_view tag) {
+  if (tag.empty()) return words;
+  for (std::string_view& word : words) {
+    if (word.ends_with(tag)) word.remove_suffix(tag.size());
+    if (word.starts_with(tag)) word.remove_prefix(tag.size());
+  }
+  std::erase(words, std::string_view());
+  return words;
+}
+
 }  // namespace
 
 Words words_of(std::string_view line) {
-  for (;;) {
+  for (std::string_view tag;;) {
     line = trim(line);
     const std::string_view label = line.substr(0, line.find_first_of(": "));
     if (const std::string_view first = text_before(line, " ");
         contains(first, "<stdout>:") && !is_digits(text_before(first, "["))) {
       line = text_after(line, "<stdout>:");
     } else if (label.size() < line.size() && line[label.size()] == ':' && (is_digits(label) || label.ends_with(']'))) {
-      line.remove_prefix(label.size() + 1);
+      tag = line.substr(0, label.size() + 1);
+      line.remove_prefix(tag.size());
+    } else if (!rank_tag_of(line).empty()) {
+      tag = rank_tag_of(line);
+      line.remove_prefix(tag.size());
     } else if ((first.starts_with('[') && first.ends_with(']')) || is_host_or_time(first)) {
       line.remove_prefix(first.size());
     } else {
-      return untagged_words(line);
+      return without_tag(untagged_words(line), tag);
     }
   }
 }

@@ -19,43 +19,62 @@ bool reports_loss(std::string_view line) {
   return names_step && is_digits(text_before(figure, ".")) && !contains(text, " --");
 }
 
+class LogReader {
+ public:
+  void take(std::string_view line) {
+    training::read_nanotron_line(line, log_);
+    megatron_.take(line, log_);
+    torchtitan_.take(line);
+    trainer_.take(line);
+  }
+
+  /// A time that the program states is better than one from a clock.
+  TrainingLog finish() {
+    megatron_.finish(log_);
+    if (log_.steps.empty()) torchtitan_.finish(log_);
+    if (log_.steps.empty()) trainer_.finish(log_);
+    return std::move(log_);
+  }
+
+ private:
+  TrainingLog log_;
+  training::MegatronLines megatron_;
+  training::TorchtitanLines torchtitan_;
+  training::TrainerLines trainer_;
+};
+
 }  // namespace
 
 bool is_training_log(std::string_view text) {
   constexpr int several = 3;
-  TrainingLog log;
+  LogReader reader;
   int losses = 0;
-  for_each_line(text, "", [&](std::string_view line, const Place& /*place*/) {
+  logs::for_each_log_line(text, [&](std::string_view line) {
     if (trim(line).starts_with('#')) return;  // A script may quote its log.
-    training::read_nanotron_line(line, log);
-    training::read_megatron_line(line, log);
+    reader.take(line);
     losses += reports_loss(line) ? 1 : 0;
   });
-  return !log.steps.empty() || log.world_size || losses >= several;
+  const TrainingLog log = reader.finish();
+  return !log.steps.empty() || log.world_size || log.mean_step_s || !log.arguments.empty() || losses >= several;
 }
 
 void refuse_training_log(std::string_view path) {
-  fail(
-      "{}: is a training log, from which tutti reads no job and no calls. Give the run's launch script or config "
-      "instead; to calibrate on its step time, put that in a table of runs",
-      path);
+  fail("{}: is a training log, which lists no calls. `tutti explain` shows its step times, and --from takes Megatron's",
+       path);
 }
 
 TrainingLog parse_training_log(std::string_view text) {
-  TrainingLog log;
-  // Progress bars end their lines with a carriage return.
-  while (!text.empty()) {
-    const auto end = std::ranges::find_if(text, [](char letter) { return letter == '\n' || letter == '\r'; });
-    const std::string_view line(text.begin(), end);
-    training::read_nanotron_line(line, log);
-    training::read_megatron_line(line, log);
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
-  }
-  return log;
+  LogReader reader;
+  logs::for_each_log_line(text, [&](std::string_view line) { reader.take(line); });
+  return reader.finish();
 }
 
-// As bytes, because a shared file system can leave zeros in a log that several nodes write.
-TrainingLog read_training_log(const std::string& path) { return parse_training_log(Input(path).bytes()); }
+TrainingLog read_training_log(const std::string& path) {
+  // As bytes, because a shared file system can leave zeros in a log that several nodes write.
+  TrainingLog log = parse_training_log(Input(path).bytes());
+  if (log.program == TrainingProgram::progress_bar) log.steps.clear();
+  return log;
+}
 
 std::optional<SteadySteps> steady_steps(const TrainingLog& log, Count warmups) {
   if (log.steps.empty()) return std::nullopt;

@@ -36,6 +36,7 @@ void read_nanotron_line(std::string_view line, TrainingLog& log) {
     step.tokens = *rate * step.seconds;
     if (const auto each = nanotron_figure(line, "tokens_per_sec_per_gpu")) step.gpus = *rate / *each;
   }
+  log.program = TrainingProgram::nanotron;
   log.steps[*number] = step;
 }
 

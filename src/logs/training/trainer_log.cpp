@@ -1,0 +1,101 @@
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "logs/training/lines.hpp"
+
+namespace tutti::training {
+namespace {
+
+/// The Trainer's bar has no label, unlike those that load and tokenize. What precedes it may be a launcher's prefix.
+bool may_label_training(std::string_view before) {
+  before = trim(before.substr(0, before.find_last_not_of("0123456789") + 1));
+  if (!before.ends_with(':')) return true;
+  const std::string label = lower(split_words(before).back());
+  const std::string whole = lower(before);
+  if (contains(whole, "eval") || contains(whole, "valid") || contains(whole, "loading") || contains(whole, "fetching"))
+    return false;
+  return label.find_first_of("0123456789]>") != std::string::npos || contains(label, "train") ||
+         contains(label, "step") || label == "localhost:";
+}
+
+/// For one step, from "2.83s/it" or "3.81it/s".
+std::optional<double> shown_seconds(std::string_view rate) {
+  const bool inverse = contains(rate, "it/s");
+  const auto figure = parse_number(trim(text_before(rate, inverse ? "it/s" : "s/it")));
+  if (!(figure > 0)) return std::nullopt;
+  return inverse ? 1 / *figure : *figure;
+}
+
+}  // namespace
+
+// A bar shows the elapsed time in whole seconds, and a rate that is finer but smoothed over the last redraws. Undoing
+// the smoothing gives the time since the last one. It counts where the elapsed time agrees.
+void TrainerLines::Bar::advance(Count to, double now_s, std::optional<double> shown_s, std::string_view pause) {
+  constexpr double kept = 0.7;  // tqdm's default smoothing is 0.3.
+  const auto count = static_cast<double>(to - step);
+  const double by_clock_s = now_s - elapsed_s;
+  const double before_s = smoothed_s;
+  smoothed_steps = kept * smoothed_steps + (1 - kept) * count;
+  smoothed_s = shown_s.value_or(0) * smoothed_steps;
+  double seconds = (smoothed_s - kept * before_s) / (1 - kept);
+  if (seconds <= 0 || std::abs(seconds - by_clock_s) > 1)
+    seconds = by_clock_s > 0 ? by_clock_s : shown_s.value_or(0) * count;
+  if (seconds > 0) steps[to] = {.seconds = seconds / count, .pause = pause};
+}
+
+// " 12%|##   | 120/1000 [05:40<41:30,  2.83s/it]"
+void TrainerLines::take_bar(std::string_view line) {
+  const std::string_view counts = text_after(text_after(line, "%|"), "|");
+  const std::string_view times = text_after(counts, " [");
+  if (!contains(times, "]")) return;
+  const std::string_view rate = text_before(text_after(text_before(times, "]"), ","), ",");
+  const auto step = logs::leading_count(counts);
+  const auto total = logs::leading_count(text_after(counts, "/"));
+  const auto now_s = logs::leading_clock_s(times);
+  if (!step || !total || !now_s || !(rate.ends_with("it/s") || rate.ends_with("s/it"))) return;
+  if (!may_label_training(text_before(line, "%|"))) return;
+  const auto [known, is_new] = bars_.try_emplace(*total);
+  Bar& bar = known->second;
+  if (!is_new && *step == bar.step && *step > 0) return;  // Redrawn below a line of figures.
+  const std::optional<double> shown_s = shown_seconds(rate);
+  if (*step > bar.step && (!is_new || *step == 1) && *now_s >= bar.elapsed_s) {
+    const bool is_main = std::ranges::none_of(bars_, [&](const auto& each) { return each.second.longest_s > *now_s; });
+    bar.advance(*step, *now_s, shown_s, is_main ? std::exchange(pause_, {}) : std::string_view());
+  } else {
+    // The bar starts, or the log begins in its middle.
+    bar.smoothed_steps = shown_s ? 1 : 0;
+    bar.smoothed_s = shown_s.value_or(0);
+    if (shown_s && *step > 0) bar.steps[*step] = {.seconds = *shown_s};
+  }
+  bar.step = *step;
+  bar.elapsed_s = *now_s;
+  bar.longest_s = std::max(bar.longest_s, *now_s);
+}
+
+void TrainerLines::take(std::string_view line) {
+  constexpr std::size_t most_bars = 1000;
+  if (contains(line, "%|") && bars_.size() < most_bars) take_bar(line);
+  if (contains(line, "'eval_runtime'") || contains(line, "Running Evaluation")) pause_ = "an evaluation";
+  if (contains(line, "Saving model checkpoint")) pause_ = "a checkpoint";
+  is_trainer_ =
+      is_trainer_ || contains(line, "Running training") || (contains(line, "{'") && contains(line, "'epoch'"));
+  if (const std::string_view batch = text_after(line, "Total train batch size"); !batch.empty())
+    sequences_ = logs::number_after(replace_all(batch, ",", ""), "=");
+  if (const auto rate = logs::number_after(line, "train_steps_per_second"); rate > 0) steps_per_s_ = rate;
+}
+
+void TrainerLines::finish(TrainingLog& log) {
+  if (steps_per_s_) {
+    log.program = TrainingProgram::trainer;
+    log.mean_step_s = 1 / *steps_per_s_;
+  }
+  // Evaluation has bars too, within the time of the training's.
+  const auto main = std::ranges::max_element(bars_, {}, [](const auto& each) { return each.second.longest_s; });
+  if (main == bars_.end() || main->second.steps.empty()) return;
+  log.program = is_trainer_ || steps_per_s_ ? TrainingProgram::trainer : TrainingProgram::progress_bar;
+  log.steps = std::move(main->second.steps);
+  for (auto& [number, step] : log.steps) step.sequences = sequences_;
+}
+
+}  // namespace tutti::training
