@@ -21,9 +21,10 @@ struct CalibrateOptions {
 
 CalibrateOptions read_calibrate_options(OptionReader& in) {
   CalibrateOptions options{
-      .paths = in.paths({"files", "FILE",
-                         "Tables of runs with step_time_s, nccl-tests, OSU or IMB logs, and results of tutti bench",
-                         OptionSpec::Kind::positionals}),
+      .paths = in.paths(
+          {"files", "FILE",
+           "Tables of runs with step_time_s, training logs, nccl-tests, OSU or IMB logs, and results of tutti bench",
+           OptionSpec::Kind::positionals}),
       .profile =
           in.toggle({"profile", "", "Measure this machine's device: its GPU, or its CPU with --cluster cpu"}, false),
       .save = in.path({"save", "FILE", "The cluster file to write: JSON if it ends in .json, and otherwise YAML"})

@@ -3,10 +3,13 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "cluster/placement.hpp"
+#include "inputs/job_source.hpp"
 #include "inputs/log_options.hpp"
+#include "inputs/logged_job.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 #include "logs/benchmark_log.hpp"
+#include "logs/step_times.hpp"
 #include "results/bench_file.hpp"
 
 namespace tutti {
@@ -66,6 +69,22 @@ void add_benchmark_run(const BenchmarkRun& run, const std::string& path, Calibra
   }
 }
 
+TableRow row_of_log(const TrainingLog& log, const std::string& path, const Options& flags, Warnings& warnings) {
+  if (log.steps.empty()) fail("{}: is a training log, but holds no step's time", path);
+  const StepTimes steps = judge_step_times(log);
+  if (steps.only_warm_up) fail("{}: no whole step follows the warm-up", path);
+  if (steps.drift)
+    warnings.add(fmt::format("{}: the step time drifts, and its median is calibrated on; see tutti explain", path));
+  if (log.arguments.empty() && !flags.has("from_file") && !flags.has("model") && !flags.has("layers"))
+    fail("{}: does not describe its job; give that with --from, or with --model and its flags", path);
+  TableRow row{
+      .id = path, .where = path, .options = with_job_source(with_logged_job(log, path, flags, warnings), warnings)};
+  const std::string difference = disagreement(log.steps.rbegin()->second, load_job(row.options, warnings));
+  if (!difference.empty()) fail("{}: {}", path, difference);
+  row.options.set("step_time_s", fmt::format("{}", steps.median_s));
+  return row;
+}
+
 void add_calibration_file(const std::string& path, const Options& flags, CalibrationInputs& inputs,
                           Warnings& warnings) {
   const std::string text = read_text(path);
@@ -77,12 +96,17 @@ void add_calibration_file(const std::string& path, const Options& flags, Calibra
     for (const BenchmarkRun& run :
          parse_benchmark_log(text, path, read_options(flags, read_benchmark_log_options), warnings))
       add_benchmark_run(run, path, inputs, warnings);
-  } else if (!json &&
-             replace_all(replace_all(lower(text), " ", "_"), "-", "_").find("step_time_s") != std::string::npos) {
+  } else if (!json && contains(replace_all(replace_all(lower(text), " ", "_"), "-", "_"), "step_time_s") &&
+             !is_training_log(text)) {
     for (TableRow& row : read_run_table(path, flags, warnings)) inputs.runs.push_back(std::move(row));
     return;
+  } else if (is_training_log(text)) {
+    return inputs.runs.push_back(row_of_log(parse_training_log(text), path, flags, warnings));
   } else {
-    fail("{} is not a table of runs with a step_time_s column, a benchmark's log or a result of `tutti bench`", path);
+    fail(
+        "{} is not a table of runs with a step_time_s column, a benchmark's log, a training log or a result of `tutti "
+        "bench`",
+        path);
   }
   if (inputs.calls.size() + inputs.overlaps.size() == calls_before)
     fail("{}: no row times a collective of two or more ranks", path);

@@ -24,7 +24,8 @@ struct CalibrationInputs {
   std::string device;  ///< As a benchmark named it: "NVIDIA H100 80GB HBM3". Empty if none did.
 };
 
-/// Tells tables of runs, benchmark logs and results of `tutti bench` apart by content. `flags` fill in what they lack.
+/// Tells tables of runs, training and benchmark logs and results of `tutti bench` apart by content. `flags` fill in
+/// what they lack.
 CalibrationInputs read_calibration_inputs(std::span<const std::string> paths, const Options& flags, Warnings& warnings);
 
 std::vector<MeasuredCollective> place_calls(std::span<const TimedCall> calls, const Cluster& cluster,

@@ -15,10 +15,10 @@
 #include "inputs/hub.hpp"
 #include "inputs/hugging_face.hpp"
 #include "inputs/job_file.hpp"
+#include "inputs/logged_job.hpp"
 #include "io/files.hpp"
 #include "io/place.hpp"
 #include "io/yaml.hpp"
-#include "logs/training_log.hpp"
 #include "modules/counts.hpp"
 #include "plan/stage_split.hpp"
 #include "traces/recognise.hpp"
@@ -51,7 +51,7 @@ Options read_job_text(const std::string& text, const std::string& path, const Op
     fail("--from {}: line 1 opens a Markdown code block; remove it and the line that closes it", path);
   const bool is_document = opens_as_document(text);
   const FileKind kind = recognise(text);
-  if (kind == FileKind::training_log) refuse_training_log(path);
+  if (is_run_log(kind)) return read_logged_job(parse_training_log(text), path, given, warnings);
   if (kind == FileKind::benchmark_log && !contains(text, " --"))
     fail("{}: is no job, but a benchmark log; give it to inspect or calibrate", path);
   if (lists_calls(kind) && (is_document || !contains(text, " --"))) {

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "frameworks/framework.hpp"
 #include "inputs/job_file.hpp"
+#include "inputs/logged_job.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 #include "measure/replay/resize.hpp"
@@ -20,23 +21,6 @@
 
 namespace tutti::sweep {
 namespace {
-
-// Empty if the log agrees with the job, as far as its three digits tell.
-std::string disagreement(const LoggedStep& step, const Job& job) {
-  constexpr double rounding = 0.02;
-  const auto batch = static_cast<double>(job.global_batch);
-  const auto differs = [&](std::optional<double> logged, double planned, double share) {
-    return logged && std::abs(*logged / planned - 1) > share;
-  };
-  if (differs(step.sequences, batch, 0))
-    return fmt::format("the log has {:.0f} sequences a step, but the job {}", *step.sequences, job.global_batch);
-  if (differs(step.tokens, batch * static_cast<double>(job.seq_len), rounding))
-    return fmt::format("the log has about {:.0f} tokens a step, but the job {}", *step.tokens,
-                       job.global_batch * job.seq_len);
-  if (differs(step.gpus, static_cast<double>(job.layout.gpus()), rounding))
-    return fmt::format("the log is of about {:.0f} GPUs, but the job of {}", *step.gpus, job.layout.gpus());
-  return "";
-}
 
 double positive_number(const Value& value, std::string_view what) {
   const double number = value.as_number(what);

@@ -11,6 +11,7 @@
 #include "io/place.hpp"
 #include "logs/benchmark_log.hpp"
 #include "logs/training_log.hpp"
+#include "logs/watchdog_log.hpp"
 #include "traces/aicb/simai.hpp"
 #include "traces/pytorch/pickle.hpp"
 
@@ -18,7 +19,7 @@ namespace tutti {
 namespace {
 
 // In the order of the enumeration.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 15> file_kind_names{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 16> file_kind_names{{
     {"kineto", "PyTorch profiler trace"},
     {"execution-trace", "PyTorch execution trace"},
     {"chakra", "Chakra trace"},
@@ -32,6 +33,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 15> file_kin
     {"timers", "table of timers"},
     {"document", "JSON or YAML document"},
     {"script", "launch script"},
+    {"watchdog-log", "NCCL watchdog log"},
     {"training-log", "training log"},
     {"unknown", "unknown file"},
 }};
@@ -112,6 +114,12 @@ bool opens_as_json(std::string_view start) {
   return content.starts_with('{');
 }
 
+/// Transformers' Trainer logs Python's dicts.
+bool opens_as_trainer_log(std::string_view start) {
+  start = trim(start);
+  return start.starts_with("{'") && contains(text_before(start, "\n"), "'epoch'");
+}
+
 }  // namespace
 
 std::string_view name_of(FileKind kind) { return file_kind_names.at(static_cast<std::size_t>(kind)).first; }
@@ -137,12 +145,14 @@ bool opens_as_document(std::string_view start) {
 FileKind recognise(std::string_view start) {
   if (is_pickle(start)) return FileKind::flight_recorder;
   if (looks_like_chakra(start)) return FileKind::chakra;
-  // Transformers' Trainer logs Python's dicts.
-  if (opens_as_json(start) && !start.starts_with("{'loss'")) return recognise_json(start);
+  if (opens_as_json(start) && !opens_as_trainer_log(start)) return recognise_json(start);
   const std::string lowered = replace_all(lower(start), " ", "_");
-  if (contains(lowered, "comm_type") && contains(lowered, "comm_group")) return FileKind::aicb;
+  // Megatron lists arguments with such names.
+  const bool lists_arguments = contains(start, "- arguments -");
+  if (contains(lowered, "comm_type") && contains(lowered, "comm_group") && !lists_arguments) return FileKind::aicb;
   if (has_timer_columns(lowered)) return FileKind::timers;
   if (contains(start, "comm op: ") || contains(start, "Comm. Op")) return FileKind::deepspeed_log;
+  if (is_watchdog_log(start)) return FileKind::watchdog_log;
   if (is_benchmark_log(start)) return FileKind::benchmark_log;
   if (contains(lowered, "time_gpu_")) return FileKind::aiob;
   if (is_training_log(start)) return FileKind::training_log;
@@ -155,7 +165,8 @@ RecognisedFile::RecognisedFile(const std::string& path)
     : input_(std::make_unique<Input>(path)), kind_(recognise(input_->head())) {
   // A log may open with any amount of other output, some of which looks like YAML or like flags.
   const bool fenced = trim(input_->head()).starts_with("```");
-  if (!fenced && (kind_ < FileKind::document || opens_as_json(input_->head()))) return;
+  const bool is_json = opens_as_json(input_->head()) && !opens_as_trainer_log(input_->head());
+  if (!fenced && (kind_ < FileKind::document || is_json)) return;
   text_ = input_->text();
   if (trim(text_).empty()) fail("{}: the file is empty", path);
   kind_ = recognise(text_);

@@ -21,13 +21,15 @@ enum class FileKind : std::uint8_t {
   benchmark_log,
   aiob,
   timers,
-  document,  ///< Other JSON or YAML, whose keys say what it is.
-  script,    ///< With Megatron's flags.
+  document,      ///< Other JSON or YAML, whose keys say what it is.
+  script,        ///< With Megatron's flags.
+  watchdog_log,  ///< A job's output in which NCCL calls time out.
   training_log,
   unknown,
 };
 
 constexpr bool lists_calls(FileKind kind) { return kind <= FileKind::deepspeed_log; }
+constexpr bool is_run_log(FileKind kind) { return kind == FileKind::watchdog_log || kind == FileKind::training_log; }
 
 /// As `inspect` reports it and --input-format takes it.
 std::string_view name_of(FileKind kind);

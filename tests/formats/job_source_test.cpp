@@ -260,7 +260,8 @@ TEST(JobSource, RefusesMoreKeysThanTheLimit) {
 
 TEST(JobSource, NamesATrainingLog) {
   Warnings warnings;
-  EXPECT_REFUSED(with_job_source({{"from_file", "data/formats/training-log.txt"}}, warnings), "is a training log");
+  EXPECT_REFUSED(with_job_source({{"from_file", "data/formats/training-log.txt"}}, warnings),
+                 "is a training log without");
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/options.hpp"
 #include "base/warnings.hpp"
 #include "io/shell/script.hpp"
 #include "tutti/base/dtype.hpp"
@@ -31,6 +32,9 @@ std::vector<LaunchFlag> group_flags(std::span<const ShellWord> words);
 
 /// The GPUs that these words of a launcher start, if they tell.
 std::optional<Count> launched_gpus(std::span<const ShellWord> launcher);
+
+/// The job of those flags. `given` may supply what they lack.
+Options read_launch(const Launch& launch, std::string_view source, const Options& given, Warnings& warnings);
 
 void warn_of_unread_word(const ShellWord& word, std::string_view source, Warnings& warnings);
 

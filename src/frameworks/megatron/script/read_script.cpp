@@ -232,12 +232,17 @@ void ScriptReader::resolve_gpus(Options& options, std::optional<Count> launched)
 }
 
 }  // namespace
+
+Options read_launch(const Launch& launch, std::string_view source, const Options& given, Warnings& warnings) {
+  return ScriptReader(source, given, warnings).read(launch);
+}
+
 }  // namespace tutti::megatron
 
 namespace tutti {
 
 Options read_megatron_script(std::string_view text, std::string_view source, const Options& given, Warnings& warnings) {
-  return megatron::ScriptReader(source, given, warnings).read(megatron::find_launch(text, source, warnings));
+  return megatron::read_launch(megatron::find_launch(text, source, warnings), source, given, warnings);
 }
 
 }  // namespace tutti
