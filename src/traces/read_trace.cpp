@@ -47,6 +47,7 @@ Trace resolved(Trace trace, FileKind kind, const ImportOptions& options, Warning
   }
   trace.kind = kind;
   resolve(trace, options);
+  if (kind == FileKind::flight_recorder) split_uneven_all_to_alls(trace, warnings);
   warn_of_shares(trace, warnings);
   return trace;
 }

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "base/fail.hpp"
 #include "io/json_reader.hpp"
@@ -129,6 +131,45 @@ void read_json_dump(Input& input, FlightReader& reader) {
   });
 }
 
+/// One all-to-all, by its members' positions.
+using MemberEntries = std::vector<std::pair<RankTrace*, TraceEntry*>>;
+
+bool is_uneven_and_whole(const MemberEntries& calls) {
+  Count surplus = 0;
+  bool is_even = true;
+  for (const auto& [part, call] : calls) {
+    if (call == nullptr || std::max(call->in_elems, call->out_elems) > limits::call_bytes / std::ssize(calls))
+      return false;
+    if (std::min(call->in_elems, call->out_elems) < 0) return false;
+    surplus += call->in_elems - call->out_elems;
+    is_even = is_even && call->in_elems == calls[0].second->in_elems && call->out_elems == call->in_elems;
+  }
+  return surplus == 0 && !is_even;
+}
+
+/// Each rank in turn sends in proportion to what the others have still to receive, so that all totals come out exactly.
+void split_by_totals(const MemberEntries& calls) {
+  std::vector<Count> room;
+  for (const auto& [part, call] : calls) room.push_back(call->out_elems);
+  std::vector<ListedSplits> splits(calls.size());
+  for (std::size_t from = 0; from < calls.size(); ++from) {
+    Count unsent = calls[from].second->in_elems;
+    Count all_room = std::accumulate(room.begin(), room.end(), Count{0});
+    for (std::size_t to = 0; to < calls.size(); ++to) {
+      const double share = static_cast<double>(room[to]) / static_cast<double>(std::max<Count>(all_room, 1));
+      all_room -= room[to];
+      const Count sent = std::clamp<Count>(std::llround(share * static_cast<double>(unsent)),
+                                           std::max<Count>(0, unsent - all_room), std::min(unsent, room[to]));
+      splits[from].send.push_back(sent);
+      splits[to].recv.push_back(sent);
+      unsent -= sent;
+      room[to] -= sent;
+    }
+  }
+  for (std::size_t i = 0; i < calls.size(); ++i)
+    calls[i].first->set_splits(*calls[i].second, std::move(splits[i].send), std::move(splits[i].recv));
+}
+
 }  // namespace
 }  // namespace tutti::pytorch
 
@@ -142,6 +183,30 @@ Parts read_flight_recorder(Input& input, const ImportOptions& /*options*/, Warni
     pytorch::read_json_dump(input, reader);
   }
   return one_part(reader.finish());
+}
+
+void split_uneven_all_to_alls(Trace& trace, Warnings& warnings) {
+  std::map<std::tuple<std::string_view, std::size_t, Count>, pytorch::MemberEntries> all_to_alls;
+  for (RankTrace& part : trace.parts) {
+    for (TraceEntry& call : part.entries) {
+      if (call.op != Collective::all_to_all || call.sequence == unlisted) continue;
+      const std::vector<Count>& members = part.groups[call.group].members;
+      const auto position = std::ranges::find(members, part.rank);
+      if (position == members.end() || members.size() > trace.parts.size()) continue;
+      pytorch::MemberEntries& calls = all_to_alls[{part.groups[call.group].id, members.size(), call.sequence}];
+      calls.resize(members.size());
+      calls[position - members.begin()] = {&part, &call};
+    }
+  }
+  Count listed = 0;
+  for (const auto& [identity, calls] : all_to_alls) {
+    if (!pytorch::is_uneven_and_whole(calls)) continue;
+    listed += 2 * std::ssize(calls) * std::ssize(calls);
+    if (listed > limits::listed_members) return;
+    pytorch::split_by_totals(calls);
+    warnings.add(fmt::format(
+        "{}: a dump has no splits, so an uneven all-to-all is split in proportion to the ranks' totals", trace.source));
+  }
 }
 
 }  // namespace tutti
