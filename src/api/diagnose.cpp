@@ -25,18 +25,31 @@ DiagnoseOptions read_diagnose_tests(OptionReader& in) {
   return tests;
 }
 
+std::vector<std::string> read_diagnosed_paths(OptionReader& in) {
+  return in.paths({"files", "FILE", "Logs of nccl-tests on single hosts or pairs, or their folder. Nothing is run",
+                   OptionSpec::Kind::positionals});
+}
+
 }  // namespace
 
 const OptionGroups& diagnose_options() {
-  static const OptionGroups groups{
-      {"Tests", specs_of<read_diagnose_tests>()}, running_option_group(), cluster_option_group()};
+  static const OptionGroups groups{{"Existing logs", specs_of<read_diagnosed_paths>()},
+                                   {"Tests", specs_of<read_diagnose_tests>()},
+                                   running_option_group(),
+                                   cluster_option_group()};
   return groups;
 }
 
 DiagnoseRequest read_diagnose(const Options& given, Warnings& warnings) {
   OptionReader in(given);
   check_values(in, diagnose_options());
-  DiagnoseRequest request{.tests = read_diagnose_tests(in), .running = read_running_options(in)};
+  DiagnoseRequest request{
+      .tests = read_diagnose_tests(in), .running = read_running_options(in), .paths = read_diagnosed_paths(in)};
+  if (!request.paths.empty()) {
+    constexpr std::string_view rule = "is for tests that tutti runs, and cannot be combined with logs";
+    in.refuse_any({"link_bytes", "compute_seconds", "passes", "all_pairs"}, rule);
+    for (const OptionSpec& spec : specs_of<read_running_options>()) in.refuse_any({spec.name}, rule);
+  }
   in.attempt([&] { request.cluster = optional_cluster(given, warnings); });
   if (!names_cluster(given)) in.refuse_any({"cluster_tolerance"}, "needs --cluster");
   in.finish();

@@ -9,6 +9,7 @@ struct DiagnoseRequest {
   DiagnoseOptions tests;  ///< Without their cluster, which is the next.
   std::optional<Cluster> cluster;
   RunningOptions running;
+  std::vector<std::string> paths;  ///< Of logs to read, in place of running tests.
 };
 
 const OptionGroups& diagnose_options();

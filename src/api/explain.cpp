@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/explain/logs.hpp"
 #include "api/explain/steps.hpp"
 #include "api/input.hpp"
 #include "base/fail.hpp"
@@ -44,11 +45,12 @@ ExplainRequest read_explain(const Options& given, Warnings& warnings) {
   const ImportOptions lacking = read_options(given, read_import_options);
   ExplainRequest request{.files = RunFiles(paths, lacking.input_format, warnings), .lacking = lacking};
   const Options options = with_source(given, warnings);
-  if (describes_job(given)) in.attempt([&] { request.job = explained_job(options, warnings); });
+  const bool holds_job = is_run_log(request.files.kind()) && read_logs(request, given, warnings);
+  if (!holds_job && describes_job(given)) in.attempt([&] { request.job = explained_job(options, warnings); });
   for (const OptionSpec& spec : job_option_specs()) {
     const bool tells_ranks =
         std::ranges::count(std::array<std::string_view, 5>{"gpus", "dp", "tp", "pp", "ep"}, spec.name) > 0;
-    if (!describes_job(given) && !tells_ranks && given.has(spec.name) && request.files.kind() != FileKind::training_log)
+    if (!holds_job && !describes_job(given) && !tells_ranks && given.has(spec.name))
       warnings.add(fmt::format("{} has no bearing without --model or --from", flag_of(spec.name)));
   }
   in.attempt([&] { request.cluster = optional_cluster(options, warnings); });
@@ -61,9 +63,16 @@ Explanation explain(ExplainRequest request, Context& context) {
     case FileKind::kineto:
     case FileKind::timers:
       return explain_steps(request, context);
+    case FileKind::watchdog_log:
+    case FileKind::training_log:
+      return explain_logs(request, context);
+    case FileKind::flight_recorder:
+      return explain_dumps(request, context);
     default:
-      fail("{}: explain takes PyTorch profiler traces and tables of timers, but this is: {}", request.files.source(),
-           description_of(request.files.kind()));
+      fail(
+          "{}: explain takes PyTorch profiler traces, tables of timers, training and watchdog logs and flight-recorder "
+          "dumps, but this is: {}",
+          request.files.source(), description_of(request.files.kind()));
   }
 }
 

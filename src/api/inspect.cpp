@@ -48,7 +48,7 @@ bool bears_on(const InspectedFile& file, std::string_view name, const Options& o
   const bool is_job = file.kind == "job";
   const bool is_log = !file.runs.empty() && file.format != "tutti-bench";
   if (name == "op") return is_log;
-  if (name == "gpus") return is_job || is_log || file.trace;
+  if (name == "gpus") return is_job || is_log || file.trace || file.hang;
   if (name == "input_format") return file.trace && lower(*options.text(name)) == file.format;
   if (name == "dp" || name == "tp" || name == "pp" || name == "ep")
     return is_job || file.format == "aicb" || file.format == "simai";

@@ -19,6 +19,7 @@ Inspection inspection_of_file(const InspectResult& inspected) {
   if (const auto* found = std::get_if<WorkloadComparison>(findings)) return inspect_comparison(*found);
   if (const auto* found = std::get_if<BenchmarkComparison>(findings)) return inspect_comparison(file.runs, *found);
   if (const auto* found = std::get_if<BenchmarkCheck>(findings)) return inspect_benchmarks(file.runs, *found);
+  if (file.hang) return inspect_hang(*file.hang);
   if (file.model) return inspect_model(*file.model);
   if (file.compute_times) return inspect_compute_times(*file.compute_times);
   const auto* calls = std::get_if<CallSummary>(findings);

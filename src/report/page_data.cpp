@@ -252,6 +252,40 @@ Value::Array ordered(const Value::Array& items, const Key& key) {
   return sorted;
 }
 
+Value of_log_diagnosis(const Value& result, Cutter& cutter) {
+  Value::Array suspects;
+  for (const Value& suspect : result.at("suspects").as_array()) suspects.push_back(suspect.at("host"));
+  Value::Array findings;
+  for (const Value& finding : result.at("findings").as_array()) findings.push_back(finding.at("text"));
+  Value::Array runs = ordered(result.at("runs").as_array(), [](const Value& run) {
+    return number_or(run, "busbw_gbs", 0) / number_or(run, "reference_gbs", std::numeric_limits<double>::infinity());
+  });
+  return without(result, "suspects findings runs matrix")
+      .set("suspect_count", result.at("suspects").as_array().size())
+      .set("suspect_hosts", cutter.first(std::move(suspects), 200, "suspects"))
+      .set("run_count", result.at("runs").as_array().size())
+      .set("findings", cutter.first(std::move(findings), corner, "findings"))
+      .set("runs", cutter.first(std::move(runs), room / 2, "runs", "slowest"))
+      .set("matrix", binned_matrix(result.at("matrix")).set("test", result.at("matrix").at("test")));
+}
+
+Value of_log_explanation(const Value& result, Cutter& /*cutter*/) {
+  constexpr Count most_points = 1000;
+  Value::Array lines = result.find("steps") != nullptr ? result.at("steps").as_array() : Value::Array();
+  std::erase_if(lines, [](const Value& line) { return line.at("kind").as_string() == "warm_up"; });
+  const Count each = std::max<Count>(1, ceil_div(std::ssize(lines), most_points));
+  Value::Array points;
+  for (Count first = 0; first < std::ssize(lines); first += each) {
+    const auto bin = std::span(lines).subspan(first, std::min(each, std::ssize(lines) - first));
+    const Value& slowest =
+        *std::ranges::max_element(bin, {}, [](const Value& line) { return line.at("time_s").as_number(); });
+    points.emplace_back(Value::Array{slowest.at("step"), slowest.at("time_s")});
+  }
+  return members_of(result, "format file sentences predicted_step_time_s")
+      .set("steps", std::move(points))
+      .set("lines_per_point", each);
+}
+
 Value of_diagnosis(const Value& result, Cutter& cutter) {
   constexpr std::size_t most_named = 8;
   constexpr std::string_view which = "suspects' and then the slowest";
@@ -311,13 +345,16 @@ Value of_sweep(const Value& result, Cutter& cutter) {
 
 std::string page_data(const Value& result, std::span<const std::string> warnings) {
   using namespace paging;
-  const std::map<std::string_view, Value (*)(const Value&, Cutter&)> kinds{{"tutti-plan", of_plan},
-                                                                           {"tutti-prediction", of_prediction},
-                                                                           {"tutti-replay", of_replay},
-                                                                           {"tutti-bench", of_bench},
-                                                                           {"tutti-diagnose", of_diagnosis},
-                                                                           {"tutti-sweep-report", of_sweep},
-                                                                           {"tutti-explanation", of_explanation}};
+  const std::map<std::string_view, Value (*)(const Value&, Cutter&)> kinds{
+      {"tutti-plan", of_plan},
+      {"tutti-prediction", of_prediction},
+      {"tutti-replay", of_replay},
+      {"tutti-bench", of_bench},
+      {"tutti-diagnose", of_diagnosis},
+      {"tutti-sweep-report", of_sweep},
+      {"tutti-explanation", of_explanation},
+      {"tutti-log-diagnosis", of_log_diagnosis},
+      {"tutti-log-explanation", of_log_explanation}};
   Cutter cutter;
   Value page = kinds.at(result.at("format").as_string())(result, cutter);
   if (const Value* hosts = result.find("hosts")) {

@@ -6,6 +6,7 @@
 #include "cluster/cluster.hpp"
 #include "job/job.hpp"
 #include "logs/benchmark_log.hpp"
+#include "logs/hang.hpp"
 #include "traces/aicb/aiob.hpp"
 #include "traces/arrivals.hpp"
 #include "tutti/base/value.hpp"
@@ -15,7 +16,7 @@ namespace tutti {
 /// Whatever a file, a folder or the files of several ranks turned out to hold.
 struct InspectedFile {
   std::string source;
-  std::string kind;    ///< workload, benchmark, job, model, cluster, compute-times or result.
+  std::string kind;    ///< workload, benchmark, job, model, cluster, compute-times, hang or result.
   std::string format;  ///< Such as aicb or hugging-face.
   std::string description;
 
@@ -27,6 +28,7 @@ struct InspectedFile {
   std::vector<BenchmarkRun> runs;
   std::optional<Model> model;
   std::optional<AiobTimes> compute_times;
+  std::optional<Hang> hang;
   Value settings;  ///< Of a job, a cluster or a result.
 };
 

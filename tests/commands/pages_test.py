@@ -208,6 +208,24 @@ class Pages(ProgramTest):
         self.assertLessEqual({"rank 0", "rank 1", "rank 2"}, set(self.browser.texts("svg text")))
         self.assertEqual(self.browser.errors, [])
 
+    def test_diagnose_draws_existing_logs(self):
+        for one, other in (("a1", "a2"), ("a1", "a3"), ("a2", "a3")):
+            ranks = f"# Rank 0 Pid 1 on {one} device 0 [0x1] A\n# Rank 1 Pid 1 on {other} device 0 [0x1] A\n"
+            row = "8388608 2097152 float sum -1 800.0 10.49 10.49 0 800.0 10.49 10.49 0\n"
+            (self.folder / f"{one}_{other}.log").write_text(f"# nThread 1\n{ranks}{row}")
+        page = self.show("diagnose .")
+        self.assertLessEqual({"a1", "a2", "a3"}, set(page.texts("svg text")))
+        self.assertEqual(self.column("state"), ["healthy"] * 3)
+
+    def test_explain_draws_a_logs_steps(self):
+        lines = (
+            f"iteration {n}/ 9 | elapsed time per iteration (ms): {900 if n == 5 else 100} |\n" for n in range(1, 10)
+        )
+        (self.folder / "train.log").write_text("".join(lines))
+        page = self.show("explain train.log")
+        self.assertIn("1 spike", page.texts("main")[0])
+        self.assertEqual(len(page.texts("svg circle")), 8)
+
     def test_a_sweeps_report(self):
         self.run_tutti(f"sweep create runs {TINY} --cluster cpu --gpus 2 --top 2 --template replay")
         self.run_tutti("sweep submit runs --local")

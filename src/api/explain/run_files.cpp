@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "api/watchdog_input.hpp"
 #include "base/fail.hpp"
 #include "base/units.hpp"
 #include "io/files.hpp"
@@ -14,8 +15,7 @@ using PathsByKind = std::map<FileKind, std::vector<std::string>>;
 
 /// What a run writes about its own course, as against its settings.
 bool tells_of_run(FileKind kind) {
-  return kind == FileKind::kineto || kind == FileKind::timers || kind == FileKind::flight_recorder ||
-         kind == FileKind::training_log;
+  return kind == FileKind::kineto || kind == FileKind::timers || kind == FileKind::flight_recorder || is_run_log(kind);
 }
 
 void add_by_kind(const std::string& path, PathsByKind& by_kind, Warnings& warnings) {
@@ -33,6 +33,10 @@ void add_by_kind(const std::string& path, PathsByKind& by_kind, Warnings& warnin
 
 RunFiles::RunFiles(std::span<const std::string> paths, const Given<FileKind>& wanted, Warnings& warnings)
     : source_(paths.size() == 1 ? paths[0] : fmt::format("{} and {} more", paths[0], paths.size() - 1)) {
+  if (paths_ = watchdog_files(paths); !paths_.empty()) {
+    kind_ = FileKind::watchdog_log;
+    return;
+  }
   PathsByKind by_kind;
   if (paths.size() == 1 && !is_folder(paths[0])) {
     only_ = std::make_unique<RecognisedFile>(paths[0]);

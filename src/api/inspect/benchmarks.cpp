@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "api/inspect/findings.hpp"
@@ -10,13 +11,13 @@
 namespace tutti::api {
 namespace {
 
-/// Empty if they cannot be known.
-std::vector<double> expected_times_us(const BenchmarkRun& run, const Cluster* cluster, Warnings& warnings) {
+std::vector<double> times_on_us(const BenchmarkRun& run, const BenchmarkGroup& group, const Cluster& cluster,
+                                Warnings& warnings) {
   std::vector<double> times;
-  if (cluster == nullptr || !run.op || run.ranks < 2) return times;
-  const Placement placement = place_benchmark(run.group(), *cluster, "the log", warnings);
+  times.reserve(run.points.size());
+  const Placement placement = place_benchmark(group, cluster, "the log", warnings);
   for (const BenchmarkPoint& point : run.points)
-    times.push_back(1e6 * expected_seconds(*cluster, *run.op, point.bytes, placement));
+    times.push_back(1e6 * expected_seconds(cluster, *run.op, point.bytes, placement));
   return times;
 }
 
@@ -48,6 +49,24 @@ std::vector<BenchmarkComparison::Point> compare_points(const BenchmarkRun& now, 
 }
 
 }  // namespace
+
+std::vector<double> expected_times_us(const BenchmarkRun& run, const Cluster* cluster, Warnings& warnings) {
+  constexpr double at_line_rate = 0.1;
+  if (cluster == nullptr || !run.op || run.ranks < 2) return {};
+  BenchmarkGroup group = run.group();
+  std::vector<double> chosen = times_on_us(run, group, *cluster, warnings);
+  const bool may_be_ring =
+      run.op == Collective::all_reduce && run.nodes() == 2 && !run.nccl.over(cluster->nccl).algorithms.is_set();
+  if (!may_be_ring || large_size_ratio(run, chosen) <= healthy_time_ratio) return chosen;
+  group.nccl.algorithms = parse_nccl_algorithms("ring").value_or(NcclList{});
+  std::vector<double> ring = times_on_us(run, group, *cluster, warnings);
+  if (std::abs(large_size_ratio(run, ring) - 1) > at_line_rate) return chosen;
+  warnings.add(
+      "an all-reduce on two hosts is taken for a ring, whose line rate it reaches. A tree over half the bandwidth "
+      "looks the "
+      "same; --nccl-algo says which ran");
+  return ring;
+}
 
 BenchmarkCheck check_benchmarks(std::span<const BenchmarkRun> runs, const Cluster* cluster,
                                 std::optional<double> threshold, Warnings& warnings) {

@@ -13,6 +13,8 @@ CallSummary summarise_calls(const Workload& workload);
 /// With a threshold, more bytes than that in `now` fail.
 WorkloadComparison compare_workloads(const Workload& now, const Workload& before, std::optional<double> threshold);
 
+/// By point. Empty if they cannot be known, as when the cluster is null.
+std::vector<double> expected_times_us(const BenchmarkRun& run, const Cluster* cluster, Warnings& warnings);
 /// The cluster may be null. With a threshold, falling further behind its times fails.
 BenchmarkCheck check_benchmarks(std::span<const BenchmarkRun> runs, const Cluster* cluster,
                                 std::optional<double> threshold, Warnings& warnings);

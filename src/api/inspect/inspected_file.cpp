@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/watchdog_input.hpp"
 #include "base/fail.hpp"
 #include "frameworks/framework.hpp"
 #include "inputs/cluster_file.hpp"
@@ -43,6 +44,15 @@ InspectedFile inspected_ranks(std::span<const std::string> paths, std::string_vi
                               Warnings& warnings) {
   const ImportOptions options = read_options(given, read_import_options);
   return inspected_trace(read_trace(paths, source, options, warnings), options);
+}
+
+InspectedFile inspected_hang(WatchdogReader& reader, const std::string& source, const Options& given,
+                             Warnings& warnings) {
+  return {.source = source,
+          .kind = "hang",
+          .format = std::string(name_of(FileKind::watchdog_log)),
+          .description = std::string(description_of(FileKind::watchdog_log)),
+          .hang = hang_in(reader, source, read_options(given, read_import_options).gpus, warnings)};
 }
 
 InspectedFile inspected_job(const std::string& path, const std::string& text, const Options& options,
@@ -137,12 +147,17 @@ InspectedFile inspected_named_model(const Options& options, Warnings& warnings) 
 
 InspectedFile read_inspected(std::span<const std::string> paths, const Options& options, Warnings& warnings) {
   const std::string& path = paths.front();
+  const std::string source = paths.size() > 1 ? fmt::format("{} and {} more", path, paths.size() - 1) : path;
+  WatchdogReader watchdog;
+  if (const std::vector<std::string> logs = watchdog_files(paths); !logs.empty()) {
+    for (const std::string& log : logs) watchdog.read(read_text(log), log);
+    return inspected_hang(watchdog, source, options, warnings);
+  }
   if (paths.size() > 1) {
     for (const std::string& each : paths) {
       if (!lists_calls(recognise(Input(each).head())))
         fail("{}: is no trace, but several files must be one for each rank", each);
     }
-    const std::string source = fmt::format("{} and {} more", path, paths.size() - 1);
     return inspected_ranks(paths, source, options, warnings);
   }
   if (is_folder(path)) return inspected_folder(path, options, warnings);
@@ -156,6 +171,10 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
   if (opens_as_workload_file(file.input().head()))
     return inspected_own_workload(read_workload_file(file.input()), path);
   const std::string text = file.input().text();
+  if (kind == FileKind::watchdog_log) {
+    watchdog.read(text, path);
+    return inspected_hang(watchdog, path, options, warnings);
+  }
   if (kind == FileKind::script) return inspected_job(path, text, options, warnings);
   if (kind == FileKind::document) return inspected_document(text, path, options, warnings);
   InspectedFile result{
@@ -170,7 +189,8 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
   } else {
     fail(
         "{}: holds nothing that tutti knows. It reads workloads and traces (AICB, SimAI, PARAM, Chakra, PyTorch, "
-        "DeepSpeed), benchmark logs (nccl-tests, OSU, IMB, PARAM), and the files of models, jobs and clusters",
+        "DeepSpeed), benchmark logs (nccl-tests, OSU, IMB, PARAM), NCCL watchdog logs, and the files of models, jobs "
+        "and clusters",
         path);
   }
   return result;

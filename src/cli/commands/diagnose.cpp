@@ -1,14 +1,18 @@
 #include "api/diagnose.hpp"
 
+#include "api/diagnose_logs.hpp"
 #include "cli/commands.hpp"
 #include "cli/on_ranks.hpp"
 #include "report/diagnose_report.hpp"
+#include "report/log_diagnosis_report.hpp"
 
 namespace tutti {
 namespace {
 
 Report run_diagnose(const Options& given, Invocation& invocation) {
-  return report_from_ranks(api::diagnose, api::read_diagnose(given, invocation.warnings), given, invocation);
+  api::DiagnoseRequest request = api::read_diagnose(given, invocation.warnings);
+  if (!request.paths.empty()) return report_of(api::diagnose_logs(request, invocation));
+  return report_from_ranks(api::diagnose, std::move(request), given, invocation);
 }
 
 }  // namespace

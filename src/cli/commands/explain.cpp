@@ -1,5 +1,6 @@
 #include "api/explain.hpp"
 #include "cli/commands.hpp"
+#include "report/log_explanation_report.hpp"
 #include "report/step_explanation_report.hpp"
 
 namespace tutti {

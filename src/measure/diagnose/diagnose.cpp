@@ -218,7 +218,7 @@ DiagnoseResult diagnose(Transport& transport, const DiagnoseOptions& options,
   DiagnoseResult result{.setting = setting_of(transport),
                         .cluster = options.cluster != nullptr ? describe(*options.cluster) : "",
                         .link_bytes = options.link_bytes.value_or((on_cpu ? 4 : 128) * mib),
-                        .tolerance = options.tolerance.value_or(on_cpu ? 0.35 : 0.15)};
+                        .tolerance = options.tolerance.value_or(on_cpu ? 0.35 : gpu_tolerance)};
   transport.control().agree("what to diagnose", fmt::format("messages of {} bytes, all pairs {}, {} passes",
                                                             result.link_bytes, options.all_pairs, options.most_passes));
   if (options.cluster != nullptr) require_room_for(*options.cluster, transport.size());

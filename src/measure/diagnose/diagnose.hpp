@@ -9,6 +9,8 @@ namespace tutti {
 
 class Transport;
 
+inline constexpr double gpu_tolerance = 0.15;
+
 struct DiagnoseOptions {
   std::optional<Count> link_bytes;  ///< By default 4 MiB on a CPU and 128 MiB on a GPU.
   std::optional<double> tolerance;  ///< By default 0.35 on a CPU, which has other work too, and 0.15 on a GPU.

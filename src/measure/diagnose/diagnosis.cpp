@@ -41,8 +41,7 @@ class Diagnoser {
     for (const auto& [rank, finding] : slow) slow_at_compute_.insert(rank);
   }
 
-  // One bad rank of three spoils two links of three, so the norm for links lies above their median. A rank that is slow
-  // in itself is slow to answer too, and its links say nothing about their other ends.
+  // A rank that is slow in itself is slow to answer too, and its links say nothing about their other ends.
   void diagnose_links(HealthTest test) {
     std::vector<const LinkHealth*> links;
     std::vector<Rate> rates;
@@ -52,7 +51,7 @@ class Diagnoser {
       links.push_back(&link);
       rates.push_back(link.gbs);
     }
-    const double norm = norm_of(test, rates, 0.75);
+    const double norm = norm_of(test, rates, typical_link_place);
     std::vector<BadLink> bad;
     std::set<Count> cleared;
     for (const LinkHealth* link : links) {
@@ -90,18 +89,13 @@ class Diagnoser {
     return score_of(typical);
   }
 
-  // A rank with no good link and at least two bad ones takes the blame for them, the one with most first. A bad link
-  // that is left has two ends that cannot be told apart.
+  // A rank with a good link is cleared. A bad link that is left has two ends that cannot be told apart.
   void blame(HealthTest test, std::vector<BadLink> bad, const std::set<Count>& cleared) {
     std::map<Count, Finding> guilty;
-    while (true) {
-      std::map<Count, Count> counts;
-      for (const BadLink& link : bad) {
-        for (const Count end : {link.rank, link.peer}) counts[end] += cleared.contains(end) ? 0 : 1;
-      }
-      const auto worst = std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
-      if (worst == counts.end() || worst->second < 2) break;
-      const Count rank = worst->first;
+    std::vector<std::pair<Count, Count>> ends;
+    ends.reserve(bad.size());
+    for (const BadLink& link : bad) ends.emplace_back(link.rank, link.peer);
+    for (const Count rank : ends_to_blame(std::move(ends), cleared)) {
       const auto touches = [rank](const BadLink& link) { return link.rank == rank || link.peer == rank; };
       const BadLink& first = *std::ranges::find_if(bad, touches);
       guilty[rank] = {Culprit::rank, test, {rank}, first.measured, first.reference};
@@ -133,6 +127,19 @@ class Diagnoser {
 };
 
 }  // namespace
+
+std::vector<Count> ends_to_blame(std::vector<std::pair<Count, Count>> bad, const std::set<Count>& cleared) {
+  for (std::vector<Count> blamed;;) {
+    std::map<Count, Count> counts;
+    for (const auto& [one, other] : bad) {
+      for (const Count end : {one, other}) counts[end] += cleared.contains(end) ? 0 : 1;
+    }
+    const auto worst = std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
+    if (worst == counts.end() || worst->second < 2) return blamed;
+    blamed.push_back(worst->first);
+    std::erase_if(bad, [&](const auto& link) { return link.first == worst->first || link.second == worst->first; });
+  }
+}
 
 bool is_settled(const DiagnoseResult& result) {
   for (const auto figure : {&RankHealth::matmul_gflops, &RankHealth::memory_gbs}) {

@@ -98,6 +98,11 @@ void add_lateness(const Arrivals& arrivals, Inspection& result) {
 
 }  // namespace
 
+void Inspection::add_arrivals(const Arrivals& arrivals) {
+  add_standstills(arrivals, *this);
+  add_lateness(arrivals, *this);
+}
+
 Inspection inspect_calls(const CallSummary& summary) {
   Inspection result = inspection_of(summary.totals);
   result.text.insert(
@@ -106,10 +111,7 @@ Inspection inspect_calls(const CallSummary& summary) {
                      summary.has_setup ? "set-up and " : "", counted(summary.steps, "step")));
   result.data.set("ranks", summary.ranks > 0 ? summary.ranks : Value());
   result.data.set("steps", summary.steps);
-  if (summary.arrivals) {
-    add_standstills(*summary.arrivals, result);
-    add_lateness(*summary.arrivals, result);
-  }
+  if (summary.arrivals) result.add_arrivals(*summary.arrivals);
   return result;
 }
 

@@ -77,10 +77,19 @@ function benchPage(result) {
     card("Results", "", benchTable(rows))] };
 }
 
-function diagnosePage(result) {
-  const { matrix } = result;
+function bandwidthMap(matrix, note) {
   const cells = matrix.cells.flatMap(([row, column, gbs]) => (row === column ? [[row, row, gbs]] : [[row, column, gbs], [column, row, gbs]]));
   const binned = matrix.places_per_bin > 1 ? ` A row is ${matrix.places_per_bin} neighbouring ${matrix.by}s, named after a suspect or the first.` : "";
+  return cells.some(([, , gbs]) => gbs > 0) && card(`Bandwidth, ${matrix.by} by ${matrix.by}`, `${note} Suspects are outlined; blank pairs were not tested.${binned}`,
+    heatMap(matrix.labels, cells, { spell: rate, about: (a, b) => `${a} and ${b}`, marked: matrix.suspect }));
+}
+
+const healthFigures = (result) => [
+  figure("Diagnosis", result.healthy ? "healthy" : "not healthy", `within ${percent(result.tolerance)}`, result.healthy ? "good" : "bad"),
+  figure("Suspects", whole(result.suspect_count), result.suspect_hosts.join(", "))];
+const findingsCard = (result) => result.findings.length > 0 && card("Findings", "", result.findings.map((finding) => html("p", {}, finding)));
+
+function diagnosePage(result) {
   const devices = dataTable([
     { title: "rank", of: (row) => row.rank },
     { title: "host", of: (row) => row.host, text: true, show: (host, row) => html("span", { class: row.suspect && "bad" }, host, row.suspect && " (suspect)") },
@@ -92,11 +101,8 @@ function diagnosePage(result) {
     { title: "bandwidth", of: (row) => row.gbs, show: rate }, { title: "expected", of: (row) => row.expected_gbs, show: rate },
     { title: "latency", of: (row) => row.latency_us, show: micros }], result.links);
   return { title: `The health of ${whole(result.ranks)} ranks`, notes: runNotes(result), content: [
-    figures(figure("Diagnosis", result.healthy ? "healthy" : "not healthy", `within ${percent(result.tolerance)}`, result.healthy ? "good" : "bad"),
-      figure("Suspects", whole(result.suspect_count), result.suspect_hosts.join(", ")),
-      figure("Links tested", whole(result.link_count), `in ${result.rounds} rounds`)),
-    result.findings.length > 0 && card("Findings", "", result.findings.map((finding) => html("p", {}, finding))),
-    pair(cells.length > 0 && card(`Bandwidth, ${matrix.by} by ${matrix.by}`, `The slowest link tested between each two. Suspects are outlined; blank pairs were not tested.${binned}`,
-      heatMap(matrix.labels, cells, { spell: rate, about: (a, b) => `${a} and ${b}`, marked: matrix.suspect })), card("Ranks", "Suspects first, and then the slowest in GEMMs.", devices)),
+    figures(...healthFigures(result), figure("Links tested", whole(result.link_count), `in ${result.rounds} rounds`)),
+    findingsCard(result),
+    pair(bandwidthMap(result.matrix, "The slowest link tested between each two."), card("Ranks", "Suspects first, and then the slowest in GEMMs.", devices)),
     card("Links", "The suspects' first, and then the slowest.", links)] };
 }

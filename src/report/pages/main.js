@@ -10,7 +10,7 @@ function switchTheme() {
 {
   const pages = { "tutti-plan": planPage, "tutti-prediction": predictionPage, "tutti-replay": replayPage,
     "tutti-bench": benchPage, "tutti-diagnose": diagnosePage, "tutti-sweep-report": sweepPage,
-    "tutti-explanation": explanationPage };
+    "tutti-explanation": explanationPage, "tutti-log-diagnosis": logDiagnosisPage, "tutti-log-explanation": logExplanationPage };
   const result = JSON.parse(document.getElementById("result").textContent);
   const page = pages[result.format](result);
   const paragraphs = (texts) => texts.map((text) => html("p", {}, text));
