@@ -21,6 +21,7 @@
 #include "traces/arrivals.hpp"
 #include "traces/assemble.hpp"
 #include "traces/read_trace.hpp"
+#include "traces/timers.hpp"
 #include "tutti/base/error.hpp"
 
 namespace tutti {
@@ -67,6 +68,12 @@ void fuzz_file(std::string_view bytes) {
   Input(path).text();
 }
 
+void fuzz_timers(std::string_view bytes) {
+  Input input(bytes, "/fuzz/timers");
+  Warnings warnings;
+  read_timers(input, warnings);
+}
+
 void fuzz_table(std::string_view bytes) {
   using enum CsvColumn::Kind;
   static constexpr CsvColumn columns[] = {{"gpus", count}, {"model", word}, {"step_time_s", number}};
@@ -86,6 +93,7 @@ Target chosen_target() {
       {"benchmark-log", fuzz_benchmark_log},
       {"training-log", fuzz_training_log},
       {"watchdog-log", fuzz_watchdog_log},
+      {"timers", fuzz_timers},
       {"pickle", trace_target(FileKind::flight_recorder)},
   };
   for (auto kind = FileKind{}; lists_calls(kind); kind = static_cast<FileKind>(static_cast<int>(kind) + 1)) {

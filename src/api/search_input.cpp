@@ -73,7 +73,7 @@ bool hold_choice(JobOptions& held, const JobOptions& chosen, const Options& choi
          hold("shard_group", held.shard_group, chosen.shard_group);
 }
 
-TrainingProgram program_of(const FineTuning& file, const JobSource& source, Options flags, const JobOptions& asked) {
+FineTuningProgram program_of(const FineTuning& file, const JobSource& source, Options flags, const JobOptions& asked) {
   for (const std::string_view name : searched_option_names()) flags.erase(name);
   flags.set("gpus", std::to_string(*asked.gpus));
   Warnings heard_before;

@@ -90,8 +90,7 @@ class LinkSearch {
           fmt::format("The links bound the step: {}. The files do not say whether they could be faster.",
                       worst_group()),
           "Give --cluster or run `tutti bench` to see what they should do. If they are sound, overlap the calls with "
-          "compute, "
-          "accumulate more micro-batches, or let `tutti plan` find a layout that sends less.");
+          "compute, accumulate more micro-batches, or let `tutti plan` find a layout that sends less.");
     } else {
       add_uncertain(fmt::format("Calls take much of the step: {}.", worst_group()));
     }

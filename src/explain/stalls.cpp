@@ -146,8 +146,7 @@ void suspect_pauses(Evidence& evidence) {
     where = "on " + name_workers(run, cause.workers);
     cause.advice =
         "Have Python collect garbage on all ranks in the same step (gc.disable(), or Megatron's --manual-gc), and look "
-        "for "
-        "the allocator's retries and for other processes.";
+        "for the allocator's retries and for other processes.";
   }
   cause.finding = fmt::format("The run pauses in {} of {} steps. The longest pause is {}, in step {}, {}.",
                               steps.size(), run.steps(), human_seconds(pauses.front().excess_s),

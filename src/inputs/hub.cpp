@@ -19,8 +19,7 @@ constexpr std::string_view copy_words =
 /// With those who keep unchanged copies.
 constexpr std::string_view publishers =
     "allenai deepseek-ai google meta-llama minimaxai mistralai moonshotai nvidia openai openai-community qwen "
-    "tinyllama "
-    "zai-org hugging-quants huggyllama mistral-community nousresearch thebloke unsloth";
+    "tinyllama zai-org hugging-quants huggyllama mistral-community nousresearch thebloke unsloth";
 
 struct PublishedName {
   std::string_view name;

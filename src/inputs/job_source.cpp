@@ -228,7 +228,7 @@ Options JobSource::beneath(const Options& given, Warnings& warnings) const {
 
 std::optional<FineTuning> JobSource::fine_tuning(const Options& given) const {
   Warnings unheard;
-  return text_ ? FineTuning::read(*text_, path_, given, unheard) : std::nullopt;
+  return text_ && !is_run_log(recognise(*text_)) ? FineTuning::read(*text_, path_, given, unheard) : std::nullopt;
 }
 
 Options with_job_source(const Options& given, Warnings& warnings) { return JobSource(given).beneath(given, warnings); }

@@ -20,7 +20,7 @@ struct SearchLimits {
 };
 
 /// A program such as Axolotl, which starts the job from the user's file and decides its settings.
-struct TrainingProgram {
+struct FineTuningProgram {
   /// `held` as the program starts it under a framework. There are several, each holding more, where its settings
   /// depend on what is searched.
   std::function<std::vector<JobOptions>(const JobOptions& held, std::string_view framework)> jobs_under;
@@ -33,7 +33,7 @@ struct SearchOptions {
   SearchLimits limits;
   bool any_framework = false;
   bool of_finetuning_file = false;  ///< Or of any file that states offload or a shard group.
-  std::optional<TrainingProgram> program;
+  std::optional<FineTuningProgram> program;
 
   /// Then offload and shard groups are searched too. Nothing but its size tells a full fine-tune from pre-training.
   bool is_finetune() const {

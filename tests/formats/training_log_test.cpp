@@ -172,6 +172,9 @@ TEST(MegatronLog, DescribesTheSameJobAsItsScript) {
     EXPECT_THAT(warnings, HasSubstr(std::string(named)));
   EXPECT_REFUSED(predicted(logged_arguments("use_torch_fsdp2=True"), ""),
                  "--use-torch-fsdp2: tutti does not model this");
+  EXPECT_EQ(predicted(logged_arguments("optimizer_offload_fraction=0.5"), "").warnings, "");
+  EXPECT_REFUSED(predicted(logged_arguments("optimizer_cpu_offload=True optimizer_offload_fraction=0.5"), ""),
+                 "only the whole optimizer");
   EXPECT_REFUSED(predicted(logged_arguments() + "building BERT model ...\n", ""), "trains BERT");
 
   const std::string steps = megatron_steps(9, [](Count) { return 0.2; });

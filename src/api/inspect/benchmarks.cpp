@@ -63,8 +63,7 @@ std::vector<double> expected_times_us(const BenchmarkRun& run, const Cluster* cl
   if (std::abs(large_size_ratio(run, ring) - 1) > at_line_rate) return chosen;
   warnings.add(
       "an all-reduce on two hosts is taken for a ring, whose line rate it reaches. A tree over half the bandwidth "
-      "looks the "
-      "same; --nccl-algo says which ran");
+      "looks the same; --nccl-algo says which ran");
   return ring;
 }
 

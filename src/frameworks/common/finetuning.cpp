@@ -56,8 +56,7 @@ void warn_of_finetuning(const Job& job, const Implementation& implementation, Wa
     if (quantization != Quantization::none) {
       warnings.add(
           "the experts are taken to be quantised, as under Transformers 4. Transformers 5 stacks them, and "
-          "bitsandbytes "
-          "leaves them in 16 bits unless the trainer sees to it");
+          "bitsandbytes leaves them in 16 bits unless the trainer sees to it");
     }
   }
   if (quantization == Quantization::int4 && job.layout.zero_stage >= (job.framework == "deepspeed" ? 3 : 2)) {

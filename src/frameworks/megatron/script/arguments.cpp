@@ -50,7 +50,7 @@ constexpr std::string_view passed_arguments = R"(
   mamba_* use_mamba_mem_eff_path gdp_* mhc_* mup_* muon_* lion_* qk_clip_* num_layers_at_* fp4_recipe
   cuda_graph_scope cuda_graph_warmup_steps batch_invariant_backend kitchen_attention_backend
   data_parallel_sharding_strategy outer_dp_sharding_strategy megatron_fsdp_* strict_fsdp_dtensor_load torch_fsdp2_*
-  optimizer_offload_fraction pin_cpu_* activation_offload_fraction min_offloaded_tensor_size use_layer_wise_param_layout
+  pin_cpu_* activation_offload_fraction min_offloaded_tensor_size use_layer_wise_param_layout
   moe_deepep_num_sms moe_flex_dispatcher_backend moe_hybridep_num_sms_preprocessing moe_paged_stash_*
   dsa_indexer_rotate_activation dsa_indexer_scoring_relu)";
 
@@ -122,6 +122,7 @@ void restore_flags(Arguments& arguments) {
   }
   if (value_of("recompute_granularity").empty() && value_of("checkpoint_activations") != "true")
     arguments.erase("recompute_num_layers");
+  if (value_of("optimizer_cpu_offload") != "true") arguments.erase("optimizer_offload_fraction");
   if (parse_count(value_of("num_experts")).value_or(0) <= 1)
     std::erase_if(arguments,
                   [](const auto& each) { return each.first.starts_with("moe_") || each.first == "num_experts"; });

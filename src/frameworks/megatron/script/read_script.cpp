@@ -20,8 +20,8 @@ bool is_switch(std::string_view name, FlagKind kind) {
       "group_query_attention swiglu use_rotary_position_embeddings position_embedding add_bias_linear add_qkv_bias "
       "untie_embeddings_and_output_weights qk_layernorm moe_shared_expert_gate moe_router_enable_expert_bias "
       "multi_latent_attention sequence_parallel use_distributed_optimizer optimizer_cpu_offload recompute_activations "
-      "bf16 fp16 "
-      "checkpoint_activations use_legacy_models use_flash_attn moe_enable quick_geglu attention_output_gate qk_l2_norm "
+      "bf16 fp16 checkpoint_activations use_legacy_models use_flash_attn moe_enable quick_geglu attention_output_gate "
+      "qk_l2_norm "
       "dsa_indexer_use_sparse_loss";
   if (kind == FlagKind::setting) {
     return find_spec(specs_of<read_settings>(), name)->kind == OptionSpec::Kind::toggle;
