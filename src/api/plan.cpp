@@ -1,6 +1,8 @@
 #include "api/plan.hpp"
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
 #include "api/rival.hpp"
 #include "base/fail.hpp"
@@ -26,8 +28,10 @@ PlanSettings read_plan_settings(OptionReader& in) {
     settings.to = {.format = {job_export_formats()[*to], to.citation()},
                    .of_job = true,
                    .path = std::string(in.options().text("output").value_or(""))};
-    in.refuse_any({"html", "why", "tokens", "samples"}, "cannot go with --to");
+    in.refuse_any({"html", "why"}, "cannot go with --to");
+    if (!in.has("mean_length")) in.refuse_any({"tokens", "samples"}, "cannot go with --to");
   }
+  if (in.has("mean_length")) in.refuse_any({"why"}, "compares full sequences, and cannot go with --mean-length");
   return settings;
 }
 
@@ -66,11 +70,31 @@ void read_rival(PlanRequest& request) {
   }
 }
 
+/// What pays at the full length, such as offload for a larger micro-batch, may not at a padded one. So with a mean
+/// length, all layouts that fit are ranked by the time to train.
+Plan plan_for_budget(const auto& search, SearchSettings settings, const PlanResult& question) {
+  if (!question.budget.mean_length) return search(settings);
+  const Count top = std::exchange(settings.top, std::numeric_limits<Count>::max());
+  Plan plan = search(settings);
+  std::multimap<double, PlannedLayout> by_hours;
+  for (PlannedLayout& layout : std::exchange(plan.layouts, {})) {
+    const double hours = training_time(question.budget, &layout.job, layout.prediction, question.cluster).hours;
+    by_hours.emplace(hours, std::move(layout));
+  }
+  for (auto& [hours, layout] : by_hours) {
+    if (std::ssize(plan.layouts) < top) plan.layouts.push_back(std::move(layout));
+  }
+  plan.outranked += std::ssize(by_hours) - std::ssize(plan.layouts);
+  return plan;
+}
+
 void plan_each_count(const SearchInput& input, const SearchSettings& settings, PlanResult& result, Warnings& warnings) {
   SearchOptions search = input.search;
   for (const Count gpus : input.gpu_counts) {
     search.set_gpus(gpus);
-    Plan plan = try_plan(search, input.model, input.cluster, settings, warnings);
+    Plan plan = plan_for_budget(
+        [&](const SearchSettings& each) { return try_plan(search, input.model, input.cluster, each, warnings); },
+        settings, result);
     if (plan.layouts.empty()) {
       result.without_layout.push_back({gpus, plan.nearest ? "no layout fits."
                                              : plan.rejections.empty()
@@ -102,7 +126,11 @@ PlanResult search_layouts(const PlanRequest& request, Context& context) {
   if (one_count) {
     result.listed = settings.top;
     settings.top = std::max(settings.top, request.least_kept);
-    result.plan = make_plan(input.search, input.model, input.cluster, settings, context.warnings);
+    result.plan = plan_for_budget(
+        [&](const SearchSettings& each) {
+          return make_plan(input.search, input.model, input.cluster, each, context.warnings);
+        },
+        settings, result);
   } else {
     plan_each_count(input, settings, result, context.warnings);
     result.listed = std::ssize(result.plan.layouts);

@@ -4,9 +4,11 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "frameworks/framework.hpp"
 #include "inputs/cluster_file.hpp"
 #include "inputs/job_source.hpp"
+#include "modules/counts.hpp"
 
 namespace tutti::api {
 namespace {
@@ -73,7 +75,8 @@ bool hold_choice(JobOptions& held, const JobOptions& chosen, const Options& choi
          hold("shard_group", held.shard_group, chosen.shard_group);
 }
 
-FineTuningProgram program_of(const FineTuning& file, const JobSource& source, Options flags, const JobOptions& asked) {
+FineTuningProgram program_of(const FineTuning& file, const JobSource& source, Options flags, const SearchInput& input) {
+  const JobOptions& asked = input.search.job;
   for (const std::string_view name : searched_option_names()) flags.erase(name);
   flags.set("gpus", std::to_string(*asked.gpus));
   Warnings heard_before;
@@ -103,7 +106,15 @@ FineTuningProgram program_of(const FineTuning& file, const JobSource& source, Op
     }
     return jobs;
   };
-  return {jobs_under, [file](const Job& job) { return file.check(job); }};
+  const bool holds_4bit =
+      static_cast<double>(count_model(input.model).parameters) / 2 < input.cluster.device.memory_gib * gib;
+  const auto check = [=](const Job& job) -> std::optional<Rejection> {
+    if (!holds_4bit && job.framework == "deepspeed" && job.finetuning.quantization != Quantization::none)
+      return Rejection{"the quantised model does not load",
+                       "under DeepSpeed, each GPU first loads the whole quantised model"};
+    return file.check(job);
+  };
+  return {jobs_under, check};
 }
 
 }  // namespace
@@ -160,7 +171,7 @@ SearchInput load_search_input(const Options& given, Warnings& warnings) {
   in.attempt([&] { input.search = read_search(of_one_count, warnings); });
   in.finish();
   if (input.file) {
-    input.search.program = program_of(*input.file, source, flags, input.search.job);
+    input.search.program = program_of(*input.file, source, flags, input);
     input.search.any_framework = moves_file && !flags.has("set");
     input.search.of_finetuning_file = true;
   }

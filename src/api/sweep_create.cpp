@@ -51,6 +51,12 @@ void read_layout_sweep(OptionReader& in, SweepCreateRequest& request, Warnings& 
   in.refuse_any({"nodes"}, "is for a network sweep, with --bench; layouts take --gpus");
   in.attempt([&] {
     const SearchInput input = load_search_input(in.options(), warnings);
+    if (input.file) {
+      if (in.says("framework", "all"))
+        in.refuse("framework", "a sweep runs one framework of such a file; tutti plan compares them");
+      warnings.add(fmt::format("a sweep takes the file's job under {}, and may hold layouts that {} cannot run",
+                               input.search.job.framework, input.file->program()));
+    }
     request.cluster = input.cluster;
     request.model_name = input.model.name;
     request.settings.line_rate_stated = input.spelled.has("network_gbps");

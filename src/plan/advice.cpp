@@ -64,9 +64,13 @@ class Adviser {
   void add_gpus() {
     constexpr Count most_factor = 256;
     const Count gpus = *options_.job.gpus;
+    // Such a file's batch would grow with the GPUs.
+    const Given<Count>& batch = options_.job.global_batch;
+    const std::string same_batch =
+        options_.of_finetuning_file && batch ? fmt::format(" --global-batch {}", *batch) : "";
     for (Count factor = 2; factor <= most_factor && gpus * factor <= max_gpus; factor *= 2) {
       changed_.set_gpus(gpus * factor);
-      if (advise_if_it_fits(fmt::format("{} times the GPUs: --gpus {}", factor, gpus * factor))) return;
+      if (advise_if_it_fits(fmt::format("{} times the GPUs: --gpus {}{}", factor, gpus * factor, same_batch))) return;
     }
   }
 

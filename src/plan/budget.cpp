@@ -59,6 +59,7 @@ TrainingTime training_time(const Budget& budget, const Job* job, const Predictio
         fmt::format("Micro-batches are taken to be padded to {} tokens on average, and memory to peak at {}.",
                     with_commas(*length), with_commas(job->seq_len));
   }
+  if (budget.epochs != 1) time.assumption.insert(0, fmt::format("These are {:g} epochs. ", budget.epochs));
   // An epoch of samples ends with a step of those that remain.
   time.steps = budget.epochs * (budget.samples ? std::ceil(real(*budget.samples) / real(job->global_batch))
                                                : *budget.tokens / step_tokens);

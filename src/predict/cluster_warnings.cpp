@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/numbers.hpp"
 #include "base/units.hpp"
 #include "cluster/nccl_choice.hpp"
@@ -19,6 +21,14 @@ void warn_of_cluster(const Prediction& prediction, const Cluster& cluster, Warni
         "{} nodes leave a rack with only {}, whose network sets the pace of rings; a count that is whole racks or "
         "divides into large segments may be much faster",
         nodes, counted(last, "node")));
+  }
+  // A host has at least as much memory as its GPUs, as a rule.
+  if (prediction.host_memory_gib >
+      static_cast<double>(std::min(prediction.gpus, cluster.gpus_per_node)) * cluster.device.memory_gib) {
+    warnings.add(
+        fmt::format("offload takes {:.0f} GiB of a node's memory, and tutti does not know what yours has; --offload "
+                    "none does without",
+                    prediction.host_memory_gib));
   }
   const NcclList& algorithms = cluster.nccl.algorithms;
   if (!algorithms.allows(Collective::all_gather, NcclAlgorithm::ring) ||

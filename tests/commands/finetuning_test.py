@@ -1,9 +1,10 @@
 """Plans from fine-tuning programs' files."""
 
 import re
+import subprocess
 import unittest
 
-from program import ProgramTest
+from program import BINARY, ProgramTest
 
 AXOLOTL = "base_model: meta-llama/Meta-Llama-3-8B  # ours\nsequence_len: 2048\nflash_attention: true\n"
 LORA = "adapter: lora\nlora_r: 16\nlora_target_linear: true\n"
@@ -68,7 +69,7 @@ class FineTuning(ProgramTest):
         self.assertEqual((self.folder / "lora.yml").read_text(), FILES["lora.yml"])
 
     def test_each_advice_gives_the_memory_that_it_names(self):
-        line = "plan --from full.yml --cluster l40s --gpus 1 --global-batch 4 --model llama-2-13b --offload none"
+        line = "plan --from full.yml --cluster l40s --gpus 1 --model llama-2-13b --offload none"
         advice = self.data(line, 1)["changes"]
         tried = [each for each in advice if ": --" in each["change"]]
         self.assertGreaterEqual(len(tried), 3)
@@ -76,6 +77,38 @@ class FineTuning(ProgramTest):
             flags = each["change"].split(": ", 1)[1]
             varied = re.sub("--gpus 1", "", line) if "--gpus" in flags else line
             self.assertEqual(self.data(f"{varied} {flags}")["layouts"][0]["peak_memory_gib"], each["peak_memory_gib"])
+
+    def test_the_files_epochs_count_for_tokens_too(self):
+        (self.folder / "twice.yml").write_text(FILES["lora.yml"] + "num_epochs: 2\n")
+        for budget, steps in (("--tokens 3276800", 200), ("--samples 160", 20), ("--samples 160 --epochs 1", 10)):
+            self.assertEqual(self.data(f"predict --from twice.yml {ON} {budget}")["steps"], steps)
+
+    def test_padded_sequences_rank_by_the_time_to_train(self):
+        line = "plan --from full.yml --seq-len 8192 --cluster a100 --gpus 4 --samples 1000 --mean-length 400"
+        layouts = self.data(f"{line} --top all")["layouts"]
+        self.assertEqual([each["hours"] for each in layouts], sorted(each["hours"] for each in layouts))
+        self.assertNotEqual(layouts[0]["step_time_s"], min(each["step_time_s"] for each in layouts))
+        self.assertEqual(self.data(f"{line} --top 1")["layouts"], layouts[:1])
+
+    def test_a_quantised_model_must_load(self):
+        (self.folder / "q.yml").write_text(AXOLOTL + LORA.replace(": lora", ": qlora") + "load_in_4bit: true\n")
+        line = "plan --from q.yml --model llama-3-70b --device rtx-4090 --gpus 2"
+        self.assertNotIn("deepspeed", {each["framework"] for each in self.data(f"{line} --top all")["layouts"]})
+        done = self.run_tutti(f"{line} --to config")
+        self.assertIn("  cpu_ram_efficient_loading: true\n", done.stdout)
+        self.assertIn("does not hold --model", done.stderr)
+
+    def test_what_the_answer_leaves_open_is_told(self):
+        (self.folder / "sgd.yml").write_text(AXOLOTL + "optimizer: sgd\noptim_args: {momentum: 0.9}\n")
+        (self.folder / "packed.yml").write_text(FILES["lora.yml"] + "sample_packing: true\n")
+        for line, warning in (
+            ("predict --from sgd.yml", "leaves out SGD's momentum"),
+            ("predict --from packed.yml --samples 9 --mean-length 9", "every sequence is then full"),
+            ("predict --from full.yml --model llama-3-70b --framework fsdp2 --offload parameters", "a node's memory"),
+            ("sweep create runs --dry-run --from lora.yml", "that Axolotl cannot run"),
+        ):
+            done = subprocess.run([BINARY, *f"{line} {ON}".split()], cwd=self.folder, capture_output=True, text=True)
+            self.assertIn(warning, " ".join(done.stderr.split()))
 
     def test_inspect_knows_the_files(self):
         (self.folder / "typed.yml").write_text(AXOLOTL + "model_type: LlamaForCausalLM\n")

@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "job/finetuning_options.hpp"
+#include "modules/counts.hpp"
 #include "modules/rewrites.hpp"
 
 namespace tutti {
@@ -58,6 +60,11 @@ void warn_of_finetuning(const Job& job, const Implementation& implementation, Wa
           "the experts are taken to be quantised, as under Transformers 4. Transformers 5 stacks them, and "
           "bitsandbytes leaves them in 16 bits unless the trainer sees to it");
     }
+  }
+  if (quantization == Quantization::nf4 && job.framework == "deepspeed" && job.layout.zero_stage == 3) {
+    warnings.add(fmt::format(
+        "Transformers loads a quantised model whole before ZeRO-3 shards it, which takes at least {} of each GPU",
+        human_bytes(static_cast<double>(count_model(job.model).parameters) / 2)));
   }
   if (quantization == Quantization::int4 && job.layout.zero_stage >= (job.framework == "deepspeed" ? 3 : 2)) {
     warnings.add(

@@ -33,6 +33,8 @@ void generate(const Generation& out) {
   const Job& job = out.job;
   warn_of_wide_heads(job, out.warnings);
   warn_of_module_order(job.model, out.warnings);
+  if (!uses_hpz(job) && stated_settings(job).hpz_partition_size > 1)
+    out.warnings.add("zero_hpz_partition_size has no bearing below stage 3");
   const ZeroGroups groups = add_groups(out.workload, job);
   const Stages stages = out.lower(LayerGroups::all(out.workload.add_role("self", {Axis{}})));
   const auto wrap = [&](const Stage& stage) {

@@ -186,7 +186,7 @@ std::vector<WrittenFile> FineTuning::write_back(const Job& job, Warnings& warnin
     leave(fmt::format("still starts {} GPUs, but its batch is for {}", *again.gpus, job.layout.gpus()));
   const Options stated = options_of(again, files[0].name, {}, unheard);
   for (const std::string_view name :
-       split_words("seq_len lora_rank lora_targets trainable dtype storage_dtype optimizer "
+       split_words("model seq_len lora_rank lora_targets trainable dtype storage_dtype optimizer "
                    "fused_loss kernels flash_attention set")) {
     if (given.has(name) && given.text(name) != stated.text(name))
       leave(fmt::format("does not hold {}", given.cite(name)));

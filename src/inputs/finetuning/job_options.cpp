@@ -144,7 +144,7 @@ class OptionWriter {
           "the training program decides the batch, the checkpointing, the type of the weights and any adapters; where "
           "no flag says otherwise, tutti takes full training of one sequence at a time");
     }
-    if (!in_.epochs || !given_.has("samples") || given_.has("epochs")) return;
+    if (!in_.epochs || !(given_.has("samples") || given_.has("tokens")) || given_.has("epochs")) return;
     set("epochs", *in_.epochs);
     if (in_.limits_steps) warn(fmt::format("max_steps ends the run, but the figures are for {} epochs", *in_.epochs));
   }

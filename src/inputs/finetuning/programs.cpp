@@ -28,10 +28,13 @@ void read_common_keys(const Reading& in, std::string_view optim, std::string_vie
   auto& [keys, invocation, given, out] = in;
   out.accumulation =
       keys.count("gradient_accumulation_steps", given.has("global_batch") ? "global_batch" : "micro_batches");
-  out.epochs = keys.number(epochs, given.has("samples") ? "epochs" : Keys::if_known).value_or(*out.epochs);
+  out.epochs = keys.number(epochs, given.has("samples") || given.has("tokens") ? "epochs" : Keys::if_known)
+                   .value_or(*out.epochs);
   out.limits_steps = keys.number("max_steps", Keys::if_known) > 0;
   if (keys.has(optim)) out.optim = keys.word(optim, "optimizer");
   out.optim_origin = keys.origin(optim);
+  if (out.optim == "sgd" && contains(keys.word("optim_args"), "momentum"))
+    keys.warn("optim_args", "tutti leaves out SGD's momentum, which takes as much memory as the trained weights");
   out.max_grad_norm = keys.number("max_grad_norm").value_or(1);
   out.sync_each_batch = keys.is_on("sync_each_batch");
   out.fused_kernels = keys.word("torch_compile") == "auto" || keys.is_on("torch_compile", "kernels");
@@ -147,6 +150,10 @@ void read_axolotl(const Reading& in) {
 
   out.seq_len = keys.count("sequence_len", "seq_len").value_or(512);
   out.packing = keys.is_on("sample_packing");
+  for (const std::string_view key : {"sample_packing", "pad_to_sequence_len"}) {
+    if (given.has("mean_length") && keys.is_on(key))
+      keys.warn(key, "every sequence is then full, but the figures are for --mean-length");
+  }
   out.micro_batch = keys.count("micro_batch_size", "micro_batch").value_or(1);
   if (const auto batch = keys.count("batch_size")) {
     if (out.accumulation) keys.reject("batch_size", "Axolotl takes it or gradient_accumulation_steps, but not both");

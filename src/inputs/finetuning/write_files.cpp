@@ -94,6 +94,8 @@ class FileWriter {
     if (moves_) leave_framework();
     if (to_.framework == "deepspeed") write_deepspeed();
     if (to_.is_fsdp()) plugin_.of_launcher ? write_accelerate_fsdp() : write_own_fsdp();
+    // Otherwise every rank loads the whole model, and a quantised one onto its GPU.
+    if (moves_ && to_.is_fsdp()) put_fsdp("fsdp_cpu_ram_efficient_loading", true);
     if (in_.program != Program::accelerate) write_batch();
     write_checkpointing();
     if (fsdp_file_ && (moves_ || fsdp_file_->keys != fsdp_before_))

@@ -58,7 +58,8 @@ function planPage(result) {
   const dots = result.best_of_each_count ? "Each dot is the best layout of a GPU count" : "Each dot is a layout that fits, and the best is ringed";
   const unplanned = (result.gpus_without_layout ?? []).map(({ gpus, reason }) => `On ${counted(gpus, "GPU")}, ${reason}`);
   return { title: result.title, notes: [result.cluster, best.trust, best.assumes, ...unplanned], content: [
-    figures(figure(result.best_of_each_count ? `Best on ${counted(best.gpus, "GPU")}` : "Best layout", `${best.dp} \u00d7 ${best.tp} \u00d7 ${best.pp}`, `dp \u00d7 tp \u00d7 pp; vpp ${best.vpp}, cp ${best.cp}, micro-batch ${best.micro_batch}, ZeRO ${best.zero_stage}`),
+    figures(figure(result.best_of_each_count ? `Best on ${counted(best.gpus, "GPU")}` : "Best layout", `${best.dp} \u00d7 ${best.tp} \u00d7 ${best.pp}`, `dp \u00d7 tp \u00d7 pp; vpp ${best.vpp}, cp ${best.cp}, micro-batch ${best.micro_batch}, ZeRO ${best.zero_stage}`
+      + (best.offload === "none" ? "" : `, offload of the ${best.offload}`) + (result.any_framework ? `, under ${best.framework}` : "")),
       figure("Step time", seconds(best.step_time_s), best.step_time_range_s?.map(seconds).join(" to ")),
       figure("MFU", percent(best.mfu), `${whole(best.tokens_per_s_per_gpu)} tokens a second per GPU`),
       figure("Peak memory", `${tenths(best.peak_memory_gib)} GiB`, `+ ${tenths(best.reserved_gib)} reserved, of ${tenths(best.device_memory_gib)}`),
