@@ -26,6 +26,7 @@
 #include "report/calibration_report.hpp"
 #include "report/inspect_report.hpp"
 #include "report/job_text.hpp"
+#include "report/log_explanation_report.hpp"
 #include "report/plan_report.hpp"
 #include "report/prediction_report.hpp"
 #include "report/presets_report.hpp"
