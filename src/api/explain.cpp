@@ -31,8 +31,15 @@ LoadedWorkload explained_job(Options options, Warnings& warnings) {
 }  // namespace
 
 const OptionGroups& explain_options() {
+  static const std::vector<OptionSpec> lacking = [] {
+    std::vector<OptionSpec> specs(import_option_specs().begin(), import_option_specs().end());
+    std::erase_if(specs, [](const OptionSpec& spec) { return spec.name == "compute_times"; });
+    std::ranges::find(specs, "step", &OptionSpec::name)->help =
+        "Only this one of the measured steps, from 1 (default: all)";
+    return specs;
+  }();
   static const OptionGroups groups =
-      with_job_and_cluster({{"Run", specs_of<read_explained_paths>()}, {"What a file lacks", import_option_specs()}});
+      with_job_and_cluster({{"Run", specs_of<read_explained_paths>()}, {"What a file lacks", lacking}});
   return groups;
 }
 

@@ -35,6 +35,15 @@ void set_expected_gemms(MeasuredRun& run, const CostModel& costs, Warnings& warn
   }
 }
 
+/// Two workers that the cluster has in one node and the traces on two hosts, if there are such.
+std::optional<std::pair<const Worker*, const Worker*>> split_node(const MeasuredRun& run, const Cluster& cluster) {
+  const auto pair = std::ranges::adjacent_find(run.workers, [&](const Worker& one, const Worker& next) {
+    return one.rank / cluster.gpus_per_node == next.rank / cluster.gpus_per_node && !one.host.empty() &&
+           !next.host.empty() && one.host != next.host;
+  });
+  return pair == run.workers.end() ? std::nullopt : std::optional(std::pair(&pair[0], &pair[1]));
+}
+
 void set_expected_calls(MeasuredRun& run, const CostModel& costs, const Workload& ranks, Warnings& warnings) {
   const Placer placer(ranks, costs.cluster());
   std::map<std::tuple<Index, Collective, Count>, double> known_s;
@@ -67,6 +76,13 @@ void set_expected_times(MeasuredRun& run, const Cluster& cluster, Warnings& warn
   ranks.ranks = std::max<Count>(run.ranks, 1);
   const CostModel costs = costs_for(ranks, cluster);
   set_expected_gemms(run, costs, warnings);
+  if (const auto apart = split_node(run, cluster)) {
+    return warnings.add(
+        fmt::format("the cluster has ranks {} and {} in one node, but they ran on {:.80} and {:.80}, so calls are not "
+                    "compared with it "
+                    "and a prediction is off; give --gpus-per-node and --network-gbps",
+                    apart->first->rank, apart->second->rank, apart->first->host, apart->second->host));
+  }
   set_expected_calls(run, costs, ranks, warnings);
 }
 

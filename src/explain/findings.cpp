@@ -18,6 +18,7 @@ constexpr double notable_ratio = 1.1;
 /// median. This is the ideal of Lin et al., "Understanding Stragglers in Large Model Training Using What-if Analysis".
 Times even_times(const MeasuredRun& run, Times times) {
   for (const auto& [kind, indices] : timings_by(run, [](const Timing& timing) { return std::optional(timing.kind); })) {
+    if (run.includes_bubble(run.timings[indices.front()])) continue;
     const std::vector<double> samples = picked(times, indices);
     const double typical_s =
         run.timings[indices.front()].activity == Activity::call ? median_of(samples) : mean_of(samples);
@@ -59,6 +60,31 @@ void keep_what_saves(Evidence& evidence, const Times& measured, double step_s, b
   evidence.suspects = std::move(left);
   if (std::ssize(findings.causes) == known) return;
   std::ranges::stable_sort(findings.causes.begin() + known, findings.causes.end(), std::greater<>(), &Cause::saving_s);
+  findings.mended_s = replay(evidence.run, {&findings.better_times, 1}, told).front().seconds;
+}
+
+/// Two faults of one size hide each other. So all suspects are mended, and each saves what leaving it out costs.
+void keep_what_saves_together(Evidence& evidence, const Times& measured, double step_s, Findings& findings) {
+  std::vector<Suspect>& suspects = evidence.suspects;
+  std::erase_if(suspects, [](const Suspect& suspect) { return suspect.cause.upper_bound; });
+  if (suspects.size() < 2) return;
+  std::vector<Times> what_ifs(suspects.size() + 1, measured);  // Without each, and then with all.
+  for (std::size_t left_out = 0; left_out < what_ifs.size(); ++left_out) {
+    for (std::size_t i = 0; i < suspects.size(); ++i) {
+      if (i != left_out) what_ifs[left_out] = with_mended(std::move(what_ifs[left_out]), suspects[i], measured);
+    }
+  }
+  Warnings told;
+  const std::vector<SimulatedStep> steps = replay(evidence.run, what_ifs, told);
+  for (std::size_t i = 0; i < suspects.size(); ++i)
+    suspects[i].cause.saving_s = steps[i].seconds - steps.back().seconds;
+  std::erase_if(suspects, [&](const Suspect& each) { return each.cause.saving_s <= each.least_share * step_s; });
+  if (suspects.size() < 2) return;
+  for (Suspect& suspect : suspects) {
+    findings.better_times = with_mended(std::move(findings.better_times), suspect, measured);
+    findings.causes.emplace_back(std::move(suspect.cause)).masked = true;
+  }
+  std::ranges::stable_sort(findings.causes, std::greater<>(), &Cause::saving_s);
   findings.mended_s = replay(evidence.run, {&findings.better_times, 1}, told).front().seconds;
 }
 
@@ -118,10 +144,11 @@ Findings find_causes(const MeasuredRun& run, const ExpectedStep* expected, Warni
   const double step_s = std::max(findings.replayed_s, evidence.mean.seconds);
   keep_what_saves(evidence, measured, step_s, false, findings);
   if (findings.causes.empty()) {
-    findings.better_times = std::move(even);
+    keep_what_saves_together(evidence, measured, step_s, findings);
   } else {
     keep_what_saves(evidence, measured, step_s, true, findings);
   }
+  if (findings.causes.empty()) findings.better_times = std::move(even);
   findings.notes = open_questions(evidence, findings);
   return findings;
 }

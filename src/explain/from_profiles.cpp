@@ -53,7 +53,22 @@ class ProfileMerger {
   }
 
  private:
+  /// A schedule that repeats leaves a file for each cycle.
+  void keep_last_cycles(const std::string& source) {
+    std::map<Count, Count> last_step;  // By rank.
+    for (const ProfiledWorker& worker : workers_)
+      last_step[worker.part.rank] = std::max(last_step[worker.part.rank], worker.steps.front().number);
+    const auto earlier = std::erase_if(workers_, [&](const ProfiledWorker& worker) {
+      return worker.steps.front().number < last_step[worker.part.rank];
+    });
+    if (earlier > 0) {
+      warnings_.add(fmt::format("{}: taking each rank's last trace, and leaving out {} of earlier steps", source,
+                                counted(static_cast<Count>(earlier), "trace")));
+    }
+  }
+
   void resolve_ranks(const std::string& source) {
+    keep_last_cycles(source);
     std::ranges::stable_sort(workers_, {}, [](const ProfiledWorker& worker) { return worker.part.rank; });
     trace_.source = source;
     for (ProfiledWorker& worker : workers_) {
@@ -69,8 +84,9 @@ class ProfileMerger {
     run_.source = workers_.front().on_device ? MeasuredRun::Source::device_profile : MeasuredRun::Source::cpu_profile;
     run_.ranks = trace_.ranks;
     run_.device_name = workers_.front().device_name;
-    if (options_.pp && run_.ranks % *options_.pp != 0)
-      options_.pp.reject(fmt::format("must divide the {} ranks", run_.ranks));
+    for (const Given<Count>* degree : {&options_.pp, &options_.tp, &options_.ep}) {
+      if (*degree && run_.ranks % **degree != 0) degree->reject(fmt::format("must divide the {} ranks", run_.ranks));
+    }
   }
 
   /// Unless the job or --pp tells, a rank's stage is its place among those with which it exchanges sends.

@@ -139,6 +139,10 @@ struct MeasuredRun {
   std::size_t steps() const { return workers.front().steps.size(); }
   /// Whether a call's timing is its transfer alone, without any wait for a member that was not measured.
   bool is_transfer(const Timing& timing) const { return timing.shared && groups[timing.group].complete; }
+  /// A send or receive whose peer was not measured lasts as long as a pipeline is meant to make it wait.
+  bool includes_bubble(const Timing& timing) const {
+    return timing.activity == Activity::call && is_point_to_point(timing.op) && !is_transfer(timing);
+  }
 };
 
 /// Fills in `timings`, matching the k-th call of a group on each member. The member that came last waited for nobody,

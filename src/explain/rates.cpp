@@ -109,7 +109,8 @@ class LinkSearch {
     std::map<Index, std::vector<Index>> by_group;
     for (Index index = 0; index < mended_.size(); ++index) {
       const Timing& timing = run_.timings[index];
-      if (timing.activity == Activity::call && !blamed_[timing.group] && reference_of(index))
+      if (timing.activity == Activity::call && !blamed_[timing.group] && !run_.includes_bubble(timing) &&
+          reference_of(index))
         by_group[timing.group].push_back(index);
     }
     for (const auto& [group, indices] : by_group) {
@@ -146,9 +147,8 @@ class LinkSearch {
         worst.bus_bytes > 0 ? " at a bus bandwidth of " + human_bandwidth(worst.bus_bytes / worst.seconds) : "");
   }
 
-  /// The host of a bad link is in every group that it slows.
-  std::string others() const {
-    if (slow_.size() < 2) return "";
+  /// The host of a bad link is in every group that it slows. Empty unless that singles one out.
+  std::string_view common_host() const {
     std::map<std::string_view, std::set<Index>> groups_by_host;
     for (const GroupRate& rate : slow_) {
       for (const Index worker : run_.groups[rate.group].workers)
@@ -156,19 +156,26 @@ class LinkSearch {
     }
     const std::size_t hosts = groups_by_host.size();
     std::erase_if(groups_by_host, [&](const auto& host) { return host.second.size() < slow_.size(); });
-    const bool singled_out = hosts > 1 && groups_by_host.size() == 1;
-    return fmt::format(
-        " So do those of {}{}.", counted(std::ssize(slow_) - 1, "more group"),
-        singled_out ? fmt::format(", and only {:.80} is in all of them", groups_by_host.begin()->first) : "");
+    return hosts > 1 && groups_by_host.size() == 1 ? groups_by_host.begin()->first : "";
+  }
+
+  std::string others() const {
+    if (slow_.size() < 2) return "";
+    const std::string_view host = common_host();
+    return fmt::format(" So do those of {}{}.", counted(std::ssize(slow_) - 1, "more group"),
+                       host.empty() ? "" : fmt::format(", and only {:.80} is in all of them", host));
   }
 
   void add(CauseKind kind, std::string finding, std::string advice) {
     const CallGroup& group = run_.groups[slow_.front().group];
     const bool is_part = group.complete && group.workers.size() < run_.workers.size();
+    std::vector<Index> workers = is_part ? group.workers : std::vector<Index>();
+    if (const std::string_view host = common_host(); !host.empty())
+      std::erase_if(workers, [&](Index worker) { return run_.workers[worker].host != host; });
     evidence_.suspects.push_back({{.kind = kind,
                                    .finding = std::move(finding),
                                    .advice = std::move(advice),
-                                   .workers = is_part ? group.workers : std::vector<Index>(),
+                                   .workers = std::move(workers),
                                    .group = group.name},
                                   std::move(mended_)});
   }

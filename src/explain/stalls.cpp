@@ -69,6 +69,10 @@ void suspect_loader(Evidence& evidence) {
       .advice =
           "Raise the DataLoader's num_workers and prefetch_factor, tokenize or decode ahead of time, or read from "
           "faster storage."};
+  const std::vector<double> of_worst_s = by_step(run.workers[waiting.front()], Activity::loader);
+  const auto steps = std::ranges::count_if(of_worst_s, [&](double each_s) { return 2 * each_s >= longest_s; });
+  if (2 * steps <= std::ssize(of_worst_s))
+    cause.finding += fmt::format(" That is the mean, and most of it falls in {} of {} steps.", steps, run.steps());
   if (!all_wait) cause.workers = std::move(waiting);
   Times mended = measured_times(run);
   for (Index index = 0; index < mended.size(); ++index) {
@@ -119,7 +123,8 @@ void suspect_host(Evidence& evidence) {
 void suspect_pauses(Evidence& evidence) {
   const MeasuredRun& run = evidence.run;
   Times mended = measured_times(run);
-  const std::vector<Pause> pauses = pauses_in(evidence, mended);
+  const Suspect* workers = evidence.find(CauseKind::worker);
+  const std::vector<Pause> pauses = pauses_in(evidence, workers != nullptr ? workers->mended : mended);
   if (pauses.empty()) return;
   const Timing& longest = run.timings[pauses.front().timing];
   std::set<Index> steps;

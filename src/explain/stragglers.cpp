@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/statistics.hpp"
 #include "base/units.hpp"
@@ -18,6 +19,7 @@ struct SlowWorker {
   Index worker = 0;
   double ratio = 1;
   Count slower_steps = 0;
+  std::vector<Index> steps;  ///< In which it is taken to be slow. The times are medians of those.
   OwnTime own_s{};
   OwnTime peers_s{};
 };
@@ -41,7 +43,7 @@ std::vector<std::vector<double>> log_times(const MeasuredRun& run, std::span<con
 
 /// A worker is slow if it is behind its stage's typical worker by more than healthy devices differ in three steps of
 /// four, and in the median step by more than the noise from step to step explains. Of very few steps, the noise is that
-/// among the workers.
+/// among the workers. On a GPU it is also slow for a while, if each of several steps is beyond the noise.
 std::vector<SlowWorker> slow_among(const Evidence& evidence, std::span<const Index> peers) {
   const double least_ratio = evidence.on_cpu() ? 1.3 : 1.1;  // Cores are shared with other processes, and GPUs are not.
   constexpr double least_ratio_without_noise = 1.5;
@@ -74,25 +76,54 @@ std::vector<SlowWorker> slow_among(const Evidence& evidence, std::span<const Ind
                                                         std::sqrt(count / (count - 1) / static_cast<double>(steps))
                              : peers.size() >= least_peers ? deviations * noise_of(levels)
                                                            : std::log(least_ratio_without_noise);
+  std::vector<Index> all_steps(steps);
+  std::iota(all_steps.begin(), all_steps.end(), 0);
+  const double least_of_one_step = std::max(std::log(least_ratio), steps > 1 ? deviations * noise_of(changes) : 0);
   std::vector<SlowWorker> slow;
   for (std::size_t i = 0; i < peers.size(); ++i) {
     // Other processes come and go, and a CPU that they merely disturb has steps at full speed.
     if (evidence.on_cpu() && quickest[i] - usual_quickest < std::log(least_ratio)) continue;
+    std::vector<Index> late = all_steps;
+    std::erase_if(late, [&](Index step) { return behind[i][step] <= least_of_one_step; });
+    const std::vector<double> when_late = picked(behind[i], late);
     std::ranges::sort(behind[i]);
-    if (levels[i] < least_level || quantile(behind[i], 0.25) < std::log(least_ratio)) continue;
-    slow.push_back({peers[i], std::exp(levels[i]),
-                    std::ranges::count_if(behind[i], [&](double each) { return each > levels[i] / 4; })});
+    if (levels[i] >= least_level && quantile(behind[i], 0.25) >= std::log(least_ratio)) {
+      slow.push_back({peers[i], std::exp(levels[i]),
+                      std::ranges::count_if(behind[i], [&](double each) { return each > levels[i] / 4; }), all_steps});
+    } else if (!evidence.on_cpu() && late.size() >= std::max(least_steps, steps / 4)) {
+      slow.push_back({peers[i], std::exp(median_of(when_late)), std::ssize(late), late});
+    }
   }
   for (const Activity activity : {Activity::launch, Activity::host, Activity::compute}) {
     std::vector<double> usual_s;
     for (const Index worker : peers) usual_s.push_back(median_of(by_step(evidence.run.workers[worker], activity)));
     const double peers_s = lower_median_of(usual_s);
     for (SlowWorker& each : slow) {
-      each.own_s[activity] = median_of(by_step(evidence.run.workers[each.worker], activity));
+      each.own_s[activity] = median_of(picked(by_step(evidence.run.workers[each.worker], activity), each.steps));
       each.peers_s[activity] = peers_s;
     }
   }
   return slow;
+}
+
+/// A sentence, if a profile leaves open whether the worker's GPU is slow or has more to do.
+std::string_view doubt_of_more_work(const MeasuredRun& run, const Worker& worker) {
+  constexpr double least_share = 0.05;
+  constexpr double alike = 1.03;
+  if (run.source != MeasuredRun::Source::device_profile) return "";
+  if (worker.steps.front().gemm_flops == 0) return " Without the GEMMs' shapes, it may as well have more tokens.";
+  const MeanStep own = mean_step(run, {&worker, 1});
+  const std::vector<Index> peers = workers_by_stage(run).at(worker.stage);
+  for (const KernelKind kind : {KernelKind::gemm, KernelKind::attention}) {
+    const auto index = static_cast<std::size_t>(kind);
+    std::vector<double> usual_s;
+    usual_s.reserve(peers.size());
+    for (const Index peer : peers) usual_s.push_back(mean_step(run, {&run.workers[peer], 1}).kind_s.at(index));
+    const double own_s = own.kind_s.at(index);
+    if (own_s > least_share * own.own_s[Activity::compute] && own_s < alike * lower_median_of(usual_s))
+      return " Only some of its kernels take longer, so it may as well have more work, such as a busy expert's.";
+  }
+  return "";
 }
 
 Cause cause_of_slow_workers(const Evidence& evidence, const std::vector<SlowWorker>& slow) {
@@ -108,9 +139,10 @@ Cause cause_of_slow_workers(const Evidence& evidence, const std::vector<SlowWork
                   capitalised(name_workers(evidence.run, workers.first(1))), idles ? "waits for its host" : "computes",
                   human_seconds(worst.own_s[activity]), human_seconds(worst.peers_s[activity]), worst.slower_steps,
                   counted(static_cast<Count>(evidence.run.steps()), "step"));
+  if (!idles) cause.finding += doubt_of_more_work(evidence.run, evidence.run.workers[worst.worker]);
   if (slow.size() > 1)
-    cause.finding +=
-        fmt::format(" So {} {}.", slow.size() > 2 ? "are" : "is", name_workers(evidence.run, workers.subspan(1)));
+    cause.finding += fmt::format(" {} {} slow too.", capitalised(name_workers(evidence.run, workers.subspan(1))),
+                                 slow.size() > 2 ? "are" : "is");
   if (evidence.run.steps() < least_steps) cause.finding += " So few steps cannot rule out a long batch or a pause.";
   cause.advice = idles || evidence.on_cpu() ? "Look for other processes on its cores, for its CPU binding and clocks, "
                                               "and for work that only it does, such as logging."
@@ -136,9 +168,17 @@ double correlation_of(const std::vector<double>& xs, const std::vector<double>& 
   return std::min(of_x, of_y) > least_variance * static_cast<double>(xs.size()) ? both / std::sqrt(of_x * of_y) : 0;
 }
 
-/// Of a micro-batch's forward pass with its backward pass on the next stage, whose hardware is another's.
-double correlation_of_passes(const MeasuredRun& run, const Times& relative) {
+/// Of a micro-batch's forward pass with its backward pass on the next stage, whose hardware is another's. Without a
+/// next stage, only what varies about each worker's own level counts.
+double correlation_of_passes(const MeasuredRun& run, Times relative) {
   const Count stages = std::ranges::max(run.workers, {}, &Worker::stage).stage + 1;
+  const auto by_worker = timings_by(run, [&](const Timing& timing) {
+    return stages == 1 && timing.activity == Activity::compute ? std::optional(timing.worker) : std::nullopt;
+  });
+  for (const auto& [worker, indices] : by_worker) {
+    const double level = mean_of(picked(relative, indices));
+    for (const Index index : indices) relative[index] /= level;
+  }
   const auto pairs = timings_by(run, [&](const Timing& timing) {
     const Worker& worker = run.workers[timing.worker];
     const bool forward = timing.label == "forward";
@@ -212,7 +252,8 @@ void suspect_workers(Evidence& evidence) {
   for (Index index = 0; index < mended.size(); ++index) {
     const Activity activity = run.timings[index].activity;
     const SlowWorker* own = activity < Activity::call ? by_worker[run.timings[index].worker] : nullptr;
-    if (own != nullptr && own->own_s[activity] > own->peers_s[activity])
+    if (own != nullptr && std::ranges::binary_search(own->steps, run.timings[index].step) &&
+        own->own_s[activity] > own->peers_s[activity])
       mended[index] *= own->peers_s[activity] / own->own_s[activity];
   }
   evidence.suspects.push_back({cause_of_slow_workers(evidence, slow), std::move(mended)});
@@ -244,9 +285,15 @@ void suspect_stage(Evidence& evidence) {
                   stage, human_seconds(load_s), human_seconds(mean_s - ((load_s - mean_s) / others))),
               .advice = "Move layers from it to the other stages; `tutti predict --stage-layers best` finds a split.",
               .stage = stage};
-  if (const std::vector<Index>& peers = stages.at(stage); peers.size() == 1)
+  const std::vector<Index>& peers = stages.at(stage);
+  const std::string& host = run.workers[peers.front()].host;
+  const auto is_there = [&](Index worker) { return run.workers[worker].host == host; };
+  if (peers.size() == 1) {
     cause.finding +=
         fmt::format(" Only {} was measured there, so it may be that worker which is slow.", name_workers(run, peers));
+  } else if (!host.empty() && std::ranges::all_of(peers, is_there)) {
+    cause.finding += fmt::format(" All of it is on {:.80}, so it may be that host which is slow.", host);
+  }
   evidence.suspects.push_back({std::move(cause), std::move(mended)});
 }
 

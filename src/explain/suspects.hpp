@@ -36,7 +36,7 @@ void suspect_data(Evidence& evidence);
 // stalls.cpp
 void suspect_loader(Evidence& evidence);
 void suspect_host(Evidence& evidence);
-/// After the data.
+/// After the workers and the data.
 void suspect_pauses(Evidence& evidence);
 
 // rates.cpp

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <filesystem>
 #include <functional>
 
 #include "explain/explaining.hpp"
@@ -36,12 +37,12 @@ class TraceText {
               op, group, group, more));
   }
 
-  std::string write(const Scratch& scratch, int rank = 0, int world = 1) const {
+  std::string write(const Scratch& scratch, int rank = 0, int world = 1, int per_host = 2) const {
     return scratch.file(
         fmt::format("{}.json", rank),
         fmt::format(
             R"({{"distributedInfo": {{"rank": {}, "world_size": {}}}, "host_name": "node{}", "traceEvents": [{}]}})",
-            rank, world, rank / 2, join(events_, ",\n")));
+            rank, world, rank / per_host, join(events_, ",\n")));
   }
 
  private:
@@ -62,6 +63,7 @@ struct GpuTraces {
   Figure rows = always(1 << 20);
   Figure pair_ms = always(1);
   double world_ms = 1;
+  int per_host = 4;
 
   Explained explained(const std::string& flags = {}, int files = 4) const {
     std::array<TraceText, 4> traces;
@@ -90,7 +92,7 @@ struct GpuTraces {
       now += end;
     }
     const Scratch scratch;
-    for (int rank = 0; rank < files; ++rank) traces.at(rank).write(scratch, rank, 4);
+    for (int rank = 0; rank < files; ++rank) traces.at(rank).write(scratch, rank, 4, per_host);
     return Explained(scratch.path(), flags);
   }
 };
@@ -116,13 +118,49 @@ TEST(Profiles, NameTheSlowRankAndItsHostButNotFromThoseThatWait) {
   for (const GpuTraces& traces : {GpuTraces{.gemm_ms = on_rank_3(150, 100)}, GpuTraces{.host_ms = on_rank_3(50, 0)}}) {
     const Explained found = traces.explained();
     ASSERT_THAT(found.kinds(), ElementsAre("worker"));
-    EXPECT_THAT(found.text, HasSubstr("Rank 3 on node1 is slow"));
+    EXPECT_THAT(found.text, HasSubstr("Rank 3 on node0 is slow"));
     EXPECT_NEAR(found.ms("causes.0.saving_s"), 50, 0.01);
     EXPECT_NEAR(found.ms("measured.waiting_s"), 50 * 0.75, 0.01);
     const Explained alone = traces.explained("--cluster h100", 1);
     EXPECT_THAT(alone.kinds(), ElementsAre("communication"));
     EXPECT_THAT(alone.text, HasSubstr("Only 1 of the 4 ranks"));
   }
+}
+
+TEST(Profiles, ARankThatTurnsSlowIsNamedAndIsNoPause) {
+  const Explained found =
+      GpuTraces{.gemm_ms = [](int step, int rank) { return rank == 2 && step >= 3 ? 300 : 100; }}.explained();
+  ASSERT_THAT(found.kinds(), ElementsAre("worker"));
+  EXPECT_EQ(found.json("causes.0.ranks"), "[2]");
+  EXPECT_NEAR(found.ms("causes.0.saving_s"), 200 * 3.0 / 6, 0.01);
+}
+
+TEST(Profiles, TwoFaultsThatHideEachOtherAreBothNamed) {
+  const Explained found = GpuTraces{.load_ms = [](int, int rank) { return rank == 1 ? 50 : 0; },
+                                    .gemm_ms = [](int, int rank) { return rank == 3 ? 150 : 100; }}
+                              .explained();
+  EXPECT_THAT(found.kinds(), ::testing::UnorderedElementsAre("worker", "loader"));
+  EXPECT_NEAR(found.ms("mended_step_time_s"), 102, 0.01);
+}
+
+TEST(Profiles, ANetworkIsNotHeldToNvlinksSpeed) {
+  const Explained found = GpuTraces{.world_ms = 20, .per_host = 1}.explained("--cluster h100");
+  EXPECT_THAT(found.kinds(), IsEmpty());
+  EXPECT_THAT(found.warnings, HasSubstr("ranks 0 and 1 in one node, but they ran on node0 and node1"));
+  EXPECT_THAT(GpuTraces{.world_ms = 20}.explained("--cluster h100").kinds(), ElementsAre("link"));
+}
+
+TEST(Profiles, OfSeveralCyclesTheLastCounts) {
+  const Scratch scratch;
+  for (const int step : {3, 20}) {
+    TraceText trace;
+    trace.step(step, 0, step);
+    trace.kernel("gemm", 0, 0, step);
+    std::filesystem::rename(trace.write(scratch), scratch.path(fmt::format("cycle{}.json", step)));
+  }
+  const Explained found(scratch.path());
+  EXPECT_NEAR(found.ms("step_time_s"), 20, 0.01);
+  EXPECT_THAT(found.warnings, HasSubstr("leaving out 1 trace of earlier steps"));
 }
 
 TEST(Profiles, ARankWithMoreWorkIsNotSlow) {

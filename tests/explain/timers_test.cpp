@@ -68,6 +68,24 @@ TEST(Timers, AHealthyPipelineHasABubbleAndNoSuspect) {
   EXPECT_EQ(found.warnings, "");
 }
 
+TEST(Timers, SteadilySlowWorkersAreNoUnevenData) {
+  std::string table = "step,dp,op,start_ms,duration_ms\n";
+  for (int step = 0; step < 6; ++step) {
+    for (int dp = 0; dp < 4; ++dp) {
+      const int ms = dp == 0 ? 100 : 200;
+      table += fmt::format("{0},{1},forward,0,{2}\n{0},{1},backward,{2},{2}\n{0},{1},reduce_gradients,{3},{4}\n", step,
+                           dp, ms, 2 * ms, 410 - (2 * ms));
+    }
+  }
+  EXPECT_THAT(Explained(Scratch().file("t.csv", table)).kinds(), IsEmpty());
+}
+
+TEST(Timers, TablesOfTwoRunsAreRefused) {
+  const Scratch scratch;
+  for (const char* name : {"a.csv", "b.csv"}) scratch.file(name, PipelineTimers().table());
+  EXPECT_REFUSED(Explained(scratch.path()), "both have step 0 of dp 0, stage 0");
+}
+
 TEST(Timers, NameTheSlowWorkerWhetherOrNotCallsIncludeTheirWaits) {
   for (const bool with_waits : {true, false}) {
     const auto load = [](int, int dp, int stage, int) { return dp == 2 && stage == 1 ? 2 : 1; };

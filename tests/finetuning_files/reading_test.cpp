@@ -123,10 +123,11 @@ TEST_F(FineTuningFiles, SaysWhatItAssumes) {
   EXPECT_REFUSED(job_of(trainer + " --use_lora"), "give --lora-rank");
 }
 
-TEST_F(FineTuningFiles, GivesEpochsOnlyBesideSamples) {
+TEST_F(FineTuningFiles, GivesEpochsOnlyBesideABudget) {
   const std::string path = scratch_.file("a.yml", axolotl + "num_epochs: 2.5\n");
   EXPECT_EQ(with_job_source(flags_for(path, "samples=100"), warnings_).text("epochs"), "2.5");
-  EXPECT_FALSE(with_job_source(flags_for(path, "tokens=100"), warnings_).has("epochs"));
+  EXPECT_TRUE(with_job_source(flags_for(path, "tokens=100"), warnings_).has("epochs"));
+  EXPECT_FALSE(with_job_source(flags_for(path, ""), warnings_).has("epochs"));
 }
 
 TEST_F(FineTuningFiles, TakesAnotherFrameworkAsTheProgramWould) {

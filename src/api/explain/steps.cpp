@@ -46,8 +46,18 @@ explain::MeasuredRun profiled_run(ExplainRequest& request, Warnings& warnings) {
 
 explain::MeasuredRun timed_run(ExplainRequest& request, Warnings& warnings) {
   std::vector<TimerRow> rows;
-  for (std::size_t index = 0; index < request.files.paths().size(); ++index)
-    std::ranges::move(read_timers(request.files.open(index)->input(), warnings), std::back_inserter(rows));
+  const std::vector<std::string>& paths = request.files.paths();
+  std::map<std::array<Count, 3>, std::size_t> files;  // By step, dp and stage.
+  for (std::size_t index = 0; index < paths.size(); ++index) {
+    for (TimerRow& row : read_timers(request.files.open(index)->input(), warnings)) {
+      if (const std::size_t first = files.try_emplace({row.step, row.dp, row.stage}, index).first->second;
+          first != index) {
+        fail("{} and {} both have step {} of dp {}, stage {}; give the tables of one run", paths[first], paths[index],
+             row.step, row.dp, row.stage);
+      }
+      rows.push_back(std::move(row));
+    }
+  }
   return explain::run_of_timers(std::move(rows), request.files.source(), request.lacking, warnings);
 }
 
@@ -64,7 +74,6 @@ std::optional<Cluster> cluster_of_device(std::string_view device, Warnings& warn
 
 void warn_of_idle_degrees(const ExplainRequest& request, bool of_timers, Warnings& warnings) {
   const ImportOptions& lacking = request.lacking;
-  if (lacking.compute_times) lacking.compute_times.reject("applies only to a SimAI workload");
   if (of_timers && !lacking.groups.empty()) warnings.add("--group has no bearing on a table of timers");
   if (request.job) return;
   for (const Given<Count>* degree : {&lacking.dp, &lacking.ep, &lacking.gpus, &lacking.tp, &lacking.pp}) {

@@ -70,7 +70,7 @@ void print_causes(const Value& data, std::ostream& out) {
     const Value& cause = causes[i];
     print_wrapped(out << (i > 0 ? "\n" : ""), fmt::format("{}. {}", i + 1, cause.at("finding").as_string()), "   ");
     out << fmt::format("   {} this would save {}{} a step ({}).\n",
-                       cause.at("masked").as_bool() ? "Once the above is mended, mending" : "Mending",
+                       cause.at("masked").as_bool() ? "Once the others are mended, mending" : "Mending",
                        cause.at("upper_bound").as_bool() ? "at most " : "", human_seconds(figure(cause, "saving_s")),
                        percent(figure(cause, "share")));
     print_wrapped(out << "   ", cause.at("advice").as_string(), "   ", 3);

@@ -46,10 +46,15 @@ function workersCard(result) {
     switchable(workers.length > 1 ? ["mean", "step by step"] : ["step by step"], (choice) => (choice === "mean" ? byWorker() : byStep())));
 }
 
+// In the order in which they get their colours, on the bars and the timelines alike.
+const exposedGroups = ({ measured, expected }) =>
+  colouredGroups([measured, expected].filter(Boolean).map((time) => ({ compute: time.compute_s, exposed: time.exposed_s })));
+
 function splitCard({ measured, expected }) {
-  const groups = colouredGroups([measured, expected].filter(Boolean).map((time) => ({ compute: time.compute_s, exposed: time.exposed_s })));
+  const paints = groupColours.filter((paint) => paint !== colour(2));
+  const groups = exposedGroups({ measured, expected }).slice(0, paints.length);
   const parts = (time, idle) => [["compute", time.compute_s, colour(0)],
-    ...groups.map((group, i) => [`exposed ${group}`, Object.hasOwn(time.exposed_s, group) ? time.exposed_s[group] : 0, groupColours[i]]),
+    ...groups.map((group, i) => [`exposed ${group}`, Object.hasOwn(time.exposed_s, group) ? time.exposed_s[group] : 0, paints[i]]),
     ["exposed in other groups", sum(Object.entries(time.exposed_s).filter(([group]) => !groups.includes(group)).map(([, value]) => value)), "var(--ink)"], ...idle];
   const host = measured.host_s ?? 0;
   const splits = [["Measured", parts(measured, [["data loader", measured.loader_s, "var(--bad)"], ["host", host, colour(7)],
@@ -65,7 +70,7 @@ function splitCard({ measured, expected }) {
 function timelineCards(result) {
   const drawings = [result.measured_timeline, result.expected_timeline];
   const length = most(drawings.filter(Boolean).map((drawing) => drawing.ticks * drawing.tick_s));
-  const streams = distinct(drawings.flatMap((drawing) => drawing?.lanes.map((lane) => lane.stream) ?? []));
+  const streams = distinct([...exposedGroups(result), ...drawings.flatMap((drawing) => drawing?.lanes.map((lane) => lane.stream) ?? [])]);
   const workerOf = (lane) => result.workers[lane.rank] ?? { rank: lane.rank, dp: lane.rank };
   const byReplica = (lanes) => lanes.map((lane) => ({ ...lane, name: workerName(workerOf(lane)) })).sort((a, b) => workerOf(a).dp - workerOf(b).dp);
   const [measured, expected] = drawings.map((drawing, i) => drawing && { ...drawing, streams, ticks: length / drawing.tick_s,
@@ -84,7 +89,7 @@ function explanationPage(result) {
   const expected = { title: "expected", of: (row) => row.expected_s, show: seconds, sparse: true };
   const table = (title, note, columns, rows) => rows.length > 0 && card(title, note, dataTable(columns, rows));
   const cause = (each, i) => html("p", {}, html("b", {}, `${i + 1}. ${each.finding} `),
-    `${each.masked ? "Once the above is mended, mending" : "Mending"} this would save ${each.upper_bound ? "at most " : ""}${seconds(each.saving_s)} a step (${percent(each.share)}).`, html("br"), each.advice);
+    `${each.masked ? "Once the others are mended, mending" : "Mending"} this would save ${each.upper_bound ? "at most " : ""}${seconds(each.saving_s)} a step (${percent(each.share)}).`, html("br"), each.advice);
   return { title: `Why a step takes ${seconds(result.step_time_s)}`, notes: [
     `${result.file}: ${counted(result.worker_count, result.evidence === "timers" ? "worker" : "rank")}, ${counted(result.step_count, "step")}`, result.job, result.cluster], content: [
     figures(figure("Step time", seconds(result.step_time_s), result.expected ? `${seconds(result.expected.step_time_s)} predicted` : "the mean of the steps"),
