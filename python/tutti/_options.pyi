@@ -13,13 +13,23 @@ class _Plan(TypedDict, total=False):
     """List the N fastest layouts, or all (default: 10, or 1 for each of several GPU counts)"""
     exhaustive: bool | None
     """Simulate every valid layout, without pruning"""
-    tokens: float | str | None
-    """A budget such as 15T: adds days and GPU-hours. With a list for --gpus, the best layout of each count is given"""
     why: str | None
     """Say why a layout lost, such as tp=4,pp=8"""
     to: Literal["job", "config", "megatron", "deepspeed", "nanotron", "torchtitan"] | None
-    """Write the best layout as a job file (job) or for its framework (config, megatron, deepspeed, nanotron,
-    torchtitan)"""
+    """Write the best layout as a job file (job), for its framework or into a fine-tune's own file (config), or for
+    megatron, deepspeed, nanotron or torchtitan"""
+
+class _TimeAndCost(TypedDict, total=False):
+    tokens: float | str | None
+    """Tokens of an epoch, such as 15T: adds the time to train and the GPU-hours"""
+    samples: int | str | None
+    """Sequences of an epoch, instead of --tokens"""
+    epochs: float | str | None
+    """Passes over those (default: 1)"""
+    mean_length: int | str | None
+    """For padded sequences: the mean length that micro-batches are padded to. Memory is still that of --seq-len"""
+    gpu_hour_price: float | str | None
+    """The price of one GPU for an hour, in any currency: adds the cost"""
 
 class _LimitsOfTheSearch(TypedDict, total=False):
     batch_tokens: int | Sequence[int] | str | None
@@ -43,10 +53,10 @@ class _LimitsOfTheSearch(TypedDict, total=False):
 
 class _Job(TypedDict, total=False):
     from_file: Job | Path | None
-    """Take the job from Megatron's flags or launch script, ds_config.json, nanotron's config.yaml, a job file or a
-    preset. Flags beside it win"""
+    """Take the job from a launch script, a config of DeepSpeed, nanotron, Axolotl, LLaMA-Factory or accelerate, a
+    job file or a preset. Flags beside it win"""
     framework: str | None
-    """megatron (default), deepspeed, fsdp2, ddp, nanotron, or all"""
+    """megatron (default), deepspeed, fsdp2, fsdp1, ddp, nanotron, or all"""
     gpus: int | Sequence[int] | str | None
     """GPUs of the job, or several counts to compare, such as 256,512"""
     seq_len: int | str | None
@@ -76,7 +86,11 @@ class _Job(TypedDict, total=False):
     sequence_parallel: bool | None
     """Shard norms and residuals over the tensor-parallel ranks"""
     zero_stage: int | str | None
-    """0 to 3. Under Megatron, 1 is the distributed optimizer; under FSDP2, 2 keeps weights gathered until backward"""
+    """0 to 3. Under Megatron, 1 is the distributed optimizer; under FSDP, 2 keeps weights gathered until backward"""
+    shard_group: int | str | None
+    """ZeRO or FSDP shards among N neighbouring ranks, and such groups are replicas; 0 for all"""
+    offload: Literal["none", "optimizer", "parameters"] | None
+    """Keep in the host's memory: none, optimizer, or parameters as well"""
     recompute: Literal["none", "selective", "selective-op", "full"] | None
     """none (default), selective, selective-op or full"""
     flash_attention: bool | None
@@ -90,7 +104,21 @@ class _Job(TypedDict, total=False):
     dtype: Literal["fp32", "bf16", "fp16", "fp8", "mxfp8"] | None
     """Type computed in: bf16, fp16, fp32, fp8 or mxfp8 (default: bf16)"""
     storage_dtype: str | None
-    """Type of the stored weights, where it differs"""
+    """Type of the stored weights, where it differs; nf4 or int4 for frozen ones"""
+    lora_rank: int | str | None
+    """Freeze the weights, and train LoRA adapters of this rank"""
+    lora_targets: str | None
+    """The linears that get adapters, such as q_proj,v_proj (default: all-linear)"""
+    lora_dropout: float | str | None
+    """Dropout before each adapter"""
+    trainable: str | None
+    """Train only these in full, beside any adapters: embedding, head, first-N or last-N layers"""
+    double_quant: bool | None
+    """Under nf4, the scales are quantised too (default: on)"""
+    optimizer: Literal["adam", "adam-8bit", "sgd", "muon"] | None
+    """adam, adam-8bit, sgd or muon (default: adam)"""
+    fused_loss: bool | None
+    """Run the head and the loss in chunks, as Liger does"""
     set: str | Sequence[str] | Mapping[str, Scalar] | None
     """One of the framework's own options, by the framework's name for it"""
 
@@ -151,6 +179,8 @@ class _Model(TypedDict, total=False):
     """The head shares the embedding's weights"""
     head_bias: bool | None
     """A bias on the logits"""
+    capped_logits: bool | None
+    """The logits go through a scaled tanh, as in Gemma 2"""
     qkv_bias: bool | None
     """Biases on queries, keys and values"""
     bias: bool | None
@@ -246,10 +276,10 @@ class _Tables(TypedDict, total=False):
 
 class _JobPredict(TypedDict, total=False):
     from_file: Job | Path | None
-    """Take the job from Megatron's flags or launch script, ds_config.json, nanotron's config.yaml, a job file or a
-    preset. Flags beside it win"""
+    """Take the job from a launch script, a config of DeepSpeed, nanotron, Axolotl, LLaMA-Factory or accelerate, a
+    job file or a preset. Flags beside it win"""
     framework: str | None
-    """megatron (default), deepspeed, fsdp2, ddp or nanotron"""
+    """megatron (default), deepspeed, fsdp2, fsdp1, ddp or nanotron"""
     gpus: int | str | None
     """GPUs of the job"""
     seq_len: int | str | None
@@ -279,7 +309,11 @@ class _JobPredict(TypedDict, total=False):
     sequence_parallel: bool | None
     """Shard norms and residuals over the tensor-parallel ranks"""
     zero_stage: int | str | None
-    """0 to 3. Under Megatron, 1 is the distributed optimizer; under FSDP2, 2 keeps weights gathered until backward"""
+    """0 to 3. Under Megatron, 1 is the distributed optimizer; under FSDP, 2 keeps weights gathered until backward"""
+    shard_group: int | str | None
+    """ZeRO or FSDP shards among N neighbouring ranks, and such groups are replicas; 0 for all"""
+    offload: Literal["none", "optimizer", "parameters"] | None
+    """Keep in the host's memory: none, optimizer, or parameters as well"""
     recompute: Literal["none", "selective", "selective-op", "full"] | None
     """none (default), selective, selective-op or full"""
     flash_attention: bool | None
@@ -293,7 +327,21 @@ class _JobPredict(TypedDict, total=False):
     dtype: Literal["fp32", "bf16", "fp16", "fp8", "mxfp8"] | None
     """Type computed in: bf16, fp16, fp32, fp8 or mxfp8 (default: bf16)"""
     storage_dtype: str | None
-    """Type of the stored weights, where it differs"""
+    """Type of the stored weights, where it differs; nf4 or int4 for frozen ones"""
+    lora_rank: int | str | None
+    """Freeze the weights, and train LoRA adapters of this rank"""
+    lora_targets: str | None
+    """The linears that get adapters, such as q_proj,v_proj (default: all-linear)"""
+    lora_dropout: float | str | None
+    """Dropout before each adapter"""
+    trainable: str | None
+    """Train only these in full, beside any adapters: embedding, head, first-N or last-N layers"""
+    double_quant: bool | None
+    """Under nf4, the scales are quantised too (default: on)"""
+    optimizer: Literal["adam", "adam-8bit", "sgd", "muon"] | None
+    """adam, adam-8bit, sgd or muon (default: adam)"""
+    fused_loss: bool | None
+    """Run the head and the loss in chunks, as Liger does"""
     set: str | Sequence[str] | Mapping[str, Scalar] | None
     """One of the framework's own options, by the framework's name for it"""
 
@@ -331,9 +379,21 @@ class _WhatAFileLacks(TypedDict, total=False):
     compute_times: Path | None
     """AIOB times for the layers of a SimAI workload"""
 
+class _Run(TypedDict, total=False):
+    files: Path | Sequence[Path] | None
+    """Profiler traces of one rank or all, a table of timers, logs, or their folder"""
+
+class _WhatAFileLacksExplain(TypedDict, total=False):
+    step: int | str | None
+    """Only this one of the measured steps, from 1 (default: all)"""
+    group: str | Sequence[str] | Mapping[str, Scalar] | None
+    """The members of a group that a file does not list, such as 3=0-7"""
+    input_format: Literal["kineto", "execution-trace", "chakra", "param", "flight-recorder", "aicb", "simai", "deepspeed-log"] | None
+    """Which files to read in a folder that holds several formats"""
+
 class _Measurements(TypedDict, total=False):
     files: Path | Sequence[Path] | None
-    """Tables of runs with step_time_s, nccl-tests, OSU or IMB logs, and results of tutti bench"""
+    """Tables of runs with step_time_s, training logs, nccl-tests, OSU or IMB logs, and results of tutti bench"""
     profile: bool | None
     """Measure this machine's device: its GPU, or its CPU with --cluster cpu"""
     save: Path | None
@@ -357,13 +417,15 @@ class _HowItWorks(TypedDict, total=False):
     version_1_collectives: bool | None
     """Collectives follow the formulas of cluster files of version 1"""
 
-class PlanOptions(_Plan, _LimitsOfTheSearch, _Job, _Model, _Cluster): ...
+class PlanOptions(_Plan, _TimeAndCost, _LimitsOfTheSearch, _Job, _Model, _Cluster): ...
 
-class PredictOptions(_Input, _Timeline, _Tables, _JobPredict, _Model, _Cluster): ...
+class PredictOptions(_Input, _TimeAndCost, _Timeline, _Tables, _JobPredict, _Model, _Cluster): ...
 
 class WorkloadOptions(_Input, _Listing, _JobPredict, _Model, _Cluster): ...
 
 class InspectOptions(_Inspection, _WhatAFileLacks, _JobPredict, _Model, _Cluster): ...
+
+class ExplainOptions(_Run, _WhatAFileLacksExplain, _JobPredict, _Model, _Cluster): ...
 
 class CalibrateOptions(_Measurements, _Cluster, _HowItWorks, _Model, _JobPredict): ...
 
