@@ -4,36 +4,42 @@
 
 #include "base/fail.hpp"
 #include "io/files.hpp"
+#include "logs/training_log.hpp"
 #include "traces/recognise.hpp"
 
 namespace tutti::api {
 
-std::vector<std::string> watchdog_files(std::span<const std::string> paths) {
+std::vector<std::string> watchdog_files(std::span<const std::string> paths, Warnings& warnings) {
   if (paths.size() == 1 && !is_folder(paths[0])) return {};
   std::vector<std::string> files;
   for (const std::string& path : paths) {
     for (std::string& file : is_folder(path) ? files_in(path) : std::vector{path}) files.push_back(std::move(file));
   }
-  std::vector<std::string> texts;
-  for (const std::string& file : files) {
+  std::vector<std::string> logs;
+  std::vector<std::string> faults;
+  const auto attempt = [&](const std::string& file, const auto& read) {
     try {
-      const FileKind kind = recognise(Input(file).head());
-      if (lists_calls(kind) || kind == FileKind::timers) return {};
-      texts.push_back(file);
-    } catch (const InputError&) {
+      read();
+      return true;
+    } catch (const InputError& error) {
       if (std::ranges::count(paths, file) > 0) throw;
+      faults.emplace_back(error.what());
+      return false;
     }
+  };
+  for (const std::string& file : files) {
+    FileKind kind = FileKind::unknown;
+    if (attempt(file, [&] { kind = recognise(Input(file).head()); })) logs.push_back(file);
+    if (lists_calls(kind) || kind == FileKind::timers) return {};
   }
   bool has_watchdog = false;
-  std::erase_if(texts, [&](const std::string& file) {
-    try {
-      has_watchdog = is_watchdog_log(read_text(file)) || has_watchdog;
-      return false;
-    } catch (const InputError&) {
-      return true;  // Such as a checkpoint or a core dump.
-    }
+  std::erase_if(logs, [&](const std::string& file) {
+    return !attempt(file, [&] { has_watchdog = is_watchdog_log(read_log(file)) || has_watchdog; });
   });
-  return has_watchdog ? texts : std::vector<std::string>();
+  if (!has_watchdog) return {};
+  for (const std::string& fault : faults)
+    warnings.add(fmt::format("{}; it is passed over, so any ranks that wrote to it seem silent", fault));
+  return logs;
 }
 
 Hang hang_in(WatchdogReader& reader, std::string_view source, const Given<Count>& gpus, Warnings& warnings) {

@@ -63,6 +63,8 @@ void refuse_training_log(std::string_view path) {
        path);
 }
 
+std::string read_log(const std::string& path) { return Input(path).bytes(); }
+
 TrainingLog parse_training_log(std::string_view text) {
   LogReader reader;
   logs::for_each_log_line(text, [&](std::string_view line) { reader.take(line); });
@@ -70,8 +72,7 @@ TrainingLog parse_training_log(std::string_view text) {
 }
 
 TrainingLog read_training_log(const std::string& path) {
-  // As bytes, because a shared file system can leave zeros in a log that several nodes write.
-  TrainingLog log = parse_training_log(Input(path).bytes());
+  TrainingLog log = parse_training_log(read_log(path));
   if (log.program == TrainingProgram::progress_bar) log.steps.clear();
   return log;
 }

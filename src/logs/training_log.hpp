@@ -40,6 +40,9 @@ struct TrainingLog {
   std::string built_model;                ///< As Megatron announces it: "GPT", "BERT". May be empty.
 };
 
+/// As bytes, because a shared file system can leave zeros in a log that several nodes write.
+std::string read_log(const std::string& path);
+
 /// A log without progress lines gives no steps.
 TrainingLog parse_training_log(std::string_view text);
 /// For a file that may be any program's output, in which a progress bar alone does not count as steps.

@@ -166,6 +166,18 @@ TEST(WatchdogLog, TakesAFileForEachRank) {
   }
 }
 
+TEST(WatchdogLog, ReadsPastZerosAndNamesAFileThatItCannotRead) {
+  const Scratch scratch;
+  scratch.file("a.err", timeouts_of({0, 1, 5}));
+  scratch.file("b.err", "start\n" + std::string(64, '\0') + timeouts_of({2, 3}));
+  scratch.file("c.err.gz", std::string_view("\x1f\x8b\x08\0\0\0\0\0\0\x03", 10));
+  for (const Command& command : {inspect_command(), explain_command()}) {
+    const Answer answer(command, scratch.path());
+    EXPECT_EQ(answer.each("suspects", "rank"), "4");
+    EXPECT_THAT(answer.warnings, HasSubstr("c.err.gz: the gzip data is cut short"));
+  }
+}
+
 TEST(WatchdogLog, RefusesWhatDoesNotFit) {
   EXPECT_REFUSED(hang_of(timeouts_of({0, 5}), "--gpus 4"), "at least 6 ranks");
   EXPECT_REFUSED(hang_of("[Rank 0]\nWatchdog caught collective operation timeout: WorkNCCL(SeqNum=2,\n"),

@@ -8,7 +8,6 @@
 #include "base/text.hpp"
 #include "inputs/cluster_file.hpp"
 #include "inputs/logged_job.hpp"
-#include "io/files.hpp"
 #include "predict/predict.hpp"
 #include "traces/read_trace.hpp"
 
@@ -64,7 +63,7 @@ bool read_logs(ExplainRequest& request, const Options& given, Warnings& warnings
   Count with_steps = 0;
   for (std::size_t index = 0; index < files.paths().size(); ++index) {
     const std::string& path = files.paths()[index];
-    const std::string text = files.paths().size() == 1 ? files.open(index)->input().text() : read_text(path);
+    const std::string text = path == files.source() ? files.open(index)->input().text() : read_log(path);
     if (files.kind() == FileKind::watchdog_log) watchdog.read(text, path);
     TrainingLog log = parse_training_log(text);
     with_steps += log.steps.empty() ? 0 : 1;

@@ -149,8 +149,8 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
   const std::string& path = paths.front();
   const std::string source = paths.size() > 1 ? fmt::format("{} and {} more", path, paths.size() - 1) : path;
   WatchdogReader watchdog;
-  if (const std::vector<std::string> logs = watchdog_files(paths); !logs.empty()) {
-    for (const std::string& log : logs) watchdog.read(read_text(log), log);
+  if (const std::vector<std::string> logs = watchdog_files(paths, warnings); !logs.empty()) {
+    for (const std::string& log : logs) watchdog.read(read_log(log), log);
     return inspected_hang(watchdog, source, options, warnings);
   }
   if (paths.size() > 1) {
