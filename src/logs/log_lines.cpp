@@ -46,6 +46,13 @@ void for_each_log_line(std::string_view text, const std::function<void(std::stri
   }
 }
 
+bool announces_start(std::string_view line) {
+  constexpr std::string_view signs[] = {
+      "using world size: ", "---- arguments ----",      "[before the start of training step]",
+      "[Start training]",   "Training starts at step ", "* Running training *"};
+  return std::ranges::any_of(signs, [&](std::string_view sign) { return contains(line, sign); });
+}
+
 std::optional<Count> leading_count(std::string_view text) {
   text = trim(text);
   return short_count(text.substr(0, text.find_first_not_of(decimal_digits)));

@@ -14,6 +14,9 @@ namespace tutti::logs {
 /// does.
 void for_each_log_line(std::string_view text, const std::function<void(std::string_view)>& visit);
 
+/// Whether Megatron, nanotron, torchtitan or the Trainer prints this only before its first step.
+bool announces_start(std::string_view line);
+
 /// The whole number that the text begins or ends with, apart from spaces. Nothing if it is too long to be a count.
 std::optional<Count> leading_count(std::string_view text);
 std::optional<Count> trailing_count(std::string_view text);

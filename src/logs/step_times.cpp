@@ -24,13 +24,13 @@ std::vector<StepTimes::Line> lines_of(const TrainingLog& log) {
   return lines;
 }
 
-/// The line that holds the run's first step, those before the batch has grown to its last size, and any that are
+/// The line that holds a start's first step, those before the batch has grown to its last size, and any that are
 /// slower than those after them.
 std::size_t warm_up_lines(const TrainingLog& log, std::span<const StepTimes::Line> lines) {
   constexpr double slower = 1.1;
   constexpr std::size_t compared = 10;
   std::vector<double> times;
-  std::size_t count = lines[0].step <= lines[0].steps ? 1 : 0;
+  std::size_t count = lines[0].step <= lines[0].steps || log.earlier_steps > 0 ? 1 : 0;
   for (const auto& [number, step] : log.steps) {
     times.push_back(step.seconds);
     if (step.sequences && step.sequences != log.steps.rbegin()->second.sequences) count = times.size();

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/statistics.hpp"
+#include "base/units.hpp"
 #include "io/input.hpp"
 #include "logs/training/lines.hpp"
 
@@ -22,6 +23,7 @@ bool reports_loss(std::string_view line) {
 class LogReader {
  public:
   void take(std::string_view line) {
+    if (logs::announces_start(line)) training::begin_anew(log_);
     training::read_nanotron_line(line, log_);
     megatron_.take(line, log_);
     torchtitan_.take(line);
@@ -31,8 +33,8 @@ class LogReader {
   /// A time that the program states is better than one from a clock.
   TrainingLog finish() {
     megatron_.finish(log_);
-    if (log_.steps.empty()) torchtitan_.finish(log_);
-    if (log_.steps.empty()) trainer_.finish(log_);
+    if (log_.program == TrainingProgram::unknown) torchtitan_.finish(log_);
+    if (log_.program == TrainingProgram::unknown) trainer_.finish(log_);
     return std::move(log_);
   }
 
@@ -55,7 +57,14 @@ bool is_training_log(std::string_view text) {
     losses += reports_loss(line) ? 1 : 0;
   });
   const TrainingLog log = reader.finish();
-  return !log.steps.empty() || log.world_size || log.mean_step_s || !log.arguments.empty() || losses >= several;
+  return !log.steps.empty() || log.earlier_steps > 0 || log.world_size || log.mean_step_s || !log.arguments.empty() ||
+         losses >= several;
+}
+
+void warn_of_earlier_steps(const TrainingLog& log, std::string_view source, Warnings& warnings) {
+  if (log.earlier_steps == 0) return;
+  warnings.add(fmt::format("{}: the run starts more than once; the last start counts, without the {} before it", source,
+                           counted(log.earlier_steps, "step")));
 }
 
 void refuse_training_log(std::string_view path) {

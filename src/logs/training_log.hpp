@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/warnings.hpp"
 #include "tutti/base/dtype.hpp"
 
 // What Megatron-LM, nanotron, torchtitan and Transformers' Trainer print while they train. Values are found by key,
@@ -32,7 +33,8 @@ using LoggedArguments = std::vector<std::pair<std::string, std::string>>;
 
 struct TrainingLog {
   TrainingProgram program = TrainingProgram::unknown;
-  std::map<Count, LoggedStep> steps;      ///< By the step's number. Of several lines for one step, the last holds.
+  std::map<Count, LoggedStep> steps;  ///< Of the last start, by number. Of several lines for one step, the last holds.
+  Count earlier_steps = 0;            ///< Of the starts before that.
   std::optional<double> peak_memory_gib;  ///< Allocated, on the fullest of the ranks that report it.
   std::optional<double> world_size;       ///< As Megatron states it when it starts.
   std::optional<double> mean_step_s;      ///< From the Trainer's summary, with warm-up, evaluation and checkpoints.
@@ -47,6 +49,9 @@ std::string read_log(const std::string& path);
 TrainingLog parse_training_log(std::string_view text);
 /// For a file that may be any program's output, in which a progress bar alone does not count as steps.
 TrainingLog read_training_log(const std::string& path);
+
+/// Says how many steps of earlier starts are left out, if any are.
+void warn_of_earlier_steps(const TrainingLog& log, std::string_view source, Warnings& warnings);
 
 /// Whether the text is such a log, or another program's that reports the loss of several steps.
 bool is_training_log(std::string_view text);

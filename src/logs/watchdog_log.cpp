@@ -5,6 +5,7 @@
 #include <cctype>
 #include <set>
 #include <tuple>
+#include <utility>
 
 #include "base/text.hpp"
 #include "io/limits.hpp"
@@ -120,6 +121,20 @@ bool is_watchdog_log(std::string_view text) {
   });
 }
 
+std::string_view last_start_that_hangs(std::string_view text, Warnings& warnings) {
+  const std::string_view sign = contains(text, "using world size: ") ? "using world size: " : "---- arguments ----";
+  const std::size_t first = text.find(sign);
+  for (std::size_t at = text.rfind(sign); at != first; at = text.rfind(sign)) {
+    if (is_watchdog_log(text.substr(at))) {
+      if (is_watchdog_log(text.substr(0, at))) warnings.add("earlier starts hung too; only the last is explained");
+      return text.substr(at);
+    }
+    warnings.add("the job started again after the hang that is explained");
+    text = text.substr(0, at);
+  }
+  return text;
+}
+
 void WatchdogReader::take_context(std::string_view line, std::string_view host) {
   for (const std::string_view key :
        {"using world size: ", "dist_world_size=", "world size: ", "world_size=", "WORLD_SIZE="}) {
@@ -192,7 +207,10 @@ void WatchdogReader::read(std::string_view text, std::string_view source) {
   if (after_rank.starts_with('_') || after_rank.starts_with('-')) after_rank.remove_prefix(1);
   const std::optional<Count> file_rank = as_rank(logs::leading_count(after_rank));
   if (file_rank) log_.least_ranks = std::max(log_.least_ranks, *file_rank + 1);
+  std::map<Count, std::string> of_other_files = std::exchange(log_.errors, {});
+  const std::size_t other_messages = messages_.size();
   logs::for_each_log_line(text, [&](std::string_view line) {
+    if (messages_.size() == other_messages && logs::announces_start(line)) log_.errors.clear();
     const std::string_view host = launcher_host(line);
     take_context(line, host);
     if (!contains(line, "Rank ")) return;
@@ -202,6 +220,8 @@ void WatchdogReader::read(std::string_view text, std::string_view source) {
       take_message(part, {.task = task ? task : file_rank, .host = std::string(host)});
     if (messages_.size() > before && contains(line, "x across cluster]")) log_.drops_lines = true;
   });
+  of_other_files.merge(log_.errors);
+  log_.errors = std::move(of_other_files);
 }
 
 // A call that times out a whole limit after the first was made only after that one had failed.

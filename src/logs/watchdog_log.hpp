@@ -47,6 +47,10 @@ struct WatchdogLog {
 
 bool is_watchdog_log(std::string_view text);
 
+/// The part of a whole job's output that holds it. Only Megatron's starts are told apart, since one rank announces
+/// them.
+std::string_view last_start_that_hangs(std::string_view text, Warnings& warnings);
+
 /// Takes the output of all ranks, in any number of files.
 class WatchdogReader {
  public:

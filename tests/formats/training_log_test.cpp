@@ -10,9 +10,9 @@ namespace {
 using ::testing::HasSubstr;
 using StepSeconds = std::function<double(Count)>;
 
-std::string megatron_steps(Count steps, const StepSeconds& seconds, Count batch = 64) {
+std::string megatron_steps(Count steps, const StepSeconds& seconds, Count batch = 64, Count first = 1) {
   std::string text;
-  for (Count step = 1; step <= steps; ++step)
+  for (Count step = first; step <= steps; ++step)
     text += fmt::format(" iteration {:8}/ 900 | elapsed time per iteration (ms): {:.1f} | global batch size: {} |\n",
                         step, 1000 * seconds(step), batch);
   return text;
@@ -106,10 +106,31 @@ TEST(TrainingLog, TellsDriftFromAJumpAndASlowStretch) {
 }
 
 TEST(TrainingLog, AGrowingBatchIsWarmUp) {
-  const Answer answer =
-      explained_log(megatron_steps(40, [](Count) { return 2; }) + megatron_steps(25, [](Count) { return 1; }, 32));
+  const Answer answer = explained_log(
+      megatron_steps(25, [](Count) { return 1; }, 32) + megatron_steps(40, [](Count) { return 2; }, 64, 26));
   EXPECT_EQ(answer.at("warm_up_steps").as_count(), 25);
   EXPECT_EQ(answer.each("causes", "kind"), "");
+}
+
+TEST(TrainingLog, TheLastStartCounts) {
+  const StepSeconds slow = [](Count) { return 4; };
+  const StepSeconds fast = [](Count step) { return step == 1 ? 30 : 2; };
+  const std::string titan_again = replace_all(titan_steps(30, fast), " 22:", " 23:");
+  for (const std::string& log :
+       {megatron_steps(60, slow) + megatron_steps(30, fast),
+        megatron_steps(60, slow) + "using world size: 8,\n" +
+            megatron_steps(
+                90, [&](Count step) { return fast(step - 60); }, 64, 61),
+        trainer_bar(60, slow) + trainer_bar(30, fast),
+        trainer_bar(60, slow) + replace_all(trainer_bar(30, fast), "/900", "/450"),
+        "2025-06-16 22:00:00,000 Training starts at step 1\n" + titan_steps(60, slow) + titan_again}) {
+    const Answer answer = explained_log(log);
+    EXPECT_NEAR(answer.at("step_time_s").as_number(), 2, 0.02);
+    EXPECT_EQ(answer.each("causes", "kind"), "");
+    EXPECT_THAT(answer.warnings, HasSubstr("without the 60 steps before it"));
+  }
+  EXPECT_EQ(explained_log(megatron_steps(60, slow) + megatron_steps(60, slow)).warnings, "");
+  EXPECT_REFUSED(explained_log(megatron_steps(60, slow) + "using world size: 8,\n"), "its last start holds no step");
 }
 
 TEST(TrainingLog, TakesWhatAShortLogHas) {
@@ -189,10 +210,13 @@ TEST(MegatronLog, DescribesTheSameJobAsItsScript) {
 TEST(MegatronLog, CalibratesACluster) {
   const Scratch scratch;
   const std::string steps = megatron_steps(9, [](Count step) { return step == 1 ? 20 : 0.2; });
-  const std::string log = scratch.file("train.log", logged_arguments() + steps);
+  const std::string log =
+      scratch.file("train.log", logged_arguments("world_size=4") + megatron_steps(50, [](Count) { return 0.4; }) +
+                                    logged_arguments() + steps);
   const std::string saved = scratch.path("ours.yaml");
   const Answer fit(calibrate_command(), log, "--cluster h100 --save " + saved);
-  EXPECT_NEAR(Answer(explain_command(), log, "--cluster " + saved).at("time_over_predicted").as_number(), 1, 0.05);
+  EXPECT_THAT(fit.warnings, HasSubstr("without the 50 steps"));
+  EXPECT_NEAR(Answer(explain_command(), log, "--cluster " + saved).at("predicted_step_time_s").as_number(), 0.2, 0.01);
   const std::string bare = scratch.file("bare.log", steps);
   EXPECT_REFUSED(Answer(calibrate_command(), bare, "--cluster h100"), "does not describe its job");
   EXPECT_REFUSED(Answer(calibrate_command(), bare, "--cluster h100 --model gpt2 --global-batch 8 --seq-len 1024"),

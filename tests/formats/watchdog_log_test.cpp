@@ -155,6 +155,17 @@ TEST(WatchdogLog, ExplainsTheFirstOfSeveralHangs) {
   EXPECT_THAT(answer.warnings, HasSubstr("only the first hang"));
 }
 
+TEST(WatchdogLog, LeavesOutWhatEarlierStartsDid) {
+  const std::string start = "using world size: 6, data-parallel size: 6\n";
+  const std::string error = "[rank2]: torch.OutOfMemoryError: CUDA out of memory\n";
+  const std::string hang = timeouts_of({0, 1, 4, 5});
+  EXPECT_EQ(verdict_of(start + error + hang), "2 silent");
+  EXPECT_EQ(verdict_of(error + "Training starts at step 9\n" + hang), "2 3 silent silent");
+  EXPECT_EQ(verdict_of("using world size: 12,\n" + error + timeouts_of({3}) + start + hang), "2 3 silent silent");
+  EXPECT_EQ(verdict_of(start + hang + start + error), "2 3 silent silent");
+  EXPECT_THAT(hang_of(start + hang + start).warnings, HasSubstr("started again"));
+}
+
 TEST(WatchdogLog, TakesAFileForEachRank) {
   const Scratch scratch;
   for (const Count rank : {0, 1, 2}) scratch.file(fmt::format("rank{}.err", rank), timeout_lines({rank}));

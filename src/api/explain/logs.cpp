@@ -18,6 +18,7 @@ namespace {
 void merge_logs(TrainingLog& kept, TrainingLog other) {
   if (other.steps.size() > kept.steps.size()) std::swap(kept, other);
   if (kept.arguments.empty()) std::tie(kept.arguments, kept.built_model) = std::tie(other.arguments, other.built_model);
+  if (kept.steps.empty()) kept.earlier_steps = std::max(kept.earlier_steps, other.earlier_steps);
   if (!kept.mean_step_s) kept.mean_step_s = other.mean_step_s;
   if (other.program == TrainingProgram::trainer &&
       (kept.program == TrainingProgram::progress_bar || kept.steps.empty()))
@@ -64,7 +65,8 @@ bool read_logs(ExplainRequest& request, const Options& given, Warnings& warnings
   for (std::size_t index = 0; index < files.paths().size(); ++index) {
     const std::string& path = files.paths()[index];
     const std::string text = path == files.source() ? files.open(index)->input().text() : read_log(path);
-    if (files.kind() == FileKind::watchdog_log) watchdog.read(text, path);
+    if (files.kind() == FileKind::watchdog_log)
+      watchdog.read(files.paths().size() == 1 ? last_start_that_hangs(text, warnings) : text, path);
     TrainingLog log = parse_training_log(text);
     with_steps += log.steps.empty() ? 0 : 1;
     merge_logs(request.log, std::move(log));
@@ -100,7 +102,10 @@ LogExplanation explain_logs(ExplainRequest& request, Context& context) {
     result.step_time_s = result.steps->median_s;
     result.causes = causes_in(*result.steps);
   }
+  warn_of_earlier_steps(log, result.source, context.warnings);
   if (!result.step_time_s && !result.hang) {
+    if (log.earlier_steps > 0)
+      fail("{}: its last start holds no step's time; cut that off to explain the one before", result.source);
     fail(
         "{}: holds no step's time. tutti reads Megatron's and nanotron's lines of iterations, torchtitan's with their "
         "time stamps, and the progress bar of Transformers' Trainer, which goes to standard error",

@@ -172,7 +172,7 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
     return inspected_own_workload(read_workload_file(file.input()), path);
   const std::string text = file.input().text();
   if (kind == FileKind::watchdog_log) {
-    watchdog.read(text, path);
+    watchdog.read(last_start_that_hangs(text, warnings), path);
     return inspected_hang(watchdog, path, options, warnings);
   }
   if (kind == FileKind::script) return inspected_job(path, text, options, warnings);

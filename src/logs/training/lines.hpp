@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string_view>
 
@@ -34,6 +35,7 @@ class TorchtitanLines {
 
  private:
   std::map<Count, LoggedStep> steps_;
+  Count earlier_steps_ = 0;
   std::optional<std::pair<Count, double>> last_;  ///< A step, and when it ended.
   std::optional<double> sequences_;
   std::string_view pause_;
@@ -53,18 +55,47 @@ class TrainerLines {
     double smoothed_steps = 0;  ///< tqdm's moving averages over its redraws, whose ratio it shows.
     double smoothed_s = 0;
     std::map<Count, LoggedStep> steps;
+    Count earlier_steps = 0;
+    bool trains = false;  ///< A loss was reported while it ran.
 
     void advance(Count to, double now_s, std::optional<double> shown_s, std::string_view pause);
   };
 
   void take_bar(std::string_view line);
 
-  std::map<Count, Bar> bars_;  ///< By their totals.
+  std::map<Count, Bar> bars_;   ///< By their totals.
+  Bar* drawn_ = nullptr;        ///< Most recently.
+  Bar* around_loss_ = nullptr;  ///< The one before a report of the loss, until the next is drawn.
+  Bar* training_ = nullptr;     ///< The last that `trains`.
   std::optional<double> steps_per_s_;
   std::optional<double> sequences_;
   std::string_view pause_;
   bool is_trainer_ = false;
 };
+
+/// Empties `lines`, and gives the number of steps that they covered.
+inline Count drop_steps(std::map<Count, LoggedStep>& lines) {
+  if (lines.empty()) return 0;
+  const Count first = lines.begin()->first;
+  const Count interval = lines.size() > 1 ? std::next(lines.begin())->first - first : 1;
+  const Count steps = lines.rbegin()->first - first + std::min(first, interval);
+  lines.clear();
+  return steps;
+}
+
+inline void begin_anew(TrainingLog& log) {
+  if (log.steps.empty()) return;
+  log.earlier_steps += drop_steps(log.steps);
+  log.peak_memory_gib.reset();
+}
+
+/// A number that goes back begins a new start, unless the line only repeats an earlier one.
+inline void add_step(TrainingLog& log, Count number, const LoggedStep& step) {
+  const auto known = log.steps.find(number);
+  const bool repeats = known != log.steps.end() && known->second.seconds == step.seconds;
+  if (!repeats && log.steps.upper_bound(number) != log.steps.end()) begin_anew(log);
+  log.steps[number] = step;
+}
 
 // Megatron and nanotron print "iteration N / TOTAL | key: value | key: value".
 

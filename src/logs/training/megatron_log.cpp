@@ -46,10 +46,11 @@ void MegatronLines::take(std::string_view line, TrainingLog& log) {
   if (seconds <= 0) seconds = figure("elapsed time per iteration (s)").value_or(0);  // Some forks.
   if (seconds <= 0) return;
   log.program = TrainingProgram::megatron;
-  log.steps[*number] = {.seconds = seconds,
-                        .skipped = figure("number of skipped iterations").value_or(0) > 0,
-                        .gpus = log.world_size,
-                        .sequences = figure("global batch size")};
+  add_step(log, *number,
+           {.seconds = seconds,
+            .skipped = figure("number of skipped iterations").value_or(0) > 0,
+            .gpus = log.world_size,
+            .sequences = figure("global batch size")});
 }
 
 }  // namespace tutti::training

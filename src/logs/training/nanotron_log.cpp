@@ -37,7 +37,7 @@ void read_nanotron_line(std::string_view line, TrainingLog& log) {
     if (const auto each = nanotron_figure(line, "tokens_per_sec_per_gpu")) step.gpus = *rate / *each;
   }
   log.program = TrainingProgram::nanotron;
-  log.steps[*number] = step;
+  add_step(log, *number, step);
 }
 
 }  // namespace tutti::training

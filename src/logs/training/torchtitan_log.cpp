@@ -47,8 +47,15 @@ void TorchtitanLines::take(std::string_view line) {
   const auto number = logs::leading_count(text_after(line, marker));
   const auto now_s = last_time_stamp_s(text_before(line, marker));
   if (!number || !now_s) return;
+  // Another rank's line may come late, but its stamp is then early, as far as the hosts' clocks agree.
+  constexpr double most_skew_s = 10;
+  if (last_ && (starts || *number < last_->first) && *now_s > last_->second + (starts ? 0 : most_skew_s)) {
+    earlier_steps_ += drop_steps(steps_);
+    last_.reset();
+    pause_ = {};
+  }
   if (starts) {
-    last_ = {*number - 1, *now_s};
+    if (steps_.empty()) last_ = {*number - 1, *now_s};
     return;
   }
   // Every rank prints each step. The first line counts, and the others' may come after those of later steps.
@@ -63,7 +70,8 @@ void TorchtitanLines::take(std::string_view line) {
 }
 
 void TorchtitanLines::finish(TrainingLog& log) {
-  if (steps_.empty()) return;
+  if (steps_.empty() && earlier_steps_ == 0) return;
+  log.earlier_steps = earlier_steps_;
   log.program = TrainingProgram::torchtitan;
   log.steps = std::move(steps_);
 }

@@ -57,10 +57,18 @@ void TrainerLines::take_bar(std::string_view line) {
   if (!may_label_training(text_before(line, "%|"))) return;
   const auto [known, is_new] = bars_.try_emplace(*total);
   Bar& bar = known->second;
+  if (std::exchange(around_loss_, nullptr) == &bar && bar.step > 0 && *step >= bar.step) {
+    bar.trains = true;
+    training_ = &bar;
+  }
+  drawn_ = &bar;
+  // Several ranks' bars may be a little apart.
+  if (*step < bar.step && *now_s <= bar.elapsed_s / 2) bar.earlier_steps += drop_steps(bar.steps);
   if (!is_new && *step == bar.step && *step > 0) return;  // Redrawn below a line of figures.
   const std::optional<double> shown_s = shown_seconds(rate);
   if (*step > bar.step && (!is_new || *step == 1) && *now_s >= bar.elapsed_s) {
-    const bool is_main = std::ranges::none_of(bars_, [&](const auto& each) { return each.second.longest_s > *now_s; });
+    const bool is_main = &bar == training_ ||
+                         std::ranges::none_of(bars_, [&](const auto& each) { return each.second.longest_s > *now_s; });
     bar.advance(*step, *now_s, shown_s, is_main ? std::exchange(pause_, {}) : std::string_view());
   } else {
     // The bar starts, or the log begins in its middle.
@@ -76,6 +84,7 @@ void TrainerLines::take_bar(std::string_view line) {
 void TrainerLines::take(std::string_view line) {
   constexpr std::size_t most_bars = 1000;
   if (contains(line, "%|") && bars_.size() < most_bars) take_bar(line);
+  if (contains(line, "{'loss'")) around_loss_ = drawn_;
   if (contains(line, "'eval_runtime'") || contains(line, "Running Evaluation")) pause_ = "an evaluation";
   if (contains(line, "Saving model checkpoint")) pause_ = "a checkpoint";
   is_trainer_ =
@@ -90,11 +99,17 @@ void TrainerLines::finish(TrainingLog& log) {
     log.program = TrainingProgram::trainer;
     log.mean_step_s = 1 / *steps_per_s_;
   }
+  if (bars_.empty()) return;
   // Evaluation has bars too, within the time of the training's.
-  const auto main = std::ranges::max_element(bars_, {}, [](const auto& each) { return each.second.longest_s; });
-  if (main == bars_.end() || main->second.steps.empty()) return;
+  const auto longest = std::ranges::max_element(bars_, {}, [](const auto& each) { return each.second.longest_s; });
+  Bar& main = training_ != nullptr ? *training_ : longest->second;
+  log.earlier_steps = main.earlier_steps;
+  for (auto& [total, bar] : bars_) {
+    if (bar.trains && &bar != &main) log.earlier_steps += bar.earlier_steps + drop_steps(bar.steps);
+  }
+  if (main.steps.empty()) return;
   log.program = is_trainer_ || steps_per_s_ ? TrainingProgram::trainer : TrainingProgram::progress_bar;
-  log.steps = std::move(main->second.steps);
+  log.steps = std::move(main.steps);
   for (auto& [number, step] : log.steps) step.sequences = sequences_;
 }
 
