@@ -64,8 +64,8 @@ Answer explained_log(std::string_view log, const std::string& flags = {}) {
 TEST(TrainingLog, EachProgramGivesItsStepTimeAndSpikesUnderAnyPrefix) {
   const StepSeconds seconds = [](Count step) { return step == 1 ? 9 : step % 20 == 1 ? 4.6 : 0.6; };
   for (const std::string& log : {megatron_steps(70, seconds), trainer_bar(70, seconds), titan_steps(70, seconds)}) {
-    for (const std::string prefix : {"", " 3: ", "[1,0]<stdout>:", "[default0]:", "[rank0]:", "node1: ",
-                                     "\x1b[36m(Worker pid=7)\x1b[0m ", "2031-01-01T00:00:00.5Z "}) {
+    for (const std::string prefix : {"", " 3: ", "[1,0]<stdout>:", "[default0]:", "[rank0]:", "node1: ", "gpu-a: ",
+                                     "master: ", "\x1b[36m(Worker pid=7)\x1b[0m ", "2031-01-01T00:00:00.5Z "}) {
       const Answer answer =
           explained_log(replace_all(replace_all(prefix + log, "\n", "\n" + prefix), "\r", "\r" + prefix));
       SCOPED_TRACE(prefix + answer.at("program").as_string());
@@ -131,6 +131,15 @@ TEST(TrainingLog, TheLastStartCounts) {
   }
   EXPECT_EQ(explained_log(megatron_steps(60, slow) + megatron_steps(60, slow)).warnings, "");
   EXPECT_REFUSED(explained_log(megatron_steps(60, slow) + "using world size: 8,\n"), "its last start holds no step");
+}
+
+TEST(TrainingLog, PassesOverTheBarsThatPrepareData) {
+  // Standard error alone has no loss to mark the training's bar.
+  const std::string training = replace_all(trainer_bar(30, [](Count) { return 2; }), "'loss'", "");
+  for (const std::string_view label : {"Grouping texts in chunks of 1024", "Packing (num_proc=16)", "n1: Map"}) {
+    const std::string bar = fmt::format("{}: 100%|###| 300/300 [25:00<00:00,  5.00s/it]\n", label);
+    EXPECT_NEAR(explained_log(bar + training).at("step_time_s").as_number(), 2, 0.02) << label;
+  }
 }
 
 TEST(TrainingLog, TakesWhatAShortLogHas) {

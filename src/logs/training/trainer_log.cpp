@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <utility>
 
@@ -11,12 +12,20 @@ namespace {
 bool may_label_training(std::string_view before) {
   before = trim(before.substr(0, before.find_last_not_of("0123456789") + 1));
   if (!before.ends_with(':')) return true;
-  const std::string label = lower(split_words(before).back());
   const std::string whole = lower(before);
-  if (contains(whole, "eval") || contains(whole, "valid") || contains(whole, "loading") || contains(whole, "fetching"))
-    return false;
-  return label.find_first_of("0123456789]>") != std::string::npos || contains(label, "train") ||
-         contains(label, "step") || label == "localhost:";
+  for (const std::string_view other : {"eval", "valid", "loading", "fetching", "tokeniz"}) {
+    if (contains(whole, other)) return false;
+  }
+  const std::vector<std::string_view> words = split_words(before);
+  const std::string_view last = words.back();
+  if (contains(lower(last), "train") || contains(lower(last), "step") || contains(whole, "epoch")) return true;
+  if (last.ends_with("]:") || last.ends_with(">:")) return true;
+  // A task or a host is one word, which only another prefix or a time stamp precedes. A label has a capital.
+  const auto is_prose = [](std::string_view word) {
+    return std::ranges::all_of(word, [](unsigned char letter) { return std::isalpha(letter) != 0; });
+  };
+  if (words.size() > 1 && is_prose(words[words.size() - 2])) return false;
+  return !is_prose(text_before(last, ":")) || lower(last) == last;
 }
 
 /// For one step, from "2.83s/it" or "3.81it/s".
