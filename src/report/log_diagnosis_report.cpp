@@ -167,6 +167,13 @@ std::string log_diagnosis_text(const LogDiagnosis& result) {
   if (result.findings.empty() && count(RunState::healthy) > 0)
     say(fmt::format("Healthy: no run failed, gave wrong data or is more than {} slower than its peers.",
                     percent(result.tolerance)));
+  for (const LogDiagnosis::Run& run : result.runs) {
+    if (!result.findings.empty() || run.state != RunState::healthy ||
+        run.reference_gbs >= run.busbw_gbs.measured * (1 - result.tolerance))
+      continue;
+    say(fmt::format("But {} reaches {}, and its peers only {}. If that repeats, the other hosts are slow.", run.file,
+                    gbs_in_words(run.busbw_gbs.measured), gbs_in_words(run.reference_gbs)));
+  }
   if (count(RunState::unjudged) > 0) {
     say(
         fmt::format("Not judged for speed: {} with no other of the same kind, or no size of 1 MiB. --cluster gives a "

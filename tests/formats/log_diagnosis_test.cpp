@@ -70,6 +70,16 @@ TEST(LogDiagnosis, NamesNoHostWhereNoneStandsOut) {
   EXPECT_EQ(diagnosed_pairs([](int, int) { return 20; }, "--cluster a100").each("findings", "culprit"), "everything");
 }
 
+TEST(LogDiagnosis, AFewFastRunsShowThatMostAreSlow) {
+  EXPECT_EQ(diagnosed_pairs([](int, int other) { return other <= 3 ? 180 : 90; }).each("suspects", "host"),
+            "gpu-4 gpu-5 gpu-6");
+  const Answer racks = diagnosed_pairs([](int one, int other) { return one % 3 == other % 3 ? 180 : 90; });
+  EXPECT_EQ(racks.each("suspects", "host"), "");
+  EXPECT_THAT(racks.text(), HasSubstr("gpu-1, gpu-4; gpu-2, gpu-5; gpu-3, gpu-6"));
+  EXPECT_THAT(diagnosed_pairs([](int, int other) { return other == 2 ? 180 : 90; }).text(),
+              HasSubstr("n2_gpu-1_gpu-2.log reaches 180"));
+}
+
 TEST(LogDiagnosis, SingleHostsExplainTheirPairs) {
   const Scratch scratch;
   for (int host = 1; host <= 6; ++host)

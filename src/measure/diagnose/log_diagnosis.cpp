@@ -20,7 +20,13 @@ class RunDiagnoser {
 
   void judge_speed(Runs peers, double cluster_tolerance) {
     std::ranges::sort(peers, {}, [&](std::size_t run) { return runs_[run].busbw_gbs.measured; });
-    const std::size_t typical = peers[static_cast<std::size_t>(typical_link_place * static_cast<double>(peers.size()))];
+    std::size_t typical = peers[static_cast<std::size_t>(typical_link_place * static_cast<double>(peers.size()))];
+    // Half of the hosts spoil more than three quarters of the pairs. Then the few fast runs show what is possible.
+    const auto fast = std::ranges::find_if(peers, [&](std::size_t run) {
+      return runs_[typical].busbw_gbs.measured < runs_[run].busbw_gbs.measured * (1 - result_.tolerance);
+    });
+    const bool most_are_slow = peers.end() - fast > 1;
+    if (most_are_slow) typical = fast[(peers.end() - fast) / 2];
     const Rate norm = runs_[typical].busbw_gbs;
     // Small sizes show latency.
     const bool is_judged = runs_[typical].bytes >= mib && (peers.size() > 1 || norm.expected);
@@ -32,11 +38,11 @@ class RunDiagnoser {
     }
     if (is_judged && norm.measured < norm.expected.value_or(0) * (1 - cluster_tolerance))
       result_.findings.push_back({Culprit::everything, State::slow, {}, {typical}});
-    blame(State::slow, peers);
+    blame(State::slow, peers, most_are_slow);
   }
 
-  /// For those of `peers` that are in this state.
-  void blame(State state, const Runs& peers) {
+  /// For those of `peers` that are in this state. If most are, one good run clears a host.
+  void blame(State state, const Runs& peers, bool most_are_bad = false) {
     Runs bad;
     std::map<Count, Tally> tallies;
     for (const std::size_t run : peers) {
@@ -45,7 +51,8 @@ class RunDiagnoser {
     }
     std::set<Count> cleared;
     for (const auto& [host, tally] : tallies) {
-      if (is_cleared(state, tally, {std::ssize(bad) - tally.bad, std::ssize(peers) - std::ssize(bad) - tally.good}))
+      if ((most_are_bad && tally.good > 0) ||
+          is_cleared(state, tally, {std::ssize(bad) - tally.bad, std::ssize(peers) - std::ssize(bad) - tally.good}))
         cleared.insert(host);
     }
     if (bad.size() == peers.size() && bad.size() > 1 && tallies.size() > 2)
