@@ -216,6 +216,16 @@ TEST(MegatronLog, DescribesTheSameJobAsItsScript) {
               HasSubstr("64 sequences a step, but the job 8"));
 }
 
+TEST(TrainingLog, NamesEachOptionThatHasNoBearing) {
+  const std::string steps = megatron_steps(9, [](Count) { return 0.2; });
+  for (const std::string flag : {"--step 3", "--group a=0-3", "--tp 2", "--gpus 64", "--compute-times x"})
+    EXPECT_THAT(explained_log(steps, flag).warnings, HasSubstr(flag + " has no bearing"));
+  EXPECT_THAT(explained_log(steps, "--cluster h100").warnings, HasSubstr("the log does not describe it"));
+  EXPECT_EQ(explained_log(logged_arguments() + steps, "--model gpt2").warnings,
+            "--model has no bearing without --cluster");
+  EXPECT_EQ(explained_log(logged_arguments() + steps, "--tp 4").warnings, "--tp has no bearing without --cluster");
+}
+
 TEST(MegatronLog, CalibratesACluster) {
   const Scratch scratch;
   const std::string steps = megatron_steps(9, [](Count step) { return step == 1 ? 20 : 0.2; });

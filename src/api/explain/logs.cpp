@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "inputs/cluster_file.hpp"
 #include "inputs/logged_job.hpp"
+#include "job/job_options.hpp"
 #include "predict/predict.hpp"
 #include "traces/read_trace.hpp"
 
@@ -40,6 +41,23 @@ std::vector<LogExplanation::Cause> causes_in(const StepTimes& steps) {
   }
   std::ranges::sort(causes, std::greater<>(), &LogExplanation::Cause::saving_s);
   return causes;
+}
+
+void warn_of_idle_options(const ExplainRequest& request, const LogExplanation& result, Warnings& warnings) {
+  const ImportOptions& lacking = request.lacking;
+  const auto warn = [&](std::string_view what) { warnings.add(fmt::format("{} has no bearing on a log", what)); };
+  if (lacking.step) warn(lacking.step.citation());
+  if (lacking.compute_times) warn(lacking.compute_times.citation());
+  for (const GivenGroup& group : lacking.groups) warn(group.citation);
+  if (!result.step_time_s && (request.job || request.cluster))
+    warnings.add("the job is not predicted, since the log has no step's time to compare with");
+  if (request.job || result.holds_job) return;
+  if (result.step_time_s && request.cluster)
+    warnings.add("the job is not predicted, since the log does not describe it; give it with --from or --model");
+  for (const Given<Count>* degree : {&lacking.dp, &lacking.ep, &lacking.gpus, &lacking.tp, &lacking.pp}) {
+    if (*degree && !(result.hang && degree == &lacking.gpus))
+      warnings.add(fmt::format("{} has no bearing here without a job", degree->citation()));
+  }
 }
 
 void add_prediction(const ExplainRequest& request, LogExplanation& result, Warnings& warnings) {
@@ -77,7 +95,13 @@ bool read_logs(ExplainRequest& request, const Options& given, Warnings& warnings
   if (files.kind() == FileKind::watchdog_log)
     request.hang = hang_in(watchdog, files.source(), request.lacking.gpus, warnings);
   if (request.log.arguments.empty() || given.has("from_file")) return false;
-  if (!names_cluster(given)) return true;
+  if (!names_cluster(given)) {
+    for (const OptionSpec& spec : job_option_specs()) {
+      if (given.has(spec.name) && !(request.hang && spec.name == "gpus"))
+        warnings.add(fmt::format("{} has no bearing without --cluster", flag_of(spec.name)));
+    }
+    return true;
+  }
   try {
     Options options = with_logged_job(request.log, files.source(), given, warnings);
     for (const OptionSpec& spec : import_option_specs()) options.erase(spec.name);
@@ -114,6 +138,7 @@ LogExplanation explain_logs(ExplainRequest& request, Context& context) {
   if (log.program == TrainingProgram::progress_bar)
     context.warnings.add(fmt::format(
         "{}: the steps are those of its longest progress bar, which is taken for the training's", result.source));
+  warn_of_idle_options(request, result, context.warnings);
   if (result.step_time_s) add_prediction(request, result, context.warnings);
   return result;
 }
@@ -122,6 +147,8 @@ LogExplanation explain_dumps(ExplainRequest& request, Context& context) {
   RunFiles& files = request.files;
   if (files.paths().size() < 2)
     fail("{}: one rank's dump does not show who is missing; give those of all ranks", files.source());
+  if (request.job || request.cluster)
+    context.warnings.add("a job or a cluster has no bearing on flight-recorder dumps");
   return {.source = files.source(),
           .description = std::string(description_of(files.kind())),
           .arrivals = compare_arrivals(read_trace(files.paths(), files.source(), request.lacking, context.warnings))};

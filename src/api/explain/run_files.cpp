@@ -33,7 +33,8 @@ void add_by_kind(const std::string& path, PathsByKind& by_kind, Warnings& warnin
 
 RunFiles::RunFiles(std::span<const std::string> paths, const Given<FileKind>& wanted, Warnings& warnings)
     : source_(paths.size() == 1 ? paths[0] : fmt::format("{} and {} more", paths[0], paths.size() - 1)) {
-  if (paths_ = watchdog_files(paths, warnings); !paths_.empty()) {
+  if (!wanted) paths_ = watchdog_files(paths, warnings);
+  if (!paths_.empty()) {
     kind_ = FileKind::watchdog_log;
     return;
   }
