@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "formats/running.hpp"
 #include "support/errors.hpp"
 
@@ -187,6 +189,19 @@ TEST(WatchdogLog, ReadsPastZerosAndNamesAFileThatItCannotRead) {
     EXPECT_EQ(answer.each("suspects", "rank"), "4");
     EXPECT_THAT(answer.warnings, HasSubstr("c.err.gz: the gzip data is cut short"));
   }
+}
+
+TEST(WatchdogLog, IsFoundBelowAFolderInItsLastAttempt) {
+  const Scratch scratch;
+  for (const auto& [folder, log] : {std::pair{"job/attempt_9/0", timeouts_of({2})},
+                                    {"job/attempt_10/0", timeouts_of({0, 1})},
+                                    {"job/attempt_10/1", timeouts_of({3})}}) {
+    std::filesystem::create_directories(scratch.path(folder));
+    scratch.file(fmt::format("{}/stderr.log", folder), log);
+  }
+  const Answer answer(explain_command(), scratch.path());
+  EXPECT_EQ(answer.each("suspects", "rank"), "2");
+  EXPECT_THAT(answer.warnings, HasSubstr("passing over the attempts before"));
 }
 
 TEST(WatchdogLog, RefusesWhatDoesNotFit) {

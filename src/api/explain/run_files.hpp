@@ -11,7 +11,8 @@ namespace tutti::api {
 /// The files that one run left, all of one kind.
 class RunFiles {
  public:
-  /// A path may be a folder. Of files of several kinds it keeps those of `wanted`, or else of the most telling kind.
+  /// A path may be a folder, or lie a few levels above the files. Of files of several kinds it keeps those of `wanted`,
+  /// or else of the most telling kind.
   RunFiles(std::span<const std::string> paths, const Given<FileKind>& wanted, Warnings& warnings);
 
   /// How messages name them all.
