@@ -1,5 +1,7 @@
 #include "logs/watchdog_log.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -16,6 +18,9 @@ namespace {
 
 constexpr std::string_view caught_timeout = "Watchdog caught collective operation timeout";
 constexpr std::string_view rank_prefix = "[rank";
+/// Without SIGABRT and SIGTERM, by which the watchdog and the launcher end the ranks that wait.
+constexpr std::pair<Count, std::string_view> fatal_signals[] = {
+    {4, "SIGILL"}, {7, "SIGBUS"}, {8, "SIGFPE"}, {9, "SIGKILL"}, {11, "SIGSEGV"}};
 
 std::optional<Count> count_after(std::string_view text, std::string_view key) {
   return logs::leading_count(text_after(text, key));
@@ -158,6 +163,14 @@ void WatchdogReader::take_context(std::string_view line, std::string_view host) 
   if (const auto rank = as_rank(count_after(line, " rank      : "))) {
     log_.least_ranks = std::max(log_.least_ranks, *rank + 1);
     if (!failed_host_.empty()) log_.hosts[*rank] = failed_host_;
+    failed_rank_ = rank;
+  }
+  if (contains(line, "Root Cause (first observed failure)")) is_root_cause_ = true;
+  if (contains(line, " exitcode  : ") && std::exchange(is_root_cause_, false) && failed_rank_) {
+    for (const auto& [number, name] : fatal_signals) {
+      if (count_after(line, " exitcode  : -") == number)
+        log_.errors.try_emplace(*failed_rank_, fmt::format("{}, the first failure that torchrun saw", name));
+    }
   }
   // The last prefix is the process's own.
   const std::string_view own = line.substr(std::min(line.rfind(rank_prefix), line.size()));

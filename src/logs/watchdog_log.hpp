@@ -80,6 +80,8 @@ class WatchdogReader {
   std::map<Count, std::string> communicator_hosts_;  ///< In the largest of NCCL's communicators.
   Count largest_communicator_ = 0;
   std::string failed_host_;  ///< Of the entry of torchrun's summary that is being read.
+  std::optional<Count> failed_rank_;
+  bool is_root_cause_ = false;
 };
 
 }  // namespace tutti

@@ -168,6 +168,19 @@ TEST(WatchdogLog, LeavesOutWhatEarlierStartsDid) {
   EXPECT_THAT(hang_of(start + hang + start).warnings, HasSubstr("started again"));
 }
 
+TEST(WatchdogLog, NamesTheRankThatTorchrunSawKilledFirst) {
+  const auto log = [](std::string_view heading, int code) {
+    return timeouts_of({0, 1, 2, 3}) +
+           fmt::format("{}:\n[0]:\n  host      : n1\n  rank      : 6 (local_rank: 2)\n  exitcode  : {} (pid: 1)\n",
+                       heading, code);
+  };
+  constexpr std::string_view root = "Root Cause (first observed failure)";
+  EXPECT_THAT(hang_of(log(root, -9)).text(), HasSubstr("Rank 6 on n1 never arrived"));
+  EXPECT_THAT(hang_of(log(root, -11)).each("suspects", "error"), HasSubstr("SIGSEGV"));
+  EXPECT_EQ(hang_of(log(root, -15)).each("suspects", "rank"), "");
+  EXPECT_EQ(hang_of(log("Failures", -9)).each("suspects", "rank"), "");
+}
+
 TEST(WatchdogLog, TakesAFileForEachRank) {
   const Scratch scratch;
   for (const Count rank : {0, 1, 2}) scratch.file(fmt::format("rank{}.err", rank), timeout_lines({rank}));
