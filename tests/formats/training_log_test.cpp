@@ -100,6 +100,8 @@ TEST(TrainingLog, TellsDriftFromAJumpAndASlowStretch) {
   const Answer jump = explained_log(megatron_steps(100, [](Count step) { return step < 70 ? 1 : 1.5; }));
   EXPECT_EQ(jump.each("causes", "kind"), "drift");
   EXPECT_EQ(jump.at("drift").at("at_step").as_count(), 70);
+  const std::string fall = explained_log(megatron_steps(100, [](Count step) { return step < 30 ? 2 : 1; })).text();
+  EXPECT_THAT(fall, ::testing::AllOf(HasSubstr("falls"), ::testing::Not(HasSubstr("steady"))));
   const Answer stretch = explained_log(megatron_steps(100, [](Count step) { return step > 25 && step <= 78 ? 2 : 1; }));
   EXPECT_EQ(stretch.each("spikes", "first_step") + " " + stretch.each("spikes", "last_step"), "26 78");
   EXPECT_EQ(explained_log(megatron_steps(8, [](Count step) { return 10 + 3 * step; })).each("causes", "kind"), "drift");

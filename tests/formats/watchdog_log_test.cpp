@@ -240,7 +240,9 @@ TEST(FlightRecorder, TakesUnevenAllToAllsThatAddUp) {
   scratch.file("dump1", all_to_all_dump(0, 61, true));
   scratch.file("dump2", all_to_all_dump(11, 43, true));
   EXPECT_EQ(fact(scratch.path(), "runnable"), "true");
-  EXPECT_EQ(Answer(explain_command(), scratch.path()).each("causes", "kind"), "");
+  std::ostringstream causes;
+  Answer(explain_command(), scratch.path()).report.writer("csv")(causes);
+  EXPECT_EQ(causes.str(), "kind,rank,host,text\n");
   scratch.file("dump2", all_to_all_dump(11, 44, true));
   EXPECT_EQ(fact(scratch.path(), "runnable"), "false");
   scratch.file("dump2", all_to_all_dump(11, 43, false));

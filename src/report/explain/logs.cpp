@@ -130,7 +130,11 @@ class LogReporter {
     const Value::Array sentences(lines.begin() + 1, lines.end());
     return {.data = versioned("log-explanation", log_explanation_version, shown_.data),
             .views = {{"table", [text = shown_.text](std::ostream& out) { out << text; }},
-                      {"csv", [rows](std::ostream& out) { print_objects_csv(out, rows); }}},
+                      {"csv",
+                       [rows](std::ostream& out) {
+                         if (rows.empty()) return Table({"kind", "rank", "host", "text"}).print_csv(out);
+                         print_objects_csv(out, rows);
+                       }}},
             .page = [sentences] { return Value::object({{"sentences", sentences}}); }};
   }
 
@@ -207,7 +211,7 @@ class LogReporter {
       shown_.add_line(
           fmt::format("Steps scatter by {}, which can hide spikes and drift. Data of uneven length does that.",
                       percent(steps.scatter)));
-    } else if (result_.causes.empty()) {
+    } else if (result_.causes.empty() && !steps.drift) {
       shown_.add_line(fmt::format("The run is steady: steps scatter by {}, and neither drift nor spikes slow it.",
                                   percent(steps.scatter)));
     }
