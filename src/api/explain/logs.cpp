@@ -96,9 +96,11 @@ bool read_logs(ExplainRequest& request, const Options& given, Warnings& warnings
     request.hang = hang_in(watchdog, files.source(), request.lacking.gpus, warnings);
   if (request.log.arguments.empty() || given.has("from_file")) return false;
   if (!names_cluster(given)) {
-    for (const OptionSpec& spec : job_option_specs()) {
-      if (given.has(spec.name) && !(request.hang && spec.name == "gpus"))
-        warnings.add(fmt::format("{} has no bearing without --cluster", flag_of(spec.name)));
+    for (const auto& specs : {model_option_specs(), job_option_specs()}) {
+      for (const OptionSpec& spec : specs) {
+        if (given.has(spec.name) && !(request.hang && spec.name == "gpus"))
+          warnings.add(fmt::format("{} has no bearing without --cluster", flag_of(spec.name)));
+      }
     }
     return true;
   }
