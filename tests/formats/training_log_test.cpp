@@ -142,6 +142,10 @@ TEST(TrainingLog, PassesOverTheBarsThatPrepareData) {
     const std::string bar = fmt::format("{}: 100%|###| 300/300 [25:00<00:00,  5.00s/it]\n", label);
     EXPECT_NEAR(explained_log(bar + training).at("step_time_s").as_number(), 2, 0.02) << label;
   }
+  const Answer late_loss =
+      explained_log(trainer_bar(30, [](Count) { return 2; }) +
+                    " 10%|#| 1/10 [00:01<00:09, 1.00s/it]\n{'loss': 1.5}\n 20%|#| 2/10 [00:02<00:08, 1.00s/it]\n");
+  EXPECT_NEAR(late_loss.at("step_time_s").as_number(), 2, 0.02);
 }
 
 TEST(TrainingLog, TakesWhatAShortLogHas) {

@@ -56,7 +56,8 @@ class TrainerLines {
     double smoothed_s = 0;
     std::map<Count, LoggedStep> steps;
     Count earlier_steps = 0;
-    bool trains = false;  ///< A loss was reported while it ran.
+    Count losses = 0;     ///< Reported since it last began.
+    bool trains = false;  ///< It ran through two losses. One may arrive late, within an evaluation's bar.
 
     void advance(Count to, double now_s, std::optional<double> shown_s, std::string_view pause);
   };

@@ -66,7 +66,9 @@ void TrainerLines::take_bar(std::string_view line) {
   if (!may_label_training(text_before(line, "%|"))) return;
   const auto [known, is_new] = bars_.try_emplace(*total);
   Bar& bar = known->second;
-  if (std::exchange(around_loss_, nullptr) == &bar && bar.step > 0 && *step >= bar.step) {
+  if (std::exchange(around_loss_, nullptr) == &bar && bar.step > 0) ++bar.losses;
+  if (*step < bar.step) bar.losses = 0;
+  if (bar.losses > 1) {
     bar.trains = true;
     training_ = &bar;
   }
