@@ -224,7 +224,7 @@ TEST(MegatronLog, DescribesTheSameJobAsItsScript) {
 
 TEST(TrainingLog, NamesEachOptionThatHasNoBearing) {
   const std::string steps = megatron_steps(9, [](Count) { return 0.2; });
-  for (const std::string flag : {"--step 3", "--group a=0-3", "--tp 2", "--gpus 64", "--compute-times x"})
+  for (const std::string flag : {"--step 3", "--group a=0-3", "--tp 2", "--gpus 64"})
     EXPECT_THAT(explained_log(steps, flag).warnings, HasSubstr(flag + " has no bearing"));
   EXPECT_THAT(explained_log(steps, "--cluster h100").warnings, HasSubstr("the log does not describe it"));
   EXPECT_EQ(explained_log(logged_arguments() + steps, "--model gpt2").warnings,

@@ -47,7 +47,6 @@ void warn_of_idle_options(const ExplainRequest& request, const LogExplanation& r
   const ImportOptions& lacking = request.lacking;
   const auto warn = [&](std::string_view what) { warnings.add(fmt::format("{} has no bearing on a log", what)); };
   if (lacking.step) warn(lacking.step.citation());
-  if (lacking.compute_times) warn(lacking.compute_times.citation());
   for (const GivenGroup& group : lacking.groups) warn(group.citation);
   if (!result.step_time_s && (request.job || request.cluster))
     warnings.add("the job is not predicted, since the log has no step's time to compare with");

@@ -115,7 +115,8 @@ class LayerWalk {
       const Event& event = events_[index];
       if (event.module != nullptr) {
         mirror(event);
-        if (depth && (*depth += event.visit.kind == Visit::Kind::leave ? 1 : -1) < 0) {
+        if (depth) *depth += event.visit.kind == Visit::Kind::leave ? 1 : -1;
+        if (depth && *depth < 0) {
           if (event.module->input_needs_gradient) all.push_back({Visit::Kind::leave_recomputing_module});
           depth.reset();
         }
