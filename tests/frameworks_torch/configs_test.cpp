@@ -147,9 +147,9 @@ TEST(DeepSpeedConfig, ReadsBackAsTheSameJob) {
         "--zero-stage 3 --no-overlap --recompute full --kernels basic --no-flash-attention --set zero_init=true",
         "--zero-stage 3 --set max_live_parameters=5000 --set data_types.grad_accum_dtype=fp32",
         "--zero-stage 3 --offload parameters --set offload_optimizer.pin_memory=false --set zero_hpz_partition_size=2",
-        "--zero-stage 3 --shard-group 2 --optimizer muon --fused-loss",
+        "--zero-stage 3 --shard-group 2 --optimizer muon",
         "--zero-stage 2 --recompute full --lora-rank 4 --lora-dropout 0.1 --storage-dtype nf4 --optimizer adam-8bit",
-        "--zero-stage 2 --recompute full --set foreach=true --trainable last-1"}) {
+        "--zero-stage 2 --recompute full --set foreach=true --trainable last-1 --fused-loss"}) {
     const Job job = small_job(fmt::format("--framework deepspeed --gpus 4 --set gradient_clipping=2 {}", flags));
     Warnings written;
     Warnings read;
