@@ -182,7 +182,9 @@ class Pages(ProgramTest):
         self.assertEqual(self.column("bits"), ["\u2013", "\u2013", "8", "8"])
         self.assertGreater(float(self.column("rms error")[-1]), 0)
         self.assertIn("beside 1 x matmul", bench("all_reduce --sizes 4K --beside matmul --matmul 32")[1])
-        self.assertEqual(self.column("overlap"), [f"{self.drawn()['results'][0]['overlap']['overlap']:.1%}"])
+        # JavaScript and Python may round a half to different sides.
+        overlap = self.drawn()["results"][0]["overlap"]["overlap"]
+        self.assertIn(self.column("overlap"), [[f"{overlap + nudge:.1%}"] for nudge in (-1e-9, 1e-9)])
         self.assertEqual(bench("pt2pt --sizes 4K")[:2], ["pt2pt, one way", "pt2pt, both ways"])
         self.assertEqual(self.browser.texts(".figure b")[:1], self.column("bandwidth one way"))
         self.assertEqual(bench("matmul --matmul 32"), [])
