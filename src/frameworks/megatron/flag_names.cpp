@@ -120,24 +120,18 @@ constexpr Alias aliases[] = {
     {"bias_linear", "add_bias_linear"},
 };
 
-bool matches(std::string_view pattern, std::string_view name) {
-  if (pattern.starts_with('*')) return name.ends_with(pattern.substr(1));
-  if (pattern.ends_with('*')) return name.starts_with(pattern.substr(0, pattern.size() - 1));
-  return name == pattern;
-}
-
-template <const std::string_view& list>
-bool is_listed(std::string_view name) {
-  static const std::vector<std::string_view> patterns = split_words(list);
-  return std::ranges::any_of(patterns, [&](std::string_view pattern) { return matches(pattern, name); });
-}
-
 std::string_view unaliased(std::string_view name) {
   const auto* alias = std::ranges::find(aliases, name, &Alias::spelling);
   return alias != std::end(aliases) ? alias->name : name;
 }
 
 }  // namespace
+
+bool matches_pattern(std::string_view pattern, std::string_view name) {
+  if (pattern.starts_with('*')) return name.ends_with(pattern.substr(1));
+  if (pattern.ends_with('*')) return name.starts_with(pattern.substr(0, pattern.size() - 1));
+  return name == pattern;
+}
 
 FlagKind kind_of_flag(std::string_view name) {
   if (find_spec(specs_of<read_settings>(), name) != nullptr) return FlagKind::setting;

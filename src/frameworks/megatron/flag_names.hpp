@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+
 #include "base/options.hpp"
+#include "base/text.hpp"
 
 namespace tutti::megatron {
 
@@ -17,6 +20,16 @@ enum class FlagKind : std::uint8_t {
 /// Gives a flag the one name that tutti knows it by: without dashes in front, with underscores, by Megatron's word for
 /// AICB's, and with a --no- form turned into the value false.
 Options::Entry canonical_flag(Options::Entry flag);
+
+/// A star at either end of the pattern stands for any text.
+bool matches_pattern(std::string_view pattern, std::string_view name);
+
+/// Whether the name matches one of the list's words.
+template <const std::string_view& list>
+bool is_listed(std::string_view name) {
+  static const std::vector<std::string_view> patterns = split_words(list);
+  return std::ranges::any_of(patterns, [&](std::string_view pattern) { return matches_pattern(pattern, name); });
+}
 
 /// For a canonical name.
 FlagKind kind_of_flag(std::string_view name);

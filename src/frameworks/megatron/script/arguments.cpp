@@ -90,13 +90,6 @@ std::string flag_value(std::string_view printed) {
   return replace_all(replace_all(printed.substr(1, printed.size() - 2), "'", ""), ",", "");
 }
 
-bool is_passed(std::string_view name) {
-  static const std::vector<std::string_view> patterns = split_words(passed_arguments);
-  return std::ranges::any_of(patterns, [&](std::string_view pattern) {
-    return pattern.ends_with('*') ? name.starts_with(text_before(pattern, "*")) : name == pattern;
-  });
-}
-
 bool is_default(std::string_view name, std::string_view value, FlagKind kind) {
   for (const std::string_view entry : split_words(default_arguments)) {
     if (text_before(entry, "=") == name) return text_after(entry, "=") == value;
@@ -147,7 +140,7 @@ Options read_arguments(std::span<const std::pair<std::string, std::string>> argu
     const std::string flag = canonical_flag({name}).name;
     const FlagKind kind = kind_of_flag(flag);
     const bool is_idle = !is_layer_flag(flag) && (kind == FlagKind::idle_switch || kind == FlagKind::idle_value);
-    if (is_idle || is_passed(name) || is_default(name, value, kind)) continue;
+    if (is_idle || is_listed<passed_arguments>(name) || is_default(name, value, kind)) continue;
     if (kind == FlagKind::unknown && !is_layer_flag(flag)) {
       unknown.push_back(value == "true" ? name : fmt::format("{}={:.30}", name, value));
     } else if (value == "true" || value == "false") {
