@@ -38,6 +38,9 @@ std::optional<Rejection> check_abilities(const Job& job, const Framework& framew
        "the framework has no sequence parallelism"},
       {!layout.stage_layers.empty(), &Abilities::own_split, "--stage-layers", "the framework splits the layers itself"},
       {job.uses_fp8(), &Abilities::fp8, "an 8-bit --dtype", "the framework has no FP8"},
+      {job.precision == Precision::nvfp4, &Abilities::nvfp4, "--dtype nvfp4", "the framework has no NVFP4"},
+      {job.ep_overlap, &Abilities::ep_overlap, "--ep-overlap", "the framework does not overlap expert traffic"},
+      {job.cuda_graphs, &Abilities::cuda_graphs, "--cuda-graphs", "the framework has no CUDA graphs"},
       {job.model.mtp.depth > 0, &Abilities::mtp, "--mtp-layers", "the framework has no multi-token prediction"},
       {finetuning.has_adapters(), &Abilities::lora, "--lora-rank", "the framework has no LoRA"},
       {finetuning.names_parts(), &Abilities::transformers_finetuning, "--trainable",
@@ -67,7 +70,7 @@ std::optional<Rejection> check_choice(const Framework& framework, std::string_vi
   names.reserve(valid.size());
   for (const Choice choice : valid) names.emplace_back(spell(choice));
   return Rejection{reason, fmt::format("{} {} is not modelled under {}; valid: {}", flag, spell(chosen), framework.name,
-                                       join(names, ", "))};
+                                       names.empty() ? "none, so leave it out" : join(names, ", "))};
 }
 
 void check_setting_names(const Framework& framework, OptionReader& in) {
@@ -133,6 +136,14 @@ std::optional<Rejection> JobChecker::check(const Job& job) {
   if (!fault) {
     fault = check_choice(framework, "--optimizer", job.optimizer, abilities.optimizers,
                          "the framework lacks the optimizer", [](OptimizerKind kind) { return name_of(kind); });
+  }
+  if (!fault && job.layout.schedule != ScheduleKind::unnamed) {
+    fault = check_choice(framework, "--schedule", job.layout.schedule, abilities.schedules,
+                         "the framework lacks the schedule", [](ScheduleKind kind) { return name_of(kind); });
+  }
+  if (!fault && job.dispatcher != DispatcherKind::unnamed) {
+    fault = check_choice(framework, "--dispatcher", job.dispatcher, abilities.dispatchers,
+                         "the framework lacks the dispatcher", [](DispatcherKind kind) { return name_of(kind); });
   }
   if (!fault) fault = check_features(job);
   if (!fault && abilities.own_split) fault = check_split(job);

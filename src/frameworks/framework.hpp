@@ -22,10 +22,16 @@ struct Abilities {
   bool sequence_parallel = false;
   bool own_split = false;  ///< The user may choose the layers of each stage.
   bool fp8 = false;
+  bool nvfp4 = false;
   bool mtp = false;
   bool lora = false;
   bool transformers_finetuning = false;  ///< Quantised and partly frozen weights, and the fused loss.
   bool shard_group = false;
+  bool ep_overlap = false;
+  bool cuda_graphs = false;
+  std::vector<ScheduleKind> schedules;
+  std::vector<ScheduleKind> fork_schedules;  ///< Those of the above that only a well-known fork has.
+  std::vector<DispatcherKind> dispatchers;
   std::vector<Offload> offloads{Offload::none};
   std::vector<OptimizerKind> optimizers{OptimizerKind::adam};
   std::vector<int> zero_stages{0};

@@ -14,12 +14,30 @@ namespace tutti {
 
 inline constexpr Count max_gpus = Count{1} << 24;
 
-enum class Recompute : std::uint8_t { none, selective, selective_op, full };
-enum class Precision : std::uint8_t { fp32, bf16, fp16, fp8, mxfp8 };
+enum class Recompute : std::uint8_t { none, selective, selective_op, full, moe };
+enum class Precision : std::uint8_t { fp32, bf16, fp16, fp8, mxfp8, nvfp4 };
 /// What is kept in the host's memory. Parameters go only together with the optimizer.
 enum class Offload : std::uint8_t { none, optimizer, parameters };
 enum class OptimizerKind : std::uint8_t { adam, adam_8bit, sgd, muon };
 
+/// `unnamed` is the framework's: 1F1B, or interleaved with virtual stages. `listed` is the user's own.
+enum class ScheduleKind : std::uint8_t {
+  gpipe,
+  one_f_one_b,
+  interleaved,
+  interleaved_zero_bubble,
+  zbv,
+  dualpipev,
+  zb_h1,
+  zb_h2,
+  unnamed,
+  listed
+};
+enum class DispatcherKind : std::uint8_t { allgather, alltoall, deepep, hybridep, unnamed };
+
+/// These two are empty for `unnamed`.
+std::string_view name_of(ScheduleKind schedule);
+std::string_view name_of(DispatcherKind dispatcher);
 std::string_view name_of(Recompute recompute);
 std::string_view name_of(Precision precision);
 std::string_view name_of(Offload offload);
@@ -41,6 +59,8 @@ struct Layout {
   Offload offload = Offload::none;
   /// The user's own split: layers of each of the pp * vpp chunks, in the model's order. Empty for the framework's.
   std::vector<Count> stage_layers;
+  ScheduleKind schedule = ScheduleKind::unnamed;
+  std::string actions;  ///< Of a listed schedule: each stage's, as in "0F0 0B0; 1F0 1B0".
 
   Count gpus() const { return dp * tp * pp * cp; }
   Count chunks() const { return pp * vpp; }
@@ -63,6 +83,9 @@ struct Job {
   AttentionLibrary attention_kernel = AttentionLibrary::unnamed;
   bool fused_kernels = true;
   bool overlap = false;  ///< Gradient and parameter traffic runs beside compute.
+  DispatcherKind dispatcher = DispatcherKind::unnamed;
+  bool ep_overlap = false;  ///< One micro-batch's expert traffic runs beside another's compute.
+  bool cuda_graphs = false;
   Precision precision = Precision::bf16;
   DType storage_dtype = DType::bf16;  ///< Of the weights that are neither quantised nor adapters.
   Finetuning finetuning;

@@ -16,8 +16,11 @@ using Kind = OptionSpec::Kind;
 constexpr Count max_sequences = Count{1} << 36;
 
 // In the order of the enumerations.
-constexpr std::string_view recompute_names[] = {"none", "selective", "selective-op", "full"};
-constexpr std::string_view precision_names[] = {"fp32", "bf16", "fp16", "fp8", "mxfp8"};
+constexpr std::string_view recompute_names[] = {"none", "selective", "selective-op", "full", "moe"};
+constexpr std::string_view precision_names[] = {"fp32", "bf16", "fp16", "fp8", "mxfp8", "nvfp4"};
+constexpr std::string_view schedule_names[] = {"gpipe", "1f1b",      "interleaved", "interleaved-zero-bubble",
+                                               "zbv",   "dualpipev", "zb-h1",       "zb-h2"};
+constexpr std::string_view dispatcher_names[] = {"allgather", "alltoall", "deepep", "hybridep"};
 constexpr std::string_view offload_names[] = {"none", "optimizer", "parameters"};
 constexpr std::string_view optimizer_names[] = {"adam", "adam-8bit", "sgd", "muon"};
 constexpr std::string_view kernel_names[] = {"basic", "fused"};
@@ -28,7 +31,7 @@ constexpr std::string_view split_names[] = {"even", "best"};
 Precision read_precision(OptionReader& in) {
   in.text({.name = "dtype",
            .value_name = "TYPE",
-           .help = "Type computed in: bf16, fp16, fp32, fp8 or mxfp8",
+           .help = "Type computed in: bf16, fp16, fp32, fp8, mxfp8 or nvfp4",
            .choices = precision_names,
            .default_value = name_of(Precision::bf16)});
   const auto type = find_dtype(in.options().text("dtype").value_or("bf16"));
@@ -101,7 +104,9 @@ Layout derive_layout(const JobOptions& options, const Model& model, const JobDef
                 .zero_stage = static_cast<int>(options.zero_stage.value_or(defaults.zero_stage)),
                 .shard_group = options.shard_group.value_or(0),
                 .offload = options.offload.value_or(Offload::none),
-                .stage_layers = options.stage_layers.value_or(std::vector<Count>())};
+                .stage_layers = options.stage_layers.value_or(std::vector<Count>()),
+                .schedule = options.schedule.value_or(ScheduleKind::unnamed),
+                .actions = options.actions};
   for (const Count layers : layout.stage_layers) {
     if (layers > model.layers()) options.stage_layers.reject(fmt::format("must be at most {}", model.layers()));
   }
@@ -126,6 +131,13 @@ Count derive_global_batch(const JobOptions& options, const Job& job) {
 
 }  // namespace
 
+std::string_view name_of(ScheduleKind schedule) {
+  if (schedule == ScheduleKind::unnamed) return {};
+  return schedule == ScheduleKind::listed ? "file" : schedule_names[static_cast<std::size_t>(schedule)];
+}
+std::string_view name_of(DispatcherKind dispatcher) {
+  return dispatcher == DispatcherKind::unnamed ? "" : dispatcher_names[static_cast<std::size_t>(dispatcher)];
+}
 std::string_view name_of(Recompute recompute) { return recompute_names[static_cast<std::size_t>(recompute)]; }
 std::string_view name_of(Precision precision) { return precision_names[static_cast<std::size_t>(precision)]; }
 std::string_view name_of(Offload offload) { return offload_names[static_cast<std::size_t>(offload)]; }
@@ -159,6 +171,10 @@ JobOptions read_job_options(OptionReader& in) {
       .etp = in.count({"etp", "N", "Tensor-parallel degree of the experts (default: tp)"}, degree),
       .stage_layers = read_stage_layers(in),
       .best_split = in.says("stage_layers", "best"),
+      .schedule = in.choice<ScheduleKind>(
+          {"schedule", "NAME",
+           "Of the pipeline: gpipe, 1f1b, interleaved, interleaved-zero-bubble, zbv, dualpipev, zb-h1 or zb-h2"},
+          schedule_names),
       .sequence_parallel =
           in.toggle({"sequence_parallel", "", "Shard norms and residuals over the tensor-parallel ranks"}),
       .zero_stage = in.count({"zero_stage", "N",
@@ -170,7 +186,7 @@ JobOptions read_job_options(OptionReader& in) {
                     "ZeRO or FSDP shards among N neighbouring ranks, and such groups are replicas; 0 for all"},
                    {0, max_gpus}),
       .offload = read_offload(in),
-      .recompute = in.choice<Recompute>({"recompute", "KIND", "none (default), selective, selective-op or full"},
+      .recompute = in.choice<Recompute>({"recompute", "KIND", "none (default), selective, selective-op, moe or full"},
                                         recompute_names),
       .flash_attention = in.toggle({"flash_attention", "", "Attention without the score matrix"}, true),
       .attention_kernel = in.choice({"attention_kernel", "NAME", "flash2, flash3 or cudnn (default: the framework's)"},
@@ -179,6 +195,12 @@ JobOptions read_job_options(OptionReader& in) {
           in.choice({"kernels", "KIND", "fused, or basic for eager norms and element-wise work"}, kernel_names, true),
       .overlap =
           in.toggle({"overlap", "", "Run gradient and parameter traffic beside compute (default: the framework's)"}),
+      .dispatcher = in.choice<DispatcherKind>(
+          {"dispatcher", "NAME",
+           "Moves tokens to their experts: allgather, alltoall, deepep or hybridep (default: the framework's)"},
+          dispatcher_names),
+      .ep_overlap = in.toggle({"ep_overlap", "", "Run one micro-batch's expert traffic beside another's compute"}),
+      .cuda_graphs = in.toggle({"cuda_graphs", "", "Launch the kernels from CUDA graphs"}, false),
       .precision = read_precision(in)};
   const StorageOption storage = read_storage_option(in);
   job.storage_dtype = storage.dtype;
@@ -217,6 +239,9 @@ Job derive_job(const JobOptions& options, Model model, const JobDefaults& defaul
           .recompute = options.recompute.value_or(Recompute::none),
           .flash_attention = options.flash_attention,
           .fused_kernels = options.fused_kernels,
+          .dispatcher = options.dispatcher.value_or(DispatcherKind::unnamed),
+          .ep_overlap = options.ep_overlap.value_or(false),
+          .cuda_graphs = options.cuda_graphs,
           .precision = options.precision,
           .finetuning = options.finetuning,
           .optimizer = options.optimizer,
@@ -256,6 +281,8 @@ Options options_of(const Job& job) {
   number("ep", layout.ep);
   number("etp", layout.etp);
   if (!layout.stage_layers.empty()) options.add("stage_layers", join_counts(layout.stage_layers, ","));
+  if (layout.schedule != ScheduleKind::unnamed)
+    options.add("schedule", layout.actions.empty() ? std::string(name_of(layout.schedule)) : layout.actions);
   toggle("sequence_parallel", layout.sequence_parallel);
   number("zero_stage", layout.zero_stage);
   if (layout.shard_group > 0) number("shard_group", layout.shard_group);
@@ -267,6 +294,9 @@ Options options_of(const Job& job) {
   }
   options.add("kernels", std::string(kernel_names[job.fused_kernels ? 1 : 0]));
   toggle("overlap", job.overlap);
+  if (job.dispatcher != DispatcherKind::unnamed) options.add("dispatcher", std::string(name_of(job.dispatcher)));
+  if (job.ep_overlap) toggle("ep_overlap", true);
+  if (job.cuda_graphs) toggle("cuda_graphs", true);
   options.add("dtype", std::string(name_of(job.precision)));
   const Quantization quantization = job.finetuning.quantization;
   options.add("storage_dtype",

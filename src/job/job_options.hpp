@@ -24,6 +24,8 @@ struct JobOptions {
   Given<Count> etp;
   Given<std::vector<Count>> stage_layers;  ///< Empty for the framework's even split.
   bool best_split = false;
+  Given<ScheduleKind> schedule;
+  std::string actions;  ///< As in Layout.
   Given<bool> sequence_parallel;
   Given<Count> zero_stage;
   Given<Count> shard_group;
@@ -33,6 +35,9 @@ struct JobOptions {
   Given<std::size_t> attention_kernel;  ///< Among `attention_library_names`.
   bool fused_kernels = true;
   Given<bool> overlap;
+  Given<DispatcherKind> dispatcher;
+  Given<bool> ep_overlap;
+  bool cuda_graphs = false;
   Precision precision = Precision::bf16;
   Given<DType> storage_dtype;
   Finetuning finetuning;
