@@ -126,7 +126,7 @@ OptionGroups with_search(OptionGroups own) {
     gpus.type = OptionSpec::Type::counts;
     gpus.help = "GPUs of the job, or several counts to compare, such as 256,512";
     std::ranges::find(specs, "framework", &OptionSpec::name)->help =
-        "megatron (default), deepspeed, fsdp2, fsdp1, ddp, nanotron, or all";
+        "megatron (default), torchtitan, deepspeed, fsdp2, fsdp1, ddp, nanotron, or all";
     return specs;
   }();
   own.insert(own.end(), {{"Limits of the search", search_option_specs()},

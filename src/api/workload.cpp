@@ -4,6 +4,7 @@
 
 #include "api/input.hpp"
 #include "base/fail.hpp"
+#include "frameworks/framework.hpp"
 #include "inputs/cluster_file.hpp"
 #include "workload/check.hpp"
 #include "workload/rendezvous.hpp"
@@ -23,10 +24,13 @@ ListingOptions read_listing(OptionReader& in) {
           parse_shown_ranks, "must be ranks or ranges such as 0,7 or 0-3, or all"),
       .every_call = in.toggle({"list", "", "List every call, as --format csv always does"}, false),
       .check = in.toggle({"check", "", "Prove that the ranks agree and that nothing deadlocks"}, false),
+      .schedule =
+          in.toggle({"show_schedule", "", "List each pipeline stage's passes, as --schedule reads them"}, false),
       .to = read_export(in,
                         "Export the workload to --output (tutti, aicb, simai, chakra, param), or the job (job, config, "
                         "megatron, deepspeed, nanotron, torchtitan)")};
   if (listing.to.format) in.refuse_any({"show_ranks", "list"}, "cannot go with --to, which writes every rank");
+  if (listing.schedule) in.refuse_any({"show_ranks", "list", "to", "workload"}, "cannot go with --show-schedule");
   return listing;
 }
 
@@ -63,7 +67,7 @@ WorkloadRequest read_workload(const Options& given, Warnings& warnings) {
   return request;
 }
 
-std::variant<CallListing, Exported> workload(const WorkloadRequest& request, Context& context) {
+std::variant<CallListing, ScheduleListing, Exported> workload(const WorkloadRequest& request, Context& context) {
   const Workload& calls = *request.input.workload;
   const ListingOptions& listing = request.listing;
   if (request.cluster) require_room_for(*request.cluster, calls.ranks);
@@ -71,6 +75,8 @@ std::variant<CallListing, Exported> workload(const WorkloadRequest& request, Con
   if (listing.check && request.input.job) {
     if (const auto fault = find_fault(calls)) fail<Error>("the check failed: {}", *fault);
   }
+  if (const auto& job = request.input.job; job && listing.schedule)
+    return ScheduleListing{request.input, actions_of(*job)};
   const Export& to = listing.to;
   if (!to.format)
     return CallListing{request.input, shown_ranks(listing.ranks, calls), listing.every_call, listing.check};

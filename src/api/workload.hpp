@@ -13,6 +13,7 @@ struct ListingOptions {
   Given<std::vector<RankRange>> ranks;  ///< Empty for all. Absent for the first program's first rank and the last's.
   bool every_call = false;
   bool check = false;
+  bool schedule = false;
   Export to;
 };
 
@@ -26,6 +27,6 @@ const OptionGroups& workload_options();
 WorkloadRequest read_workload(const Options& given, Warnings& warnings);
 
 /// Throws Error if the check fails.
-std::variant<CallListing, Exported> workload(const WorkloadRequest& request, Context& context);
+std::variant<CallListing, ScheduleListing, Exported> workload(const WorkloadRequest& request, Context& context);
 
 }  // namespace tutti::api

@@ -48,9 +48,11 @@ struct FrameworkConstants {
 inline constexpr std::array<std::string_view, 6> costed_frameworks{"bare",  "megatron", "deepspeed",
                                                                    "fsdp2", "ddp",      "nanotron"};
 
-/// The one of those that stands for a workload's framework. FSDP1 takes FSDP2's.
+/// The one of those that stands for a workload's framework. FSDP1 and torchtitan take FSDP2's.
 constexpr std::string_view costed_framework(std::string_view framework) {
-  return framework.empty() ? costed_frameworks.front() : framework == "fsdp1" ? "fsdp2" : framework;
+  return framework.empty()                                   ? costed_frameworks.front()
+         : framework == "fsdp1" || framework == "torchtitan" ? "fsdp2"
+                                                             : framework;
 }
 
 struct Constants {

@@ -213,6 +213,12 @@ Job make_job(const JobOptions& options, Model model, Warnings& warnings) {
   return job;
 }
 
+ActionTable actions_of(const Job& job) {
+  const Framework& framework = framework_named(job.framework);
+  const Pipeline pipeline = framework.parallelize(job, framework.implement(job).tree).pipeline;
+  return action_table(*pipeline.schedule, pipeline.shape);
+}
+
 Workload make_workload(const Job& job, Warnings& warnings) {
   const Framework& framework = framework_named(job.framework);
   const Implementation implementation = framework.implement(job);

@@ -90,6 +90,7 @@ std::any read_any(OptionReader& in) {
 
 // Each is defined in the folder of its name.
 const Framework& megatron_framework();
+const Framework& torchtitan_framework();
 const Framework& deepspeed_framework();
 const Framework& fsdp2_framework();
 const Framework& fsdp1_framework();
@@ -141,5 +142,7 @@ inline Job make_job(Options options, Model model, Warnings& warnings) {
 
 /// For a job that `check_job` accepts.
 Workload make_workload(const Job& job, Warnings& warnings);
+/// For such a job too.
+ActionTable actions_of(const Job& job);
 
 }  // namespace tutti

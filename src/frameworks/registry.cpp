@@ -17,6 +17,8 @@ std::span<const Framework* const> all_frameworks() {
       &ddp_framework(),
 
       &nanotron_framework(),
+
+      &torchtitan_framework(),
   };
   return frameworks;
 }

@@ -197,7 +197,10 @@ Options read_job_file(const Value& document, const std::string& path) {
       options.add(key, layer_types_text(value, origin), origin);
     } else {
       const std::string text = option_text(value, origin);
-      options.add(key, key == "model" || key == "cluster" || key == "device" ? beside_job_file(path, key, text) : text,
+      options.add(key,
+                  key == "model" || key == "cluster" || key == "device" || key == "schedule"
+                      ? beside_job_file(path, key, text)
+                      : text,
                   origin);
     }
   }

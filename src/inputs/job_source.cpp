@@ -92,7 +92,10 @@ void drop_outdated(Options& source, const Options& given) {
       if (!goes_with_job(spec)) source.erase(spec.name);
     }
   }
-  if (given.text("pp") == "1") source.erase("vpp");
+  if (given.text("pp") == "1") {
+    for (const std::string_view name : {"vpp", "schedule"}) source.erase(name);
+  }
+  if (changes({"schedule"})) erase_with_refinements(source, "schedule");
   if (source.text("etp") == source.text("tp")) source.erase("etp");
   if (source.text("storage_dtype") == source.text("dtype") && changes({"dtype"}) && source.text("dtype") != "fp32")
     source.erase("storage_dtype");
@@ -121,6 +124,20 @@ Options merge_job_source(const Options& given, Options merged) {
     if (entry.name != "from_file") merged.add(entry);
   }
   return merged;
+}
+
+/// Puts a file's actions in place of its path, so that a stored job does not depend on the file.
+void load_schedule(Options& options) {
+  const std::string path(options.text("schedule").value_or(""));
+  struct stat status{};
+  if (!names_schedule_file(path) || (stat(path.c_str(), &status) != 0 && path.find_first_of("/.") == std::string::npos))
+    return;
+  const std::string text = read_text(path);
+  try {
+    options.set("schedule", spelled(parse_actions(text)), path);
+  } catch (const InputError& error) {
+    fail("{}: {}", path, error.what());
+  }
 }
 
 std::optional<Model> hub_model(std::string_view id, Warnings& warnings) {
@@ -218,6 +235,7 @@ Options JobSource::beneath(const Options& given, Warnings& warnings) const {
   Options options = preset_ ? merge_job_source(given, *preset_)
                     : text_ ? merge_job_source(given, read_job_text(*text_, path_, given, warnings))
                             : given;
+  load_schedule(options);
   // A setting may stand for an option of the model, which is read before the job.
   if (options.has("set") && options.text("framework") != "all") {
     const Framework& framework = framework_of(options);

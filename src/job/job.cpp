@@ -52,16 +52,53 @@ std::optional<Rejection> check_shard_group(const Layout& layout) {
                    fmt::format("--shard-group {} needs --zero-stage 1 or above", layout.shard_group)};
 }
 
+std::optional<Rejection> check_schedule(const Layout& layout) {
+  using enum ScheduleKind;
+  const ScheduleKind kind = layout.schedule;
+  if (kind == unnamed) return std::nullopt;
+  const auto needs = [&](std::string_view what, Count given) {
+    const std::string name = kind == listed ? "the file of --schedule" : fmt::format("--schedule {}", name_of(kind));
+    return Rejection{"the schedule does not suit the pipeline", fmt::format("{} needs {}, not {}", name, what, given)};
+  };
+  if (const auto& table = layout.actions) {
+    if (layout.pp != std::ssize(table->stages)) return needs(fmt::format("--pp {}", table->stages.size()), layout.pp);
+    if (layout.vpp == table->chunks_on_stage()) return std::nullopt;
+    return needs(fmt::format("--vpp {}", table->chunks_on_stage()), layout.vpp);
+  }
+  if (layout.pp == 1 && kind != one_f_one_b) return needs("--pp 2 or more", 1);
+  if (kind == zbv || kind == dualpipev)
+    return layout.vpp == 2 ? std::nullopt : std::optional(needs("--vpp 2", layout.vpp));
+  const bool loops = kind == interleaved || kind == interleaved_zero_bubble;
+  if (loops == (layout.vpp > 1)) return std::nullopt;
+  return needs(loops ? "--vpp 2 or more" : "--vpp 1", layout.vpp);
+}
+
+std::optional<Rejection> check_microbatches(const Job& job) {
+  const Layout& layout = job.layout;
+  const auto needs = [&](std::string_view rule, Count count) {
+    return Rejection{"the schedule needs other micro-batches",
+                     fmt::format("{} {} micro-batches, and each replica has {}; nearest valid: --global-batch {}", rule,
+                                 count, job.microbatches(), count * layout.dp * job.micro_batch)};
+  };
+  if (layout.actions && layout.actions->microbatches != job.microbatches())
+    return needs("the file of --schedule lists", layout.actions->microbatches);
+  if (layout.schedule == ScheduleKind::dualpipev && job.microbatches() < layout.chunks())
+    return needs("--schedule dualpipev needs at least 2 x pp =", layout.chunks());
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Rejection> check_layout(const Job& job) {
+  if (auto fault = check_schedule(job.layout)) return fault;
   if (job.layout.vpp > 1 && job.layout.pp == 1) {
     return Rejection{"virtual stages need a pipeline",
                      fmt::format("--vpp {} needs --pp above 1; nearest valid: --vpp 1", job.layout.vpp)};
   }
   if (auto fault = check_shard_group(job.layout)) return fault;
   if (auto fault = check_sequence(job)) return fault;
-  return check_batch(job);
+  if (auto fault = check_batch(job)) return fault;
+  return check_microbatches(job);
 }
 
 std::optional<Rejection> check_features(const Job& job) {

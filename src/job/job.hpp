@@ -1,12 +1,14 @@
 #pragma once
 
 #include <any>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/options.hpp"
 #include "cluster/kernel.hpp"
+#include "job/actions.hpp"
 #include "model/finetuning.hpp"
 #include "model/model.hpp"
 
@@ -60,10 +62,16 @@ struct Layout {
   /// The user's own split: layers of each of the pp * vpp chunks, in the model's order. Empty for the framework's.
   std::vector<Count> stage_layers;
   ScheduleKind schedule = ScheduleKind::unnamed;
-  std::string actions;  ///< Of a listed schedule: each stage's, as in "0F0 0B0; 1F0 1B0".
+  std::shared_ptr<const ActionTable> actions;  ///< Of a listed schedule.
 
   Count gpus() const { return dp * tp * pp * cp; }
   Count chunks() const { return pp * vpp; }
+  /// The schedule that runs.
+  ScheduleKind named_schedule() const {
+    return schedule != ScheduleKind::unnamed ? schedule
+           : vpp > 1                         ? ScheduleKind::interleaved
+                                             : ScheduleKind::one_f_one_b;
+  }
   Count shards() const { return shard_group > 0 ? shard_group : dp * cp; }
   Count shard_replicas() const { return dp * cp / shards(); }
   Count expert_dp() const { return dp * tp * cp / (ep * etp); }

@@ -54,6 +54,34 @@ Given<std::vector<Count>> read_stage_layers(OptionReader& in) {
   return layers;
 }
 
+Given<ScheduleKind> read_schedule(OptionReader& in) {
+  in.text({.name = "schedule",
+           .value_name = "NAME",
+           .help = "Of the pipeline: gpipe, 1f1b, interleaved, interleaved-zero-bubble, zbv, dualpipev, zb-h1, "
+                   "zb-h2, or a file of actions",
+           .choices = schedule_names});
+  const auto given = in.options().text("schedule");
+  if (!given) return {};
+  std::optional<ScheduleKind> kind;
+  if (starts_as_actions(*given)) {
+    kind = ScheduleKind::listed;
+  } else {
+    in.attempt([&] { kind = static_cast<ScheduleKind>(*in.options().choice("schedule", schedule_names)); });
+  }
+  return {kind, in.options().cite("schedule")};
+}
+
+std::shared_ptr<const ActionTable> read_actions(OptionReader& in) {
+  const std::string_view text = in.options().text("schedule").value_or("");
+  if (!starts_as_actions(text)) return nullptr;
+  try {
+    return std::make_shared<const ActionTable>(parse_actions(text));
+  } catch (const InputError& error) {
+    in.note(fmt::format("--schedule: {}", error.what()));
+    return nullptr;
+  }
+}
+
 Given<Offload> read_offload(OptionReader& in) {
   if (in.says("offload", "nvme")) {
     in.refuse("offload", "tutti does not model offloading to NVMe; optimizer and parameters go to the host's memory");
@@ -95,13 +123,22 @@ Count derive_replicas(const JobOptions& options, const Layout& layout) {
   return *gpus / replica_gpus;
 }
 
+Count default_chunks(const JobOptions& options) {
+  using enum ScheduleKind;
+  if (options.actions) return options.actions->chunks_on_stage();
+  const ScheduleKind kind = options.schedule.value_or(unnamed);
+  return kind == interleaved || kind == interleaved_zero_bubble || kind == zbv || kind == dualpipev ? 2 : 1;
+}
+
 Layout derive_layout(const JobOptions& options, const Model& model, const JobDefaults& defaults) {
+  const Count pp = options.pp.value_or(options.actions ? std::ssize(options.actions->stages) : 1);
+  const int zero_stage = pp > 1 ? defaults.pipeline_zero_stage.value_or(defaults.zero_stage) : defaults.zero_stage;
   Layout layout{.tp = options.tp.value_or(1),
-                .pp = options.pp.value_or(1),
-                .vpp = options.vpp.value_or(1),
+                .pp = pp,
+                .vpp = options.vpp.value_or(pp > 1 ? default_chunks(options) : 1),
                 .cp = options.cp.value_or(1),
                 .ep = options.ep.value_or(1),
-                .zero_stage = static_cast<int>(options.zero_stage.value_or(defaults.zero_stage)),
+                .zero_stage = static_cast<int>(options.zero_stage.value_or(zero_stage)),
                 .shard_group = options.shard_group.value_or(0),
                 .offload = options.offload.value_or(Offload::none),
                 .stage_layers = options.stage_layers.value_or(std::vector<Count>()),
@@ -112,16 +149,18 @@ Layout derive_layout(const JobOptions& options, const Model& model, const JobDef
   }
   layout.dp = derive_replicas(options, layout);
   // Neither has any bearing where there is nothing to divide.
-  layout.etp = model.has_experts() ? options.etp.value_or(layout.tp) : layout.tp;
-  layout.sequence_parallel = options.sequence_parallel.value_or(false) && layout.tp > 1;
+  const Count etp = defaults.whole_experts && layout.ep > 1 ? 1 : layout.tp;
+  layout.etp = model.has_experts() ? options.etp.value_or(etp) : layout.tp;
+  layout.sequence_parallel = options.sequence_parallel.value_or(defaults.sequence_parallel) && layout.tp > 1;
   return layout;
 }
 
 Count derive_global_batch(const JobOptions& options, const Job& job) {
   const Given<Count>& given = options.global_batch;
   const Given<Count>& microbatches = options.micro_batches;
-  const Count derived =
-      checked_product("dp x micro-batch x micro-batches", {job.layout.dp, job.micro_batch, microbatches.value_or(1)});
+  const Count listed = options.actions ? options.actions->microbatches : 1;
+  const Count derived = checked_product("dp x micro-batch x micro-batches",
+                                        {job.layout.dp, job.micro_batch, microbatches.value_or(listed)});
   if (given && microbatches && *given != derived) {
     given.reject(fmt::format("must be dp {} x micro-batch {} x {} micro-batches = {}", job.layout.dp, job.micro_batch,
                              *microbatches, derived));
@@ -143,6 +182,10 @@ std::string_view name_of(Precision precision) { return precision_names[static_ca
 std::string_view name_of(Offload offload) { return offload_names[static_cast<std::size_t>(offload)]; }
 std::string_view name_of(OptimizerKind optimizer) { return optimizer_names[static_cast<std::size_t>(optimizer)]; }
 
+bool names_schedule_file(std::string_view value) {
+  return !starts_as_actions(value) && std::ranges::count(schedule_names, lower(trim(value))) == 0;
+}
+
 JobOptions read_job_options(OptionReader& in) {
   constexpr CountRange degree{1, max_gpus};
   constexpr CountRange sequences{1, max_sequences};
@@ -153,7 +196,8 @@ JobOptions read_job_options(OptionReader& in) {
   in.require("seq_len", "give the tokens in a sequence, such as --seq-len 4096");
   JobOptions job{
       .framework = lower(trim(
-          in.text({"framework", "NAME", "megatron (default), deepspeed, fsdp2, fsdp1, ddp or nanotron"}).value_or(""))),
+          in.text({"framework", "NAME", "megatron (default), torchtitan, deepspeed, fsdp2, fsdp1, ddp or nanotron"})
+              .value_or(""))),
       .gpus = in.count({"gpus", "N", "GPUs of the job"}, degree),
       .seq_len = in.count({"seq_len", "N", "Tokens in a sequence"}, sequences).value_or(0),
       .micro_batch = in.count({"micro_batch", "N", "Sequences that a replica runs at once (default: 1)"}, sequences),
@@ -171,10 +215,8 @@ JobOptions read_job_options(OptionReader& in) {
       .etp = in.count({"etp", "N", "Tensor-parallel degree of the experts (default: tp)"}, degree),
       .stage_layers = read_stage_layers(in),
       .best_split = in.says("stage_layers", "best"),
-      .schedule = in.choice<ScheduleKind>(
-          {"schedule", "NAME",
-           "Of the pipeline: gpipe, 1f1b, interleaved, interleaved-zero-bubble, zbv, dualpipev, zb-h1 or zb-h2"},
-          schedule_names),
+      .schedule = read_schedule(in),
+      .actions = read_actions(in),
       .sequence_parallel =
           in.toggle({"sequence_parallel", "", "Shard norms and residuals over the tensor-parallel ranks"}),
       .zero_stage = in.count({"zero_stage", "N",
@@ -256,8 +298,8 @@ Job derive_job(const JobOptions& options, Model model, const JobDefaults& defaul
   job.global_batch = derive_global_batch(options, job);
   job.overlap = options.overlap.value_or(defaults.overlap && job.layout.zero_stage >= defaults.least_overlapped_stage);
   const Finetuning& finetuning = job.finetuning;
-  const bool fp32_weights =
-      defaults.fp32_weights && !finetuning.has_adapters() && finetuning.quantization == Quantization::none;
+  const bool fp32_weights = defaults.fp32_frozen_weights || (defaults.fp32_weights && !finetuning.has_adapters() &&
+                                                             finetuning.quantization == Quantization::none);
   job.storage_dtype = options.storage_dtype.value_or(fp32_weights ? DType::fp32 : job.dtype());
   if (std::max(finetuning.trainable.first_layers, finetuning.trainable.last_layers) > job.model.layers())
     fail("--trainable {}: the model has only {} layers", spelled(finetuning.trainable), job.model.layers());
@@ -282,7 +324,7 @@ Options options_of(const Job& job) {
   number("etp", layout.etp);
   if (!layout.stage_layers.empty()) options.add("stage_layers", join_counts(layout.stage_layers, ","));
   if (layout.schedule != ScheduleKind::unnamed)
-    options.add("schedule", layout.actions.empty() ? std::string(name_of(layout.schedule)) : layout.actions);
+    options.add("schedule", layout.actions ? spelled(*layout.actions) : std::string(name_of(layout.schedule)));
   toggle("sequence_parallel", layout.sequence_parallel);
   number("zero_stage", layout.zero_stage);
   if (layout.shard_group > 0) number("shard_group", layout.shard_group);

@@ -25,7 +25,7 @@ struct JobOptions {
   Given<std::vector<Count>> stage_layers;  ///< Empty for the framework's even split.
   bool best_split = false;
   Given<ScheduleKind> schedule;
-  std::string actions;  ///< As in Layout.
+  std::shared_ptr<const ActionTable> actions;  ///< Of a listed schedule.
   Given<bool> sequence_parallel;
   Given<Count> zero_stage;
   Given<Count> shard_group;
@@ -47,6 +47,9 @@ struct JobOptions {
   std::any parsed_settings;
 };
 
+/// Whether the value of --schedule is neither a name nor a list of actions, and so a file of them.
+bool names_schedule_file(std::string_view value);
+
 /// Leaves `parsed_settings` to the framework.
 JobOptions read_job_options(OptionReader& in);
 inline std::span<const OptionSpec> job_option_specs() { return specs_of<read_job_options>(); }
@@ -55,8 +58,12 @@ inline std::span<const OptionSpec> job_option_specs() { return specs_of<read_job
 struct JobDefaults {
   int zero_stage = 0;
   bool overlap = false;
-  bool fp32_weights = false;       ///< Without LoRA, weights are stored as fp32 whatever type is computed in.
-  int least_overlapped_stage = 0;  ///< Under a lower ZeRO stage, overlap is off unless it is asked for.
+  bool fp32_weights = false;               ///< Without LoRA, weights are stored as fp32 whatever type is computed in.
+  int least_overlapped_stage = 0;          ///< Under a lower ZeRO stage, overlap is off unless it is asked for.
+  std::optional<int> pipeline_zero_stage;  ///< If it is another with a pipeline.
+  bool sequence_parallel = false;
+  bool fp32_frozen_weights = false;  ///< With LoRA too.
+  bool whole_experts = false;        ///< With ep, etp is 1.
 };
 
 /// Takes the "set" entries out of the options, and gives them by their own names, each with an origin. Of entries with

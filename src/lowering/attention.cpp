@@ -33,13 +33,15 @@ class AttentionRule {
     const Count outputs = elems_.outputs * batch_.width;
     const Count inner = inner_bytes();
     const Count borrowed = op_.borrows_keys ? key_value_elems() * batch_.width : 0;
-    out_.save(inputs - borrowed + outputs + (selective ? 0 : inner));
+    const Count others = exchanges(Exchange::gathered_once) ? (cp_ - 1) * key_value_elems() * batch_.width : 0;
+    out_.save(inputs + others - borrowed + outputs + (selective ? 0 : inner));
     out_.forward_scratch(scratch_bytes() + (selective ? inner : 0));
     run(out_.first_forward(), false);
     if (BlockBuilder* again = out_.again(); again != nullptr && !flash()) {
       run(*again, false);
-    } else {
-      out_.keep(out_.again() != nullptr ? outputs + inner : 0);
+    } else if (again != nullptr) {
+      out_.keep(outputs + inner);
+      if (exchanges(Exchange::gathered_once)) gather_keys(*again);
     }
     // Flash attention sums the queries' gradient in fp32.
     const Count gradients = inputs + outputs + (flash() ? elems_.queries * fp32_width : 0);
@@ -82,7 +84,7 @@ class AttentionRule {
 
   /// The scores before the softmax, and other ranks' keys and values.
   Count scratch_bytes() const {
-    const Count copies = cp_ == 1 ? 0 : exchanges(Exchange::all_gather) || exchanges(Exchange::gathered_ring) ? cp_ : 2;
+    const Count copies = cp_ == 1 ? 0 : exchanges(Exchange::ring) || exchanges(Exchange::all_to_all) ? 2 : cp_;
     return ((flash() ? 0 : score_elems(whole_)) + copies * gathered(key_value_elems())) * batch_.width;
   }
 
@@ -221,16 +223,21 @@ class AttentionRule {
     return elems / tokens * (entries + ceil_div(std::min(op_.mask.window, tokens), cp_));
   }
 
-  /// Keys and values are gathered before the attention, and again in backward.
-  void run_gathered(BlockBuilder& block, bool backward) const {
-    const ElementwiseKernel reorder{2 * cp_ * gathered(key_value_elems()) * batch_.width, 2};
+  ElementwiseKernel reordering() const { return {2 * cp_ * gathered(key_value_elems()) * batch_.width, 2}; }
+
+  void gather_keys(BlockBuilder& block) const {
     for (const Count elems : {elems_.keys, elems_.values}) {
       if (elems > 0) block.all_gather("context keys", group_, batch_.dtype, gathered(elems));
     }
-    block.compute("reorder context", reorder);
+    block.compute("reorder context", reordering());
+  }
+
+  /// Keys and values are gathered before the attention, and again in backward unless they are saved.
+  void run_gathered(BlockBuilder& block, bool backward) const {
+    if (!backward || !exchanges(Exchange::gathered_once)) gather_keys(block);
     attend(block, whole_, backward);
     if (!backward) return;
-    block.compute("reorder context", reorder);
+    block.compute("reorder context", reordering());
     for (const Count elems : {elems_.keys, elems_.values}) {
       if (elems > 0) block.reduce_scatter("context key gradients", group_, batch_.dtype, gathered(elems));
     }

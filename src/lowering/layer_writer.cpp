@@ -69,7 +69,7 @@ void LayerWriter::enter_experts(Count experts, Count rows) {
 }
 
 void LayerWriter::end_op() {
-  if (op_.no_grad) op_.saved = 0;
+  if (op_.no_grad) op_.saved = op_.held = 0;
   forward_.allocate(MemoryKind::activations, op_.saved);
   forward_.allocate(MemoryKind::buffers, op_.forward_scratch);
   forward_.free(MemoryKind::buffers, op_.forward_scratch);
@@ -79,6 +79,7 @@ void LayerWriter::end_op() {
   if (op_.no_grad) backward_ = weight_gradient_ = BlockBuilder(workload_);
   layer_.ops.push_back({op_.leaf, forward_.finish(), backward_.finish(), weight_gradient_.finish(), extra_.finish()});
   layer_.saved_bytes += op_.saved;
+  layer_.held_bytes += op_.held;
   books_.push_back(op_);
 }
 
@@ -111,6 +112,10 @@ LoweredLayer LayerWriter::finish(bool recomputes_lazily) {
       again_.allocate(MemoryKind::activations, layer_.saved_bytes - kept_);
     }
     layer_.before_backward = again_.finish();
+    if (layer_.module->recomputes_on_demand) {
+      const auto saves = [](const OpBooks& op) { return op.saved > 0 || op.saves_only_inputs; };
+      layer_.ops_before_recomputation = std::find_if(books_.rbegin(), books_.rend(), saves) - books_.rbegin();
+    }
     forward_.free(MemoryKind::activations, std::exchange(layer_.saved_bytes, kept_) - kept_);
     layer_.after_forward = forward_.finish();
   }

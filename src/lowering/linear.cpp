@@ -21,7 +21,8 @@ LocalLinear local_linear(const op::Linear& op, const RankBatch& batch) {
   const Count in = ceil_div(op.in / op.groups, op.parallel == row ? degree : 1);
   const Count out = ceil_div(op.out / op.groups, op.parallel == column ? degree : 1);
   if (op.experts > 0) return {none, batch.expert_rows, in, out, batch.experts};
-  return {op.parallel, op.parallel == none ? batch.rows(op.domain) : batch.tokens, in, out, batch.shard(op.groups)};
+  return {op.local ? none : op.parallel, op.parallel == none ? batch.rows(op.domain) : batch.tokens, in, out,
+          batch.shard(op.groups)};
 }
 
 class LinearRule {
@@ -290,6 +291,13 @@ void lower(LayerWriter& out, const op::Redistribute& op) {
     out.forward([&](BlockBuilder& block) { block.all_gather(op.labels.traffic, tp, batch.dtype, shard); });
     out.write({"join columns", kernel_of(op::unary, shard * batch.tp * batch.width),
                kernel_of(op::unary, shard * batch.width)});
+  } else if (op.kind == row_output && batch.sequence_parallel) {
+    // Selective-op recomputation keeps the result of a reduce-scatter.
+    out.first_forward().reduce_scatter(op.labels.traffic, tp, batch.dtype, own);
+    out.keep(out.again() != nullptr ? own * batch.width : 0);
+    out.backward().all_gather(op.labels.gradient_traffic, tp, batch.dtype, own);
+  } else if (op.kind == row_output) {
+    out.forward([&](BlockBuilder& block) { block.all_reduce(op.labels.traffic, tp, batch.dtype, own); });
   } else if (!batch.sequence_parallel) {
     if (op.kind == column_input) out.backward().all_reduce(op.labels.gradient_traffic, tp, batch.dtype, own);
   } else if (op.kind == scatter_sequence) {

@@ -53,6 +53,9 @@ struct LoweredLayer {
   BlockId backward = no_block;
   BlockId weight_gradient = no_block;
   Count saved_bytes = 0;  ///< From the end of `forward` on.
+  Count held_bytes = 0;   ///< From the end of `backward` to that of `weight_gradient`.
+  /// The backward of so many of the last operators runs before `before_backward`, since it needs nothing from that.
+  std::size_t ops_before_recomputation = 0;
   DType input_dtype = DType::bf16;
   Count input_elems = 0;
   Count gathered_bytes = 0;  ///< Of the buffer, shared by all layers, that inputs are gathered into.

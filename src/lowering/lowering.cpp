@@ -64,8 +64,10 @@ void LoweredLayer::join_blocks(Workload& workload) {
   for (const LoweredOp& op : ops) block.run(op.forward);
   block.run(after_forward);
   forward = block.finish();
+  const auto backward_order = ops | std::views::reverse;
+  for (const LoweredOp& op : backward_order | std::views::take(ops_before_recomputation)) block.run(op.backward);
   block.run(before_backward);
-  for (const LoweredOp& op : ops | std::views::reverse) block.run(op.backward);
+  for (const LoweredOp& op : backward_order | std::views::drop(ops_before_recomputation)) block.run(op.backward);
   backward = block.finish();
   for (const LoweredOp& op : ops | std::views::reverse) block.run(op.weight_gradient);
   weight_gradient = block.finish();
@@ -76,15 +78,13 @@ const LoweredLayer& Lowering::layer(std::size_t type, Recompute recompute, bool 
   LoweredLayer lowered;
   if (owns_tied) {
     const LayerModule& module = tree().types[type];
-    LayerWriter out(workload_, job_, groups_, implementation_.options, module,
-                    module.root.has_backward ? recompute : Recompute::none);
+    LayerWriter out(workload_, job_, groups_, options_, module, module.root.has_backward ? recompute : Recompute::none);
     lower_below(out, module.root, false);
     lowered = out.finish(tree().recomputes_lazily);
     const std::vector<PlacedParameter> parameters = list_parameters(module.root);
     lowered.parameters.reserve(parameters.size());
     for (const PlacedParameter& placed : parameters)
-      lowered.scale_bytes +=
-          lowered.parameters.emplace_back(shard_of(placed, job_, implementation_.options)).scale_bytes;
+      lowered.scale_bytes += lowered.parameters.emplace_back(shard_of(placed, job_, options_)).scale_bytes;
   } else {
     lowered = layer(type, recompute, true);
     const auto is_tied = [](const LocalParameter& each) { return each.parameter->tie != Parameter::Tie::none; };
@@ -103,7 +103,7 @@ Count Lowering::workspace_bytes(std::span<const LoweredLayer* const> layers) con
   const LoweredLayer* previous = nullptr;
   for (const LoweredLayer* layer : layers) {
     gathered_bytes = std::max(gathered_bytes, layer->gathered_bytes);
-    if (!implementation_.options.linears.dummy_gradients || std::exchange(previous, layer) == layer) continue;
+    if (!options_.linears.dummy_gradients || std::exchange(previous, layer) == layer) continue;
     for (const LocalParameter& local : layer->parameters) {
       const op::Linear* linear = linear_of(local);
       if (linear == nullptr || !linear->quantizable || !local.trained()) continue;

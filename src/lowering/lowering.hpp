@@ -22,8 +22,15 @@ struct Implementation {
 /// to the data-parallel strategy. The arguments must outlive it, and it must outlive its results.
 class Lowering {
  public:
-  Lowering(Workload& workload, const Job& job, const Implementation& implementation, const LayerGroups& groups)
-      : workload_(workload), job_(job), implementation_(implementation), groups_(groups) {}
+  Lowering(Workload& workload, const Job& job, const Implementation& implementation, const LayerGroups& groups,
+           bool split_backward = false)
+      : workload_(workload),
+        job_(job),
+        implementation_(implementation),
+        options_(implementation.options),
+        groups_(groups) {
+    options_.split_backward = options_.split_backward || split_backward;
+  }
 
   const ModuleTree& tree() const { return implementation_.tree; }
 
@@ -37,6 +44,7 @@ class Lowering {
   Workload& workload_;
   const Job& job_;
   const Implementation& implementation_;
+  LoweringOptions options_;
   LayerGroups groups_;
   std::map<std::tuple<std::size_t, Recompute, bool>, LoweredLayer> layers_;
 };

@@ -52,5 +52,6 @@ void lower(LayerWriter& out, const op::Embedding& op);
 void lower(LayerWriter& out, const op::PositionEmbedding& op);
 void lower(LayerWriter& out, const op::Loss& op);
 void lower(LayerWriter& out, const op::FusedLoss& op);
+void lower(LayerWriter& out, const op::ChunkedLoss& op);
 
 }  // namespace tutti

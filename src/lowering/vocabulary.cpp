@@ -49,12 +49,32 @@ LossCosts loss_costs(const op::Loss& op) {
   return {};
 }
 
-void write_loss_traffic(LayerWriter& out, op::Loss::Reduction reduction, Count shard_logits) {
+/// The loss of so many tokens.
+struct LossWork : ElementwiseWork {
+  Count forward_scratch = 0;
+  Count backward_scratch = 0;
+};
+
+LossWork loss_work(const op::Loss& op, const RankBatch& batch, Count tokens) {
+  const Count logits =
+      tokens * batch.shard(op.vocab) * (op.reduction == op::Loss::Reduction::gather_logits ? batch.tp : 1);
+  const LossCosts costs = loss_costs(op);
+  const Count bytes = logits * (costs.in_fp32 ? fp32_width : batch.width);
+  const Count cast_bytes = costs.in_fp32 ? logits * batch.cast_bytes() : 0;
+  const Count narrow_bytes = cast_bytes > 0 ? logits * batch.width : 0;  // The logits beside their copy.
+  const auto with_cast = [&](op::Traffic traffic) {
+    return ElementwiseKernel{traffic.tensors * bytes + cast_bytes, traffic.launches};
+  };
+  return {{"loss", with_cast(costs.forward), with_cast(costs.backward), bytes},
+          narrow_bytes + costs.forward_copies * bytes,
+          std::max(narrow_bytes, costs.backward_copies * bytes)};
+}
+
+void write_loss_traffic(const LayerWriter& out, BlockBuilder& block, const op::Loss& op, Count tokens) {
   using enum op::Loss::Reduction;
-  BlockBuilder& block = out.first_forward();
   const GroupId tp = out.groups().tp;
-  const Count tokens = out.batch().tokens;
-  switch (reduction) {
+  const Count shard_logits = tokens * out.batch().shard(op.vocab);
+  switch (op.reduction) {
     case gather_logits:
       block.all_gather("logits", tp, out.batch().dtype, shard_logits);
       break;
@@ -99,20 +119,38 @@ void lower(LayerWriter& out, const op::PositionEmbedding& op) {
 }
 
 void lower(LayerWriter& out, const op::Loss& op) {
+  const LossWork work = loss_work(op, out.batch(), out.batch().tokens);
+  write_loss_traffic(out, out.first_forward(), op, out.batch().tokens);
+  out.forward_scratch(work.forward_scratch);
+  out.backward_scratch(work.backward_scratch);
+  out.write(work);
+}
+
+// The input's gradient is collected as fp32, and cast back. The weight's is summed as fp32 too, by FSDP.
+void lower(LayerWriter& out, const op::ChunkedLoss& op) {
   const RankBatch& batch = out.batch();
-  const Count shard_logits = batch.tokens * batch.shard(op.vocab);
-  const Count logits = shard_logits * (op.reduction == op::Loss::Reduction::gather_logits ? batch.tp : 1);
-  const LossCosts costs = loss_costs(op);
-  const Count bytes = logits * (costs.in_fp32 ? fp32_width : batch.width);
-  const Count cast_bytes = costs.in_fp32 ? logits * batch.cast_bytes() : 0;
-  const Count narrow_bytes = cast_bytes > 0 ? logits * batch.width : 0;  // The logits beside their copy.
-  const auto with_cast = [&](op::Traffic traffic) {
-    return ElementwiseKernel{traffic.tensors * bytes + cast_bytes, traffic.launches};
-  };
-  write_loss_traffic(out, op.reduction, shard_logits);
-  out.forward_scratch(narrow_bytes + costs.forward_copies * bytes);
-  out.backward_scratch(std::max(narrow_bytes, costs.backward_copies * bytes));
-  out.write({"loss", with_cast(costs.forward), with_cast(costs.backward), bytes});
+  const Count tokens = ceil_div(batch.tokens, op.chunks);
+  const Count vocab = batch.shard(op.loss.vocab);
+  const Count weight_elems = out.leaf().has_gradients() ? vocab * op.hidden : 0;
+  const Count input_elems = batch.tokens * op.hidden;
+  const LossWork work = loss_work(op.loss, batch, tokens);
+  out.first_forward().repeat(op.chunks, [&](BlockBuilder& chunk) {
+    chunk.compute("head", Matmul{tokens, vocab, op.hidden, 1, batch.dtype});
+    write_loss_traffic(out, chunk, op.loss, tokens);
+    write_kernel(chunk, "loss", work.forward);
+    write_kernel(chunk, "loss", work.backward);
+    chunk.compute("head backward", Matmul{tokens, op.hidden, vocab, 1, batch.dtype});
+    chunk.compute("cast", ElementwiseKernel{2 * tokens * op.hidden * batch.cast_bytes(), 2});
+    if (weight_elems == 0) return;
+    chunk.compute("head backward", Matmul{vocab, op.hidden, tokens, 1, batch.dtype});
+    chunk.compute("accumulate gradients", ElementwiseKernel{weight_elems * (batch.width + 2 * fp32_width)});
+  });
+  // The weight's gradient of one chunk appears when only the logits' gradient is left of the loss.
+  const Count in_loss = work.saved_bytes + std::max(work.forward_scratch, work.backward_scratch);
+  const Count in_head = (tokens * vocab + weight_elems) * batch.width;
+  out.forward_scratch(std::max(in_loss, in_head) + (weight_elems + input_elems) * fp32_width +
+                      input_elems * batch.width);
+  out.save(input_elems * batch.width);
 }
 
 // As Liger 0.8: a chunk's logits are about as large as the hidden states. The forward turns them into their gradient in

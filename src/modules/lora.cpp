@@ -12,13 +12,18 @@ namespace {
 
 using Parallel = op::Linear::Parallel;
 
-/// Megatron's fused linears also answer to Transformers' names for their parts, and a stack of experts to the names
-/// that PEFT converts.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 6> other_names{{
+/// Megatron's and torchtitan's linears also answer to Transformers' names for their parts, and a stack of experts to
+/// the names that PEFT converts.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 11> other_names{{
     {"linear_qkv", "q_proj k_proj v_proj"},
     {"linear_proj", "o_proj"},
     {"linear_fc1", "gate_proj up_proj"},
     {"linear_fc2", "down_proj"},
+    {"wqkv", "q_proj k_proj v_proj"},
+    {"wo", "o_proj"},
+    {"w1", "gate_proj"},
+    {"w2", "down_proj"},
+    {"w3", "up_proj"},
     {"experts.gate_up_proj", "gate_proj up_proj w1 w3 gate_up_proj linear_fc1"},
     {"experts.down_proj", "down_proj w2 linear_fc2"},
 }};
@@ -40,7 +45,7 @@ bool answers_to(std::string_view name, std::string_view target) {
 template <typename Node, typename Visit>
 void for_each_linear(Node& parent, const Visit& visit) {
   for (Node& child : parent.children) {
-    if (child.no_grad) continue;
+    if (child.no_grad || !child.takes_adapter) continue;
     const auto* op = operator_of<op::Linear>(child);
     if (op == nullptr) {
       for_each_linear(child, visit);
@@ -53,11 +58,13 @@ void for_each_linear(Node& parent, const Visit& visit) {
 op::Extent extent_of(const op::Linear& op, Count width, bool is_divided) {
   if (op.experts > 0)
     return is_divided ? op::Extent{op::Domain::experts, width} : op::Extent{op::Domain::experts, 1, width};
-  return is_divided ? op::Extent{op::Domain::heads, width} : op::Extent{op.domain, 1, width};
+  return is_divided ? op::Extent{op::Domain::heads, width}
+                    : op::Extent{op.local ? op::Domain::replicated : op.domain, 1, width};
 }
 
 Module factor(std::string_view name, const op::Linear& op) {
   Module module = linear(name, op);
+  if (op.local && op.parallel == Parallel::none) module.parameters.front().partial = Parameter::Partial::always;
   module.parameters.front().is_adapter = true;
   return module;
 }
@@ -81,10 +88,11 @@ Module with_adapter(Module base, Count rank, const op::AdapterInput& input) {
                      .in = target.in,
                      .out = rank,
                      .input = op::Linear::Input::saved,
-                     .domain = target.domain,
+                     .domain = target.local ? op::Domain::replicated : target.domain,
                      .experts = target.experts,
                      .quantizable = false,
-                     .in_fp32 = input.cast == AdapterCast::to_fp32};
+                     .in_fp32 = input.cast == AdapterCast::to_fp32,
+                     .local = target.local};
   op::Linear b = a;
   b.parallel = by_column ? Parallel::column : Parallel::none;
   b.in = rank;

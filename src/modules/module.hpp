@@ -54,7 +54,8 @@ struct Module {
   bool has_backward = true;      ///< Not if its output needs no gradient.
   bool input_needs_gradient = true;
   bool read_by_parent = false;  ///< Its parent touches its parameters before it calls it.
-  bool saves_mask = false;      ///< Dropout whose work is not counted, but at which recomputation stops.
+  bool takes_adapter = true;
+  bool saves_mask = false;  ///< Dropout whose work is not counted, but at which recomputation stops.
   /// What messages call it, if the code base cannot split it so.
   std::string_view without_tp;
   std::string_view without_cp;
@@ -73,6 +74,7 @@ struct LayerModule {
   /// Of the modules around the whole model: those that are entered before this layer, and those left after it.
   int opens = 0;
   int closes = 0;
+  bool recomputes_on_demand = false;  ///< Not as its backward begins, but when that first needs a saved tensor.
 };
 
 /// Equal layers are stored once, and the lists hold positions in `types`.

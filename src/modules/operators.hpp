@@ -116,6 +116,7 @@ struct Linear {
   std::string_view divides;  ///< What a rank's share is called in the message that it is uneven. Empty: no such rule.
   Quantization quantization = Quantization::none;  ///< The weight is unpacked for each GEMM.
   bool in_fp32 = false;                            ///< Its operands and its result, whatever the job computes in.
+  bool local = false;  ///< It has no traffic: operators beside it gather its input and sum its output.
 };
 
 /// What LoRA does to a linear's input before the adapter multiplies it.
@@ -139,6 +140,7 @@ struct Redistribute {
     gather_sequence,   ///< Backward reduce-scatters.
     column_input,      ///< The same, or without sequence parallelism an all-reduce in backward.
     gather_columns,    ///< Joins a column-parallel output.
+    row_output,        ///< Sums a row-parallel output. Under sequence parallelism it scatters, and backward gathers.
   };
 
   Kind kind = Kind::gather_sequence;
@@ -201,6 +203,7 @@ enum class ContextExchange : std::uint8_t {
   all_to_all,
   all_gather,
   gathered_ring,  ///< Keys and values are gathered, and their gradients go round the ring.
+  gathered_once,  ///< Keys and values are gathered and saved, and their gradients are reduce-scattered.
 };
 
 /// From queries, keys and values to the heads' outputs.
@@ -297,9 +300,18 @@ struct FusedLoss {
   Count vocab = 0;
 };
 
-using Operator = std::variant<Elementwise, Embedding, PositionEmbedding, Dropout, Normalize, Linear, AdapterInput,
-                              Redistribute, GatherHeads, ArrangeHeads, Rotary, Attention, IndexKeys, ExchangeHeads,
-                              DeltaRule, StateSpaceScan, Route, Dispatch, Combine, ResidualAdd, Loss, FusedLoss>;
+/// The head and the loss on each of so many parts of the sequence in turn, each with its backward at once, as
+/// torchtitan has it. The input is gathered already.
+struct ChunkedLoss {
+  Count hidden = 0;
+  Loss loss;
+  Count chunks = 1;
+};
+
+using Operator =
+    std::variant<Elementwise, Embedding, PositionEmbedding, Dropout, Normalize, Linear, AdapterInput, Redistribute,
+                 GatherHeads, ArrangeHeads, Rotary, Attention, IndexKeys, ExchangeHeads, DeltaRule, StateSpaceScan,
+                 Route, Dispatch, Combine, ResidualAdd, Loss, FusedLoss, ChunkedLoss>;
 
 /// The keys that a sequence offers, entries included.
 Count key_count(const Mask& mask, Count seq_len);

@@ -21,6 +21,32 @@ class StageWork {
   bool suits(const Stage& stage) const { return stage.chunks == chunks_; }
 
   void add_to(StageScript& script) {
+    if (script.has_every_action) {
+      add_actions(script);
+    } else {
+      add_passes(script);
+    }
+    replicas_->add_to(script);
+  }
+
+  BlockId set_up = no_block;
+  BlockId step_end = no_block;
+
+ private:
+  void add_actions(StageScript& script) {
+    std::vector<bool> started(chunks_.size());
+    for (std::size_t place = 0; place < script.lines.size(); ++place) {
+      const Action& action = script.list.actions[place];
+      const auto chunk = static_cast<std::size_t>(action.chunk);
+      const bool first = action.is_forward() && !started[chunk];
+      started[chunk] = started[chunk] || first;
+      auto& known = passes_[chunk][first ? 7 : static_cast<std::size_t>(action.kind)];
+      if (!known) known = action.is_forward() ? replicas_->forward(chunk, {first}) : replicas_->act(action.kind, chunk);
+      script.lines[place].pass = *known;
+    }
+  }
+
+  void add_passes(StageScript& script) {
     for (std::size_t place = 0; place < script.lines.size(); ++place) {
       const Action& action = script.list.actions[place];
       const Position position{action.microbatch == 0, action.microbatch == script.shape.microbatches - 1};
@@ -30,16 +56,11 @@ class StageWork {
         known = action.is_forward() ? replicas_->forward(chunk, position) : replicas_->backward(chunk, position);
       script.lines[place].pass = *known;
     }
-    replicas_->add_to(script);
   }
 
-  BlockId set_up = no_block;
-  BlockId step_end = no_block;
-
- private:
   std::vector<const Chunk*> chunks_;
   std::unique_ptr<DataParallel> replicas_;
-  std::vector<std::array<std::optional<BlockId>, 8>> passes_;  ///< By chunk, and by direction and position.
+  std::vector<std::array<std::optional<BlockId>, 8>> passes_;  ///< By chunk, and by kind and position.
 };
 
 }  // namespace
@@ -49,12 +70,16 @@ void write_programs(Workload& workload, const Stages& stages, const TrainingLoop
   std::optional<StageWork> work;
   for (const Stage& stage : stages.all()) {
     if (!work || !work->suits(stage)) work.emplace(workload, stages, stage, loop);
-    StageScript script(stage, stages.pipeline());
+    StageScript script(stage, stages.pipeline(), loop.p2p != nullptr && loop.p2p->needs_every_action());
     work->add_to(script);
     if (loop.p2p != nullptr) loop.p2p->add_to(script);
     BlockBuilder step(workload);
     step.run(loop.step_start);
-    writer.write(step, script);
+    if (const Count rounds = stages.pipeline().rounds; rounds > 1) {
+      step.repeat(rounds, [&](BlockBuilder& round) { writer.write(round, script); });
+    } else {
+      writer.write(step, script);
+    }
     step.run(work->step_end);
     workload.programs.push_back({work->set_up, step.finish(), stage.decoder_layers()});
   }

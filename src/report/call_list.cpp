@@ -10,7 +10,7 @@
 #include "base/units.hpp"
 #include "report/table.hpp"
 #include "report/workload_report.hpp"
-#include "workload/flat.hpp"
+#include "workload/host_order.hpp"
 #include "workload/totals.hpp"
 
 namespace tutti {
@@ -32,10 +32,10 @@ void for_each_listed_call(const Workload& workload, std::span<const RankRange> r
     for (Count rank = range.first; rank <= range.last; ++rank) {
       check_interrupt();
       for (const Phase phase : {Phase::init, Phase::step}) {
-        OpCursor cursor(workload, workload.program_of(rank).block_of(phase), runs);
+        CallCursor cursor(workload, workload.program_of(rank).block_of(phase), runs);
         while (const Op* op = cursor.next()) {
           const auto* comm = std::get_if<Comm>(&op->action);
-          if (comm == nullptr || workload.groups[comm->group].size == 1) continue;
+          if (workload.groups[comm->group].size == 1) continue;
           std::string where(is_logging(op->label) ? "" : cursor.context());
           where.append(where.empty() ? "" : ": ").append(op->label);
           if (!visit(ListedCall{rank, phase, *comm, call_of_rank(workload, *comm, rank), std::move(where)})) return;

@@ -34,6 +34,8 @@ std::string layout_text(const Job& job) {
   if (layout.pp > 1) text += fmt::format(" x pp {}", layout.pp);
   if (layout.cp > 1) text += fmt::format(" x cp {}", layout.cp);
   if (layout.vpp > 1) text += fmt::format(", vpp {}", layout.vpp);
+  if (layout.schedule != ScheduleKind::unnamed && layout.pp > 1)
+    text += layout.actions ? ", a schedule of its own" : fmt::format(", {}", name_of(layout.schedule));
   if (!layout.stage_layers.empty()) text += ", a split of its own";
   if (layout.ep > 1) text += fmt::format(", ep {}", layout.ep);
   if (layout.etp != layout.tp) text += fmt::format(", etp {}", layout.etp);

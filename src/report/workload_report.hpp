@@ -18,6 +18,7 @@ struct ListingStyle {
 };
 
 Report report_of(const CallListing& listing, const ListingStyle& style = {});
+Report report_of(const ScheduleListing& listing, const ListingStyle& style = {});
 
 /// Each rank's calls and bytes per phase, operation, group and purpose, most bytes first.
 Value workload_summary(const Workload& workload, std::span<const RankRange> ranks);

@@ -13,4 +13,10 @@ struct CallListing {
   bool checked = false;     ///< The check was asked for, and passed.
 };
 
+/// The order of each pipeline stage's passes.
+struct ScheduleListing {
+  LoadedWorkload input;
+  ActionTable actions;
+};
+
 }  // namespace tutti

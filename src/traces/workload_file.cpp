@@ -82,6 +82,7 @@ Value action_value(const Comm& comm) {
   if (comm.after != no_slot) value.set("after", comm.after);
   if (comm.batch_continues) value.set("batch_continues", true);
   if (comm.buffered) value.set("buffered", true);
+  if (comm.issued_late) value.set("issued_late", true);
   return value;
 }
 
@@ -280,6 +281,7 @@ Comm read_comm(KeyReader& reader, Collective op) {
   reader.read("after", comm.after);
   reader.read("batch_continues", comm.batch_continues);
   reader.read("buffered", comm.buffered);
+  reader.read("issued_late", comm.issued_late);
   return comm;
 }
 

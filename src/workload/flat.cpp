@@ -126,7 +126,9 @@ std::vector<Count> runs_with_calls(const Workload& workload) {
   for (std::size_t id = 0; id < runs.size(); ++id) {
     for (const Op& op : workload.blocks[id].ops) {
       const auto* repeat = std::get_if<Repeat>(&op.action);
-      if (std::holds_alternative<Comm>(op.action) || (repeat != nullptr && runs[repeat->block] > 0))
+      const auto* wait = std::get_if<Wait>(&op.action);
+      if (std::holds_alternative<Comm>(op.action) || (wait != nullptr && wait->slot != no_slot) ||
+          (repeat != nullptr && runs[repeat->block] > 0))
         runs[id] = std::numeric_limits<Count>::max();
     }
   }

@@ -61,7 +61,7 @@ class OpCursor {
 /// How often each block runs when `root` runs once, by BlockId. This gives totals without unrolling.
 std::vector<Count> run_counts(const Workload& workload, BlockId root, std::span<const Count> most_runs = {});
 
-/// For an OpCursor that steps over the blocks without calls.
+/// For an OpCursor that steps over the blocks without calls or waits for them.
 std::vector<Count> runs_with_calls(const Workload& workload);
 
 /// A few blocks can stand for any number of operations, so whatever walks them one by one refuses more than this.

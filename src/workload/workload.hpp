@@ -52,6 +52,9 @@ struct Comm {
   Slot after = no_slot;          ///< Also starts after the calls posted to this slot, without holding up compute.
   bool batch_continues = false;  ///< The next operation is a send or receive of the same batch, with the same slot.
   bool buffered = false;         ///< A send that ends without waiting for its receive.
+  /// The host issues it only just before the wait on its slot. It starts here because the host runs ahead of the device
+  /// and the call does not wait for the compute stream. This bears only on the order in which calls are listed.
+  bool issued_late = false;
   GroupId group = 0;
   std::uint32_t splits = no_splits;  ///< Index into Workload::splits, which then decides the element counts.
   /// The root's position in the group. For a send or receive, the peer's position less one's own, which wraps around.

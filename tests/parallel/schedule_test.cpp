@@ -5,6 +5,8 @@
 
 #include <map>
 
+#include "support/errors.hpp"
+
 namespace tutti {
 namespace {
 
@@ -78,6 +80,122 @@ TEST(Schedule, EveryMicrobatchPassesEveryChunkOnceEachWay) {
       }
     }
   }
+}
+
+TEST(Schedule, EveryListReadsBackAndHoldsWhatItSays) {
+  const std::pair<const Schedule*, Count> kinds[] = {{&zb_h1_schedule, 1},       {&zb_h1_schedule, 3},
+                                                     {&zb_h2_schedule, 1},       {&zbv_schedule, 2},
+                                                     {&interleaved_schedule, 2}, {&dualpipev_schedule, 2}};
+  for (const auto& [schedule, chunks] : kinds) {
+    for (Count stages = 2; stages <= 5; ++stages) {
+      for (const Count groups : {1, 2, 3, 6}) {
+        if (schedule == &dualpipev_schedule && groups == 1) continue;
+        const PipelineShape shape{stages, chunks, groups * stages, stages};
+        const std::string text = spelled(action_table(*schedule, shape));
+        SCOPED_TRACE(text);
+        PipelineShape listed = shape;
+        listed.listed = std::make_shared<ActionTable>(parse_actions(text));
+        EXPECT_EQ(spelled(*listed.listed), text);
+        for (Count chunk = 0; chunk < stages * chunks; ++chunk) {
+          EXPECT_EQ(schedule->held(shape, chunk % stages, chunk / stages),
+                    listed_schedule.held(listed, chunk % stages, chunk / stages));
+        }
+      }
+    }
+  }
+}
+
+/// Of one chunk, with no time for transfers.
+struct PassTimes {
+  double forward;
+  double input_gradient;
+  double weight_gradient;
+  double pair = forward + input_gradient + weight_gradient;
+};
+
+/// The longest that a stage idles between its first pass and its last, and the length of the step.
+std::pair<double, double> bubble_and_length(const Schedule& schedule, const PipelineShape& shape, PassTimes times) {
+  const ActionTable table = action_table(schedule, shape);
+  std::map<std::tuple<bool, Count, Count>, double> ends;
+  struct Clock {
+    std::size_t next = 0;
+    double now = 0;
+    double idle = 0;
+  };
+  std::vector<Clock> clocks(shape.stages);
+  const auto advance = [&](Count stage) {
+    Clock& clock = clocks[stage];
+    if (clock.next == table.stages[stage].size()) return false;
+    const Action& first = table.stages[stage][clock.next];
+    const auto actions = std::span(table.stages[stage]).subspan(clock.next, first.paired ? 2 : 1);
+    const std::vector<Count> chunks = table.chunks_of(stage);
+    double start = clock.now;
+    for (const Action& action : actions) {
+      const Count source = chunks[action.chunk] + (action.is_forward() ? -1 : 1);
+      if (action.kind == Action::Kind::weight_gradient || source < 0 || source == std::ssize(table.stage_of)) continue;
+      const auto sent = ends.find({action.is_forward(), source, action.microbatch});
+      if (sent == ends.end()) return false;
+      start = std::max(start, sent->second);
+    }
+    clock.idle += clock.next > 0 ? start - clock.now : 0;
+    clock.now = start + (first.paired         ? times.pair
+                         : first.is_forward() ? times.forward
+                                              : (first.finds_input_gradient() ? times.input_gradient : 0) +
+                                                    (first.finds_weight_gradient() ? times.weight_gradient : 0));
+    for (const Action& action : actions)
+      ends.try_emplace({action.is_forward(), chunks[action.chunk], action.microbatch}, clock.now);
+    clock.next += actions.size();
+    return true;
+  };
+  for (bool moved = true; std::exchange(moved, false);) {
+    for (Count stage = 0; stage < shape.stages; ++stage) moved = advance(stage) || moved;
+  }
+  return {std::ranges::max(clocks, {}, &Clock::idle).idle, std::ranges::max(clocks, {}, &Clock::now).now};
+}
+
+// Qi et al., "Zero Bubble Pipeline Parallelism", table 2 and section 6; DeepSeek's README of DualPipe, whose PP is the
+// number of chunks and whose B is the whole backward.
+TEST(Schedule, BubblesHaveThePublishedClosedForms) {
+  for (const Count stages : {2, 3, 4, 8}) {
+    const auto later = static_cast<double>(stages - 1);
+    const PipelineShape line{stages, 1, 4 * stages};
+    const PipelineShape v{stages, 2, 4 * stages};
+    for (const PassTimes times : {PassTimes{10, 10, 10}, PassTimes{10, 12, 8}, PassTimes{11, 11, 7}}) {
+      const auto [f, b, w, pair] = times;
+      SCOPED_TRACE(fmt::format("{} stages, F {}, B {}, W {}", stages, f, b, w));
+      const double work = static_cast<double>(line.microbatches) * (f + b + w);
+      EXPECT_EQ(bubble_and_length(one_f_one_b_schedule, line, times).second, work + later * (f + b + w));
+      EXPECT_EQ(bubble_and_length(zb_h1_schedule, line, times).second, work + later * (f + b - w));
+      EXPECT_EQ(bubble_and_length(zb_h2_schedule, line, times).first, later * (f + b - 2 * w));
+    }
+    EXPECT_EQ(bubble_and_length(zbv_schedule, v, {10, 10, 10}).first, 0);
+    const PassTimes even{10, 10, 10};
+    EXPECT_EQ(bubble_and_length(dualpipev_schedule, v, even).first,
+              later * (even.pair + even.input_gradient + even.weight_gradient - 3 * even.weight_gradient));
+  }
+}
+
+TEST(ActionTable, IsReadAsPyTorchWritesIt) {
+  constexpr std::string_view plain = "0F0 [0F1 0B0] 0I1 0W1 | 1F0 1B0 1F1 1B1";
+  for (const std::string_view text : {"0F0,,(0F1;0B0)OVERLAP_F_B,0I1,0W1\r\n,1F0,1B0,1F1,1B1\r\n",
+                                      "rank,actions\n0,0F0 [0F1 0B0] 0I1 0W1 # the first\n\n1,\"1F0 1B0 1F1 1B1\""}) {
+    EXPECT_EQ(spelled(parse_actions(text)), plain);
+  }
+}
+
+TEST(ActionTable, AFaultIsRefusedWithItsPlace) {
+  EXPECT_REFUSED(parse_actions("0F0 0B0 | 1F0 1X0"), "rank 1, action 2: '1X0' must be");
+  EXPECT_REFUSED(parse_actions("0F0 0F1 0B0 0B1 | 1F0 1B0 1F1"), "rank 1 lacks 1B1, the backward of micro-batch 1");
+  EXPECT_REFUSED(parse_actions("0F0 0I0 | 1F0 1B0"), "rank 0 lacks 0W0");
+  EXPECT_REFUSED(parse_actions("0F0 0B0 0W0 | 1F0 1B0"), "rank 0, action 3 (0W0): that weight gradient has run before");
+  EXPECT_REFUSED(parse_actions("0F0 0B0 | 1B0 1F0"), "rank 1, action 1 (1B0): its forward must come first");
+  EXPECT_REFUSED(parse_actions("0F0 0B0 | 0F0 1B0"), "rank 1, action 1 (0F0): that chunk is on rank 0");
+  EXPECT_REFUSED(parse_actions("0F0 0B0 | 2F0 2B0"), "no rank runs chunk 1");
+  EXPECT_REFUSED(parse_actions("[0F0 0F1] | 1F0"), "rank 0, action 1: brackets must hold");
+  EXPECT_REFUSED(
+      parse_actions("0F0 0B0 0F1 0B1 | 1F0 1F1 1B0 1B1"),
+      "deadlocks: rank 0, action 2 (0B0) waits for the backward of micro-batch 0 on chunk 1; rank 1, action 2 "
+      "(1F1) waits for the forward of micro-batch 1 on chunk 0");
 }
 
 }  // namespace

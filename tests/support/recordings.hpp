@@ -14,7 +14,7 @@
 #include "io/files.hpp"
 #include "support/jobs.hpp"
 #include "workload/check.hpp"
-#include "workload/flat.hpp"
+#include "workload/host_order.hpp"
 
 // A recording is a folder of tests/data/recordings: flags.txt describes a real run, and ops.csv lists what it sent.
 
@@ -40,10 +40,9 @@ inline Options options_of_flags(std::string_view flags, const std::string& folde
 /// A rank's calls as ops.csv has them, without the rank and the purpose: "step,all_reduce,0 1,,fp32,64,64".
 inline std::vector<std::string> recorded_form(const Workload& workload, Count rank, Phase phase) {
   std::vector<std::string> calls;
-  OpCursor cursor(workload, rank, phase);
+  CallCursor cursor(workload, workload.program_of(rank).block_of(phase));
   while (const Op* op = cursor.next()) {
     const auto* comm = std::get_if<Comm>(&op->action);
-    if (comm == nullptr) continue;
     std::vector<std::string> members;
     for (const Count member : members_of(workload.groups[comm->group], rank)) members.push_back(std::to_string(member));
     const RankCall call = call_of_rank(workload, *comm, rank);

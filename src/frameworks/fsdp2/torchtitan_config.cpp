@@ -26,7 +26,7 @@ constexpr auto titan_flavors = std::to_array<TitanFlavor>({
 });
 
 /// What none of torchtitan's models has, so that no flavor could be filled in; or an empty view.
-std::string_view beyond_torchtitan(const Model& model) {
+std::string_view beyond_flavors(const Model& model) {
   if (model.find<MambaBlock>() != nullptr) return "mamba blocks";
   if (model.find<LinearAttentionBlock>() != nullptr) return "linear_attention blocks";
   if (model.find<CompressedAttentionBlock>() != nullptr) return "compressed_attention blocks";
@@ -50,7 +50,7 @@ std::string_view beyond_torchtitan(const Model& model) {
 }
 
 std::string titan_model_section(const Job& job, Warnings& warnings) {
-  if (const std::string_view feature = beyond_torchtitan(job.model); !feature.empty()) {
+  if (const std::string_view feature = beyond_flavors(job.model); !feature.empty()) {
     refuse_export(job.model, "torchtitan's config", feature);
   }
   std::string text = "[model]\n";

@@ -10,7 +10,7 @@ namespace {
 
 std::optional<Rejection> check_interleaving(const Job& job, const Settings& settings) {
   const Layout& layout = job.layout;
-  if (layout.vpp == 1) return std::nullopt;
+  if (layout.named_schedule() != ScheduleKind::interleaved) return std::nullopt;
   if (layout.pp == 2 && !settings.p2p.overlaps) {
     return Rejection{"batched interleaving needs three stages",
                      "without overlap_p2p_comm, an interleaved pipeline needs pp of 3 or more, and pp is 2"};

@@ -100,8 +100,8 @@ Implementation implement(const Job& job) {
 Parallelization parallelize(const Job& job, const ModuleTree& tree) {
   const Settings settings = settings_of(job);
   const Layout& layout = job.layout;
-  Pipeline pipeline{.schedule = layout.vpp > 1 ? &interleaved_schedule : &one_f_one_b_schedule,
-                    .shape = {layout.pp, layout.vpp, job.microbatches(), settings.microbatch_group},
+  Pipeline pipeline{.schedule = &schedule_of(layout),
+                    .shape = {layout.pp, layout.vpp, job.microbatches(), settings.microbatch_group, layout.actions},
                     .chunk_layers = with_end_layers(chunk_layers(job), tree)};
   if (job.recompute == Recompute::full) {
     (settings.recompute_by_block ? pipeline.checkpointing.layers : pipeline.checkpointing.group) =
@@ -136,7 +136,9 @@ void generate(const Generation& out) {
                            .instances = add_instances(workload, out.job, grid, settings.optimizer_instances),
                            .host = offloads ? std::optional(HostLink(workload, true)) : std::nullopt},
                           settings.buffers);
-  const std::unique_ptr<P2p> p2p = tensor_p2p(workload, stages, groups.pp, groups.world, settings.p2p);
+  const std::unique_ptr<P2p> p2p = out.pipeline.schedule->lists_every_action
+                                       ? posted_p2p(workload, stages, groups.pp, false)
+                                       : tensor_p2p(workload, stages, groups.pp, groups.world, settings.p2p);
   write_programs(workload, stages,
                  {.wrap = std::bind_front(&GradientBuffers::wrap, &buffers),
                   .p2p = p2p.get(),
@@ -150,6 +152,7 @@ void generate(const Generation& out) {
 namespace tutti {
 
 const Framework& megatron_framework() {
+  using enum ScheduleKind;
   static const Framework framework{
       .name = "megatron",
       .abilities = {.tp = true,
@@ -163,6 +166,8 @@ const Framework& megatron_framework() {
                     .mtp = true,
                     .lora = true,
                     .shard_group = true,
+                    .schedules = {one_f_one_b, interleaved, zb_h1, zb_h2, zbv, dualpipev, listed},
+                    .fork_schedules = {zb_h1, zb_h2, zbv, dualpipev},
                     .offloads = {Offload::none, Offload::optimizer},
                     .optimizers = {OptimizerKind::adam, OptimizerKind::sgd, OptimizerKind::muon},
                     .zero_stages = {0, 1},

@@ -9,7 +9,7 @@ namespace {
 
 void choose_schedule(const Job& job, const StatedSettings& set, Settings& out) {
   const Layout& layout = job.layout;
-  const bool interleaved = layout.vpp > 1;
+  const bool interleaved = layout.named_schedule() == ScheduleKind::interleaved;
   out.buffers.overlap_grad_reduce = set.overlap_grad_reduce.value_or(job.overlap);
   out.buffers.overlap_param_gather =
       set.overlap_param_gather.value_or(job.overlap && out.buffers.overlap_grad_reduce && layout.zero_stage == 1);

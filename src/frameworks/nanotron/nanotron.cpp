@@ -135,7 +135,11 @@ const Framework& nanotron_framework() {
   static const Framework framework{
       .name = "nanotron",
       .defaults = {.overlap = true},
-      .abilities = {.tp = true, .pp = true, .sequence_parallel = true, .zero_stages = {0, 1}},
+      .abilities = {.tp = true,
+                    .pp = true,
+                    .sequence_parallel = true,
+                    .schedules = {ScheduleKind::gpipe, ScheduleKind::one_f_one_b},
+                    .zero_stages = {0, 1}},
       .settings = specs_of<nanotron::read_settings>(),
       .read_settings = read_any<nanotron::read_settings>,
       .normalize = nanotron::normalize,
@@ -144,6 +148,7 @@ const Framework& nanotron_framework() {
       .implement = nanotron::implement,
       .parallelize = nanotron::parallelize,
       .generate = nanotron::generate,
+      .refinements = {{"pp_engine", "schedule"}},
   };
   return framework;
 }

@@ -88,7 +88,9 @@ Settings settings_of(const Job& job) {
   // nanotron's linears refuse to be asynchronous in ALL_REDUCE mode.
   const bool async_tp = job.overlap && job.layout.sequence_parallel;
   return {.version_0_5 = set.version_0_5,
-          .all_forward_all_backward = set.all_forward_all_backward,
+          .all_forward_all_backward = job.layout.schedule == ScheduleKind::unnamed
+                                          ? set.all_forward_all_backward
+                                          : job.layout.schedule == ScheduleKind::gpipe,
           .async_tp = async_tp,
           .regather_inputs = set.version_0_5 ? async_tp : set.tp_recompute_allgather,  // 0.5 has no such key.
           .accumulates_in_fp32 = set.accumulate_grad_in_fp32 && job.dtype() != DType::fp32,

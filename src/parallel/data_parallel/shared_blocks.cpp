@@ -8,8 +8,8 @@ namespace tutti {
 namespace {
 
 auto compared(const Comm& call) {
-  return std::tie(call.op, call.dtype, call.slot, call.after, call.batch_continues, call.buffered, call.group,
-                  call.splits, call.peer, call.in_elems, call.out_elems);
+  return std::tie(call.op, call.dtype, call.slot, call.after, call.batch_continues, call.buffered, call.issued_late,
+                  call.group, call.splits, call.peer, call.in_elems, call.out_elems);
 }
 auto compared(const Wait& wait) { return std::tie(wait.slot, wait.host); }
 auto compared(const Memory& memory) { return std::tie(memory.kind, memory.bytes, memory.on_host); }

@@ -32,6 +32,9 @@ class DataParallel {
   /// One micro-batch's passes through one of the stage's chunks.
   virtual BlockId forward(std::size_t chunk, Position position) = 0;
   virtual BlockId backward(std::size_t chunk, Position position) = 0;
+  /// In place of `backward` where a script has every action: any action but a forward. A strategy may also leave its
+  /// passes empty, and write them all in `add_to`.
+  virtual BlockId act(Action::Kind /*kind*/, std::size_t /*chunk*/) { return no_block; }
   /// Adds what it does between the passes.
   virtual void add_to(StageScript& /*script*/) {}
 

@@ -94,6 +94,60 @@ class AllToAllDispatcher final : public ExpertDispatcher {
   RoutingOptions options_;
 };
 
+/// Selective-op recomputation keeps the result of an all-to-all.
+class TokenDispatcher final : public ExpertDispatcher {
+ public:
+  explicit TokenDispatcher(const RoutingOptions& options) : options_(options) {}
+
+  Count dispatch(LayerWriter& out, const op::RoutedTokens& tokens) const override {
+    const Routing routing(out, tokens, options_);
+    const Sizes sizes(out, tokens, routing);
+    out.forward([&](BlockBuilder& block) { write_kernel(block, "permute tokens", sizes.permute); });
+    if (out.job().layout.ep > 1) {
+      BlockBuilder& block = out.first_forward();
+      block.all_to_all("tokens per expert", out.groups().ep, DType::int64, tokens.experts);
+      block.synchronize();  // The host needs the counts to size its buffers.
+      block.comm("dispatch tokens", routing.to_experts(out.batch().dtype, tokens.width));
+      out.keep(out.again() != nullptr ? routing.expert_rows() * sizes.row_bytes : 0);
+    }
+    out.forward([&](BlockBuilder& block) { write_kernel(block, "regroup tokens", sizes.regroup); });
+    write_kernel(out.backward(), "regroup tokens", sizes.regroup);
+    out.backward().comm("dispatch tokens gradient", routing.from_experts(out.batch().dtype, tokens.width));
+    write_kernel(out.backward(), "permute tokens", sizes.permute);
+    return routing.expert_rows();
+  }
+
+  void combine(LayerWriter& out, const op::RoutedTokens& tokens) const override {
+    const Routing routing(out, tokens, options_);
+    const Sizes sizes(out, tokens, routing);
+    out.forward([&](BlockBuilder& block) { write_kernel(block, "regroup tokens", sizes.regroup); });
+    out.first_forward().comm("combine tokens", routing.from_experts(out.batch().dtype, tokens.width));
+    out.keep(out.again() != nullptr && out.job().layout.ep > 1 ? routing.sent_rows() * sizes.row_bytes : 0);
+    out.forward([&](BlockBuilder& block) { write_kernel(block, "permute tokens", sizes.permute); });
+    const Count in_flight = (routing.sent_rows() + routing.expert_rows()) * sizes.row_bytes;
+    out.forward_scratch(in_flight);
+    out.backward_scratch(in_flight);
+    write_kernel(out.backward(), "permute tokens", sizes.permute);
+    out.backward().comm("combine tokens gradient", routing.to_experts(out.batch().dtype, tokens.width));
+    write_kernel(out.backward(), "regroup tokens", sizes.regroup);
+  }
+
+ private:
+  struct Sizes {
+    Sizes(const LayerWriter& out, const op::RoutedTokens& tokens, const Routing& routing)
+        : row_bytes(tokens.width * out.batch().width),
+          permute(permutation(out, tokens, out.batch().own_tokens * out.batch().etp,
+                              routing.sent_rows() * out.batch().etp)),
+          regroup{2 * routing.expert_rows() * row_bytes, out.job().layout.ep > 1 ? 2 : 0} {}
+
+    Count row_bytes;
+    ElementwiseKernel permute;
+    ElementwiseKernel regroup;  ///< Between the senders' order and the local experts'.
+  };
+
+  RoutingOptions options_;
+};
+
 /// The calls carry every token once, whatever the routing. The outputs are summed in the probabilities' type.
 class AllGatherDispatcher final : public ExpertDispatcher {
  public:
@@ -204,6 +258,10 @@ class ReplicatedDispatcher final : public ExpertDispatcher {
 
 std::shared_ptr<const ExpertDispatcher> all_to_all_dispatcher(const RoutingOptions& options) {
   return std::make_shared<AllToAllDispatcher>(options);
+}
+
+std::shared_ptr<const ExpertDispatcher> token_dispatcher(const RoutingOptions& options) {
+  return std::make_shared<TokenDispatcher>(options);
 }
 
 std::shared_ptr<const ExpertDispatcher> all_gather_dispatcher(const RoutingOptions& options) {

@@ -16,6 +16,10 @@ struct RoutingOptions {
 /// Each token goes only to the ranks of its experts.
 std::shared_ptr<const ExpertDispatcher> all_to_all_dispatcher(const RoutingOptions& options = {});
 
+/// The same with only the tokens, after an all-to-all of their counts; the probabilities stay at home. It has no
+/// traffic over etp, for which the tokens must be gathered already.
+std::shared_ptr<const ExpertDispatcher> token_dispatcher(const RoutingOptions& options = {});
+
 /// Every rank gathers the tokens of all etp x ep ranks, and picks its experts' own.
 std::shared_ptr<const ExpertDispatcher> all_gather_dispatcher(const RoutingOptions& options = {});
 

@@ -17,6 +17,8 @@ inline constexpr P2pSet recv_backward = 8;
 class P2p {
  public:
   virtual ~P2p() = default;
+  /// Its scripts then have no repeated runs, and have the actions of data parallelism.
+  virtual bool needs_every_action() const { return false; }
   virtual void add_to(StageScript& script) = 0;
 };
 
@@ -34,6 +36,13 @@ struct TensorP2pOptions {
 /// Both sides know each tensor's shape. `world` holds all ranks.
 std::unique_ptr<P2p> tensor_p2p(Workload& workload, const Stages& stages, GroupId pp, GroupId world,
                                 const TensorP2pOptions& options);
+
+/// As PyTorch's pipeline runtime, for any schedule: a receive is posted as soon as its peer is due to send, and waited
+/// for by the action that needs it. With `keeps_tensors`, all that is sent and received stays until the step ends.
+std::unique_ptr<P2p> posted_p2p(Workload& workload, const Stages& stages, GroupId pp, bool keeps_tensors);
+
+/// As PyTorch's GPipe and 1F1B, which have a buffer for each micro-batch's receives. For one chunk on each stage.
+std::unique_ptr<P2p> on_demand_p2p(Workload& workload, const Stages& stages, GroupId pp);
 
 /// A tensor is three messages: a header, its shape and strides, and its data. A mask of `mask_elems` follows the input
 /// of a decoder layer. For one chunk on each stage.

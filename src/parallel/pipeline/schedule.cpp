@@ -85,10 +85,109 @@ Count interleaved_warm_up(const PipelineShape& shape, Count stage) {
   return 2 * later_stages(shape, stage) + (shape.chunks - 1) * shape.group;
 }
 
+/// The alternating list with each backward split. The weight gradients come `delay` backwards late.
+ActionList with_late_weight_gradients(const PipelineShape& shape, Count warm_up, Count delay) {
+  const Turns turns(shape);
+  ActionList list;
+  const auto add = [&](Count turn, Action::Kind kind) {
+    if (turn >= 0 && turn < turns.count()) list.actions.emplace_back(turns.backward(turn)).kind = kind;
+  };
+  for (Count turn = -warm_up; turn < turns.count() + delay; ++turn) {
+    if (warm_up + turn < turns.count()) list.actions.push_back(turns.forward(warm_up + turn));
+    add(turn, Action::Kind::input_gradient);
+    add(turn - delay, Action::Kind::weight_gradient);
+  }
+  return list;
+}
+
+/// `Depth` is 1 for ZB-H1 and 2 for ZB-H2.
+template <Count Depth>
+Count zero_bubble_warm_up(const PipelineShape& shape, Count stage) {
+  return Depth * later_stages(shape, stage) + (shape.chunks - 1) * shape.group;
+}
+
+template <Count Depth>
+constexpr Schedule zero_bubble_schedule() {
+  Schedule schedule = alternating_schedule<zero_bubble_warm_up<Depth>>();
+  schedule.actions = [](const PipelineShape& shape, Count stage) {
+    return with_late_weight_gradients(shape, zero_bubble_warm_up<Depth>(shape, stage), Depth * stage);
+  };
+  schedule.lists_every_action = true;
+  // ZB-H2's stages start one after another and end so too, so that steps interlock. Cut where the first stage ends, a
+  // stage has as many weight gradients left as there are stages before it.
+  if (Depth == 2)
+    schedule.carried = [](const PipelineShape& shape, Count stage) { return std::min(stage, shape.microbatches); };
+  return schedule;
+}
+
+Count listed_held(const PipelineShape& shape, Count stage, Count chunk) {
+  const std::vector<Action>& actions = shape.listed->stages[stage];
+  return std::count_if(actions.begin(), std::ranges::find_if_not(actions, &Action::is_forward),
+                       [&](const Action& action) { return action.chunk == chunk; });
+}
+
 }  // namespace
 
 constinit const Schedule gpipe_schedule = alternating_schedule<gpipe_warm_up>();
 constinit const Schedule one_f_one_b_schedule = alternating_schedule<later_stages>();
 constinit const Schedule interleaved_schedule = alternating_schedule<interleaved_warm_up>();
+constinit const Schedule zb_h1_schedule = zero_bubble_schedule<1>();
+constinit const Schedule zb_h2_schedule = zero_bubble_schedule<2>();
+constinit const Schedule listed_schedule{
+    .stage_of = [](const PipelineShape& shape, Count chunk) { return shape.listed->stage_of[chunk]; },
+    .actions = [](const PipelineShape& shape, Count stage) { return ActionList{shape.listed->stages[stage]}; },
+    .held = listed_held,
+    .lists_every_action = true};
+
+const Schedule& schedule_of(const Layout& layout) {
+  switch (layout.named_schedule()) {
+    case ScheduleKind::gpipe:
+      return gpipe_schedule;
+    case ScheduleKind::interleaved:
+      return interleaved_schedule;
+    case ScheduleKind::interleaved_zero_bubble:
+    case ScheduleKind::zb_h1:
+      return zb_h1_schedule;
+    case ScheduleKind::zb_h2:
+      return zb_h2_schedule;
+    case ScheduleKind::zbv:
+      return zbv_schedule;
+    case ScheduleKind::dualpipev:
+      return dualpipev_schedule;
+    case ScheduleKind::listed:
+      return listed_schedule;
+    default:
+      return one_f_one_b_schedule;
+  }
+}
+
+std::vector<Action> every_action(const Schedule& schedule, const PipelineShape& shape, Count stage) {
+  ActionList list = schedule.actions(shape, stage);
+  if (schedule.lists_every_action) return std::move(list.actions);
+  std::vector<Action> all;
+  std::vector<Count> passed(2 * shape.chunks);
+  const auto copy = [&](std::size_t begin, std::size_t end) {
+    for (std::size_t place = begin; place < end; ++place) {
+      const Action& action = list.actions[place];
+      all.push_back({action.kind, false, action.chunk, passed[2 * action.chunk + (action.is_forward() ? 0 : 1)]++});
+    }
+  };
+  std::size_t done = 0;
+  for (const ActionList::Run& run : list.repeated) {
+    copy(done, run.begin);
+    for (Count time = 0; time < run.times; ++time) copy(run.begin, run.end);
+    done = run.end;
+  }
+  copy(done, list.actions.size());
+  return all;
+}
+
+ActionTable action_table(const Schedule& schedule, const PipelineShape& shape) {
+  ActionTable table{.microbatches = shape.microbatches};
+  for (Count stage = 0; stage < shape.stages; ++stage) table.stages.push_back(every_action(schedule, shape, stage));
+  for (Count chunk = 0; chunk < shape.stages * shape.chunks; ++chunk)
+    table.stage_of.push_back(schedule.stage_of(shape, chunk));
+  return table;
+}
 
 }  // namespace tutti

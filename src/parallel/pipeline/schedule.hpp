@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tutti/base/dtype.hpp"
+#include "job/job.hpp"
 
 // A schedule is data: where each chunk of layers lives, and what each stage does in which order.
 
@@ -13,18 +13,7 @@ struct PipelineShape {
   Count chunks = 1;  ///< On each stage.
   Count microbatches = 1;
   Count group = 1;  ///< Micro-batches that pass a chunk in a row, where a stage has several chunks.
-};
-
-/// One micro-batch's pass through one of a stage's chunks.
-struct Action {
-  enum class Kind : std::uint8_t { forward, backward };
-
-  Kind kind = Kind::forward;
-  bool paired = false;  ///< A forward of the steady state. The backward that follows it is its partner.
-  Count chunk = 0;      ///< Counted within the stage.
-  Count microbatch = 0;
-
-  bool is_forward() const { return kind == Kind::forward; }
+  std::shared_ptr<const ActionTable> listed;  ///< The user's own schedule.
 };
 
 /// A run-length list. A repeated run holds neither the first nor the last micro-batch, and the actions around it go on
@@ -46,6 +35,10 @@ struct Schedule {
   ActionList (*actions)(const PipelineShape& shape, Count stage) = nullptr;
   /// The micro-batches that have passed one of a stage's chunks when its first backward begins.
   Count (*held)(const PipelineShape& shape, Count stage, Count chunk) = nullptr;
+  /// Its lists have no repeated runs, may split the backward pass, and pair only passes that run together.
+  bool lists_every_action = false;
+  /// The weight gradients at the end of a stage's list that run while the next step begins. May be null.
+  Count (*carried)(const PipelineShape& shape, Count stage) = nullptr;
 };
 
 /// All forwards, and then all backwards. One chunk on each stage.
@@ -54,5 +47,24 @@ extern const Schedule gpipe_schedule;
 extern const Schedule one_f_one_b_schedule;
 /// 1F1B in which a group of micro-batches goes through each of a stage's chunks in turn.
 extern const Schedule interleaved_schedule;
+
+/// ZB-H1 of Qi et al., "Zero Bubble Pipeline Parallelism": 1F1B, with each stage's weight gradients as many
+/// micro-batches late as there are stages before it. With several chunks it is PyTorch's interleaved zero bubble.
+extern const Schedule zb_h1_schedule;
+/// Their ZB-H2, which lets twice as many forwards in and holds twice as many weight gradients back.
+extern const Schedule zb_h2_schedule;
+/// Their ZB-V, as PyTorch has it. The model goes down the stages and up again, so each has two chunks.
+extern const Schedule zbv_schedule;
+/// DeepSeek's DualPipe cut in half, as PyTorch has it: the same V, in which a forward and a backward run together.
+extern const Schedule dualpipev_schedule;
+/// That of PipelineShape::listed.
+extern const Schedule listed_schedule;
+
+/// The one that the layout names, or else 1F1B, interleaved if a stage has several chunks.
+const Schedule& schedule_of(const Layout& layout);
+
+/// A stage's list with its runs written out, in which only passes that run together are paired.
+std::vector<Action> every_action(const Schedule& schedule, const PipelineShape& shape, Count stage);
+ActionTable action_table(const Schedule& schedule, const PipelineShape& shape);
 
 }  // namespace tutti

@@ -1,11 +1,40 @@
 #include "parallel/pipeline/script.hpp"
 
-namespace tutti {
+#include <algorithm>
+#include <span>
 
-StageScript::StageScript(const Stage& of_stage, const Pipeline& pipeline)
+#include "parallel/pipeline/action_steps.hpp"
+
+namespace tutti {
+namespace {
+
+/// The longest stretch around the middle that repeats, or an empty one.
+ActionList::Run steady_state(std::span<const BlockId> blocks) {
+  const std::size_t middle = blocks.size() / 2;
+  ActionList::Run best;
+  std::size_t most_saved = 0;
+  for (std::size_t period = 1; 2 * period <= blocks.size() - most_saved; ++period) {
+    std::size_t begin = middle;
+    std::size_t end = middle;
+    while (begin > 0 && blocks[begin - 1] == blocks[begin - 1 + period]) --begin;
+    while (end + period < blocks.size() && blocks[end] == blocks[end + period]) ++end;
+    const std::size_t repeats = (end - begin) / period;
+    if (repeats * period <= most_saved) continue;
+    most_saved = repeats * period;
+    best = {begin, begin + period, static_cast<Count>(repeats) + 1};
+  }
+  return best;
+}
+
+}  // namespace
+
+StageScript::StageScript(const Stage& of_stage, const Pipeline& pipeline, bool with_every_action)
     : stage(of_stage),
       shape(pipeline.shape),
-      list(pipeline.schedule->actions(shape, stage.index)),
+      has_every_action(with_every_action),
+      carried(pipeline.schedule->carried != nullptr ? pipeline.schedule->carried(shape, stage.index) : 0),
+      list(with_every_action ? ActionList{with_sharding_steps(*pipeline.schedule, shape, stage.index)}
+                             : pipeline.schedule->actions(shape, stage.index)),
       lines(list.actions.size()) {}
 
 std::vector<std::size_t> StageScript::places_of(Action::Kind kind) const {
@@ -39,6 +68,35 @@ void StageWriter::write_lines(BlockBuilder& block, const StageScript& script, st
   }
 }
 
+// The carried weight gradients open a steady step, as those of the step before. Its own stay undone.
+void StageWriter::write_every_action(BlockBuilder& step, const StageScript& script) {
+  const std::vector<Action>& actions = script.list.actions;
+  std::vector<std::size_t> carried = script.places_of(Action::Kind::weight_gradient);
+  carried.erase(carried.begin(), carried.end() - script.carried);
+  Count held_bytes = 0;
+  std::vector<BlockId> blocks;
+  for (const std::size_t place : carried) {
+    for (const LoweredLayer* layer : script.stage.chunks[actions[place].chunk]->layers) held_bytes += layer->held_bytes;
+    blocks.push_back(block_of({script.lines[place]}));
+  }
+  for (std::size_t place = 0; place < actions.size(); ++place) {
+    if (std::ranges::binary_search(carried, place)) continue;
+    Beat beat{script.lines[place]};
+    if (actions[place].paired) beat[1] = script.lines[++place];
+    if (const BlockId block = block_of(beat); block != no_block) blocks.push_back(block);
+  }
+
+  const auto run = [&](BlockBuilder& block, std::size_t begin, std::size_t end) {
+    for (std::size_t place = begin; place < end; ++place) block.run(blocks[place]);
+  };
+  const ActionList::Run steady = steady_state(blocks);
+  step.allocate(MemoryKind::activations, held_bytes);
+  run(step, 0, steady.begin);
+  step.repeat(steady.times, [&](BlockBuilder& body) { run(body, steady.begin, steady.end); });
+  run(step, steady.begin + (steady.end - steady.begin) * static_cast<std::size_t>(steady.times), blocks.size());
+  step.free(MemoryKind::activations, held_bytes);
+}
+
 void StageWriter::write(BlockBuilder& step, const StageScript& script) {
   step.allocate(MemoryKind::buffers, script.buffer_bytes);
   for (const BlockId block : script.opening) step.run(block);
@@ -56,7 +114,11 @@ void StageWriter::write(BlockBuilder& step, const StageScript& script) {
     }
     done = run.end;
   }
-  write_lines(step, script, done, script.lines.size());
+  if (script.has_every_action) {
+    write_every_action(step, script);
+  } else {
+    write_lines(step, script, done, script.lines.size());
+  }
   for (const BlockId block : script.closing) step.run(block);
   step.free(MemoryKind::buffers, script.buffer_bytes);
 }

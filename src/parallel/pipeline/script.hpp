@@ -21,13 +21,15 @@ struct StageScript {
     auto operator<=>(const Line&) const = default;
   };
 
-  StageScript(const Stage& of_stage, const Pipeline& pipeline);
+  StageScript(const Stage& of_stage, const Pipeline& pipeline, bool with_every_action = false);
 
   /// The places of the actions of one kind.
   std::vector<std::size_t> places_of(Action::Kind kind) const;
 
   const Stage& stage;
   const PipelineShape& shape;
+  bool has_every_action;  ///< Those of data parallelism too, and no repeated runs.
+  Count carried;          ///< As Schedule::carried.
   ActionList list;
   std::vector<Line> lines;       ///< One for each action of the list.
   std::vector<BlockId> opening;  ///< Before the first line.
@@ -47,6 +49,7 @@ class StageWriter {
   using Beat = std::array<StageScript::Line, 2>;
 
   void write_lines(BlockBuilder& block, const StageScript& script, std::size_t begin, std::size_t end);
+  void write_every_action(BlockBuilder& step, const StageScript& script);
   BlockId block_of(const Beat& beat);
 
   Workload& workload_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "base/fail.hpp"
 
@@ -28,6 +29,13 @@ std::vector<Count> with_end_layers(std::vector<Count> decoder_layers, const Modu
   return decoder_layers;
 }
 
+bool splits_backward(const Pipeline& pipeline) {
+  if (!pipeline.shape.listed) return pipeline.schedule->lists_every_action;
+  return std::ranges::any_of(pipeline.shape.listed->stages, [](const std::vector<Action>& actions) {
+    return std::ranges::count(actions, Action::Kind::weight_gradient, &Action::kind) > 0;
+  });
+}
+
 Pipeline single_stage(const Job& job, const ModuleTree& tree) {
   return {.shape = {.microbatches = job.microbatches()}, .chunk_layers = with_end_layers({job.model.layers()}, tree)};
 }
@@ -42,6 +50,13 @@ std::vector<const LocalParameter*> Chunk::parameters() const {
 
 void Chunk::run_forward(BlockBuilder& block) const {
   for (const LoweredLayer* layer : layers) block.run(layer->forward);
+}
+
+void Chunk::run_backward(BlockBuilder& block, Action::Kind kind) const {
+  for (const LoweredLayer* layer : layers | std::views::reverse) {
+    if (kind != Action::Kind::weight_gradient) block.run(layer->backward);
+    if (kind != Action::Kind::input_gradient) block.run(layer->weight_gradient);
+  }
 }
 
 bool Stage::has_output() const { return std::ranges::any_of(chunks, &Chunk::has_output); }
@@ -68,7 +83,7 @@ const Chunk& Stage::only_chunk(std::string_view strategy) const {
 Stages::Stages(Workload& workload, const Job& job, const Implementation& implementation, const LayerGroups& groups,
                const Pipeline& pipeline)
     : workload_(workload),
-      lowering_(workload, job, implementation, groups),
+      lowering_(workload, job, implementation, groups, splits_backward(pipeline)),
       pipeline_(pipeline),
       stages_(pipeline.shape.stages) {
   const ModuleTree& tree = implementation.tree;
@@ -128,6 +143,11 @@ void Stages::group_checkpoints(Chunk& chunk) {
     layer.join_blocks(workload_);
     chunk.layers[index] = &layer;
   }
+}
+
+PassedTensor Stages::passed_tensor() const {
+  const LoweredLayer& first = **std::ranges::find_if(stages_.back().chunks.front()->layers, &LoweredLayer::module);
+  return {first.input_dtype, first.input_elems};
 }
 
 const LoweredLayer* Stages::add_calls(BlockId forward, BlockId backward) {

@@ -29,6 +29,18 @@ struct Pipeline {
   /// For each chunk in the model's order, its layers of the module tree: the embeddings and the output count too.
   std::vector<Count> chunk_layers;
   Checkpointing checkpointing;
+  Count rounds = 1;  ///< The pipeline fills and drains so often in a step, each time with the shape's micro-batches.
+};
+
+/// Whether any weight gradient runs apart from its input gradient.
+bool splits_backward(const Pipeline& pipeline);
+
+/// What one stage hands to the next, on one rank.
+struct PassedTensor {
+  DType dtype = DType::bf16;
+  Count elems = 0;
+
+  Count bytes() const { return elems * bytes_of(dtype); }
 };
 
 /// Pipeline::chunk_layers from the chunks' decoder layers, with the embeddings in the first and the output in the last.
@@ -49,6 +61,8 @@ struct Chunk {
   std::vector<const LocalParameter*> parameters() const;
   /// The forward pass with nothing between the layers.
   void run_forward(BlockBuilder& block) const;
+  /// The same for a backward pass, or one of its two parts.
+  void run_backward(BlockBuilder& block, Action::Kind kind) const;
 };
 
 struct Stage {
@@ -76,6 +90,7 @@ class Stages {
 
   const Pipeline& pipeline() const { return pipeline_; }
   const std::vector<Stage>& all() const { return stages_; }
+  PassedTensor passed_tensor() const;
   /// Each distinct chunk, for a framework to add its calls to.
   std::deque<Chunk>& chunks() { return chunks_; }
   /// A layer without parameters that runs these blocks.

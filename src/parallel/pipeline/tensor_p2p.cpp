@@ -20,10 +20,9 @@ class TensorP2p final : public P2p {
  public:
   TensorP2p(Workload& workload, const Stages& stages, GroupId pp, GroupId world, const TensorP2pOptions& options)
       : workload_(workload), pp_(pp), world_(world), options_(options), stages_(stages.pipeline().shape.stages) {
-    const auto& layers = stages.all().back().chunks.front()->layers;
-    const LoweredLayer& first = **std::ranges::find_if(layers, &LoweredLayer::module);
-    dtype_ = first.input_dtype;
-    elems_ = first.input_elems;
+    const PassedTensor tensor = stages.passed_tensor();
+    dtype_ = tensor.dtype;
+    elems_ = tensor.elems;
   }
 
   void add_to(StageScript& script) override {

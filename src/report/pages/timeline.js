@@ -14,7 +14,7 @@ function timeline({ lanes, labels, ticks, tick_s: tickS, streams: order = [] }) 
   const canvas = html("canvas", { role: "img", "aria-label": "timeline" });
   const range = html("span", { class: "muted", id: "range" });
   const streams = distinct([...order, ...lanes.map((lane) => lane.stream)]).filter((stream) => stream !== "compute");
-  const passes = ["forward", "backward", "optimizer"].filter((label) => labels.includes(label));
+  const passes = ["forward", "backward", "optimizer", "weight gradient"].filter((label) => labels.includes(label));
   const streamColours = [...groupColours.filter((paint) => paint !== colour(2)), colour(7)];
   const paints = new Map([...passes.map((label, i) => [label, colour([0, 2, 6][i])]),
     ["compute", passes.length ? "var(--idle)" : colour(0)], ...(labels.includes("data loader") ? [["data loader", "var(--bad)"]] : []),

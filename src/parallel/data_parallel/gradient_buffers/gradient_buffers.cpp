@@ -63,7 +63,7 @@ struct GradientBuffers::Shared {
 class GradientBuffers::OnStage final : public DataParallel {
  public:
   OnStage(Shared& shared, const Stage& stage)
-      : shared_(shared), tied_elems_(stage.tied_elems), optimizer_(options_.optimizer) {
+      : shared_(shared), lowered_(stage.chunks), tied_elems_(stage.tied_elems), optimizer_(options_.optimizer) {
     for (std::size_t index = 0; index < stage.chunks.size(); ++index) {
       const Shared::BufferedChunk& chunk = *chunks_.emplace_back(&shared.chunk(stage, index));
       for (const GradientBucket& bucket : chunk.buckets) {
@@ -107,7 +107,20 @@ class GradientBuffers::OnStage final : public DataParallel {
     return position.last ? chunks_[chunk]->last_backward : chunks_[chunk]->backward;
   }
 
+  BlockId act(Action::Kind kind, std::size_t chunk) override {
+    BlockBuilder block(context_.workload);
+    if (Action{kind}.is_pass()) {
+      lowered_[chunk]->run_backward(block, kind);
+      return block.finish(name_of_pass(kind));
+    }
+    if (kind != Action::Kind::reduce || !options_.overlap_grad_reduce) return no_block;
+    for (const GradientBucket& bucket : chunks_[chunk]->buckets)
+      write_reduction(block, context_, bucket, gradient_slot);
+    return block.finish();
+  }
+
   void add_to(StageScript& script) override {
+    if (script.has_every_action) return;
     std::vector<const std::vector<GradientBucket>*> buckets;
     std::vector<BlockId> reductions;
     for (const Shared::BufferedChunk* chunk : chunks_) {
@@ -211,6 +224,7 @@ class GradientBuffers::OnStage final : public DataParallel {
   const gradient_buffers::Context& context_ = shared_.context;
   const GradientBufferOptions& options_ = context_.options;
   const GradientBufferGroups& groups_ = context_.groups;
+  std::vector<const Chunk*> lowered_;
   std::vector<const Shared::BufferedChunk*> chunks_;
   Count tied_elems_;
   Optimizer optimizer_;

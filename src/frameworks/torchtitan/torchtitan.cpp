@@ -1,0 +1,174 @@
+#include <algorithm>
+
+#include "frameworks/common/finetuning.hpp"
+#include "frameworks/common/plain_pytorch.hpp"
+#include "frameworks/torchtitan/settings.hpp"
+
+namespace tutti::torchtitan {
+namespace {
+
+Implementation implement(const Job& job) {
+  const StatedSettings& set = stated_settings(job);
+  const TorchtitanOptions modules = module_options(job);
+  const RoutingOptions routing{.imbalance = set.moe_imbalance, .seed = set.moe_imbalance_seed};
+  Implementation implementation{
+      .tree = torchtitan_modules(job.model, modules),
+      .options = {.linears = {.overlap_tp = modules.async_tp}, .dispatcher = token_dispatcher(routing)}};
+  rewrite_tree(job, implementation);
+  return implementation;
+}
+
+Parallelization parallelize(const Job& job, const ModuleTree& tree) {
+  const Layout& layout = job.layout;
+  const Count microbatches = round_microbatches(job);
+  const Count group = microbatches / std::max<Count>(microbatches / layout.pp, 1);
+  return {.pipeline = {.schedule = &schedule_of(layout),
+                       .shape = {layout.pp, layout.vpp, microbatches, group, layout.actions},
+                       .chunk_layers = with_end_layers(chunk_layers(job), tree),
+                       .rounds = job.microbatches() / microbatches},
+          .state = state_bytes(fsdp_options(job), job)};
+}
+
+// The ranks are (pp, replicas, shards, cp, tp), and cp counts among the shards. Experts divide a replica's ranks again.
+FsdpMesh add_mesh(Workload& workload, const Layout& layout, const FsdpOptions& options) {
+  const RankGrid grid = make_rank_grid(layout);
+  const Count replica_ranks = layout.tp * options.shards;
+  FsdpMesh mesh;
+  mesh.shard = mesh.backward_shard = workload.add_role("dp_shard", {Axis{layout.tp, options.shards}});
+  mesh.replica = workload.add_role("dp_replicate", {Axis{replica_ranks, options.replicas}});
+  mesh.tp = workload.add_role("tp", {grid.tp});
+  mesh.pp = workload.add_role("pp", {grid.pp});
+  if (layout.ep > 1) {
+    mesh.expert_shard = workload.add_role("efsdp", {Axis{layout.ep, options.expert_shards}});
+    mesh.expert_holders = layout.tp == 1 ? mesh.shard : workload.add_role("efsdp-ep", {Axis{1, replica_ranks}});
+  }
+  if (options.optimizer.on_host) mesh.host.emplace(workload, true);
+  return mesh;
+}
+
+/// Of all the stage's layers together.
+Count count_experts(const Stage& stage) {
+  Count experts = 0;
+  for (const Chunk* chunk : stage.chunks) {
+    for (const LoweredLayer* layer : chunk->layers) {
+      for (const LoweredOp& op : layer->ops) {
+        if (const auto* route = operator_of<op::Route>(*op.leaf)) experts += route->experts;
+      }
+    }
+  }
+  return experts;
+}
+
+void warn_of_faults(const Generation& out) {
+  const Job& job = out.job;
+  warn_of_wide_heads(job, out.warnings);
+  if (job.layout.tp > 1 && !job.layout.sequence_parallel) {
+    out.warnings.add(
+        "without sequence parallelism, torchtitan's backward pass also gathers wo, w2 and their inputs, which is not "
+        "modelled; the real step will be slower");
+  }
+  if (stated_settings(job).chunked_loss && splits_backward(out.pipeline)) {
+    out.warnings.add(
+        "with the chunked loss and a split backward pass, torchtitan leaves the final norm without a gradient; add "
+        "--set "
+        "loss=CrossEntropyLoss");
+  }
+}
+
+void generate(const Generation& out) {
+  Workload& workload = out.workload;
+  const Job& job = out.job;
+  const Layout& layout = job.layout;
+  warn_of_faults(out);
+  const FsdpOptions options = fsdp_options(job);
+  const RankGrid grid = make_rank_grid(layout);
+  workload.program_stride = grid.pp.stride;
+  const FsdpMesh mesh = add_mesh(workload, layout, options);
+  const GroupId world = workload.add_role("world", {grid.tp, grid.cp, grid.dp, grid.pp});
+  const GroupId batch = workload.add_role("dp", {grid.dp});
+  const GroupId loss = layout.cp > 1 ? workload.add_role("dp-cp", {grid.cp, grid.dp}) : batch;
+  LayerGroups groups = LayerGroups::all(workload.add_role("self", std::vector<Axis>()));
+  groups.tp = mesh.tp;
+  groups.cp = workload.add_role("cp", {grid.cp});
+  groups.ep = groups.etp_ep = workload.add_role("ep", {grid.ep});
+  const Stages stages = out.lower(groups);
+
+  std::unique_ptr<P2p> p2p;
+  if (layout.vpp > 1 || layout.actions) {
+    p2p = posted_p2p(workload, stages, *mesh.pp, true);
+  } else {
+    p2p = on_demand_p2p(workload, stages, *mesh.pp);
+  }
+  const auto wrap = [&](const Stage& stage) {
+    if (layout.pp == 1) return make_fsdp(workload, job, stage, mesh, options);
+    return make_pipelined_fsdp(workload, job, stage, out.pipeline.rounds, mesh, options);
+  };
+  const auto set_up = [&](BlockBuilder& block, const Stage& /*stage*/, DataParallel& /*shards*/) {
+    block.broadcast("seed", world, DType::uint8, 8);
+  };
+  const auto end_step = [&](BlockBuilder& block, const Stage& stage, DataParallel& shards) {
+    shards.inspect_gradients(block);
+    if (const Count experts = count_experts(stage); experts > 0) {
+      if (layout.ep > 1) block.all_reduce("tokens per expert", mesh.tp, DType::fp32, experts);
+      block.all_reduce("tokens per expert", loss, DType::fp32, experts);
+    }
+    shards.update(block);
+    if (stated_settings(job).log_freq > 1) return;
+    for (const DType dtype : {DType::fp32, DType::fp32, DType::int64})
+      block.read_sum("log: loss and tokens", loss, dtype);
+  };
+  BlockBuilder start(workload);
+  start.all_reduce("token count", batch, DType::int64, 1);
+  start.synchronize();
+  write_programs(
+      workload, stages,
+      {.wrap = wrap, .p2p = p2p.get(), .set_up = set_up, .step_start = start.finish(), .end_step = end_step});
+}
+
+}  // namespace
+}  // namespace tutti::torchtitan
+
+namespace tutti {
+
+const Framework& torchtitan_framework() {
+  using enum ScheduleKind;
+  static const Framework framework{
+      .name = "torchtitan",
+      .defaults = {.zero_stage = 3,
+                   .overlap = true,
+                   .pipeline_zero_stage = 2,
+                   .sequence_parallel = true,
+                   .fp32_frozen_weights = true,
+                   .whole_experts = true},
+      .abilities = {.tp = true,
+                    .pp = true,
+                    .vpp = true,
+                    .cp = true,
+                    .ep = true,
+                    .sequence_parallel = true,
+                    .own_split = true,
+                    .fp8 = true,
+                    .lora = true,
+                    .shard_group = true,
+                    .schedules = {gpipe, one_f_one_b, interleaved, interleaved_zero_bubble, zbv, dualpipev, listed},
+                    .dispatchers = {DispatcherKind::alltoall},
+                    .offloads = {Offload::none, Offload::parameters},
+                    .zero_stages = {2, 3},
+                    .recomputes = {Recompute::none, Recompute::selective_op, Recompute::full}},
+      .settings = specs_of<torchtitan::read_settings>(),
+      .read_settings = read_any<torchtitan::read_settings>,
+      .normalize = torchtitan::normalize,
+      .lacks = beyond_torchtitan,
+      .check = torchtitan::check,
+      .implement = torchtitan::implement,
+      .parallelize = torchtitan::parallelize,
+      .generate = torchtitan::generate,
+      .refinements = {{"parallelism.pipeline_parallel_first_stage_less_layers", "stage_layers"},
+                      {"parallelism.pipeline_parallel_last_stage_less_layers", "stage_layers"},
+                      {"parallelism.data_parallel_replicate_degree", "shard_group"},
+                      {"parallelism.fsdp_reshard_after_forward", "zero_stage"},
+                      {"training.local_batch_size", "micro_batch"}}};
+  return framework;
+}
+
+}  // namespace tutti

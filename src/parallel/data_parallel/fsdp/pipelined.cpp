@@ -1,0 +1,175 @@
+#include <ranges>
+
+#include "parallel/data_parallel/fsdp/shards.hpp"
+
+namespace tutti {
+namespace {
+
+using Kind = Action::Kind;
+using Member = FsdpUnits::Member;
+
+/// What an action does depends on what those before it left of its chunk.
+struct ChunkState {
+  bool posted = false;    ///< The units are on their way.
+  bool gathered = false;  ///< The units that are resharded after forward.
+  bool kept = false;      ///< The others.
+  bool has_gradients = false;
+  bool has_norm_gradient = false;  ///< Which the next chunked loss reduces with the head's.
+
+  bool holds(const FsdpUnit& unit) const { return unit.reshards ? gathered : kept; }
+  auto operator<=>(const ChunkState&) const = default;
+};
+
+class PipelinedFsdp final : public FsdpShards {
+ public:
+  PipelinedFsdp(Workload& workload, const Job& job, const Stage& stage, Count rounds, const FsdpMesh& mesh,
+                const FsdpOptions& options)
+      : FsdpShards(workload, job, stage, mesh, options), accumulates_(rounds > 1) {}
+
+  // Gradients that several rounds add to are there for all but the first, and count as if they stayed.
+  void allocate(BlockBuilder& block) override {
+    FsdpShards::allocate(block);
+    if (accumulates_) block.allocate(MemoryKind::gradients, device_gradient_bytes());
+  }
+  void update(BlockBuilder& block) override {
+    FsdpShards::update(block);
+    if (accumulates_) block.allocate(MemoryKind::gradients, device_gradient_bytes());
+  }
+
+  BlockId forward(std::size_t /*chunk*/, Position /*position*/) override { return no_block; }
+  BlockId backward(std::size_t /*chunk*/, Position /*position*/) override { return no_block; }
+
+  // A repeated run follows an action of its own pattern, and so leaves the state as it found it.
+  void add_to(StageScript& script) override {
+    std::vector<ChunkState> states(chunks_.size());
+    for (std::size_t place = 0; place < script.lines.size(); ++place) {
+      const Action& action = script.list.actions[place];
+      const auto chunk = static_cast<std::size_t>(action.chunk);
+      StageScript::Line& line = script.lines[place];
+      if (states[chunk].posted) line.gather = block_of(Kind::unshard, chunk, states[chunk]);
+      line.pass = block_of(action.kind, chunk, states[chunk]);
+    }
+    if (!script.has_every_action) script.closing.push_back(block_of(Kind::reduce, 0, states.front()));
+    BlockBuilder block(workload_);
+    for (const FsdpUnits& units : chunks_) {
+      if (units.head) block.allocate(MemoryKind::gradients, new_gradient_bytes(*units.head->unit));
+    }
+    script.opening.push_back(block.finish());
+  }
+
+ private:
+  Count new_gradient_bytes(const FsdpUnit& unit) const { return accumulates_ ? 0 : device_gradient_bytes(unit); }
+  Count whole_bytes(const FsdpUnit& unit, DType dtype) const { return unit.whole_elems() * bytes_of(dtype); }
+  static const FsdpUnit& in_backward(const FsdpUnits& units, const FsdpUnit& unit) {
+    return units.head && &unit == units.head->unit ? units.head->others : unit;
+  }
+
+  BlockId block_of(Kind kind, std::size_t chunk, ChunkState& state) {
+    const auto [known, is_new] = blocks_.try_emplace({kind, chunk, state});
+    if (is_new) {
+      BlockBuilder block(workload_);
+      const FsdpUnits& units = chunks_[chunk];
+      if (kind == Kind::unshard) {
+        unshard(block, chunk, state);
+      } else if (kind == Kind::forward) {
+        run_forward(block, units, state);
+      } else if (Action{kind}.is_pass()) {
+        run_backward(block, units, Action{kind}, state);
+      } else {
+        reshard(block, units, state);
+        if (kind == Kind::reduce) reduce(block, units, state);
+      }
+      known->second = {block.finish(Action{kind}.is_pass() ? name_of_pass(kind) : ""), state};
+    }
+    state = known->second.second;
+    return known->second.first;
+  }
+
+  /// Posts the gathers, or waits for those that are posted.
+  void unshard(BlockBuilder& block, std::size_t chunk, ChunkState& state) const {
+    for (const FsdpUnit* unit : chunks_[chunk].all()) {
+      if (state.posted) {
+        hooks_.finish_gather(block, *unit, chunk + 1);
+      } else {
+        hooks_.start_gather(block, *unit, false, chunk + 1);
+      }
+    }
+    state.gathered = state.kept = state.posted;
+    state.posted = !state.posted;
+  }
+
+  void reshard(BlockBuilder& block, const FsdpUnits& units, ChunkState& state) const {
+    for (const FsdpUnit* unit : units.all()) {
+      if (state.holds(*unit)) hooks_.reshard(block, *unit);
+    }
+    state.gathered = state.kept = false;
+  }
+
+  void run_forward(BlockBuilder& block, const FsdpUnits& units, ChunkState& state) const {
+    const auto missing = [&](const FsdpUnit* unit) { return unit != nullptr && !state.holds(*unit) ? unit : nullptr; };
+    units.run_members(workload_, block, false,
+                      [&](BlockBuilder& own, const Member& member, const FsdpUnit* before, const FsdpUnit* after) {
+                        if (missing(member.unit) != nullptr) {
+                          if (missing(before) == nullptr) hooks_.start_gather(own, *member.unit, false);
+                          hooks_.before_forward(own, *member.unit, missing(after));
+                        }
+                        for (const LoweredLayer* layer : member.layers) own.run(layer->forward);
+                        hooks_.after_forward(own, *member.unit);
+                      });
+    if (const auto& head = units.head)
+      hooks_.run_chunked_loss(block, *head, state.has_norm_gradient ? *head->unit : head->own);
+    state = {.kept = true, .has_gradients = state.has_gradients};
+  }
+
+  void run_backward(BlockBuilder& block, const FsdpUnits& units, const Action& action, ChunkState& state) const {
+    const bool gathers = action.finds_input_gradient();
+    const auto missing = [&](const FsdpUnit* unit) { return gathers && unit != nullptr && !state.holds(*unit); };
+    if (units.head && gathers) block.run(units.head->layer->backward);
+    units.run_members(workload_, block, true,
+                      [&](BlockBuilder& own, const Member& member, const FsdpUnit* before, const FsdpUnit* after) {
+                        if (missing(member.unit)) {
+                          if (after == nullptr) hooks_.start_gather(own, *member.unit, true);
+                          hooks_.finish_gather(own, *member.unit);
+                        }
+                        if (missing(before)) hooks_.start_gather(own, *before, true);
+                        for (const LoweredLayer* layer : member.layers | std::views::reverse) {
+                          if (gathers) own.run(layer->backward);
+                          if (action.finds_weight_gradient()) own.run(layer->weight_gradient);
+                        }
+                        if (action.finds_weight_gradient()) accumulate(own, in_backward(units, *member.unit), state);
+                      });
+    if (gathers) state.gathered = state.kept = state.has_norm_gradient = true;
+    state.has_gradients = state.has_gradients || action.finds_weight_gradient();
+  }
+
+  void accumulate(BlockBuilder& block, const FsdpUnit& unit, const ChunkState& state) const {
+    block.allocate(MemoryKind::gradients, whole_bytes(unit, job_.dtype()));
+    if (!state.has_gradients) block.allocate(MemoryKind::gradients, whole_bytes(unit, options_.reduce_dtype));
+    hooks_.accumulate(block, unit);
+    block.free(MemoryKind::gradients, whole_bytes(unit, job_.dtype()));
+  }
+
+  void reduce(BlockBuilder& block, const FsdpUnits& units, ChunkState& state) const {
+    const FsdpUnit* previous = nullptr;
+    for (const FsdpUnit* whole : units.all()) {
+      const FsdpUnit& unit = in_backward(units, *whole);
+      hooks_.reduce(block, unit, options_.reduce_dtype, std::exchange(previous, &unit), {}, false);
+      block.free(MemoryKind::gradients, whole_bytes(unit, options_.reduce_dtype));
+      if (&unit == whole) block.allocate(MemoryKind::gradients, new_gradient_bytes(unit));
+    }
+    if (previous != nullptr) hooks_.end_backward(block, *previous, {});
+    state = {};
+  }
+
+  bool accumulates_;
+  std::map<std::tuple<Kind, std::size_t, ChunkState>, std::pair<BlockId, ChunkState>> blocks_;
+};
+
+}  // namespace
+
+std::unique_ptr<DataParallel> make_pipelined_fsdp(Workload& workload, const Job& job, const Stage& stage, Count rounds,
+                                                  const FsdpMesh& mesh, const FsdpOptions& options) {
+  return std::make_unique<PipelinedFsdp>(workload, job, stage, rounds, mesh, options);
+}
+
+}  // namespace tutti

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "parallel/pipeline/schedule.hpp"
+
+namespace tutti {
+
+/// Every action of a stage, with those of data parallelism added as PyTorch's pipeline runtime adds them. The next
+/// three chunks to run are kept unsharded, and a chunk's gradients are reduced once its last are there.
+std::vector<Action> with_sharding_steps(const Schedule& schedule, const PipelineShape& shape, Count stage);
+
+}  // namespace tutti
