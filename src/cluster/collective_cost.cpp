@@ -19,17 +19,21 @@ Count staged_bytes(Collective op, Count bytes, Count ranks) {
   return op == Collective::reduce_scatter ? 2 * (bytes + bytes / ranks) : 0;
 }
 
+Cost CostModel::as_call(Cost on_links, const Placement& placement) const {
+  const DeviceConstants& device = cluster_->constants.device;
+  const double doublings = std::log2(static_cast<double>(placement.ranks));
+  on_links.device_s = (on_links.device_s + doublings * framework_->skew_us * 1e-6) * device.time_scale;
+  for (double& seconds : on_links.wire_s) seconds *= device.time_scale;
+  on_links.host_s = framework_->call_us * 1e-6 * device.host_slowdown * device.time_scale;
+  return on_links;
+}
+
 Cost CostModel::collective(Collective op, Count bytes, const Placement& placement) const {
   if (placement.ranks <= 1) return {};
   if (cluster_->network_gbps == 0 && networked_domains(*cluster_, placement) > 1)
     fail("a group spans NVLink domains, but cluster {} has no network", cluster_->name);
   const auto time = cluster_->version_1_collectives ? version_1_time_on_links : time_on_links;
-  Cost cost = time(*cluster_, *framework_, op, static_cast<double>(bytes), placement);
-  const DeviceConstants& device = cluster_->constants.device;
-  const double doublings = std::log2(static_cast<double>(placement.ranks));
-  cost.device_s = (cost.device_s + doublings * framework_->skew_us * 1e-6) * device.time_scale;
-  for (double& seconds : cost.wire_s) seconds *= device.time_scale;
-  cost.host_s = framework_->call_us * 1e-6 * device.host_slowdown * device.time_scale;
+  Cost cost = as_call(time(*cluster_, *framework_, op, static_cast<double>(bytes), placement), placement);
   if (cluster_->host_is_device) cost.held_s = std::exchange(cost.host_s, 0);
   if (cluster_->staged_collectives && !is_bare()) {
     if (const Count staged = staged_bytes(op, bytes, placement.ranks); staged > 0)

@@ -7,6 +7,7 @@
 #include "base/collective.hpp"
 #include "cluster/cluster.hpp"
 #include "cluster/kernel.hpp"
+#include "cluster/token_routing.hpp"
 
 namespace tutti {
 
@@ -40,6 +41,7 @@ struct Cost {
   double held_s = 0;  ///< Before a call starts, when no kernel can run: staging, and issuing on the device's own core.
   PerLink wire_s{};   ///< How long it fills each kind of link; at most device_s.
   PerLink bytes{};    ///< What one rank sends over each kind of link.
+  double slowdown = 0;  ///< Of the kernels beside a call whose multiprocessors are known. 0: `overlap_slowdown`.
 };
 
 /// What a library with `staged_collectives` reads and writes beyond the call itself, whose larger buffer has `bytes`.
@@ -59,6 +61,9 @@ class CostModel {
   Cost kernel(const Kernel& kernel) const;
   /// `bytes` is the larger of one rank's input and output.
   Cost collective(Collective op, Count bytes, const Placement& placement) const;
+  /// A dispatch or a combine, in which the mean rank and the fullest one each have so many bytes of copies. Throws
+  /// InputError if the cluster cannot run the library.
+  Cost routed_tokens(const TokenRouting& routing, Count mean_bytes, Count most_bytes, const Placement& placement) const;
   /// Between the device and the host's memory, while the job's other ranks on the node do the same.
   Cost host_copy(Count bytes, bool pinned) const;
 
@@ -76,6 +81,8 @@ class CostModel {
   const Cluster& cluster() const { return *cluster_; }
 
  private:
+  /// Adds the ranks' skew and the host's time.
+  Cost as_call(Cost on_links, const Placement& placement) const;
   bool is_bare() const { return framework_ == &cluster_->constants.frameworks.front(); }
 
   const Cluster* cluster_;

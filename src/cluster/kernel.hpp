@@ -33,6 +33,7 @@ struct Matmul {
   DType dtype = DType::bf16;
   bool accumulate = false;  ///< The result is added to an fp32 tensor, as a weight's gradient is to its buffer.
   bool grouped = false;     ///< The batch is experts, each with its own number of rows.
+  bool nvfp4 = false;       ///< The operands have four bits, and `dtype` is fp8.
 
   double flops() const {
     return 2 * static_cast<double>(batch) * static_cast<double>(m) * static_cast<double>(n) * static_cast<double>(k);
@@ -47,6 +48,7 @@ struct Matmul {
     visit("dtype", self.dtype);
     visit("accumulate", self.accumulate, false);
     visit("grouped", self.grouped, false);
+    visit("nvfp4", self.nvfp4, false);
   }
 };
 

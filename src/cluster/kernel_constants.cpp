@@ -178,6 +178,10 @@ constexpr auto deepep_rows = std::to_array<ConstantRow<DeepEpConstants>>({
     {"network_efficiency", &DeepEpConstants::network_efficiency, 0.9, 0.05, 1,
      "share of a GPU's line rate that it reaches between nodes", from_kernels},
     {"node_us", &DeepEpConstants::node_us, 40, 0, 10000, "latency for each doubling of the nodes", from_kernels},
+    {"hybrid_gb_per_s", &DeepEpConstants::hybrid_gb_per_s, 46, 1, 1000,
+     "rate at which one of HybridEP's multiprocessors copies tokens", "HybridEP's README: 735 GB/s on 16 of a B200"},
+    {"hybrid_nvlink_efficiency", &DeepEpConstants::hybrid_nvlink_efficiency, 0.67, 0.05, 1,
+     "share of NVLink's rate that HybridEP reaches", "HybridEP's README: 605 to 642 GB/s among 32 GB200"},
 });
 static_assert(deepep_rows.size() * sizeof(double) == sizeof(DeepEpConstants));
 

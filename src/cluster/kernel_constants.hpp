@@ -109,7 +109,7 @@ struct ExpertConstants {
   double routing_ns;
 };
 
-/// DeepEP's high-throughput kernels on 20 multiprocessors.
+/// DeepEP's high-throughput kernels on 20 multiprocessors, and where HybridEP's differ.
 struct DeepEpConstants {
   double dispatch_us;
   double combine_us;
@@ -119,6 +119,8 @@ struct DeepEpConstants {
   double token_bytes;
   double network_efficiency;
   double node_us;
+  double hybrid_gb_per_s;
+  double hybrid_nvlink_efficiency;
 };
 
 std::span<const ConstantRow<KernelConstants>> kernel_constant_rows();

@@ -21,7 +21,8 @@ class KernelTimer {
 
   KernelWork operator()(const Matmul& matmul) const {
     const double halvings = bytes_of(matmul.dtype) > 4 ? 2 : 1;  // Of FP32's rate and bandwidth.
-    return {halvings * matmul_seconds(cluster_, matmul, operand_type_of(matmul.dtype), Pace::sustained)};
+    const OperandType type = matmul.nvfp4 ? OperandType::nvfp4 : operand_type_of(matmul.dtype);
+    return {halvings * matmul_seconds(cluster_, matmul, type, Pace::sustained)};
   }
 
   KernelWork operator()(Attention attention) const {

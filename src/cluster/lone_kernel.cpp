@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "cluster/kernel_model.hpp"
+#include "cluster/token_cost.hpp"
 
 namespace tutti {
 namespace {
@@ -108,31 +108,19 @@ class LoneKernelTimer {
     return bytes * bytes / (bytes + resident) / rate + kernels.gap_us * 1e-6;
   }
 
-  // A token is sent once to each node that has one of its experts, and there once to each such GPU.
   double operator()(const ExpertTraffic& traffic) const {
     constexpr double most_nodes_of_token = 4;
-    if (device_.gpu_link != GpuLink::nvswitch && device_.gpu_link != GpuLink::nvlink) {
-      fail("{} cannot run DeepEP, which needs NVLink", device_.name);
-    }
-    const DeepEpConstants& deepep = cluster_.constants.deepep;
     const double nodes = real(ceil_div(traffic.gpus, cluster_.nvlink_domain));
     const double open_nodes = std::min(nodes, most_nodes_of_token);
-    const double gpus = places_reached(real(traffic.gpus) / nodes * open_nodes, real(traffic.top_k));
-    const double bytes = real(traffic.tokens) * (real(traffic.hidden) * width_ + deepep.token_bytes);
-
-    const double copy_s = bytes * (deepep.own_copies + gpus) /
-                          ((traffic.combine ? deepep.combine_gb_per_s : deepep.dispatch_gb_per_s) * 1e9);
-    const double nvlink_s = bytes * gpus * (1 - 1 / real(traffic.gpus)) / (device_.gpu_link_gb_per_s * 1e9);
-    double network_s = 0;
-    if (nodes > 1) {
-      require_room_for(cluster_, traffic.gpus);
-      const double bytes_per_s = cluster_.network_gbps * 1e9 / 8 / real(cluster_.gpus_per_node);
-      network_s = bytes * places_reached(open_nodes, real(traffic.top_k)) * (1 - 1 / nodes) /
-                  (bytes_per_s * deepep.network_efficiency);
-    }
-    const double launch_us =
-        (traffic.combine ? deepep.combine_us : deepep.dispatch_us) + deepep.node_us * std::log2(nodes);
-    return std::max({copy_s, nvlink_s, network_s}) + launch_us * 1e-6;
+    if (nodes > 1) require_room_for(cluster_, traffic.gpus);
+    const TokenCopies copies{
+        .tokens = real(traffic.tokens),
+        .token_bytes = real(traffic.hidden) * width_,
+        .ranks = real(traffic.gpus),
+        .domains = nodes,
+        .ranks_reached = places_reached(real(traffic.gpus) / nodes * open_nodes, real(traffic.top_k)),
+        .domains_reached = places_reached(open_nodes, real(traffic.top_k))};
+    return token_kernel_cost(cluster_, TokenRouting::Library::deepep, traffic.combine, copies).device_s;
   }
 
  private:

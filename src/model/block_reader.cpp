@@ -59,6 +59,8 @@ class Completion {
   void check(const ExpertsBlock& block) const {
     at_most("experts", block.experts, "the limit of", max_experts);
     at_most("top_k", block.top_k, "experts", block.experts);
+    at_most("router_groups", block.router_groups, "the limit of", max_experts);
+    at_most("top_groups", block.top_groups, "router_groups", block.router_groups);
     require(block.shared_expert_ffn > 0 || !(block.shared_expert_gate || block.branch_norms),
             "needs shared_expert_ffn for shared_expert_gate and branch_norms");
   }

@@ -196,6 +196,8 @@ struct ExpertsBlock {
   Count expert_ffn = 0;
   Count shared_expert_ffn = 0;  ///< The width of all shared experts together.
   Count latent_size = 0;        ///< Above 0: tokens are projected to this width on their way to the routed experts.
+  Count router_groups = 1;      ///< Of consecutive experts. A token's lie in `top_groups` of them.
+  Count top_groups = 1;
   bool gated = true;
   bool bias = false;
   bool shared_expert_gate = false;
@@ -214,6 +216,8 @@ struct ExpertsBlock {
     visit("expert_ffn", self.expert_ffn, 1);
     visit("shared_expert_ffn", self.shared_expert_ffn, 0);
     visit("latent_size", self.latent_size, 0);
+    visit("router_groups", self.router_groups, 1);
+    visit("top_groups", self.top_groups, 1);
     visit("gated_mlp", self.gated);
     visit("mlp_bias", self.bias);
     visit("shared_expert_gate", self.shared_expert_gate);

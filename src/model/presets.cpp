@@ -99,9 +99,9 @@ constexpr std::array model_presets = std::to_array<ModelPreset>({
     {"deepseek-v2-lite", deepseek_family,
      "layers=27 hidden=2048 ffn=10944 heads=16 vocab=102400 experts=64 top_k=6 expert_ffn=1408 shared_expert_ffn=2816 "
      "dense_layers=1"},
-    {"deepseek-v3", deepseek_v3_family, "dense_layers=3"},
+    {"deepseek-v3", deepseek_v3_family, "dense_layers=3 router_groups=8 top_groups=4"},
     {"kimi-k2", deepseek_v3_family, "heads=64 vocab=163840 experts=384 dense_layers=1"},
-    {"deepseek-v3.2", deepseek_v3_family, "",
+    {"deepseek-v3.2", deepseek_v3_family, "router_groups=8 top_groups=4",
      "dense: latent_attention index_top_k=2048 index_heads=64 index_head_dim=128 + mlp; "
      "moe: latent_attention index_top_k=2048 index_heads=64 index_head_dim=128 + experts",
      "dense*3 moe*58"},

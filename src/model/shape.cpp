@@ -30,6 +30,8 @@ constexpr std::array count_fields = std::to_array<CountField>({
     {"vocab", &Shape::vocab, 1, max_width, "Size of the vocabulary (default: 32000)"},
     {"experts", &Shape::experts, 0, max_experts, "Routed experts in a layer; 0 for a dense model"},
     {"top_k", &Shape::top_k, 0, max_experts, "Experts that each token is routed to"},
+    {"router_groups", &Shape::router_groups, 1, max_experts, "Groups of experts, for group-limited routing"},
+    {"top_groups", &Shape::top_groups, 1, max_experts, "Of those, the groups that one token's experts lie in"},
     {"expert_ffn", &Shape::expert_ffn, 0, max_width, "Width of one expert (default: --ffn)"},
     {"shared_expert_ffn", &Shape::shared_expert_ffn, 0, max_width, "Width of all shared experts together"},
     {"dense_layers", &Shape::dense_layers, 0, max_layers, "Leading layers without experts"},
@@ -164,8 +166,8 @@ void clear_details(const Options& options, Shape& shape, std::string_view featur
 void derive_experts(const Options& options, const Shape& base, Shape& shape) {
   if (shape.experts == 0) {
     clear_details(options, shape, "experts",
-                  {"top_k", "expert_ffn", "shared_expert_ffn", "shared_expert_gate", "router_bias", "dense_layers",
-                   "expert_period", "expert_shift"});
+                  {"top_k", "router_groups", "top_groups", "expert_ffn", "shared_expert_ffn", "shared_expert_gate",
+                   "router_bias", "dense_layers", "expert_period", "expert_shift"});
     return;
   }
   if (shape.expert_shift >= shape.expert_period) {
@@ -183,6 +185,18 @@ void derive_experts(const Options& options, const Shape& base, Shape& shape) {
         fmt::format("each token must go to between 1 and all {} experts, not to {}", shape.experts, shape.top_k));
   }
   if (shape.shared_expert_ffn == 0) clear_details(options, shape, "shared_expert_ffn", {"shared_expert_gate"});
+}
+
+/// A limit that a preset or a config brings goes if the experts are changed so that it no longer suits them.
+void derive_router_groups(const Options& options, Shape& shape) {
+  const bool suits = shape.top_groups <= shape.router_groups && shape.experts % shape.router_groups == 0 &&
+                     shape.top_k <= shape.experts / shape.router_groups * shape.top_groups;
+  if (!suits && (is_own_flag(options, "router_groups") || is_own_flag(options, "top_groups"))) {
+    reject_shape(options, {"top_groups", "router_groups"},
+                 fmt::format("{} groups must divide the {} experts, and {} of them must hold a token's {}",
+                             shape.router_groups, shape.experts, shape.top_groups, shape.top_k));
+  }
+  if (!suits || shape.top_groups == shape.router_groups) shape.router_groups = shape.top_groups = 1;
 }
 
 void derive_latents(const Options& options, Shape& shape) {
@@ -256,6 +270,7 @@ Shape read_shape(const Options& options, const Options& base) {
   if (shape.vocab == 0) shape.vocab = llama_vocab;
   if (shape.ffn == 0) shape.ffn = shape.gated_mlp ? round_up(8 * shape.hidden / 3, 256) : 4 * shape.hidden;
   if (shape.heads > 0) derive_attention(options, before, shape);
+  if (shape.experts > 0) derive_router_groups(options, shape);
   // Listed layers may take a detail without its feature, and check their own sizes.
   if (!shape.layer_types.empty()) {
     if (shape.expert_ffn == 0) shape.expert_ffn = shape.ffn;

@@ -35,6 +35,8 @@ struct Shape {
 
   Count experts = 0;
   Count top_k = 0;
+  Count router_groups = 1;
+  Count top_groups = 1;
   Count expert_ffn = 0;
   Count shared_expert_ffn = 0;
   bool shared_expert_gate = false;

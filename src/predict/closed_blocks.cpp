@@ -26,11 +26,15 @@ const Simulator::GroupInfo& Simulator::group_info(GroupId group) {
 }
 
 Cost Simulator::cost_of(const Op& op) {
-  if (const auto* kernel = std::get_if<Kernel>(&op.action)) return costs_.kernel(*kernel);
+  const auto issued = [&](Cost cost) {
+    if (op.in_graph) cost.host_s = 0;
+    return cost;
+  };
+  if (const auto* kernel = std::get_if<Kernel>(&op.action)) return issued(costs_.kernel(*kernel));
   if (const auto* copy = std::get_if<Copy>(&op.action)) return costs_.host_copy(copy->bytes, copy->pinned);
   const auto* comm = std::get_if<Comm>(&op.action);
   if (comm == nullptr || is_point_to_point(comm->op)) return {};
-  return costs_.collective(comm->op, comm->bytes(), group_info(comm->group).placement);
+  return issued(cost_at(costs_, *comm, group_info(comm->group).placement));
 }
 
 Simulator::BlockInfo& Simulator::info(BlockId id, Count program) {

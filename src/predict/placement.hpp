@@ -15,6 +15,13 @@ constexpr Count last_segment_nodes(Count nodes, Count size) { return (nodes - 1)
 /// 72. Nothing if domains are not racks.
 std::optional<Count> segment_nodes(const Workload& workload, const Cluster& cluster);
 
+/// Of a call whose group sits so.
+inline Cost cost_at(const CostModel& costs, const Comm& comm, const Placement& placement) {
+  if (!comm.routing) return costs.collective(comm.op, comm.bytes(), placement);
+  const Count mean_bytes = std::min(comm.in_elems, comm.out_elems) * bytes_of(comm.dtype);
+  return costs.routed_tokens(comm.routing, mean_bytes, comm.bytes(), placement);
+}
+
 /// Where a workload's ranks sit on a cluster. Ranks fill nodes in order, and nodes fill one segment in each domain.
 class Placer {
  public:

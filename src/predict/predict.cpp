@@ -58,7 +58,8 @@ Prediction predict(const Workload& workload, const CostModel& costs, std::span<c
     prediction.host_memory_gib =
         std::max(prediction.host_memory_gib, node_ranks * static_cast<double>(peaks[program].host_bytes) / gib);
   }
-  prediction.peak_flops = costs.peak_flops(workload.facts.matmul_dtype);
+  prediction.peak_flops =
+      workload.facts.nvfp4 ? costs.cluster().device.fp4_tflops * 1e12 : costs.peak_flops(workload.facts.matmul_dtype);
   prediction.reserved_gib = costs.reserved_bytes(prediction.peak_memory_gib * gib) / gib;
   prediction.device_memory_gib = costs.memory_bytes() / gib;
   prediction.segment_nodes = segment_nodes(workload, costs.cluster());
@@ -67,9 +68,9 @@ Prediction predict(const Workload& workload, const CostModel& costs, std::span<c
 
 Cost cost_of_call(const Workload& workload, const CostModel& costs, const Comm& comm, Count rank) {
   const Placer placer(workload, costs.cluster());
-  return costs.collective(comm.op, comm.bytes(),
-                          is_point_to_point(comm.op) ? placer.of_pair(comm, workload.program_axis().position(rank))
-                                                     : placer.of_group(workload.groups[comm.group]));
+  return cost_at(costs, comm,
+                 is_point_to_point(comm.op) ? placer.of_pair(comm, workload.program_axis().position(rank))
+                                            : placer.of_group(workload.groups[comm.group]));
 }
 
 std::vector<TimelineEvent> predict_timeline(const Workload& workload, const Cluster& cluster, Detail detail) {

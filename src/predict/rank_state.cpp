@@ -47,12 +47,12 @@ RankState::Delays RankState::advance(const Span& span) {
   const double length_s = span.device_after_device;
   Delays delays;
   if (!pending_ops_.empty() && length_s > 0) {
-    double busy_until_s = clocks.device_s;
     for (const PendingOp& pending : pending_ops_) {
-      if (pending.stream != no_stream && !pending.is_copy) busy_until_s = std::max(busy_until_s, pending.end_s);
+      if (pending.stream == no_stream || pending.is_copy) continue;
+      const double all_slowed_s = pending.slowdown * span.kernel_s;
+      const double beside = std::min(1.0, (pending.end_s - clocks.device_s) / (length_s + all_slowed_s));
+      delays.kernels_s = std::max(delays.kernels_s, all_slowed_s * beside);
     }
-    const double all_slowed_s = overlap_slowdown_ * span.kernel_s;
-    delays.kernels_s = all_slowed_s * std::min(1.0, (busy_until_s - clocks.device_s) / (length_s + all_slowed_s));
     delays.links_s = share_links(clocks.device_s, length_s, span.wire_s, no_stream);
   }
   const double start_s = clocks.device_s + delays.kernels_s + delays.links_s;
@@ -98,6 +98,7 @@ const PendingOp& RankState::post(PendingOp pending, const Cost& cost, Slot after
   time.host_s += std::max(0.0, clocks.host_s - clocks.device_s) + cost.held_s;
   clocks.device_s = std::max(clocks.device_s, clocks.host_s) + cost.held_s;
   pending.serial = next_serial_++;
+  pending.slowdown = cost.slowdown > 0 ? cost.slowdown : overlap_slowdown_;
   pending.start_s = pending.end_s = clocks.device_s;
   if (pending.stream == no_stream) return pending_ops_.emplace_back(pending);
 

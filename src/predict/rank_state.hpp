@@ -24,7 +24,8 @@ struct PendingOp {
   bool shown = false;    ///< On the timeline.
   double start_s = 0;
   double end_s = 0;
-  PerLink share{};  ///< The part of its time for which it fills each kind of link.
+  double slowdown = 0;  ///< Of the kernels beside it.
+  PerLink share{};      ///< The part of its time for which it fills each kind of link.
 };
 
 void add_to(TimeSplit& total, const TimeSplit& part, double times);

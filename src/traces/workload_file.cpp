@@ -70,6 +70,18 @@ Value action_value(const Kernel& kernel) {
   return value;
 }
 
+Value routing_value(const TokenRouting& routing) {
+  Value value = Value::object({{"library", name_of(routing.library)},
+                               {"token_bytes", routing.token_bytes},
+                               {"experts", routing.experts},
+                               {"top_k", routing.top_k},
+                               {"groups", routing.groups},
+                               {"top_groups", routing.top_groups}});
+  if (routing.combine) value.set("combine", true);
+  if (routing.multiprocessors > 0) value.set("multiprocessors", routing.multiprocessors);
+  return value;
+}
+
 Value action_value(const Comm& comm) {
   Value value = Value::object({{"op", name_of(comm.op)},
                                {"group", comm.group},
@@ -83,6 +95,7 @@ Value action_value(const Comm& comm) {
   if (comm.batch_continues) value.set("batch_continues", true);
   if (comm.buffered) value.set("buffered", true);
   if (comm.issued_late) value.set("issued_late", true);
+  if (comm.routing) value.set("routing", routing_value(comm.routing));
   return value;
 }
 
@@ -116,6 +129,7 @@ void write_block(const Block& block, std::ostream& out) {
   for (const Op& op : block.ops) {
     Value value = std::visit([](const auto& action) { return action_value(action); }, op.action);
     if (!op.label.empty()) value.set("label", op.label);
+    if (op.in_graph) value.set("in_graph", true);
     out << (&op == block.ops.data() ? "\n  " : ",\n  ") << to_json(value, -1);
   }
   out << "]}";
@@ -268,6 +282,22 @@ std::optional<Kernel> read_kernel(KeyReader& reader, std::string_view kind) {
   }
 }
 
+TokenRouting read_routing(KeyReader reader) {
+  const auto& names = TokenRouting::library_names;
+  const auto* found = std::ranges::find(names, reader.need("library").as_string(reader.name("library")));
+  reader.checked(found != names.end(), "library", "deepep or hybridep");
+  TokenRouting routing{.library = static_cast<TokenRouting::Library>(found - names.begin() + 1)};
+  reader.read("combine", routing.combine);
+  reader.read("multiprocessors", routing.multiprocessors);
+  reader.require("token_bytes", routing.token_bytes);
+  reader.require("experts", routing.experts);
+  reader.require("top_k", routing.top_k);
+  reader.read("groups", routing.groups);
+  reader.read("top_groups", routing.top_groups);
+  reader.finish();
+  return routing;
+}
+
 Comm read_comm(KeyReader& reader, Collective op) {
   Comm comm{.op = op};
   reader.require("group", comm.group);
@@ -282,6 +312,7 @@ Comm read_comm(KeyReader& reader, Collective op) {
   reader.read("batch_continues", comm.batch_continues);
   reader.read("buffered", comm.buffered);
   reader.read("issued_late", comm.issued_late);
+  if (const Value* routing = reader.find("routing")) comm.routing = read_routing({*routing, reader.name("routing")});
   return comm;
 }
 
@@ -331,7 +362,9 @@ decltype(Op::action) read_action(KeyReader& reader) {
 }
 
 Op read_op(KeyReader& reader, Workload& workload) {
-  return {read_action(reader), read_kept_text(reader, "label", workload)};
+  Op op{read_action(reader), read_kept_text(reader, "label", workload)};
+  reader.read("in_graph", op.in_graph);
+  return op;
 }
 
 /// `ops` are those that were read apart from the block's object, if any.
@@ -354,6 +387,7 @@ Workload read_into_workload(Workload workload, const Value& document, std::strin
   file.read("tokens_per_step", workload.facts.tokens_per_step);
   file.read("flops_per_step", workload.facts.flops_per_step);
   file.read("matmul_dtype", workload.facts.matmul_dtype);
+  file.read("nvfp4", workload.facts.nvfp4);
   file.read("program_stride", workload.program_stride);
   file.each("programs", [&](KeyReader& reader) {
     Program& program = workload.programs.emplace_back();
@@ -455,6 +489,7 @@ void write_workload_file(const Workload& workload, std::ostream& out) {
                                         {"groups", list_value(workload.groups, group_value)},
                                         {"splits", list_value(workload.splits, splits_value)}}));
   if (facts.trained_parameters > 0) head.set("trained_parameters", facts.trained_parameters);
+  if (facts.nvfp4) head.set("nvfp4", true);
   out << "{\n";
   for (const auto& [key, value] : head.as_object()) out << '"' << key << "\": " << to_json(value, -1) << ",\n";
   out << "\"blocks\": [";

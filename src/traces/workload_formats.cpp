@@ -14,6 +14,7 @@
 #include "traces/read_trace.hpp"
 #include "traces/workload_file.hpp"
 #include "workload/offload.hpp"
+#include "workload/routed_tokens.hpp"
 
 namespace tutti {
 namespace {
@@ -80,6 +81,12 @@ void export_workload(const Workload& workload, std::string_view format, const st
     warnings.add(
         fmt::format("--to {} leaves out the copies to and from the host, and the optimizer's step there", format));
     return export_workload(without_offload(workload), format, path, cluster, warnings);
+  }
+  if (name != export_format_names.begin() && routes_tokens(workload)) {
+    warnings.add(
+        fmt::format("--to {} writes DeepEP's and HybridEP's calls as plain all-to-alls, with a token's copy for each "
+                    "rank; the real ones cross the network once for each node",
+                    format));
   }
   export_format_writers.at(static_cast<std::size_t>(name - export_format_names.begin()))(workload, path, cluster,
                                                                                          warnings);

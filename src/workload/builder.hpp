@@ -52,14 +52,15 @@ class BlockBuilder {
     run(inner.finish(), times);
   }
 
+  /// An operation of another block, as it is.
+  void append(const Op& op);
+
   bool empty() const { return ops_.empty(); }
 
   /// Adds the block to the workload and starts anew. Gives no_block if nothing was written.
   BlockId finish(std::string_view name = {});
 
  private:
-  void append(const Op& op);
-
   Workload* workload_;
   std::vector<Op> ops_;
   std::size_t batch_start_ = 0;

@@ -96,6 +96,17 @@ bool sizes_suit(const Comm& comm, Count size) {
 
 bool valid_slot(Slot slot) { return slot == no_slot || slot < slot_count; }
 
+Finding malformed_routing(const Comm& comm) {
+  constexpr Count most_experts = Count{1} << 16;
+  const TokenRouting& routing = comm.routing;
+  if (comm.op != Collective::all_to_all) return "only an all-to-all can have a routing";
+  if (routing.token_bytes > 0 && routing.experts <= most_experts && in_range(routing.top_k, 1, routing.experts) &&
+      routing.groups <= most_experts && in_range(routing.top_groups, 1, routing.groups)) {
+    return std::nullopt;
+  }
+  return "its routing needs token_bytes above 0, top_k of at most 2^16 experts, and top_groups of as many groups";
+}
+
 Finding malformed_comm(const Workload& workload, const Comm& comm, const Op* following) {
   if (comm.group >= workload.groups.size()) return "its group does not exist";
   const Count size = workload.groups[comm.group].size;
@@ -113,6 +124,7 @@ Finding malformed_comm(const Workload& workload, const Comm& comm, const Op* fol
       return "its batch does not go on with a send or receive of the same group and slot";
     }
   }
+  if (Finding finding = comm.routing ? malformed_routing(comm) : std::nullopt) return finding;
   if (comm.splits != no_splits) return malformed_splits(workload, comm, size);
   if (sizes_suit(comm, size)) return std::nullopt;
   return fmt::format("{} elements in and {} out do not suit {} among {} ranks", comm.in_elems, comm.out_elems,

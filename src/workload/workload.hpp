@@ -8,6 +8,7 @@
 
 #include "base/collective.hpp"
 #include "cluster/kernel.hpp"
+#include "cluster/token_routing.hpp"
 #include "job/rank_grid.hpp"
 
 // A workload is what the ranks' hosts issue, in order, with the streams that PyTorch gives NCCL:
@@ -62,6 +63,7 @@ struct Comm {
   /// With splits, those of the rank that has most. A send has only these, a receive only out_elems.
   Count in_elems = 0;
   Count out_elems = 0;
+  TokenRouting routing;  ///< Of an all-to-all that DeepEP or HybridEP makes.
 
   Count bytes() const { return (in_elems > out_elems ? in_elems : out_elems) * bytes_of(dtype); }
 };
@@ -102,6 +104,7 @@ struct Repeat {
 struct Op {
   std::variant<Kernel, Comm, Wait, Memory, Repeat, Copy> action;
   std::string_view label;  ///< What it is for. Starts with "log:" for timers and logging.
+  bool in_graph = false;   ///< A CUDA graph issues this kernel or call, so it costs the host nothing.
 };
 
 struct Block {
@@ -127,6 +130,7 @@ struct JobFacts {
   Count tokens_per_step = 0;
   double flops_per_step = 0;
   DType matmul_dtype = DType::bf16;
+  bool nvfp4 = false;  ///< As in Matmul.
 };
 
 /// Labels and names are views of literals, or of text given to `keep`.

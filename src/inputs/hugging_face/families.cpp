@@ -25,7 +25,7 @@ constexpr Words sparse_step =
     "expert_ffn<moe_intermediate_size expert_period<decoder_sparse_step mlp_only_layers<mlp_only_layers";
 constexpr Words deepseek_moe =
     "expert_ffn<moe_intermediate_size n_shared_experts=1<n_shared_experts dense_layers<first_k_dense_replace "
-    "router_bias=1";
+    "router_bias=1 router_groups<n_group top_groups<topk_group";
 constexpr Words latents =
     "kv_heads< head_dim=128<qk_nope_head_dim rope_dim=64<qk_rope_head_dim v_head_dim=128<v_head_dim "
     "kv_lora_rank=512<kv_lora_rank q_lora_rank=1536<q_lora_rank qkv_bias<attention_bias bias<attention_bias";
@@ -162,10 +162,13 @@ constexpr std::array family_table = std::to_array<Family>({
       "vocab=102400 experts=64 expert_ffn=1407 n_shared_experts=2 router_bias=0 moe_layer_freq<moe_layer_freq "
       "!mlp_bias"},
      deepseek_layers},
-    {"deepseek_v3", {latents, routed, deepseek_moe, deepseek_v3_sizes}, deepseek_layers},
-    {"kimi_k2", {latents, routed, deepseek_moe, deepseek_v3_sizes}, deepseek_layers},
+    {"deepseek_v3",
+     {latents, routed, deepseek_moe, deepseek_v3_sizes, "router_groups=8 top_groups=4"},
+     deepseek_layers},
+    {"kimi_k2", {latents, routed, deepseek_moe, deepseek_v3_sizes, "router_groups=8 top_groups=4"}, deepseek_layers},
     {"deepseek_v32",
-     {latents, routed, deepseek_moe, deepseek_v3_sizes, indexer, "mlp_kinds<mlp_layer_types"},
+     {latents, routed, deepseek_moe, deepseek_v3_sizes, indexer,
+      "router_groups=8 top_groups=4 mlp_kinds<mlp_layer_types"},
      deepseek_layers},
     {"deepseek_v4",
      {routed, indexer, partial_rotary,

@@ -9,11 +9,13 @@
 #include "measure/replay/host_work.hpp"
 #include "measure/replay/player.hpp"
 #include "measure/replay/resize.hpp"
+#include "predict/placement.hpp"
 #include "predict/predict.hpp"
 #include "workload/check.hpp"
 #include "workload/flat.hpp"
 #include "workload/memory.hpp"
 #include "workload/offload.hpp"
+#include "workload/routed_tokens.hpp"
 
 namespace tutti {
 namespace {
@@ -62,7 +64,16 @@ Workload workload_as_run(const Workload& original, Count ranks, const ReplayOpti
     fail("the workload has {} ranks, but {} were started; start them all, or add --shrink to replay a part",
          original.ranks, ranks);
   }
-  Workload workload = ranks < original.ranks ? shrunk(original, ranks, changes) : original;
+  Workload workload = original;
+  if (routes_tokens(workload)) {
+    constexpr Count usual_domain = 8;
+    const Count domain = options.cluster != nullptr ? Placer(original, *options.cluster).joined_ranks() : usual_domain;
+    workload = with_forwarded_tokens(std::move(workload), domain);
+    changes.push_back(fmt::format(
+        "DeepEP's and HybridEP's calls run as all-to-alls with the same bytes on each link, for NVLink domains of {}",
+        domain));
+  }
+  if (ranks < original.ranks) workload = shrunk(workload, ranks, changes);
   if (offloads(workload)) {
     workload = without_offload(std::move(workload));
     changes.emplace_back("copies to and from the host, and the optimizer's step there, are left out");

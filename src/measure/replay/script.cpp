@@ -74,10 +74,13 @@ Script::Script(Transport& transport, const Workload& workload, bool with_setup, 
 void Script::add(const HostWork& work) {
   step_host_s_ = work.step_s();
   const double call_s = work.call_s();
-  for (Exchange* exchange : exchanges_) exchange->host_s = call_s * static_cast<double>(exchange->calls.size());
+  for (Exchange* exchange : exchanges_) {
+    if (!exchange->in_graph) exchange->host_s = call_s * static_cast<double>(exchange->calls.size());
+  }
   for (std::vector<Instruction>& block : blocks_) {
     for (Instruction& instruction : block) {
-      if (auto* compute = std::get_if<Compute>(&instruction)) compute->host_s = work.kernel_s(*compute->kernel);
+      auto* compute = std::get_if<Compute>(&instruction);
+      if (compute != nullptr && !compute->in_graph) compute->host_s = work.kernel_s(*compute->kernel);
     }
   }
 }
@@ -140,9 +143,10 @@ void Script::translate(const Workload& workload, BlockId id, Count rank, const C
     if (const auto* comm = std::get_if<Comm>(&action)) {
       if (!in_batch) instructions.emplace_back(Exchange{{id, index}, comm, groups_[comm->group].get()});
       std::get<Exchange>(instructions.back()).calls.push_back(transport_call(workload, *comm, rank));
+      std::get<Exchange>(instructions.back()).in_graph = ops[index].in_graph;
       in_batch = comm->batch_continues;
     } else if (const auto* kernel = std::get_if<Kernel>(&action)) {
-      instructions.emplace_back(Compute{{id, index}, kernel, kernel_seconds(*kernel, costs)});
+      instructions.emplace_back(Compute{{id, index}, kernel, kernel_seconds(*kernel, costs), 0, ops[index].in_graph});
       kernels_.push_back(*kernel);
     } else if (const auto* wait = std::get_if<Wait>(&action)) {
       instructions.emplace_back(*wait);

@@ -28,6 +28,7 @@ struct Exchange {
   std::size_t number = 0;  ///< Among the script's exchanges.
   Footprint footprint;
   double host_s = 0;  ///< The framework's work before it.
+  bool in_graph = false;
 };
 
 struct Compute {
@@ -35,6 +36,7 @@ struct Compute {
   const Kernel* kernel = nullptr;
   double seconds = 0;  ///< Measured or predicted; 0 if neither.
   double host_s = 0;   ///< The framework's work before it.
+  bool in_graph = false;
 };
 
 using Instruction = std::variant<Exchange, Compute, Wait, Repeat>;
