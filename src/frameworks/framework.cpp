@@ -121,7 +121,7 @@ std::optional<Rejection> JobChecker::check(const Job& job) {
   const Framework& framework = framework_named(job.framework);
   const Abilities& abilities = framework.abilities;
   std::optional<Rejection> fault = check_abilities(job, framework);
-  if (!fault) {
+  if (!fault && std::ranges::count(abilities.unplanned_zero_stages, job.layout.zero_stage) == 0) {
     fault = check_choice(framework, "--zero-stage", job.layout.zero_stage, abilities.zero_stages,
                          "the framework lacks the ZeRO stage", [](int stage) { return std::to_string(stage); });
   }
@@ -236,7 +236,8 @@ Workload make_workload(const Job& job, Warnings& warnings) {
                     .trained_parameters = freezes ? trained.trained_parameters : 0,
                     .tokens_per_step = tokens,
                     .flops_per_step = static_cast<double>(tokens) * trained.flops_per_token,
-                    .matmul_dtype = job.matmul_dtype()};
+                    .matmul_dtype = job.precision == Precision::nvfp4 ? DType::fp8 : job.matmul_dtype(),
+                    .nvfp4 = job.precision == Precision::nvfp4};
   return workload;
 }
 

@@ -35,6 +35,7 @@ struct Abilities {
   std::vector<Offload> offloads{Offload::none};
   std::vector<OptimizerKind> optimizers{OptimizerKind::adam};
   std::vector<int> zero_stages{0};
+  std::vector<int> unplanned_zero_stages;  ///< Further ones that a job may state, though the framework lacks them.
   std::vector<Recompute> recomputes{Recompute::none, Recompute::full};
 };
 

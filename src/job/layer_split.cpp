@@ -112,7 +112,8 @@ std::optional<Rejection> check_split(const Job& job) {
                     listed, split.size(), layers, layout.pp, layout.vpp, layout.chunks())};
   }
   for (Count chunk = 1; chunk + 1 < layout.chunks(); ++chunk) {
-    if (split[chunk] > 0) continue;
+    // Multi-token prediction may have the chunk before the loss to itself.
+    if (split[chunk] > 0 || (chunk + 2 == layout.chunks() && job.model.mtp.depth > 0)) continue;
     return Rejection{
         "a stage would be empty",
         fmt::format("--stage-layers leaves {} empty; only the first and the last, which hold the embedding and "

@@ -25,6 +25,11 @@ class AttentionRule {
                .dtype = batch_.dtype,
                .library = out.job().attention_kernel} {
     if (op.values_in_keys) elems_.values = 0;
+    if (exchanges(Exchange::ulysses)) {
+      const Count repeats = ceil_div(cp_, batch_.shard(op.heads.keys));
+      elems_.keys *= repeats;
+      elems_.values *= repeats;
+    }
   }
 
   void write() {
@@ -35,6 +40,7 @@ class AttentionRule {
     const Count borrowed = op_.borrows_keys ? key_value_elems() * batch_.width : 0;
     const Count others = exchanges(Exchange::gathered_once) ? (cp_ - 1) * key_value_elems() * batch_.width : 0;
     out_.save(inputs + others - borrowed + outputs + (selective ? 0 : inner));
+    out_.saves_beside_inputs(outputs + (selective ? 0 : inner));
     out_.forward_scratch(scratch_bytes() + (selective ? inner : 0));
     run(out_.first_forward(), false);
     if (BlockBuilder* again = out_.again(); again != nullptr && !flash()) {
@@ -62,6 +68,7 @@ class AttentionRule {
   }
   bool eager() const { return op_.kernel == op::AttentionKernel::eager; }
   bool exchanges(Exchange kind) const { return cp_ > 1 && op_.exchange == kind; }
+  bool trades_heads() const { return exchanges(Exchange::all_to_all) || exchanges(Exchange::ulysses); }
   bool drops() const { return op_.dropout; }
   Count key_value_elems() const { return elems_.keys + elems_.values; }
 
@@ -74,7 +81,7 @@ class AttentionRule {
   /// What it saves beside its inputs and its output.
   Count inner_bytes() const {
     const Count width = batch_.width;
-    const Count own_layout = exchanges(Exchange::all_to_all) ? elems_.outputs * width : 0;
+    const Count own_layout = trades_heads() ? elems_.outputs * width : 0;
     const Count mask = masked() ? batch_.tokens * whole_.keys * width : 0;
     if (flash()) return own_layout + mask + whole_.heads * whole_.queries * fp32_width;
     // The softmax's output, in eager PyTorch as fp32 too; dropout's mask and output; keys and values for every head.
@@ -84,7 +91,7 @@ class AttentionRule {
 
   /// The scores before the softmax, and other ranks' keys and values.
   Count scratch_bytes() const {
-    const Count copies = cp_ == 1 ? 0 : exchanges(Exchange::ring) || exchanges(Exchange::all_to_all) ? 2 : cp_;
+    const Count copies = cp_ == 1 ? 0 : exchanges(Exchange::ring) || trades_heads() ? 2 : cp_;
     return ((flash() ? 0 : score_elems(whole_)) + copies * gathered(key_value_elems())) * batch_.width;
   }
 
@@ -139,6 +146,8 @@ class AttentionRule {
       attend(block, whole_, backward);
     } else if (exchanges(Exchange::all_to_all)) {
       run_by_heads(block, backward);
+    } else if (exchanges(Exchange::ulysses)) {
+      run_ulysses(block, backward);
     } else if (exchanges(Exchange::ring)) {
       run_ring(block, backward);
     } else if (exchanges(Exchange::gathered_ring)) {
@@ -151,6 +160,13 @@ class AttentionRule {
   Attention own_keys() const {
     Attention shape = whole_;
     shape.keys = shape.queries;
+    return shape;
+  }
+
+  Attention own_heads() const {
+    Attention shape = whole_;
+    shape.heads = ceil_div(whole_.heads, cp_);
+    shape.queries = whole_.keys;
     return shape;
   }
 
@@ -253,9 +269,7 @@ class AttentionRule {
       }
       block.wait(context_slot);
     };
-    Attention shape = whole_;
-    shape.heads = ceil_div(whole_.heads, cp_);
-    shape.queries = whole_.keys;
+    const Attention shape = own_heads();
     if (backward) {
       trade("context output gradient", {elems_.outputs});
       attend(block, shape, true);
@@ -263,6 +277,26 @@ class AttentionRule {
     } else {
       trade("context qkv", {elems_.queries, elems_.keys, elems_.values});
       attend(block, shape, false);
+      trade("context output", {elems_.outputs});
+    }
+  }
+
+  /// The same as DeepSpeed 0.19 does it for Transformers, where each layer first gathers the tokens' positions.
+  void run_ulysses(BlockBuilder& block, bool backward) const {
+    const auto trade = [&](std::string_view label, std::initializer_list<Count> tensors) {
+      for (const Count elems : tensors) {
+        block.compute("reorder context", ElementwiseKernel{4 * elems * batch_.width, 2});
+        block.all_to_all(label, group_, batch_.dtype, elems);
+      }
+    };
+    if (backward) {
+      trade("context output gradient", {elems_.outputs});
+      attend(block, own_heads(), true);
+      trade("context qkv gradient", {elems_.values, elems_.keys, elems_.queries});
+    } else {
+      block.all_gather("context positions", group_, DType::int64, batch_.tokens);
+      trade("context qkv", {elems_.queries, elems_.keys, elems_.values});
+      attend(block, own_heads(), false);
       trade("context output", {elems_.outputs});
     }
   }

@@ -14,7 +14,7 @@ void lower(LayerWriter& out, const op::Route& op) {
     block.all_reduce("tokens per expert", out.groups().tp_cp, DType::int64, counts);
   };
   // The loss is left out where no gradient is recorded, as in the first forward of full recomputation.
-  if (out.recompute() == Recompute::full) {
+  if (out.runs_again()) {
     count_tokens(out.only_in_recomputation());
   } else {
     out.forward(count_tokens);

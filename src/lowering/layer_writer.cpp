@@ -1,6 +1,8 @@
 #include "lowering/layer_writer.hpp"
 
 #include <algorithm>
+#include <ranges>
+#include <span>
 #include <utility>
 
 namespace tutti {
@@ -40,7 +42,7 @@ LayerWriter::LayerWriter(Workload& workload, const Job& job, const LayerGroups& 
       job_(job),
       groups_(groups),
       options_(options),
-      recompute_(recompute),
+      recompute_(recompute == Recompute::selective && !options.selective_attention ? Recompute::moe : recompute),
       batch_(batch_of(job, options)),
       layer_{.module = &layer,
              .input_dtype = layer.fp32_input || options.autocast ? DType::fp32 : job.dtype(),
@@ -57,6 +59,13 @@ void LayerWriter::write(const ElementwiseWork& work) {
   save(work.saved_bytes);
 }
 
+void LayerWriter::write_expert_traffic(BlockBuilder& block,
+                                       std::initializer_list<std::pair<std::string_view, Comm>> calls) {
+  BlockBuilder apart(workload_);
+  for (const auto& [label, call] : calls) (job_.ep_overlap ? apart : block).comm(label, call);
+  block.run(apart.finish(expert_traffic_block));
+}
+
 void LayerWriter::backward_scratch(Count bytes) {
   if (bytes <= op_.backward_scratch) return;
   backward_.allocate(MemoryKind::buffers, bytes - op_.backward_scratch);
@@ -68,6 +77,11 @@ void LayerWriter::enter_experts(Count experts, Count rows) {
   batch_.expert_rows = ceil_div(rows, batch_.experts);
 }
 
+void LayerWriter::begin_op(const Module& leaf, bool no_grad) {
+  op_ = {.leaf = &leaf, .no_grad = no_grad, .saved = std::exchange(for_next_, 0)};
+  first_block_ = workload_.blocks.size();
+}
+
 void LayerWriter::end_op() {
   if (op_.no_grad) op_.saved = op_.held = 0;
   forward_.allocate(MemoryKind::activations, op_.saved);
@@ -77,7 +91,23 @@ void LayerWriter::end_op() {
   backward_.free(MemoryKind::activations, op_.saved - op_.held);
   weight_gradient_.free(MemoryKind::activations, op_.held);
   if (op_.no_grad) backward_ = weight_gradient_ = BlockBuilder(workload_);
-  layer_.ops.push_back({op_.leaf, forward_.finish(), backward_.finish(), weight_gradient_.finish(), extra_.finish()});
+  BlockId weight_gradient = weight_gradient_.finish(job_.ep_overlap ? weight_gradient_block : "");
+  if (!options_.split_backward) backward_.run(std::exchange(weight_gradient, no_block));
+  LoweredOp& op = layer_.ops.emplace_back(
+      LoweredOp{op_.leaf, forward_.finish(), backward_.finish(), weight_gradient, extra_.finish()});
+  if (op_.leaf->in_graph) {
+    for (Block& block : std::span(workload_.blocks).subspan(first_block_)) {
+      for (Op& each : block.ops) each.in_graph = !std::holds_alternative<Repeat>(each.action);
+    }
+    if (books_.empty() || !books_.back().leaf->in_graph) {
+      for (BlockId* pass : {&op.forward, &op.backward}) {
+        if (pass == &op.backward && !layer_.has_backward()) continue;
+        forward_.compute("launch graph", ElementwiseKernel{0, 1});
+        forward_.run(*pass);
+        *pass = forward_.finish();
+      }
+    }
+  }
   layer_.saved_bytes += op_.saved;
   layer_.held_bytes += op_.held;
   books_.push_back(op_);
@@ -104,7 +134,35 @@ void LayerWriter::write_full_recomputation(bool lazily) {
   layer_.recomputation = plan;
 }
 
+// The last operator's forward frees what all of them drop, and its backward begins by making that again.
+void LayerWriter::recompute_modules(std::size_t first, std::size_t last) {
+  Count dropped = 0;
+  for (std::size_t index = first; index <= last; ++index) {
+    const OpBooks& books = books_[index];
+    const Recomputed& part = books.leaf->recomputed;
+    const Count input = part.keeps_input ? batch_.state_elems * batch_.state_width : 0;
+    const Count own = !part.drops_saved ? 0 : books.saved - (part.runs_again ? 0 : books.beside_inputs);
+    dropped += own - input;
+    if (part.runs_again) {
+      backward_.run(layer_.ops[index].before_recomputed);
+      backward_.run(layer_.ops[index].forward);
+    }
+    backward_.allocate(MemoryKind::activations, own - input - (part.runs_again ? books.saved : 0));
+  }
+  LoweredOp& op = layer_.ops[last];
+  backward_.run(op.backward);
+  op.backward = backward_.finish();
+  forward_.run(op.forward);
+  forward_.free(MemoryKind::activations, dropped);
+  op.forward = forward_.finish();
+  layer_.saved_bytes -= dropped;
+}
+
 LoweredLayer LayerWriter::finish(bool recomputes_lazily) {
+  const auto drops = [&](std::size_t op) { return op < books_.size() && books_[op].leaf->recomputed.drops_saved; };
+  for (std::size_t first = 0, last = 0; by_module() && last < books_.size(); ++last) {
+    if (drops(last) && !drops(last + 1)) recompute_modules(std::exchange(first, last + 1), last);
+  }
   if (recompute_ == Recompute::full || recompute_ == Recompute::selective_op) {
     if (recompute_ == Recompute::full) {
       write_full_recomputation(recomputes_lazily);
@@ -120,6 +178,13 @@ LoweredLayer LayerWriter::finish(bool recomputes_lazily) {
     layer_.after_forward = forward_.finish();
   }
   layer_.join_blocks(workload_);
+  if (job_.ep_overlap && options_.split_backward && layer_.before_backward == no_block) {
+    for (const LoweredOp& op : layer_.ops | std::views::reverse) {
+      backward_.run(op.backward);
+      backward_.run(op.weight_gradient);
+    }
+    layer_.whole_backward = backward_.finish();
+  }
   return std::move(layer_);
 }
 

@@ -72,11 +72,16 @@ class LayerWriter {
   /// What full recomputation runs before this operator, and the first forward does not.
   BlockBuilder& only_in_recomputation() { return extra_; }
   BlockBuilder& backward() { return backward_; }
-  BlockBuilder& weight_gradient() { return options_.split_backward ? weight_gradient_ : backward_; }
+  BlockBuilder& weight_gradient() { return parts_weight_gradient() ? weight_gradient_ : backward_; }
+  bool parts_weight_gradient() const { return options_.split_backward || options_.delay_weight_gradients; }
   void write(const ElementwiseWork& work);
+  /// Writes calls that carry tokens to or from experts, and may run beside another micro-batch.
+  void write_expert_traffic(BlockBuilder& block, std::initializer_list<std::pair<std::string_view, Comm>> calls);
 
   /// The operator holds these bytes until its backward ends.
   void save(Count bytes) { op_.saved += bytes; }
+  /// Of those, these are not its inputs.
+  void saves_beside_inputs(Count bytes) { op_.beside_inputs = bytes; }
   /// The next operator saves these bytes, whether or not this one has a backward.
   void save_for_next(Count bytes) { for_next_ = bytes; }
   /// What it saves is there before it runs, so that lazy recomputation can end without it.
@@ -85,10 +90,11 @@ class LayerWriter {
   void forward_scratch(Count bytes) { op_.forward_scratch = std::max(op_.forward_scratch, bytes); }
   /// Its backward holds at least so many bytes, from here until it ends.
   void backward_scratch(Count bytes);
-  /// Under split_backward, these bytes stay from its backward to its weight gradient.
-  void hold_for_weight_gradient(Count bytes) { op_.held += options_.split_backward ? bytes : 0; }
+  /// These bytes stay from its backward to its weight gradient, if that is apart.
+  void hold_for_weight_gradient(Count bytes) { op_.held += parts_weight_gradient() ? bytes : 0; }
   /// It gathers into the buffer that all layers share.
   void use_gather_buffer(Count bytes) { layer_.gathered_bytes = std::max(layer_.gathered_bytes, bytes); }
+  void use_dispatcher_buffer(Count bytes) { layer_.dispatcher_bytes = std::max(layer_.dispatcher_bytes, bytes); }
 
   /// Selective-op recomputation keeps these bytes in place of what the operators save.
   void keep(Count bytes) { kept_ += bytes; }
@@ -97,9 +103,10 @@ class LayerWriter {
 
   void enter_experts(Count experts, Count rows);
 
-  void begin_op(const Module& leaf, bool no_grad) {
-    op_ = {.leaf = &leaf, .no_grad = no_grad, .saved = std::exchange(for_next_, 0)};
-  }
+  /// Whether the operator's forward runs a second time, as a whole.
+  bool runs_again() const { return recompute_ == Recompute::full || (by_module() && leaf().recomputed.runs_again); }
+
+  void begin_op(const Module& leaf, bool no_grad);
   void end_op();
   LoweredLayer finish(bool recomputes_lazily);
 
@@ -109,12 +116,15 @@ class LayerWriter {
     bool no_grad = false;
     bool saves_only_inputs = false;
     Count saved = 0;
+    Count beside_inputs = 0;
     Count held = 0;
     Count forward_scratch = 0;
     Count backward_scratch = 0;
   };
 
+  bool by_module() const { return recompute_ == Recompute::selective || recompute_ == Recompute::moe; }
   void write_full_recomputation(bool lazily);
+  void recompute_modules(std::size_t first, std::size_t last);
 
   Workload& workload_;
   const Job& job_;
@@ -132,6 +142,7 @@ class LayerWriter {
   std::vector<OpBooks> books_;
   Count kept_ = 0;
   Count for_next_ = 0;
+  std::size_t first_block_ = 0;  ///< Of the operator being written.
   int gemms_ = 0;
 };
 

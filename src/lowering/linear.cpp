@@ -5,6 +5,8 @@ namespace {
 
 /// MXFP8 keeps one byte of scale for so many elements.
 constexpr Count microscaling_block = 32;
+/// NVFP4 does so for this many, of half a byte each.
+constexpr Count nvfp4_block = 16;
 
 /// One rank's share of a linear: `matrices` GEMMs of `rows` x `in` by `in` x `out`.
 struct LocalLinear {
@@ -34,6 +36,7 @@ class LinearRule {
         options_(out.options().linears),
         local_(local_linear(op, batch_)),
         microscaled_(op.fp8 && out.job().precision == Precision::mxfp8),
+        nvfp4_(op.fp8 && out.job().precision == Precision::nvfp4),
         dtype_(op.fp8       ? DType::fp8
                : op.in_fp32 ? DType::fp32
                             : batch_.dtype),
@@ -99,7 +102,11 @@ class LinearRule {
   Count weight_elems() const { return local_.matrices * local_.in * local_.out; }
   Count own_input_elems() const { return gathers_input_ ? batch_.own_tokens * local_.in : input_elems(); }
   Count own_output_elems() const { return scatters_output_ ? batch_.own_tokens * local_.out : output_elems(); }
-  Count with_scales(Count elems) const { return microscaled_ ? elems + elems / microscaling_block : elems; }
+  /// In elements of `dtype_`.
+  Count with_scales(Count elems) const {
+    if (nvfp4_) return elems / 2 + elems / nvfp4_block;
+    return microscaled_ ? elems + elems / microscaling_block : elems;
+  }
   bool regathers() const { return gathers_input_ && options_.regather_inputs && trains_; }
   bool autocasts() const { return out_.options().autocast; }
 
@@ -136,9 +143,10 @@ class LinearRule {
   }
 
   /// To eight bits, by rows and by columns. A scale for the whole tensor takes a pass of its own to find; scales for
-  /// blocks take a launch to lay out.
+  /// blocks take a launch to lay out. NVFP4 has both.
   ElementwiseKernel quantization(Count activation_elems) const {
     const Count elems = activation_elems + (options_.keeps_fp8_weights ? 0 : weight_elems());
+    if (nvfp4_) return {2 * (elems * batch_.width + with_scales(elems)), local_.matrices * 4};
     return {elems * ((microscaled_ ? 1 : 2) * batch_.width + 2), local_.matrices * 3};
   }
 
@@ -155,11 +163,11 @@ class LinearRule {
   void multiply(BlockBuilder& block, std::string_view label, Count m, Count n, Count k, bool accumulate = false) const {
     const bool experts = op_.experts > 0 && local_.matrices > 1;
     if (!experts || options_.grouped_gemm) {
-      block.compute(label, Matmul{m, n, k, local_.matrices, dtype_, accumulate, experts});
+      block.compute(label, Matmul{m, n, k, local_.matrices, dtype_, accumulate, experts, nvfp4_});
       return;
     }
     BlockBuilder one(out_.workload());
-    one.compute(label, Matmul{m, n, k, 1, dtype_, accumulate});
+    one.compute(label, Matmul{m, n, k, 1, dtype_, accumulate, false, nvfp4_});
     block.run(one.finish(), local_.matrices);
   }
 
@@ -222,7 +230,7 @@ class LinearRule {
 
   /// The input is gathered beside the GEMM for its gradient, which is reduced beside the GEMM for the weight's.
   void column_backward(BlockBuilder& block) const {
-    const bool async = (options_.async_backward || options_.overlap_tp) && !out_.options().split_backward;
+    const bool async = (options_.async_backward || options_.overlap_tp) && !out_.parts_weight_gradient();
     const GroupId group = out_.groups().tp;
     const Slot slot = async ? tp_reduce_slot : no_slot;
     if (regathers()) gather(out_.weight_gradient(), op_.labels.traffic, local_.in, async ? tp_gather_slot : no_slot);
@@ -262,6 +270,7 @@ class LinearRule {
   const LinearOptions& options_;
   LocalLinear local_;
   bool microscaled_;
+  bool nvfp4_;
   DType dtype_;
   Count width_;  ///< Bytes of an element of its gradients.
   bool trains_;

@@ -52,13 +52,16 @@ struct LoweredLayer {
   BlockId forward = no_block;
   BlockId backward = no_block;
   BlockId weight_gradient = no_block;
+  /// Where expert traffic is overlapped, those two with each operator's weight gradient just after its backward.
+  BlockId whole_backward = no_block;
   Count saved_bytes = 0;  ///< From the end of `forward` on.
   Count held_bytes = 0;   ///< From the end of `backward` to that of `weight_gradient`.
   /// The backward of so many of the last operators runs before `before_backward`, since it needs nothing from that.
   std::size_t ops_before_recomputation = 0;
   DType input_dtype = DType::bf16;
   Count input_elems = 0;
-  Count gathered_bytes = 0;  ///< Of the buffer, shared by all layers, that inputs are gathered into.
+  Count gathered_bytes = 0;    ///< Of the buffer, shared by all layers, that inputs are gathered into.
+  Count dispatcher_bytes = 0;  ///< Likewise of the expert dispatcher's own.
 
   Count scale_bytes = 0;     ///< Of all its parameters.
   Count borrowed_elems = 0;  ///< Of tied parameters that it uses and an earlier layer holds.

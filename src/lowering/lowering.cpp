@@ -98,11 +98,13 @@ const LoweredLayer& Lowering::layer(std::size_t type, Recompute recompute, bool 
 Count Lowering::workspace_bytes(std::span<const LoweredLayer* const> layers) const {
   constexpr Count cublas_workspaces = 2 * (32 * mib);  // One for the forward's thread and one for the backward's.
   Count gathered_bytes = 0;
+  Count dispatcher_bytes = 0;
   Count dummy_elems = 0;
   std::set<std::pair<Count, Count>> shapes;
   const LoweredLayer* previous = nullptr;
   for (const LoweredLayer* layer : layers) {
     gathered_bytes = std::max(gathered_bytes, layer->gathered_bytes);
+    dispatcher_bytes = std::max(dispatcher_bytes, layer->dispatcher_bytes);
     if (!options_.linears.dummy_gradients || std::exchange(previous, layer) == layer) continue;
     for (const LocalParameter& local : layer->parameters) {
       const op::Linear* linear = linear_of(local);
@@ -112,7 +114,7 @@ Count Lowering::workspace_bytes(std::span<const LoweredLayer* const> layers) con
       if (shapes.emplace(elems, whole_rows ? linear->in : elems / linear->out).second) dummy_elems += elems;
     }
   }
-  return cublas_workspaces + gathered_bytes + dummy_elems * bytes_of(job_.dtype());
+  return cublas_workspaces + gathered_bytes + dispatcher_bytes + dummy_elems * bytes_of(job_.dtype());
 }
 
 }  // namespace tutti

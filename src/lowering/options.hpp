@@ -13,6 +13,10 @@ class LayerWriter;
 /// Slots below this one belong to the operators, and are empty again when each ends.
 inline constexpr Slot first_free_slot = 8;
 
+/// The names of the blocks that parallel/experts/overlap.hpp moves.
+inline constexpr std::string_view expert_traffic_block = "expert traffic";
+inline constexpr std::string_view weight_gradient_block = "weight gradients";
+
 /// Groups of one where a kind of parallelism is off.
 struct LayerGroups {
   GroupId tp = 0;
@@ -59,6 +63,8 @@ struct LoweringOptions {
   std::optional<DType> packed_dtype;     ///< Likewise for what quantised values are packed into.
   bool split_backward = false;           ///< The GEMMs for the weights' gradients get blocks of their own.
   std::shared_ptr<const ExpertDispatcher> dispatcher;
+  bool delay_weight_gradients = false;  ///< They stay in the backward, in blocks that an overlapped pair puts off.
+  bool selective_attention = true;      ///< Otherwise selective recomputation covers only the modules that ask for it.
 };
 
 }  // namespace tutti

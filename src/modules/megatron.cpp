@@ -276,7 +276,8 @@ class MegatronBuilder final : public TreeBuilder {
   void add(Module& layer, const ExpertsBlock& block) const {
     constexpr op::Labels latent = TUTTI_LABELS("expert latent", "");
     const Count width = block.latent_size > 0 ? block.latent_size : model_.hidden;
-    const op::RoutedTokens tokens{block.experts, block.top_k, width, kernels_.fused};
+    const op::RoutedTokens tokens{block.experts,  block.top_k,         width,
+                                  kernels_.fused, block.router_groups, block.top_groups};
     Module& module = layer.add({.name = "mlp", .registered = "router fc1_latent_proj fc2_latent_proj experts"});
     if (block.shared_expert_ffn > 0) module.add(shared_expert(block));
     module.add(router(block));

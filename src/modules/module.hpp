@@ -37,6 +37,14 @@ struct Parameter {
   Count elems() const { return rows * (columns > 0 ? columns : 1) * (experts > 0 ? experts : 1); }
 };
 
+/// A leaf's part in recomputation by module. Those that run again do so just before the backward of the next leaves
+/// that drop something.
+struct Recomputed {
+  bool runs_again = false;
+  bool drops_saved = false;  ///< All that it saves, or only its inputs if it does not run again itself.
+  bool keeps_input = false;  ///< The hidden states, from which it runs again.
+};
+
 /// A leaf with a name is a module of one operator. One without is a function that its parent calls, and the parent
 /// registers its parameters. A module with neither operator nor children does no work, but hooks see it.
 struct Module {
@@ -56,6 +64,8 @@ struct Module {
   bool read_by_parent = false;  ///< Its parent touches its parameters before it calls it.
   bool takes_adapter = true;
   bool saves_mask = false;  ///< Dropout whose work is not counted, but at which recomputation stops.
+  bool in_graph = false;    ///< A leaf that a CUDA graph captures, together with such neighbours in its layer.
+  Recomputed recomputed;
   /// What messages call it, if the code base cannot split it so.
   std::string_view without_tp;
   std::string_view without_cp;

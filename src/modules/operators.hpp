@@ -204,6 +204,7 @@ enum class ContextExchange : std::uint8_t {
   all_gather,
   gathered_ring,  ///< Keys and values are gathered, and their gradients go round the ring.
   gathered_once,  ///< Keys and values are gathered and saved, and their gradients are reduce-scattered.
+  ulysses,  ///< DeepSpeed's all-to-alls, which block, and repeat key/value heads where there are fewer than ranks.
 };
 
 /// From queries, keys and values to the heads' outputs.
@@ -260,6 +261,8 @@ struct RoutedTokens {
   Count copies = 0;  ///< The experts that run on each token.
   Count width = 0;
   bool fused = true;  ///< The permutation is one kernel.
+  Count groups = 1;   ///< Of consecutive experts. A token's lie in `top_groups` of them.
+  Count top_groups = 1;
 };
 
 /// Sends tokens to their experts. An expert dispatcher lowers it, and Combine too.

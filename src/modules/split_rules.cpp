@@ -35,6 +35,10 @@ struct SplitRules::Collector {
     if (op.exchange == op::ContextExchange::all_to_all) {
       add(rules.exchanged_, {"cp does not divide the key/value heads", "key/value heads", op.heads.keys});
     }
+    if (op.exchange == op::ContextExchange::ulysses) {
+      add(rules.exchanged_, {"cp does not divide the heads", "heads", op.heads.queries});
+      add(rules.exchanged_, {"cp does not suit the key/value heads", "key/value heads", op.heads.keys, true});
+    }
     if (op.kernel != op::AttentionKernel::flash) {
       rules.stored_score_heads_ = std::max(rules.stored_score_heads_, op.heads.queries);
     }

@@ -313,7 +313,8 @@ class TransformersBuilder final : public TreeBuilder {
   Module routed_experts(const ExpertsBlock& block) const {
     const Count width = block.latent_size > 0 ? block.latent_size : model_.hidden;
     const bool dense = layout_.dense_experts && !options_.torchtitan;
-    const op::RoutedTokens tokens{block.experts, dense ? block.experts : block.top_k, width, kernels_.fused};
+    const op::RoutedTokens tokens{block.experts,  dense ? block.experts : block.top_k, width,
+                                  kernels_.fused, dense ? 1 : block.router_groups,     dense ? 1 : block.top_groups};
     const auto stack = [](op::Linear op, std::string_view weight, std::string_view bias) {
       op.quantizable = false;  // torchao converts only nn.Linear modules.
       Module module = linear("", op);

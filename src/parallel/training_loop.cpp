@@ -66,7 +66,7 @@ class StageWork {
 }  // namespace
 
 void write_programs(Workload& workload, const Stages& stages, const TrainingLoop& loop) {
-  StageWriter writer(workload);
+  StageWriter writer(workload, stages.pipeline());
   std::optional<StageWork> work;
   for (const Stage& stage : stages.all()) {
     if (!work || !work->suits(stage)) work.emplace(workload, stages, stage, loop);

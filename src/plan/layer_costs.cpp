@@ -1,5 +1,6 @@
 #include "plan/layer_costs.hpp"
 
+#include "parallel/experts/overlap.hpp"
 #include "predict/simulator.hpp"
 
 namespace tutti {
@@ -41,9 +42,12 @@ LayerCosts::LayerCosts(const Job& job, const Implementation& implementation, con
   workload.programs.resize(1);
   Lowering lowering(workload, job, implementation, add_layer_groups(workload, job.layout));
   const auto lower_types = [&](Recompute recompute) {
-    std::vector<const LoweredLayer*> layers(tree_->types.size());
+    std::vector<LoweredLayer> layers(tree_->types.size());
     for (std::size_t type = 0; type < layers.size(); ++type) {
-      layers[type] = &lowering.layer(type, tree_->types[type].is_decoder ? recompute : Recompute::none);
+      layers[type] = lowering.layer(type, tree_->types[type].is_decoder ? recompute : Recompute::none);
+      if (!job.ep_overlap) continue;
+      for (BlockId* pass : {&layers[type].forward, &layers[type].backward})
+        *pass = without_expert_traffic(workload, *pass);
     }
     return layers;
   };
@@ -52,10 +56,10 @@ LayerCosts::LayerCosts(const Job& job, const Implementation& implementation, con
       checkpointing.recomputes(Checkpointing::after_decoder) ? decltype(layers){} : lower_types(Recompute::none);
 
   Simulator simulator(workload, costs, {});
-  const auto measure = [&](const std::vector<const LoweredLayer*>& lowered) {
+  const auto measure = [&](const std::vector<LoweredLayer>& lowered) {
     std::vector<LayerCost> types(lowered.size());
     for (std::size_t type = 0; type < types.size(); ++type) {
-      const LoweredLayer& layer = *lowered[type];
+      const LoweredLayer& layer = lowered[type];
       types[type] = {simulator.least_time_s(layer.forward) + simulator.least_time_s(layer.backward), layer.saved_bytes};
       for (const LocalParameter& local : layer.parameters) {
         if (!counts_parameter(local, type, job.model)) continue;

@@ -106,10 +106,10 @@ TEST(MegatronScript, NamesWhatItDoesNotModel) {
   Warnings warnings;
   job_with_flags(
       "--bf16 $MORE --sequence-paralel --use-sharp --num-experts 4 "
-      "--moe-token-dispatcher-type flex",
+      "--moe-token-dispatcher-type alltoall_seq",
       warnings);
   for (const char* words : {"did you mean --sequence-parallel", "--use-sharp is not modelled",
-                            "--moe-token-dispatcher-type flex", "not set by the script"}) {
+                            "--moe-token-dispatcher-type alltoall_seq", "not set by the script"}) {
     EXPECT_THAT(warnings.messages(), mentions(words));
   }
   small_job("--positions 64 --set max_position_embeddings=128 --set data_parallel_random_init=true", warnings);
@@ -157,9 +157,24 @@ TEST(MegatronScript, GivesExpertsToTheLayersThatMegatronDoes) {
 
 TEST(MegatronScript, GathersTokensUnlessItNamesAnotherDispatcher) {
   Warnings warnings;
-  EXPECT_TRUE(megatron::settings_of(job_with_flags("--num-experts 4", warnings)).gathers_tokens);
+  EXPECT_EQ(job_with_flags("--num-experts 4", warnings).dispatcher, DispatcherKind::allgather);
   EXPECT_THAT(warnings.messages(), testing::IsEmpty());
-  EXPECT_FALSE(megatron::settings_of(small_job("--experts 4 --top-k 2")).gathers_tokens);
+  EXPECT_EQ(megatron::settings_of(small_job("--experts 4 --top-k 2")).dispatcher, DispatcherKind::alltoall);
+}
+
+TEST(MegatronScript, ReadsTheOlderFlagsForExpertsAndGraphs) {
+  Warnings warnings;
+  const Job job = job_with_flags(
+      "--bf16 --fp8-format hybrid --num-experts 8 --expert-model-parallel-size 4 --moe-token-dispatcher-type flex "
+      "--moe-enable-deepep --moe-deepep-num-sms 16 --moe-hybridep-num-sms 32 --moe-router-num-groups 4 "
+      "--moe-router-group-topk 2 --moe-layer-recompute --external-cuda-graph --cuda-graph-scope attn",
+      warnings);
+  EXPECT_THAT(warnings.messages(), testing::IsEmpty());
+  const megatron::Settings settings = megatron::settings_of(job);
+  EXPECT_EQ(settings.deepep, (DeepEpOptions{.fp8 = false, .multiprocessors = 16}));
+  EXPECT_EQ(shape_of(job).top_groups, 2);
+  EXPECT_EQ(settings.recomputed, (RecomputedModules{.core_attn = true, .moe = true}));
+  EXPECT_EQ(settings.graphed, GraphedModules{.attn = true});
 }
 
 TEST(MegatronScript, ReadsItsPatterns) {
@@ -204,7 +219,7 @@ TEST(MegatronScript, ReadsMultiTokenPrediction) {
   EXPECT_EQ(job.model.mtp.depth, 1);
   EXPECT_EQ(job.layout.stage_layers, (std::vector<Count>{3, 1}));
   EXPECT_REFUSED(job_with_flags(flags + "'Ettt|tmmL'"), "has 2 m, but --mtp-num-layers is 1");
-  EXPECT_REFUSED(job_with_flags(flags + "'Ettttm|L'"), "only in the loss's chunk");
+  EXPECT_REFUSED(job_with_flags(flags + "'Ettttm|||L'"), "in the loss's chunk or the one before");
   EXPECT_EQ(small_job("--set mtp_num_layers=2").model.mtp.depth, 2);
   EXPECT_THAT(script_of("--model llama-3-8b --mtp-layers 1 --pp 2 --stage-layers 18,14"),
               testing::HasSubstr("'Et*18|t*14mL'"));

@@ -26,7 +26,7 @@ bool adapts_experts(const ModuleTree& tree) {
 
 void rewrite_tree(const Job& job, Implementation& implementation, FreezingOptions freezing) {
   ModuleTree& tree = implementation.tree;
-  if (job.uses_fp8()) use_fp8(tree);
+  if (job.uses_fp8() || job.precision == Precision::nvfp4) use_fp8(tree);
   if (job.fused_loss) fuse_loss(tree);
   if (!job.finetuning.freezes()) return;
   implementation.unmatched_targets = unmatched_targets(tree, job.finetuning.lora);

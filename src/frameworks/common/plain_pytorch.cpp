@@ -4,6 +4,7 @@
 
 #include "base/numbers.hpp"
 #include "frameworks/common/finetuning.hpp"
+#include "modules/rewrites.hpp"
 #include "parallel/experts/dispatchers.hpp"
 
 namespace tutti {
@@ -14,6 +15,7 @@ Implementation plain_implementation(const Job& job, TransformersOptions modules,
   modules.tp = job.layout.tp;
   Implementation implementation{transformers_modules(job.model, modules)};
   rewrite_tree(job, implementation, freezing);
+  if (job.cuda_graphs) capture_layers(implementation.tree, false);
   implementation.options.dispatcher = job.layout.tp > 1 ? replicated_dispatcher() : all_to_all_dispatcher();
   return implementation;
 }

@@ -43,7 +43,11 @@ const Framework& ddp_framework() {
   static const Framework framework{
       .name = "ddp",
       .defaults = {.overlap = true, .fp32_weights = true},
-      .abilities = {.lora = true, .transformers_finetuning = true, .optimizers = every_optimizer},
+      .abilities = {.fp8 = true,
+                    .lora = true,
+                    .transformers_finetuning = true,
+                    .cuda_graphs = true,
+                    .optimizers = every_optimizer},
       .settings = specs_of<ddp::read_settings>(),
       .read_settings = read_any<ddp::read_settings>,
       .normalize = ddp::normalize,

@@ -23,9 +23,12 @@ constexpr std::string_view translated_flags = R"(
   context_parallel_size expert_model_parallel_size expert_tensor_parallel_size sequence_parallel
   num_virtual_stages_per_pipeline_rank num_layers_per_virtual_pipeline_stage pipeline_model_parallel_layout
   use_distributed_optimizer zero_stage optimizer optimizer_cpu_offload optimizer_offload_fraction
-  recompute_granularity recompute_activations checkpoint_activations recompute_modules
+  recompute_granularity recompute_activations checkpoint_activations
   bf16 fp16 fp8_format dtype transformer_impl use_legacy_models attention_backend use_flash_attn
-  flash_attention_version world_size frame moe_enable n_dense_layers n_shared_expert mtp_num_layers)";
+  flash_attention_version world_size frame moe_enable n_dense_layers n_shared_expert mtp_num_layers
+  moe_token_dispatcher_type moe_enable_deepep moe_flex_dispatcher_backend moe_deepep_num_sms moe_hybridep_num_sms
+  moe_router_num_groups moe_router_group_topk overlap_moe_expert_parallel_comm moe_layer_recompute
+  enable_cuda_graph external_cuda_graph fp4_format fp4_recipe)";
 
 constexpr std::string_view idle_switches = R"(
   mock_data finetune use_mcore_models use_checkpoint_opt_param_scheduler override_opt_param_scheduler
@@ -64,30 +67,30 @@ constexpr std::string_view idle_values = R"(
   rope_type rope_scaling_factor yarn_* mscale mscale_all_dim
   fp8_margin fp8_interval fp8_amax_* moe_router_score_function moe_router_topk_scaling_factor
   moe_router_bias_update_rate moe_input_jitter_eps moe_token_drop_policy moe_upcycling_granularity
-  glu_linear_offset activation_func_clamp_value mtp_loss_scaling_factor
+  glu_linear_offset activation_func_clamp_value mtp_loss_scaling_factor cuda_graph_warmup_steps
   epoch_num model_name gpu_type pp_rank comp_filepath activation_func)";
 
 constexpr std::string_view approximated_flags = R"(
   rampup_batch_size step_batch_size_schedule decrease_batch_size_if_needed vocab_extra_ids reset_attention_mask
   sft dataloader_inter_document_masking log_params_norm timing_log_level train_sync_interval deterministic_mode
   check_weight_hash_across_dp_replicas_interval fp32_residual_connection fp16_lm_cross_entropy
-  distribute_saved_activations partition_activations moe_layer_recompute scatter_gather_tensors_in_pipeline
+  distribute_saved_activations partition_activations scatter_gather_tensors_in_pipeline
   ddp_num_buckets ddp_reduce_scatter_with_fp32_accumulation overlap_param_gather_with_optimizer_step use_nccl_ub
   use_sharp sharp_enabled_group nccl_communicator_config_path symmetric_ar_type use_ring_exchange_p2p
   pipeline_model_parallel_comm_backend overlap_p2p_communication_warmup_flush defer_embedding_wgrad_compute
-  wgrad_deferral_limit delay_wgrad_compute overlap_moe_expert_parallel_comm tp_comm_bulk_* tp_comm_overlap_ag
+  wgrad_deferral_limit ep_overlap_early_attn_memory_release tp_comm_bulk_* tp_comm_overlap_ag
   tp_comm_overlap_rs* tp_comm_split_* disable_tp_comm_* hierarchical_context_parallel_sizes
-  moe_shared_expert_overlap moe_enable_deepep moe_flex_* moe_deepep_* moe_hybridep_* moe_router_num_groups
-  moe_router_group_topk moe_router_padding_* moe_router_force_biased moe_use_legacy_grouped_gemm
+  moe_shared_expert_overlap overlap_dispatch_backward_with_experts_wgrad moe_flex_* moe_deepep_* moe_hybridep_*
+  moe_permute_fusion_into_hybridep moe_expert_rank_capacity_factor moe_router_padding_* moe_router_force_biased moe_use_legacy_grouped_gemm
   fp8_wgrad fp8_output_proj first_last_layers_bf16 num_layers_at_* reuse_grad_buf_for_mxfp8_param_ag
-  te_precision_config_file *cuda_graph cuda_graph_* disable_jit_fuser use_transformer_engine_op_fuser qk_l2_norm qk_clip*
+  te_precision_config_file cuda_graph_use_single_mempool disable_jit_fuser use_transformer_engine_op_fuser qk_l2_norm qk_clip*
   softmax_type attention_output_gate no_rope_freq spec use_checkpoint_args use_mp_args_from_checkpoint_args
   data_parallel_sharding_strategy deepspeed deepspeed_* no_pipeline_parallel embed_layernorm
   mtp_use_repeated_layer logits_load_dir logits_save_dir empty_unused_memory_level data_parallel_random_init)";
 
 constexpr std::string_view refused_flags = R"(
   use_megatron_fsdp use_custom_fsdp use_torch_fsdp2 cpu_optimizer cpu_offloading*
-  fine_grained_activation_offloading offload_modules moe_paged_stash fp4_format fp4_param_gather
+  fine_grained_activation_offloading offload_modules moe_paged_stash
   hybrid_* is_hybrid_model mamba_* experimental_attention_variant linear_attention_freq heterogeneous_layers_*
   moe_latent_size encoder_num_layers decoder_num_layers decoder_seq_length vision_pretraining perform_rl_step
   freeze_* lora_* skip_train yaml_cfg *_num_weight_shards)";
@@ -117,6 +120,7 @@ constexpr Alias aliases[] = {
     {"delay_grad_reduce", "align_grad_reduce"},
     {"use_flash_attn_v2", "use_flash_attn"},
     {"fp8", "fp8_format"},
+    {"cuda_graph_scope", "cuda_graph_modules"},
     {"bias_linear", "add_bias_linear"},
 };
 

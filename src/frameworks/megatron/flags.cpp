@@ -1,6 +1,7 @@
 #include "frameworks/megatron/flags.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
@@ -40,6 +41,7 @@ constexpr Counterpart counterparts[] = {
     {"moe_shared_expert_intermediate_size", "shared_expert_ffn"},
     {"moe_shared_expert_gate", "shared_expert_gate"},
     {"moe_router_enable_expert_bias", "router_bias"},
+    {"overlap_moe_expert_parallel_comm", "ep_overlap"},
     {"n_dense_layers", "dense_layers"},
     {"q_lora_rank", "q_lora_rank"},
     {"kv_lora_rank", "kv_lora_rank"},
@@ -76,9 +78,12 @@ class Translation {
     architecture();
     positions();
     experts();
+    dispatcher();
     pipeline();
     precision();
     kernels();
+    recomputed_modules();
+    graphs();
     limits();
     return std::move(out_);
   }
@@ -95,6 +100,9 @@ class Translation {
     out_.set(option, std::string(value), origin_of(flag));
   }
   void put(std::string_view option, Count value, std::string_view flag) { put(option, std::to_string(value), flag); }
+  void put_setting(std::string_view name, std::string_view value, std::string_view flag) {
+    add_setting(out_, {std::string(name), std::string(value), origin_of(flag)});
+  }
   bool on(std::string_view flag) const { return flags_.toggle(flag).value_or(false); }
   template <std::size_t count>
   std::optional<std::size_t> choice(std::string_view flag, const std::string_view (&choices)[count]) const {
@@ -114,10 +122,13 @@ class Translation {
   void positions();
   void experts();
   void expert_layers(std::string_view pattern);
+  void dispatcher();
   void pipeline();
   void virtual_stages(Count chunk_layers);
   void precision();
   void kernels();
+  void recomputed_modules();
+  void graphs();
   void limits();
 
   const Options& flags_;
@@ -142,7 +153,8 @@ void Translation::sort_out(const Options::Entry& flag) {
                               nearest.empty() ? "" : fmt::format("; did you mean {}?", flag_of(nearest))));
   }
   const bool names_precision = flag.name == "fp8_recipe" && flag.value == "mxfp8";
-  if (kind == FlagKind::setting && !names_precision) add_setting(out_, flag);
+  const bool is_translated = flag.name == "recompute_modules" || flag.name.starts_with("cuda_graph_");
+  if (kind == FlagKind::setting && !names_precision && !is_translated) add_setting(out_, flag);
 }
 
 void Translation::architecture() {
@@ -219,9 +231,28 @@ void Translation::experts() {
       expert_layers(*frequency);
     }
   }
-  if (choice("moe_token_dispatcher_type", dispatcher_names).value_or(0) > 1) {
-    warn("moe_token_dispatcher_type", "is not modelled; the figures are for alltoall");
+  if (const auto top_groups = flags_.text("moe_router_group_topk")) {
+    if (!flags_.has("moe_router_num_groups")) flags_.reject("moe_router_group_topk", "needs --moe-router-num-groups");
+    put("router_groups", *flags_.text("moe_router_num_groups"), "moe_router_num_groups");
+    put("top_groups", *top_groups, "moe_router_group_topk");
   }
+}
+
+void Translation::dispatcher() {
+  constexpr std::string_view flag = "moe_token_dispatcher_type";
+  constexpr std::string_view backend_flag = "moe_flex_dispatcher_backend";
+  const auto type = choice(flag, {"allgather", "alltoall", "alltoall_seq", "flex"});
+  const auto backend = choice(backend_flag, {"deepep", "hybridep", "ncclep"});
+  if (type == 2) warn(flag, "is not modelled; the figures are for alltoall");
+  if (type == 3 && backend == 2) warn(backend_flag, "is not modelled; the figures are for hybridep");
+  if (type)
+    put("dispatcher", type == 0 ? "allgather" : type < 3 ? "alltoall" : backend > 0 ? "hybridep" : "deepep", flag);
+  if (type != 3 && on("moe_enable_deepep"))
+    flags_.reject("moe_enable_deepep", "needs --moe-token-dispatcher-type flex");
+  if (type != 3 && backend) warn(backend_flag, "has no effect without --moe-token-dispatcher-type flex");
+  const std::string own_flag = fmt::format("moe_{}_num_sms", (type ? out_ : known_).text("dispatcher").value_or(""));
+  if (flags_.has(own_flag) && !flags_.has("moe_flex_dispatcher_num_sms"))
+    put_setting("moe_flex_dispatcher_num_sms", *flags_.text(own_flag), own_flag);
 }
 
 void Translation::virtual_stages(Count chunk_layers) {
@@ -253,8 +284,10 @@ void Translation::pipeline() {
                   "must be E, then t for each layer with | between chunks, then m for each layer of multi-token "
                   "prediction, then L, as in Et*3|t*4L");
   }
-  if (layout->mtp_apart)
-    flags_.reject(flag, "tutti models multi-token prediction only in the loss's chunk, as in t|mL");
+  if (layout->chunks_after_mtp > 1)
+    flags_.reject(flag,
+                  "tutti models multi-token prediction in the loss's chunk or the one before, as in t|mL or t|m|L");
+  if (layout->chunks_after_mtp == 1) put_setting("mtp_standalone", "true", flag);
   const Count mtp_layers = (flags_.has("mtp_num_layers") ? out_ : known_).count("mtp_layers", 0).value_or(0);
   if (layout->mtp_layers > 0 && layout->mtp_layers != mtp_layers) {
     flags_.reject(flag, fmt::format("has {} m, but --mtp-num-layers is {}", layout->mtp_layers, mtp_layers));
@@ -278,6 +311,10 @@ void Translation::precision() {
   if (fp8 && on("fp16")) warn("fp8_format", "tutti runs FP8 beside bf16, not fp16");
   if (flags_.text("fp8_recipe") == "mxfp8" && (fp8 || known_.text("dtype") == "fp8"))
     put("dtype", "mxfp8", "fp8_recipe");
+  if (!choice("fp4_format", {"e2m1"})) return;
+  if (fp8) flags_.reject("fp4_format", "and --fp8-format exclude each other");
+  choice("fp4_recipe", {"nvfp4"});
+  put("dtype", "nvfp4", "fp4_format");
 }
 
 void Translation::kernels() {
@@ -308,6 +345,42 @@ void Translation::kernels() {
   }
 }
 
+void Translation::recomputed_modules() {
+  const bool is_deprecated = on("moe_layer_recompute");
+  const std::string_view flag = is_deprecated ? "moe_layer_recompute" : "recompute_modules";
+  if (!flags_.has(flag)) return;
+  const std::string listed = replace_all(flags_.text("recompute_modules").value_or("core_attn"), ",", " ");
+  std::vector<std::string_view> names = split_words(listed);
+  const auto is_left_out = [](std::string_view name) { return name.starts_with("gd") || name == "mhc"; };
+  if (std::erase_if(names, is_left_out) > 0)
+    warn("recompute_modules", "the figures are without recomputing linear attention and hyper-connections");
+  if (is_deprecated) {
+    names.emplace_back("moe");
+    put("recompute", "selective", flag);
+  }
+  const std::string text = join(names, " ");
+  if (out_.text("recompute") == "selective" && !known_.has("recompute") &&
+      (names.empty() || read_recomputed_modules(text) == experts_and_norms)) {
+    put("recompute", names.empty() ? "none" : "moe", flag);
+  } else if (text != "core_attn") {
+    put_setting("recompute_modules", text, flag);
+  }
+}
+
+void Translation::graphs() {
+  std::string_view flag = "cuda_graph_impl";
+  std::string_view impl = graph_impl_names[choice(flag, graph_impl_names).value_or(0)];
+  for (const auto& [old_flag, name] :
+       {std::pair("enable_cuda_graph", "local"), {"external_cuda_graph", "transformer_engine"}}) {
+    if (on(old_flag)) std::tie(flag, impl) = std::pair(old_flag, name);
+  }
+  const auto modules = flags_.text("cuda_graph_modules");
+  if (impl != "none" && modules == "full_iteration") impl = *modules;
+  if (flags_.has(flag)) put("cuda_graphs", impl == "none" ? "false" : "true", flag);
+  if (impl != "none") put_setting("cuda_graph_impl", impl, flag);
+  if (modules && impl != "full_iteration") put_setting("cuda_graph_modules", *modules, "cuda_graph_modules");
+}
+
 void Translation::limits() {
   if (const auto optimizer = choice("optimizer", {"adam", "sgd", "muon", "dist_muon"}))
     put("optimizer", *optimizer == 0 ? "adam" : *optimizer == 1 ? "sgd" : "muon", "optimizer");
@@ -318,9 +391,6 @@ void Translation::limits() {
   }
   if (choice("frame", {"Megatron", "DeepSeek", "DeepSpeed", "collective_test"}).value_or(0) > 1) {
     flags_.reject("frame", "is no job of Megatron's; see --framework deepspeed, or tutti bench");
-  }
-  if (flags_.text("recompute_modules").value_or("core_attn") != "core_attn") {
-    warn("recompute_modules", "is not modelled; selective recomputation covers core_attn alone");
   }
 }
 

@@ -36,28 +36,32 @@ Rejection fixed_rule(std::string_view rule) { return {rule, fmt::format("under M
 std::optional<Rejection> check_own_features(const Job& job, const Settings& settings) {
   const Layout& layout = job.layout;
   const bool sequence_parallel = layout.sequence_parallel && layout.tp > 1;
-  const bool distributed = layout.zero_stage == 1;
+  const bool distributed = layout.zero_stage > 0;
   const bool experts = job.model.has_experts();
   if (settings.buffers.overlap_param_gather && !(distributed && settings.buffers.overlap_grad_reduce)) {
     return fixed_rule("overlap_param_gather needs overlap_grad_reduce and --zero-stage 1");
   }
   if (settings.linears.overlap_tp && !sequence_parallel)
     return fixed_rule("tp_comm_overlap needs sequence parallelism");
-  if (settings.buffers.fp8_param_gather && !distributed) return fixed_rule("fp8_param_gather needs --zero-stage 1");
+  if (settings.buffers.fp8_param_gather && !distributed)
+    return fixed_rule(settings.buffers.nvfp4 ? "fp4_param_gather needs --zero-stage 1"
+                                             : "fp8_param_gather needs --zero-stage 1");
   if (layout.offload != Offload::none && !distributed) return fixed_rule("--offload optimizer needs --zero-stage 1");
   if (settings.buffers.precision_aware_optimizer && !distributed) {
     return fixed_rule("use_precision_aware_optimizer needs --zero-stage 1");
   }
   if (settings.buffers.precision_aware_optimizer && job.optimizer != OptimizerKind::adam)
     return fixed_rule("use_precision_aware_optimizer and --offload need --optimizer adam");
+  if (settings.buffers.shards_gradients && schedule_of(layout).lists_every_action)
+    return fixed_rule("--zero-stage 2 needs --schedule 1f1b or interleaved");
   const Count instances = settings.optimizer_instances;
   if (instances > 1 && !distributed) return fixed_rule("num_distributed_optimizer_instances needs --zero-stage 1");
   if (layout.shard_group > 0 && instances != layout.shard_replicas())
     return fixed_rule("num_distributed_optimizer_instances must be the number of shard groups");
   if (layout.dp % instances != 0 || (experts && layout.expert_dp() % instances != 0))
     return fixed_rule("the number of shard groups must divide dp, and the replicas of each expert");
-  if (!job.fused_kernels && (layout.cp > 1 || job.uses_fp8())) {
-    return fixed_rule("context parallelism and FP8 need Transformer Engine (--kernels fused)");
+  if (!job.fused_kernels && (layout.cp > 1 || job.uses_fp8() || settings.buffers.nvfp4)) {
+    return fixed_rule("context parallelism, FP8 and NVFP4 need Transformer Engine (--kernels fused)");
   }
   if (experts && layout.tp > 1 && !sequence_parallel) return fixed_rule("experts with tp need sequence parallelism");
   bool biases = false;
@@ -88,7 +92,7 @@ std::optional<Rejection> check_blocks(const Job& job, const Settings& settings) 
     return fixed_rule("attention sinks need cp_comm_type a2a, and sparse attention all_gather");
   }
   if (job.model.find<CompressedAttentionBlock>() != nullptr) {
-    if (job.recompute == Recompute::selective) return fixed_rule("compressed attention has no --recompute selective");
+    if (settings.recomputed.core_attn) return fixed_rule("compressed attention has no --recompute selective");
     if (job.layout.cp > 1 && job.micro_batch > 1)
       return fixed_rule("compressed attention with cp needs --micro-batch 1");
   }
@@ -99,6 +103,72 @@ std::optional<Rejection> check_blocks(const Job& job, const Settings& settings) 
   return std::nullopt;
 }
 
+std::optional<Rejection> check_expert_traffic(const Job& job, const Settings& settings) {
+  if (settings.dispatcher == DispatcherKind::deepep && settings.routing.capacity_factor > 0)
+    return fixed_rule("--dispatcher deepep has no moe_pad_expert_input_to_capacity");
+  if (settings.delay_wgrad && !(job.ep_overlap && job.fused_kernels))
+    return fixed_rule("delay_wgrad_compute needs --ep-overlap and Transformer Engine (--kernels fused)");
+  if (auto rejection = check_dispatcher(job); rejection || !job.ep_overlap) return rejection;
+  if (job.layout.ep == 1) return fixed_rule("--ep-overlap needs --ep above 1");
+  const ScheduleKind schedule = job.layout.named_schedule();
+  if (job.layout.pp > 1 && schedule != ScheduleKind::interleaved && schedule != ScheduleKind::dualpipev &&
+      schedule != ScheduleKind::listed) {
+    return fixed_rule("--ep-overlap in a pipeline needs --vpp above 1, or --schedule dualpipev");
+  }
+  if (settings.dispatcher == DispatcherKind::allgather)
+    return fixed_rule("--ep-overlap does not go with --dispatcher allgather");
+  if (job.recompute == Recompute::full || settings.recomputed.moe)
+    return fixed_rule("--ep-overlap does not go with --recompute full or moe");
+  if (job.dtype() == DType::fp32) return fixed_rule("--ep-overlap does not go with --dtype fp32");
+  if (job.model.mtp.depth > 1) return fixed_rule("--ep-overlap needs --mtp-layers 0 or 1");
+  return std::nullopt;
+}
+
+std::optional<Rejection> check_recomputed_modules(const Job& job, const Settings& settings) {
+  if (job.recompute == Recompute::moe && !job.model.has_experts())
+    return fixed_rule("--recompute moe needs a model with experts");
+  if (settings.recomputed.moe_act && !settings.modules.grouped_gemm)
+    return fixed_rule("moe_act in recompute_modules needs moe_grouped_gemm");
+  if (settings.recomputed.mla_up_proj && job.model.find<LatentAttentionBlock>() == nullptr)
+    return fixed_rule("mla_up_proj in recompute_modules needs latent attention");
+  return std::nullopt;
+}
+
+std::optional<Rejection> check_graphs(const Job& job, const Settings& settings) {
+  if (!job.cuda_graphs) return std::nullopt;
+  const GraphedModules& graphed = settings.graphed;
+  const bool whole_step = settings.graph_impl == GraphImpl::full_iteration;
+  const bool experts = job.model.has_experts();
+  if (!whole_step && job.recompute == Recompute::full)
+    return fixed_rule("CUDA graphs with --recompute full need cuda_graph_impl full_iteration");
+  if (experts && (whole_step || graphed.moe) &&
+      (settings.routing.capacity_factor <= 0 || settings.dispatcher == DispatcherKind::allgather)) {
+    return fixed_rule(
+        "a CUDA graph holds experts only if they are padded to a capacity and not all-gathered; else it needs "
+        "cuda_graph_modules without moe, and no --recompute full");
+  }
+  if (graphed.moe && graphed.moe_router) return fixed_rule("cuda_graph_modules takes moe or moe_router, not both");
+  if (settings.graph_impl != GraphImpl::transformer_engine) return std::nullopt;
+  if (graphed.moe_preprocess && !graphed.moe_router)
+    return fixed_rule("moe_preprocess in cuda_graph_modules needs moe_router");
+  if (job.ep_overlap && (graphed.moe || graphed.mlp))
+    return fixed_rule("--ep-overlap does not go with moe or mlp in cuda_graph_modules");
+  if (settings.recomputed.moe && graphed.moe_router)
+    return fixed_rule("--recompute moe does not go with moe_router in cuda_graph_modules");
+  return std::nullopt;
+}
+
+std::optional<Rejection> check_standalone_mtp(const Job& job, const Settings& settings) {
+  if (!settings.mtp_standalone) return std::nullopt;
+  const std::vector<Count>& layers = job.layout.stage_layers;
+  if (job.model.mtp.depth == 0 || job.layout.pp < 3 || layers.empty() || layers.back() > 0)
+    return fixed_rule("mtp_standalone needs --mtp-layers, --pp 3 or more, and --stage-layers that end in 0");
+  if (schedule_of(job.layout).lists_every_action)
+    return fixed_rule("mtp_standalone needs --schedule 1f1b or interleaved");
+  if (job.model.tied_embeddings) return fixed_rule("mtp_standalone is not modelled with tied embeddings");
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Rejection> check(const Job& job) {
@@ -106,6 +176,9 @@ std::optional<Rejection> check(const Job& job) {
   if (auto rejection = check_own_features(job, settings)) return rejection;
   if (auto rejection = check_interleaving(job, settings)) return rejection;
   if (auto rejection = check_blocks(job, settings)) return rejection;
+  for (const auto part : {check_expert_traffic, check_recomputed_modules, check_graphs, check_standalone_mtp}) {
+    if (auto rejection = part(job, settings)) return rejection;
+  }
   return check_chunks(job);
 }
 

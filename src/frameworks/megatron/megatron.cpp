@@ -8,12 +8,13 @@
 #include "frameworks/megatron/own_calls.hpp"
 #include "frameworks/megatron/split.hpp"
 #include "job/layer_split.hpp"
+#include "modules/rewrites.hpp"
 
 namespace tutti::megatron {
 namespace {
 
 Groups add_groups(Workload& workload, const Job& job, const RankGrid& grid) {
-  const Axis ends{grid.pp.stride, grid.pp.size, true};
+  const Axis ends{grid.pp.stride, grid.pp.size, true, stated_settings(job).mtp_standalone ? 1 : 0};
   const GroupId alone = workload.add_role("self", std::vector<Axis>());
   const auto role = [&](std::string_view name, std::initializer_list<Axis> axes) {
     for (const Axis& axis : axes) {
@@ -84,16 +85,42 @@ void warn_of_guesses(const Job& job, const Settings& settings, Warnings& warning
   if (job.model.has_experts() && set.moe_expert_capacity_factor && !set.moe_pad_expert_input_to_capacity) {
     warnings.add("moe_expert_capacity_factor without padding drops tokens as the data decides; tutti drops none");
   }
+  if (job.model.has_experts() && settings.deepep && settings.deepep->fp8 && !set.moe_fp8_dispatch) {
+    warnings.add(
+        "the figures are for tokens that are dispatched as FP8, as DeepSeek does. Megatron Core 0.20 itself sends "
+        "them as bf16; for that, add --set moe_fp8_dispatch=false");
+  }
+  if (settings.buffers.shards_gradients) {
+    warnings.add(
+        "Megatron's own pipeline has no --zero-stage 2; the figures are for gradients that are sharded as Meta's "
+        "were for Llama 3");
+  }
+  if (set.recompute_modules && job.recompute != Recompute::selective)
+    warnings.add("recompute_modules has no effect without --recompute selective");
+  if (set.cuda_graph_modules && (!job.cuda_graphs || settings.graph_impl == GraphImpl::full_iteration))
+    warnings.add("cuda_graph_modules has no effect without --cuda-graphs of single layers");
+  if (set.moe_flex_dispatcher_num_sms && !settings.deepep)
+    warnings.add("moe_flex_dispatcher_num_sms has no effect without --dispatcher deepep or hybridep");
+}
+
+std::shared_ptr<const ExpertDispatcher> dispatcher_of(const Settings& settings) {
+  if (settings.deepep) return deepep_dispatcher(*settings.deepep, settings.routing);
+  return settings.dispatcher == DispatcherKind::allgather ? all_gather_dispatcher(settings.routing)
+                                                          : all_to_all_dispatcher(settings.routing);
 }
 
 Implementation implement(const Job& job) {
   const Settings settings = settings_of(job);
-  const auto dispatcher = settings.gathers_tokens ? all_gather_dispatcher : all_to_all_dispatcher;
   Implementation implementation{.tree = megatron_modules(job.model, settings.modules),
                                 .options = {.linears = settings.linears,
                                             .gradient_buffer = settings.buffers.optimizer.gradient_dtype,
-                                            .dispatcher = dispatcher(settings.routing)}};
+                                            .dispatcher = dispatcher_of(settings),
+                                            .delay_weight_gradients = settings.delay_wgrad,
+                                            .selective_attention = settings.recomputed.core_attn}};
   rewrite_tree(job, implementation);
+  if (job.recompute != Recompute::none) recompute_modules(implementation.tree, settings.recomputed, job.fused_kernels);
+  if (job.cuda_graphs) capture_modules(implementation.tree, settings.graphed);
+  if (settings.graph_impl == GraphImpl::full_iteration) capture_layers(implementation.tree, true);
   return implementation;
 }
 
@@ -102,7 +129,13 @@ Parallelization parallelize(const Job& job, const ModuleTree& tree) {
   const Layout& layout = job.layout;
   Pipeline pipeline{.schedule = &schedule_of(layout),
                     .shape = {layout.pp, layout.vpp, job.microbatches(), settings.microbatch_group, layout.actions},
-                    .chunk_layers = with_end_layers(chunk_layers(job), tree)};
+                    .chunk_layers = with_end_layers(chunk_layers(job), tree),
+                    .overlaps_pairs = job.ep_overlap};
+  pipeline.shape.extra_warm_up = job.ep_overlap && !pipeline.schedule->lists_every_action ? 1 : 0;
+  if (settings.mtp_standalone) {
+    const Count heads = job.model.mtp.depth + 1;
+    pipeline.chunk_layers.end()[-2] += std::exchange(pipeline.chunk_layers.back(), heads) - heads;
+  }
   if (job.recompute == Recompute::full) {
     (settings.recompute_by_block ? pipeline.checkpointing.layers : pipeline.checkpointing.group) =
         settings.recompute_layers;
@@ -163,15 +196,21 @@ const Framework& megatron_framework() {
                     .sequence_parallel = true,
                     .own_split = true,
                     .fp8 = true,
+                    .nvfp4 = true,
                     .mtp = true,
                     .lora = true,
                     .shard_group = true,
+                    .ep_overlap = true,
+                    .cuda_graphs = true,
                     .schedules = {one_f_one_b, interleaved, zb_h1, zb_h2, zbv, dualpipev, listed},
                     .fork_schedules = {zb_h1, zb_h2, zbv, dualpipev},
+                    .dispatchers = {DispatcherKind::allgather, DispatcherKind::alltoall, DispatcherKind::deepep,
+                                    DispatcherKind::hybridep},
                     .offloads = {Offload::none, Offload::optimizer},
                     .optimizers = {OptimizerKind::adam, OptimizerKind::sgd, OptimizerKind::muon},
                     .zero_stages = {0, 1},
-                    .recomputes = {Recompute::none, Recompute::selective, Recompute::full}},
+                    .unplanned_zero_stages = {2},
+                    .recomputes = {Recompute::none, Recompute::selective, Recompute::moe, Recompute::full}},
       .settings = specs_of<megatron::read_settings>(),
       .read_settings = read_any<megatron::read_settings>,
       .normalize = megatron::normalize,
@@ -185,6 +224,12 @@ const Framework& megatron_framework() {
                       {"account_for_loss_in_pipeline_split", "stage_layers"},
                       {"microbatch_group_size_per_vp_stage", "vpp"},
                       {"num_distributed_optimizer_instances", "shard_group"},
+                      {"mtp_standalone", "stage_layers"},
+                      {"moe_flex_dispatcher_num_sms", "dispatcher"},
+                      {"delay_wgrad_compute", "ep_overlap"},
+                      {"cuda_graph_impl", "cuda_graphs"},
+                      {"cuda_graph_modules", "cuda_graphs"},
+                      {"recompute_modules", "recompute"},
                       {"recompute_method", "recompute"},
                       {"recompute_num_layers", "recompute"}}};
   return framework;

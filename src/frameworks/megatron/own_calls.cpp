@@ -17,15 +17,17 @@ bool has_router(const Stage& stage) {
 
 BlockId OwnCalls::broadcast_batch(const Chunk& chunk) const {
   const Count tokens = job_.seq_len * job_.micro_batch;
-  const bool embeds = chunk.has_input || (chunk.has_output && job_.model.mtp.depth > 0);
+  const bool embeds = std::ranges::any_of(chunk.layers, [](const LoweredLayer* layer) {
+    return !layer->ops.empty() && std::holds_alternative<op::Embedding>(*layer->ops.front().leaf->op);
+  });
   BlockBuilder block(workload_);
   if (embeds) block.broadcast("batch: tokens", groups_.tp, DType::int64, tokens);
-  if (chunk.has_output) {
+  if (chunk.has_output || (embeds && !chunk.has_input)) {
     block.broadcast("batch: labels", groups_.tp, DType::int64, tokens);
     block.broadcast("batch: loss mask", groups_.tp, DType::fp32, tokens);
   }
   if (embeds) block.broadcast("batch: positions", groups_.tp, DType::int64, tokens);
-  if (settings_.attention_mask && (chunk.has_input || chunk.has_output)) {
+  if (settings_.attention_mask && (embeds || chunk.has_output)) {
     block.broadcast("batch: attention mask", groups_.tp, DType::boolean, tokens * job_.seq_len);
   }
   return block.finish();

@@ -70,20 +70,22 @@ std::optional<PipelineLayout> read_pipeline_layout(std::string_view text) {
   if (!expanded || !expanded->starts_with('E') || !expanded->ends_with('L')) return std::nullopt;
   if (std::ranges::count(*expanded, 'E') != 1 || std::ranges::count(*expanded, 'L') != 1) return std::nullopt;
   const std::string_view after_mtp = text_after(*expanded, "m");
-  if (contains(after_mtp, "t")) return std::nullopt;
-  PipelineLayout layout{.mtp_layers = std::ranges::count(*expanded, 'm'), .mtp_apart = contains(after_mtp, "|")};
+  if (contains(after_mtp, "t") || contains(text_after(after_mtp, "|"), "m")) return std::nullopt;
+  PipelineLayout layout{.mtp_layers = std::ranges::count(*expanded, 'm'),
+                        .chunks_after_mtp = std::ranges::count(after_mtp, '|')};
   for (const std::string_view chunk : split(*expanded, '|'))
     layout.chunk_layers.push_back(std::ranges::count(chunk, 't'));
   return layout;
 }
 
-std::string spell_pipeline_layout(const std::vector<Count>& chunk_layers, Count mtp_layers) {
+std::string spell_pipeline_layout(const std::vector<Count>& chunk_layers, Count mtp_layers, bool mtp_standalone) {
   std::vector<std::string> chunks;
   chunks.reserve(chunk_layers.size());
   for (const Count layers : chunk_layers) {
     chunks.push_back(layers > 3 ? "t*" + std::to_string(layers) : std::string(static_cast<std::size_t>(layers), 't'));
   }
-  return "E" + join(chunks, "|") + std::string(static_cast<std::size_t>(mtp_layers), 'm') + "L";
+  chunks.end()[mtp_standalone ? -2 : -1].append(static_cast<std::size_t>(mtp_layers), 'm');
+  return "E" + join(chunks, "|") + "L";
 }
 
 }  // namespace tutti::megatron

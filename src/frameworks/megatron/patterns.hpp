@@ -27,12 +27,13 @@ std::optional<ExpertRule> find_expert_rule(std::string_view digits);
 struct PipelineLayout {
   std::vector<Count> chunk_layers;  ///< Of the decoder.
   Count mtp_layers = 0;
-  bool mtp_apart = false;  ///< They are not in the chunk of the loss.
+  Count chunks_after_mtp = 0;  ///< From the first of those.
 };
 
 /// Of text such as Et*3|(tt|)*29,mL.
 std::optional<PipelineLayout> read_pipeline_layout(std::string_view text);
 
-std::string spell_pipeline_layout(const std::vector<Count>& chunk_layers, Count mtp_layers = 0);
+std::string spell_pipeline_layout(const std::vector<Count>& chunk_layers, Count mtp_layers = 0,
+                                  bool mtp_standalone = false);
 
 }  // namespace tutti::megatron

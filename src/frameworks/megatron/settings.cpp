@@ -12,20 +12,22 @@ void choose_schedule(const Job& job, const StatedSettings& set, Settings& out) {
   const bool interleaved = layout.named_schedule() == ScheduleKind::interleaved;
   out.buffers.overlap_grad_reduce = set.overlap_grad_reduce.value_or(job.overlap);
   out.buffers.overlap_param_gather =
-      set.overlap_param_gather.value_or(job.overlap && out.buffers.overlap_grad_reduce && layout.zero_stage == 1);
+      set.overlap_param_gather.value_or(job.overlap && out.buffers.overlap_grad_reduce && layout.zero_stage > 0);
   out.buffers.align_grad_reduce = set.align_grad_reduce;
   out.buffers.align_param_gather = set.align_param_gather && interleaved;
   out.linears.overlap_tp =
       set.tp_comm_overlap.value_or(job.overlap && job.fused_kernels && layout.sequence_parallel && layout.tp > 1);
   out.p2p.overlaps = set.overlap_p2p_comm && interleaved;
-  out.p2p.waits_for_send = set.deallocate_pipeline_outputs;
+  // An overlapped pair sends from the stream of the expert traffic.
+  out.p2p.waits_for_send = set.deallocate_pipeline_outputs && !job.ep_overlap;
+  out.mtp_standalone = set.mtp_standalone;
   out.microbatch_group = set.microbatch_group_size_per_vp_stage.value_or(layout.pp);
   if (set.use_tp_pp_dp_mapping) out.rank_order = RankOrder::tp_cp_pp_dp;
 }
 
 bool has_narrow_gradients(const Job& job, const StatedSettings& set) {
   // NVIDIA's FP8 recipes keep gradients as bf16, and their matrices as FP8.
-  if (set.grad_reduce_in_bf16.value_or(job.uses_fp8())) return true;
+  if (set.grad_reduce_in_bf16.value_or(job.uses_fp8() || job.precision == Precision::nvfp4)) return true;
   const DType type = set.main_grads_dtype.value_or(DType::fp32);
   const std::string_view rule = broken_state_rule(type, set.use_precision_aware_optimizer);
   if (!rule.empty()) set.main_grads_dtype.reject(rule);
@@ -64,7 +66,8 @@ void choose_optimizer(const Job& job, const StatedSettings& set, Settings& out) 
 
 void choose_buffers(const Job& job, const StatedSettings& set, Settings& out) {
   const Layout& layout = job.layout;
-  out.buffers.distributed_optimizer = layout.zero_stage == 1;
+  out.buffers.distributed_optimizer = layout.zero_stage > 0;
+  out.buffers.shards_gradients = layout.zero_stage == 2;
   out.optimizer_instances = set.num_distributed_optimizer_instances.value_or(layout.shard_replicas());
   out.buffers.experts_apart = job.model.has_experts() && (layout.ep > 1 || layout.etp != layout.tp);
   const Count usual_bucket = std::max<Count>(40'000'000, 1'000'000 * layout.dp * layout.cp);
@@ -73,7 +76,11 @@ void choose_buffers(const Job& job, const StatedSettings& set, Settings& out) {
   out.buffers.average_in_collective = set.ddp_average_in_collective;
   out.linears.fused_accumulation = set.gradient_accumulation_fusion.value_or(job.fused_kernels);
   out.linears.dummy_gradients = out.linears.fused_accumulation && job.fused_kernels;
-  out.buffers.fp8_param_gather = set.fp8_param_gather.value_or(layout.zero_stage == 1) && job.uses_fp8();
+  out.buffers.fp8_param_gather = set.fp8_param_gather.value_or(layout.zero_stage > 0) && job.uses_fp8();
+  if (job.precision == Precision::nvfp4) {
+    out.buffers.fp8_param_gather = set.fp4_param_gather;
+    out.buffers.nvfp4 = true;
+  }
   out.delayed_scaling = set.fp8_recipe == Fp8Recipe::delayed && job.precision == Precision::fp8;
 }
 
@@ -100,6 +107,33 @@ void choose_layers(const Job& job, const StatedSettings& set, Settings& out) {
   out.modules.dropout = out.dropout > 0;
   out.recompute_by_block = set.recompute_by_block;
   out.recompute_layers = set.recompute_num_layers;
+  if (job.recompute == Recompute::moe) out.recomputed = experts_and_norms;
+  if (job.recompute == Recompute::selective)
+    out.recomputed = set.recompute_modules.value_or(RecomputedModules{.core_attn = true});
+}
+
+// By default they capture all that Megatron lets them.
+void choose_graphs(const Job& job, const StatedSettings& set, Settings& out) {
+  if (!job.cuda_graphs) return;
+  out.graph_impl = set.cuda_graph_impl.value_or(GraphImpl::none);
+  if (out.graph_impl == GraphImpl::none) {
+    out.graph_impl = job.recompute == Recompute::full ? GraphImpl::full_iteration
+                     : job.fused_kernels              ? GraphImpl::transformer_engine
+                                                      : GraphImpl::local;
+  }
+  if (out.graph_impl == GraphImpl::full_iteration) {
+    out.buffers.checks_for_nan = false;
+    return;
+  }
+  const bool experts = job.model.has_experts();
+  const bool whole = experts && out.routing.capacity_factor > 0 && !job.ep_overlap;
+  const bool router = experts && !whole && !out.recomputed.moe;
+  out.graphed =
+      set.cuda_graph_modules.value_or(GraphedModules{.attn = true,
+                                                     .mamba = job.model.find<MambaBlock>() != nullptr,
+                                                     .mlp = job.model.find<MlpBlock>() != nullptr && !job.ep_overlap,
+                                                     .moe = whole,
+                                                     .moe_router = router});
 }
 
 void choose_experts(const Job& job, const StatedSettings& set, Settings& out) {
@@ -108,7 +142,13 @@ void choose_experts(const Job& job, const StatedSettings& set, Settings& out) {
   out.routing.seed = set.moe_imbalance_seed;
   out.routing.probability_dtype = set.moe_router_dtype;
   out.modules.grouped_gemm = out.linears.grouped_gemm = set.moe_grouped_gemm.value_or(job.fused_kernels);
-  out.gathers_tokens = set.moe_allgather_dispatcher;
+  if (job.dispatcher != DispatcherKind::unnamed) out.dispatcher = job.dispatcher;
+  out.deepep = deepep_options(job);
+  if (out.deepep) {
+    out.deepep->fp8 = out.deepep->fp8 && set.moe_fp8_dispatch.value_or(true);
+    out.deepep->multiprocessors = set.moe_flex_dispatcher_num_sms.value_or(0);
+  }
+  out.delay_wgrad = set.delay_wgrad_compute.value_or(job.ep_overlap && job.fused_kernels);
   out.balancing = set.moe_router_load_balancing_type;
   if (set.moe_aux_loss_coeff > 0) {
     if (out.balancing == Balancing::aux_loss) out.modules.router_loss = op::Route::Loss::per_batch;
@@ -138,6 +178,7 @@ Settings settings_of(const Job& job) {
   choose_optimizer(job, set, settings);
   choose_layers(job, set, settings);
   choose_experts(job, set, settings);
+  choose_graphs(job, set, settings);
   return settings;
 }
 

@@ -1,18 +1,19 @@
 #pragma once
 
 #include "base/option_reader.hpp"
+#include "frameworks/megatron/scopes.hpp"
 #include "modules/megatron.hpp"
 #include "parallel/data_parallel/gradient_buffers/gradient_buffers.hpp"
-#include "parallel/experts/dispatchers.hpp"
+#include "parallel/experts/deepep.hpp"
 #include "parallel/pipeline/p2p.hpp"
 
 namespace tutti::megatron {
 
 enum class Balancing : std::uint8_t { aux_loss, seq_aux_loss, sinkhorn, none };
 enum class Fp8Recipe : std::uint8_t { tensorwise, delayed, blockwise };
+enum class GraphImpl : std::uint8_t { none, local, transformer_engine, full_iteration };
 
-/// The first two are modelled, and the others are taken for the first.
-inline constexpr std::string_view dispatcher_names[] = {"alltoall", "allgather", "alltoall_seq", "flex"};
+inline constexpr std::string_view graph_impl_names[] = {"none", "local", "transformer_engine", "full_iteration"};
 
 /// Megatron's ways to give the end stages fewer layers.
 struct EndStages {
@@ -37,6 +38,7 @@ struct StatedSettings {
   std::optional<Count> microbatch_group_size_per_vp_stage;
   bool use_tp_pp_dp_mapping{};
   EndStages end_stages;
+  bool mtp_standalone{};
 
   std::optional<Count> ddp_bucket_size;
   bool ddp_pad_buckets_for_high_nccl_busbw{};
@@ -46,6 +48,7 @@ struct StatedSettings {
   bool accumulate_allreduce_grads_in_fp32{};
   Fp8Recipe fp8_recipe{};
   std::optional<bool> fp8_param_gather;
+  bool fp4_param_gather{};
   std::optional<Count> num_distributed_optimizer_instances;
   bool use_precision_aware_optimizer{};
   Given<DType> main_grads_dtype;
@@ -62,8 +65,13 @@ struct StatedSettings {
   std::optional<double> attention_dropout;
   bool recompute_by_block{};
   Count recompute_num_layers{};
+  std::optional<RecomputedModules> recompute_modules;
+  std::optional<GraphImpl> cuda_graph_impl;
+  std::optional<GraphedModules> cuda_graph_modules;
 
-  bool moe_allgather_dispatcher{};
+  std::optional<Count> moe_flex_dispatcher_num_sms;
+  std::optional<bool> moe_fp8_dispatch;
+  std::optional<bool> delay_wgrad_compute;
   std::optional<double> moe_expert_capacity_factor;
   bool moe_pad_expert_input_to_capacity{};
   double moe_imbalance{};
@@ -94,11 +102,17 @@ struct Settings {
   MegatronOptions modules;
   LinearOptions linears;
   RoutingOptions routing;
-  bool gathers_tokens = false;  ///< The all-gather dispatcher, and not the all-to-all one.
+  DispatcherKind dispatcher = DispatcherKind::alltoall;
+  std::optional<DeepEpOptions> deepep;  ///< Under DeepEP and HybridEP.
+  bool delay_wgrad = false;
+  RecomputedModules recomputed;
+  GraphImpl graph_impl = GraphImpl::none;
+  GraphedModules graphed;  ///< Under the two implementations that capture layers.
   GradientBufferOptions buffers;
   TensorP2pOptions p2p;
   Count optimizer_instances = 1;
   Count microbatch_group = 1;
+  bool mtp_standalone = false;
   RankOrder rank_order = RankOrder::tp_cp_dp_pp;
 
   double dropout = 0;

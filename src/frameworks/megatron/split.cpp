@@ -82,7 +82,7 @@ std::optional<Rejection> check_chunks(const Job& job) {
   if (auto* rejection = std::get_if<Rejection>(&split)) return std::move(*rejection);
   const auto& layers = std::get<std::vector<Count>>(split);
   for (std::size_t chunk = 1; chunk + 1 < layers.size(); ++chunk) {
-    if (layers[chunk] > 0) continue;
+    if (layers[chunk] > 0 || (chunk + 2 == layers.size() && stated_settings(job).mtp_standalone)) continue;
     return Rejection{"a stage would be empty",
                      fmt::format("stage {} would be empty: chunk {} of {} gets none of the {} layers",
                                  static_cast<Count>(chunk) % job.layout.pp, chunk, layers.size(), job.model.layers())};

@@ -29,6 +29,8 @@ void read_schedule(OptionReader& in, StatedSettings& set) {
       .embedding_slot =
           in.toggle({"account_for_embedding_in_pipeline_split", "", "The embedding fills a layer's slot"}, false),
       .loss_slot = in.toggle({"account_for_loss_in_pipeline_split", "", "The loss fills a layer's slot"}, false)};
+  set.mtp_standalone =
+      in.toggle({"mtp_standalone", "", "Multi-token prediction is in the chunk before that of the loss"}, false);
 }
 
 void read_buffers(OptionReader& in, StatedSettings& set) {
@@ -45,6 +47,7 @@ void read_buffers(OptionReader& in, StatedSettings& set) {
       in.toggle({"accumulate_allreduce_grads_in_fp32", "", "Keep and reduce gradients as fp32, under fp16 too"}, false);
   set.fp8_recipe = in.choice({"fp8_recipe", "NAME", "How FP8 tensors are scaled"}, recipes, Fp8Recipe::tensorwise);
   set.fp8_param_gather = in.toggle({"fp8_param_gather", "", "Keep and gather the layers' matrices as FP8"});
+  set.fp4_param_gather = in.toggle({"fp4_param_gather", "", "Keep and gather the layers' matrices as NVFP4"}, false);
 }
 
 void read_optimizer(OptionReader& in, StatedSettings& set) {
@@ -88,13 +91,24 @@ void read_layers(OptionReader& in, StatedSettings& set) {
   set.recompute_num_layers =
       in.count({"recompute_num_layers", "N", "Layers in each recomputed group, or recomputed in each chunk"},
                {set.recompute_by_block ? 0 : 1, largest_setting}, 1);
+  set.recompute_modules =
+      in.parsed({"recompute_modules", "LIST", "What --recompute selective covers; core_attn by default"},
+                read_recomputed_modules, recomputed_modules_rule);
+  set.cuda_graph_impl = in.choice<GraphImpl>({"cuda_graph_impl", "NAME", "Whose CUDA graphs run"}, graph_impl_names);
+  set.cuda_graph_modules =
+      in.parsed({"cuda_graph_modules", "LIST", "What those capture of a layer; by default all that they can"},
+                read_graphed_modules, graphed_modules_rule);
 }
 
 void read_experts(OptionReader& in, StatedSettings& set) {
   static constexpr std::string_view balancings[] = {"aux_loss", "seq_aux_loss", "sinkhorn", "none"};
   static constexpr std::string_view router_dtypes[] = {"fp32", "fp64"};
-  set.moe_allgather_dispatcher =
-      in.choice({"moe_token_dispatcher_type", "NAME", "How tokens reach their experts"}, dispatcher_names, 0) == 1;
+  set.moe_flex_dispatcher_num_sms =
+      in.count({"moe_flex_dispatcher_num_sms", "N", "The multiprocessors of DeepEP or HybridEP"}, {2, 1024});
+  set.moe_fp8_dispatch =
+      in.toggle({"moe_fp8_dispatch", "", "Those send tokens as FP8; follows --dtype, and is tutti's own"});
+  set.delay_wgrad_compute = in.toggle(
+      {"delay_wgrad_compute", "", "Weight gradients wait until expert traffic is posted; follows --ep-overlap"});
   set.moe_expert_capacity_factor =
       in.number({"moe_expert_capacity_factor", "X", "Each expert takes this multiple of its even share; else dropless"},
                 {0, 1024});

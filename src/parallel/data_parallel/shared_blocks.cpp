@@ -9,7 +9,7 @@ namespace {
 
 auto compared(const Comm& call) {
   return std::tie(call.op, call.dtype, call.slot, call.after, call.batch_continues, call.buffered, call.issued_late,
-                  call.group, call.splits, call.peer, call.in_elems, call.out_elems);
+                  call.group, call.splits, call.peer, call.in_elems, call.out_elems, call.routing);
 }
 auto compared(const Wait& wait) { return std::tie(wait.slot, wait.host); }
 auto compared(const Memory& memory) { return std::tie(memory.kind, memory.bytes, memory.on_host); }
@@ -42,7 +42,7 @@ bool same_op(const Op& left, const Op& right) {
     const auto* other = std::get_if<Action>(&right.action);
     return other != nullptr && same_action(action, *other);
   };
-  return std::visit(same, left.action) && left.label == right.label;
+  return std::visit(same, left.action) && left.label == right.label && left.in_graph == right.in_graph;
 }
 
 }  // namespace

@@ -29,8 +29,8 @@ class AllToAllDispatcher final : public ExpertDispatcher {
       if (dropless) block.all_gather("tokens per expert", out.groups().etp_ep, DType::int64, tokens.experts);
       write_kernel(block, "permute tokens", permute);
       if (dropless) block.synchronize();  // The host needs the counts to size its buffers and launches.
-      block.comm("dispatch tokens", states.to_experts);
-      block.comm("dispatch probabilities", probabilities.to_experts);
+      out.write_expert_traffic(
+          block, {{"dispatch tokens", states.to_experts}, {"dispatch probabilities", probabilities.to_experts}});
       block.comm("gather tokens", states.gather);
       block.comm("gather probabilities", probabilities.gather);
       write_kernel(block, "regroup tokens", regroup);
@@ -39,8 +39,8 @@ class AllToAllDispatcher final : public ExpertDispatcher {
     write_kernel(block, "regroup tokens", regroup);
     block.comm("gather probabilities gradient", probabilities.scatter);
     block.comm("gather tokens gradient", states.scatter);
-    block.comm("dispatch probabilities gradient", probabilities.from_experts);
-    block.comm("dispatch tokens gradient", states.from_experts);
+    out.write_expert_traffic(block, {{"dispatch probabilities gradient", probabilities.from_experts},
+                                     {"dispatch tokens gradient", states.from_experts}});
     write_kernel(block, "permute tokens", permute);
     return routing.expert_rows();
   }
@@ -54,7 +54,7 @@ class AllToAllDispatcher final : public ExpertDispatcher {
     out.forward([&](BlockBuilder& block) {
       write_kernel(block, "regroup tokens", regroup);
       block.comm("scatter tokens", states.scatter);
-      block.comm("combine tokens", states.from_experts);
+      out.write_expert_traffic(block, {{"combine tokens", states.from_experts}});
       write_kernel(block, "permute tokens", permute);
     });
     const Count in_flight = (routing.sent_rows() + routing.expert_rows()) * tokens.width * out.batch().width;
@@ -62,7 +62,7 @@ class AllToAllDispatcher final : public ExpertDispatcher {
     out.backward_scratch(in_flight);
     BlockBuilder& block = out.backward();
     write_kernel(block, "permute tokens", permute);
-    block.comm("combine tokens gradient", states.to_experts);
+    out.write_expert_traffic(block, {{"combine tokens gradient", states.to_experts}});
     block.comm("scatter tokens gradient", states.gather);
     write_kernel(block, "regroup tokens", regroup);
   }
@@ -107,12 +107,13 @@ class TokenDispatcher final : public ExpertDispatcher {
       BlockBuilder& block = out.first_forward();
       block.all_to_all("tokens per expert", out.groups().ep, DType::int64, tokens.experts);
       block.synchronize();  // The host needs the counts to size its buffers.
-      block.comm("dispatch tokens", routing.to_experts(out.batch().dtype, tokens.width));
+      out.write_expert_traffic(block, {{"dispatch tokens", routing.to_experts(out.batch().dtype, tokens.width)}});
       out.keep(out.again() != nullptr ? routing.expert_rows() * sizes.row_bytes : 0);
     }
     out.forward([&](BlockBuilder& block) { write_kernel(block, "regroup tokens", sizes.regroup); });
     write_kernel(out.backward(), "regroup tokens", sizes.regroup);
-    out.backward().comm("dispatch tokens gradient", routing.from_experts(out.batch().dtype, tokens.width));
+    out.write_expert_traffic(out.backward(),
+                             {{"dispatch tokens gradient", routing.from_experts(out.batch().dtype, tokens.width)}});
     write_kernel(out.backward(), "permute tokens", sizes.permute);
     return routing.expert_rows();
   }
@@ -121,14 +122,16 @@ class TokenDispatcher final : public ExpertDispatcher {
     const Routing routing(out, tokens, options_);
     const Sizes sizes(out, tokens, routing);
     out.forward([&](BlockBuilder& block) { write_kernel(block, "regroup tokens", sizes.regroup); });
-    out.first_forward().comm("combine tokens", routing.from_experts(out.batch().dtype, tokens.width));
+    out.write_expert_traffic(out.first_forward(),
+                             {{"combine tokens", routing.from_experts(out.batch().dtype, tokens.width)}});
     out.keep(out.again() != nullptr && out.job().layout.ep > 1 ? routing.sent_rows() * sizes.row_bytes : 0);
     out.forward([&](BlockBuilder& block) { write_kernel(block, "permute tokens", sizes.permute); });
     const Count in_flight = (routing.sent_rows() + routing.expert_rows()) * sizes.row_bytes;
     out.forward_scratch(in_flight);
     out.backward_scratch(in_flight);
     write_kernel(out.backward(), "permute tokens", sizes.permute);
-    out.backward().comm("combine tokens gradient", routing.to_experts(out.batch().dtype, tokens.width));
+    out.write_expert_traffic(out.backward(),
+                             {{"combine tokens gradient", routing.to_experts(out.batch().dtype, tokens.width)}});
     write_kernel(out.backward(), "regroup tokens", sizes.regroup);
   }
 

@@ -43,7 +43,7 @@ class Turns {
 /// `warm_up` forwards, then a forward and a backward in turn, then the backwards that remain.
 ActionList alternate(const PipelineShape& shape, Count warm_up) {
   const Turns turns(shape);
-  warm_up = std::min(warm_up, turns.count());
+  warm_up = std::min(warm_up + shape.extra_warm_up, turns.count());
   ActionList list;
   // `add` takes a turn, and writes actions up to `lead` turns after it.
   const auto append = [&](Count begin, Count end, Count lead, auto add) {

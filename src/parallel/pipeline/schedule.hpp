@@ -14,6 +14,7 @@ struct PipelineShape {
   Count microbatches = 1;
   Count group = 1;  ///< Micro-batches that pass a chunk in a row, where a stage has several chunks.
   std::shared_ptr<const ActionTable> listed;  ///< The user's own schedule.
+  Count extra_warm_up = 0;  ///< Forwards beyond the schedule's own, so that paired passes do not depend on each other.
 };
 
 /// A run-length list. A repeated run holds neither the first nor the last micro-batch, and the actions around it go on

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "parallel/experts/overlap.hpp"
 #include "parallel/pipeline/action_steps.hpp"
 
 namespace tutti {
@@ -50,6 +51,15 @@ BlockId StageWriter::block_of(const Beat& beat) {
   const auto [known, is_new] = blocks_.try_emplace(beat, no_block);
   if (!is_new) return known->second;
   BlockBuilder block(workload_);
+  if (const auto& [forward, backward] = beat; overlaps_pairs_ && backward.pass != no_block) {
+    for (const BlockId part : {forward.receive, forward.gather, backward.receive, backward.gather}) block.run(part);
+    // Reductions need all gradients, and come before the send.
+    const bool reduces = backward.reduce != no_block;
+    block.run(
+        overlap_passes(workload_, {forward.pass, forward.send}, {backward.pass, reduces ? no_block : backward.send}));
+    for (const BlockId part : {forward.reduce, backward.reduce, reduces ? backward.send : no_block}) block.run(part);
+    return known->second = block.finish();
+  }
   for (const StageScript::Line& line : beat) {
     for (const BlockId part : {line.receive, line.gather, line.pass, line.reduce, line.send}) block.run(part);
   }

@@ -40,7 +40,8 @@ struct StageScript {
 /// Lines that do the same are one block, on all stages.
 class StageWriter {
  public:
-  explicit StageWriter(Workload& workload) : workload_(workload) {}
+  StageWriter(Workload& workload, const Pipeline& pipeline)
+      : workload_(workload), overlaps_pairs_(pipeline.overlaps_pairs) {}
 
   void write(BlockBuilder& step, const StageScript& script);
 
@@ -53,6 +54,7 @@ class StageWriter {
   BlockId block_of(const Beat& beat);
 
   Workload& workload_;
+  bool overlaps_pairs_;
   std::map<Beat, BlockId> blocks_;
 };
 

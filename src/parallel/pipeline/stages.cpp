@@ -54,6 +54,10 @@ void Chunk::run_forward(BlockBuilder& block) const {
 
 void Chunk::run_backward(BlockBuilder& block, Action::Kind kind) const {
   for (const LoweredLayer* layer : layers | std::views::reverse) {
+    if (kind == Action::Kind::backward && layer->whole_backward != no_block) {
+      block.run(layer->whole_backward);
+      continue;
+    }
     if (kind != Action::Kind::weight_gradient) block.run(layer->backward);
     if (kind != Action::Kind::input_gradient) block.run(layer->weight_gradient);
   }

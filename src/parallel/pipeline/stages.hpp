@@ -30,6 +30,7 @@ struct Pipeline {
   std::vector<Count> chunk_layers;
   Checkpointing checkpointing;
   Count rounds = 1;  ///< The pipeline fills and drains so often in a step, each time with the shape's micro-batches.
+  bool overlaps_pairs = false;  ///< Paired passes each run beside the other's expert traffic.
 };
 
 /// Whether any weight gradient runs apart from its input gradient.

@@ -30,6 +30,7 @@ constexpr std::string_view default_arguments = R"(
   cuda_graph_impl=none fp8_recipe=delayed rerun_mode=validate_results make_vocab_size_divisible_by=128
   exp_avg_dtype=fp32 exp_avg_sq_dtype=fp32 main_grads_dtype=fp32 main_params_dtype=fp32
   kv_lora_rank=32 qk_pos_emb_head_dim=64 v_head_dim=128 num_distributed_optimizer_instances=1
+  moe_flex_dispatcher_backend=deepep moe_deepep_num_sms=20
   moe_layer_freq=1 moe_router_load_balancing_type=aux_loss moe_combine_bwd_dtype=bf16 moe_dispatch_fwd_dtype=bf16
   linear_conv_kernel_dim=4 linear_key_head_dim=128 linear_num_key_heads=16 linear_num_value_heads=32
   linear_value_head_dim=128 dsa_indexer_topk_freq=1 dsa_kernel_backend=none mlp_chunks_for_training=1
@@ -48,10 +49,10 @@ constexpr std::string_view passed_arguments = R"(
   max_tokens_to_oom mlp_chunks_for_prefill offset_sampling_seed_by_dp_rank logits_load_decode_threads logits_load_kd_*
   logits_load_msc_* logits_load_prefetch_factor logits_save_dtype logits_save_top_*
   mamba_* use_mamba_mem_eff_path gdp_* mhc_* mup_* muon_* lion_* qk_clip_* num_layers_at_* fp4_recipe
-  cuda_graph_scope cuda_graph_warmup_steps batch_invariant_backend kitchen_attention_backend
+  inference_cuda_graph_scope cuda_graph_warmup_steps batch_invariant_backend kitchen_attention_backend
   data_parallel_sharding_strategy outer_dp_sharding_strategy megatron_fsdp_* strict_fsdp_dtensor_load torch_fsdp2_*
   pin_cpu_* activation_offload_fraction min_offloaded_tensor_size use_layer_wise_param_layout
-  moe_deepep_num_sms moe_flex_dispatcher_backend moe_hybridep_num_sms_preprocessing moe_paged_stash_*
+  moe_hybridep_num_sms_preprocessing moe_paged_stash_*
   dsa_indexer_rotate_activation dsa_indexer_scoring_relu)";
 
 /// Where an argument is not named as its flag.
@@ -85,6 +86,11 @@ std::string flag_value(std::string_view printed) {
   }
   if (printed.starts_with("AttnBackend.")) return std::string(text_after(printed, "."));
   const bool is_list = printed.starts_with('[') && printed.ends_with(']');
+  if (is_list && contains(printed, "<")) {  // Of enumerators, as in [<CudaGraphScope.attn: 2>].
+    std::vector<std::string_view> names;
+    for (const std::string_view item : split(printed, ',')) names.push_back(text_before(text_after(item, "."), ":"));
+    return join(names, " ");
+  }
   // A list of several numbers stays one, as in the layers' patterns.
   if (!is_list || (contains(printed, ",") && !contains(printed, "'"))) return std::string(printed);
   return replace_all(replace_all(printed.substr(1, printed.size() - 2), "'", ""), ",", "");

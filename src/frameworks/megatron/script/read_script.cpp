@@ -21,7 +21,8 @@ bool is_switch(std::string_view name, FlagKind kind) {
       "untie_embeddings_and_output_weights qk_layernorm moe_shared_expert_gate moe_router_enable_expert_bias "
       "multi_latent_attention sequence_parallel use_distributed_optimizer optimizer_cpu_offload recompute_activations "
       "bf16 fp16 checkpoint_activations use_legacy_models use_flash_attn moe_enable quick_geglu attention_output_gate "
-      "qk_l2_norm "
+      "qk_l2_norm moe_enable_deepep overlap_moe_expert_parallel_comm moe_layer_recompute enable_cuda_graph "
+      "external_cuda_graph "
       "dsa_indexer_use_sparse_loss";
   if (kind == FlagKind::setting) {
     return find_spec(specs_of<read_settings>(), name)->kind == OptionSpec::Kind::toggle;
@@ -197,6 +198,16 @@ void ScriptReader::assume_setting_defaults() {
     assume({{"fp8_recipe", "delayed"}, {"fp8_param_gather", "false"}, {"grad_reduce_in_bf16", "false"}});
   if (flags_.count("num_experts", 0) > 0) {
     assume({{"moe_router_topk", "2"}, {"moe_grouped_gemm", "false"}, {"moe_token_dispatcher_type", "allgather"}});
+  }
+  if (flags_.has("fp4_format")) assume({{"grad_reduce_in_bf16", "false"}});
+  if (flags_.has("fp8_format") && flags_.text("moe_token_dispatcher_type") == "flex")
+    assume({{"moe_fp8_dispatch", "false"}});
+  if (on("overlap_moe_expert_parallel_comm")) assume({{"delay_wgrad_compute", "false"}});
+  if (flags_.text("cuda_graph_impl").value_or("none") != "none" || on("enable_cuda_graph") ||
+      on("external_cuda_graph")) {
+    assume({{"cuda_graph_modules", "full"}});
+  } else {
+    flags_.erase("cuda_graph_modules");
   }
   if (flags_.has("moe_expert_capacity_factor")) assume({{"moe_pad_expert_input_to_capacity", "false"}});
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/fail.hpp"
 #include "base/text.hpp"
 #include "frameworks/configs.hpp"
 #include "frameworks/megatron/patterns.hpp"
@@ -73,8 +74,10 @@ class ScriptWriter {
     experts();
     require_same_model();
     layout();
+    expert_traffic();
     split();
     arithmetic();
+    graphs();
     defaulted_settings();
     given_settings();
     const Count gpus = job_.layout.gpus();
@@ -85,9 +88,12 @@ class ScriptWriter {
                       "nodes and a last one partly used",
                       gpus, node_gpus, per_node));
     }
-    // Megatron insists on this before Blackwell, so that calls start in the order in which they were posted.
-    const std::string_view environment =
-        job_.layout.tp * job_.layout.cp > 1 ? "export CUDA_DEVICE_MAX_CONNECTIONS=1\n" : "";
+    // Megatron insists on one before Blackwell, so that calls start in the order in which they were posted. Overlapped
+    // expert traffic needs queues of its own.
+    const std::string_view environment = job_.ep_overlap ? "export CUDA_DEVICE_MAX_CONNECTIONS=32\n"
+                                         : job_.layout.tp * job_.layout.cp > 1
+                                             ? "export CUDA_DEVICE_MAX_CONNECTIONS=1\n"
+                                             : "";
     return fmt::format(
         "#!/bin/bash\n"
         "# Add the tokenizer, the data, the learning rate and the launcher's rendezvous.\n"
@@ -100,6 +106,7 @@ class ScriptWriter {
   void text(std::string_view flag, std::string_view value) {
     lines_ += fmt::format("  --{} {}\n", flag, shell_quote(value));
   }
+  void list(std::string_view flag, std::string_view names) { lines_ += fmt::format("  --{} {}\n", flag, names); }
   void count(std::string_view flag, Count value) { text(flag, std::to_string(value)); }
   void toggle(std::string_view flag, bool on) {
     if (on) lines_ += fmt::format("  --{}\n", flag);
@@ -124,8 +131,10 @@ class ScriptWriter {
   void experts();
   void require_same_model() const;
   void layout();
+  void expert_traffic();
   void split();
   void arithmetic();
+  void graphs();
   void defaulted_settings();
   void given_settings();
 
@@ -255,14 +264,40 @@ void ScriptWriter::experts() {
   if (block->router_bias) text("moe-router-score-function", "sigmoid");
   const std::string digits = layers_where(block_in<ExpertsBlock>);
   if (contains(digits, "0")) text("moe-layer-freq", python_list(digits));
-  text("moe-token-dispatcher-type", job_.settings.text("moe_token_dispatcher_type").value_or("alltoall"));
+  if (block->top_groups < block->router_groups) {
+    count("moe-router-num-groups", block->router_groups);
+    count("moe-router-group-topk", block->top_groups);
+  }
+  text("moe-token-dispatcher-type", settings_.deepep ? "flex" : name_of(settings_.dispatcher));
   toggle("moe-grouped-gemm", settings_.modules.grouped_gemm);
   toggle("moe-pad-expert-input-to-capacity", settings_.routing.capacity_factor > 0);
   count("expert-model-parallel-size", job_.layout.ep);
   count("expert-tensor-parallel-size", job_.layout.etp);
 }
 
+void ScriptWriter::expert_traffic() {
+  if (settings_.deepep && model_.has_experts()) {
+    text("moe-flex-dispatcher-backend", name_of(settings_.dispatcher));
+    if (settings_.deepep->fp8) cannot_hold("dispatch in FP8: the script sends tokens as bf16, and will be slower");
+  }
+  toggle("overlap-moe-expert-parallel-comm", job_.ep_overlap);
+  toggle("delay-wgrad-compute", settings_.delay_wgrad);
+}
+
+void ScriptWriter::graphs() {
+  if (!job_.cuda_graphs) return;
+  const bool whole_step = settings_.graph_impl == GraphImpl::full_iteration;
+  text("cuda-graph-impl", graph_impl_names[static_cast<std::size_t>(settings_.graph_impl)]);
+  if (!whole_step && settings_.graphed != whole_layers) list("cuda-graph-modules", spell_modules(settings_.graphed));
+  toggle("no-check-for-nan-in-loss-and-grad", whole_step && stated_settings(job_).check_for_nan_in_loss_and_grad);
+}
+
 void ScriptWriter::layout() {
+  if (settings_.buffers.shards_gradients) {
+    fail(
+        "Megatron cannot run --zero-stage 2 as tutti models it: only Megatron-FSDP shards gradients, and in another "
+        "way; use --zero-stage 1");
+  }
   count("seq-length", job_.seq_len);
   count("micro-batch-size", job_.micro_batch);
   count("global-batch-size", job_.global_batch);
@@ -285,8 +320,8 @@ void ScriptWriter::split() {
   const bool even = std::ranges::count(layers, layers.front()) == std::ssize(layers);
   const bool ends_fill_slots =
       (model_.layers() + 2) % layout.chunks() == 0 && layers == even_split(model_.layers(), layout.chunks());
-  if (!even && !ends_fill_slots) {
-    text("pipeline-model-parallel-layout", spell_pipeline_layout(layers, model_.mtp.depth));
+  if ((!even && !ends_fill_slots) || settings_.mtp_standalone) {
+    text("pipeline-model-parallel-layout", spell_pipeline_layout(layers, model_.mtp.depth, settings_.mtp_standalone));
     return;
   }
   toggle("account-for-embedding-in-pipeline-split", !even);
@@ -302,6 +337,7 @@ void ScriptWriter::arithmetic() {
     text("fp8-recipe",
          job_.precision == Precision::mxfp8 ? "mxfp8" : job_.settings.text("fp8_recipe").value_or("tensorwise"));
   }
+  if (settings_.buffers.nvfp4) text("fp4-format", "e2m1");
   text("transformer-impl", job_.fused_kernels ? "transformer_engine" : "local");
   if (job_.fused_kernels && !job_.flash_attention) text("attention-backend", "unfused");
   if (job_.attention_kernel != AttentionLibrary::unnamed) {
@@ -309,7 +345,10 @@ void ScriptWriter::arithmetic() {
     if (job_.attention_kernel == AttentionLibrary::flash3) text("flash-attention-version", "3");
   }
   toggle("use-flash-attn", !job_.fused_kernels && job_.flash_attention);
-  if (job_.recompute != Recompute::none) text("recompute-granularity", name_of(job_.recompute));
+  if (job_.recompute != Recompute::none)
+    text("recompute-granularity", job_.recompute == Recompute::full ? "full" : "selective");
+  if (const std::string modules = spell_modules(settings_.recomputed); !modules.empty() && modules != "core_attn")
+    list("recompute-modules", modules);
   if (job_.recompute == Recompute::full) {
     text("recompute-method", settings_.recompute_by_block ? "block" : "uniform");
     count("recompute-num-layers", settings_.recompute_layers);
@@ -320,7 +359,7 @@ void ScriptWriter::arithmetic() {
 void ScriptWriter::defaulted_settings() {
   toggle("overlap-grad-reduce", settings_.buffers.overlap_grad_reduce);
   toggle("overlap-param-gather", settings_.buffers.overlap_param_gather);
-  toggle("fp8-param-gather", settings_.buffers.fp8_param_gather);
+  toggle(settings_.buffers.nvfp4 ? "fp4-param-gather" : "fp8-param-gather", settings_.buffers.fp8_param_gather);
   toggle("grad-reduce-in-bf16", settings_.buffers.optimizer.gradient_dtype == DType::bf16);
   toggle("tp-comm-overlap", settings_.linears.overlap_tp);
   toggle("no-gradient-accumulation-fusion", !settings_.linears.fused_accumulation);
@@ -342,7 +381,8 @@ void ScriptWriter::given_settings() {
       "overlap_grad_reduce overlap_param_gather tp_comm_overlap gradient_accumulation_fusion cross_entropy_loss_fusion "
       "create_attention_mask_in_dataloader hidden_dropout attention_dropout fp8_recipe recompute_method "
       "grad_reduce_in_bf16 fp8_param_gather recompute_num_layers moe_grouped_gemm moe_pad_expert_input_to_capacity "
-      "moe_token_dispatcher_type decoder_first_pipeline_num_layers "
+      "fp4_param_gather recompute_modules cuda_graph_impl cuda_graph_modules moe_fp8_dispatch delay_wgrad_compute "
+      "mtp_standalone decoder_first_pipeline_num_layers "
       "decoder_last_pipeline_num_layers account_for_embedding_in_pipeline_split account_for_loss_in_pipeline_split";
   constexpr std::string_view on_by_default = "align_grad_reduce align_param_gather check_for_nan_in_loss_and_grad";
   for (const OptionSpec& spec : specs_of<read_settings>()) {

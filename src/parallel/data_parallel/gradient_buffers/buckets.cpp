@@ -92,7 +92,8 @@ BufferedLayer::BufferedLayer(const Context& context, const LoweredLayer& layer, 
     fp8_matrix_elems += local.fp8 ? local.elems / pieces : 0;
     fp8_matrices += local.fp8 ? 1 : 0;
     if (!local.trained()) {
-      frozen_bytes += (local.fp8 && options.fp8_param_gather ? local.elems : local.bytes()) / pieces;
+      frozen_bytes +=
+          (local.fp8 && options.fp8_param_gather ? options.narrow_bytes(local.elems) : local.bytes()) / pieces;
       return;
     }
     const int buffer =
@@ -175,7 +176,7 @@ void write_gather(BlockBuilder& block, const Context& context, const GradientBuc
     block.all_gather(bucket.expert ? "expert parameters" : "parameters", context.shards(bucket.expert), dtype,
                      elems / context.shard_count(bucket.expert), slot);
   };
-  gather(DType::uint8, bucket.fp8_elems);
+  gather(DType::uint8, bucket.fp8_elems / (context.options.nvfp4 ? 2 : 1));
   gather(context.options.optimizer.weight_dtype, bucket.elems - bucket.fp8_elems);
 }
 

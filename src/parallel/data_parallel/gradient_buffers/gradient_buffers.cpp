@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/numbers.hpp"
 #include "parallel/data_parallel/gradient_buffers/overlap.hpp"
+#include "parallel/data_parallel/gradient_buffers/sharded_gradients.hpp"
 #include "parallel/slots.hpp"
 
 namespace tutti {
@@ -18,7 +20,8 @@ struct GradientBuffers::Shared {
     BlockId backward = no_block;
     BlockId first_forward = no_block;
     BlockId last_backward = no_block;
-    BlockId reductions = no_block;  ///< Starts all, where they are aligned.
+    BlockId reductions = no_block;                ///< Starts all, where they are aligned.
+    std::array<BlockId, 4> sharding_backwards{};  ///< Under ZeRO-2, by first and last in a group.
   };
 
   bool has_replicas() const { return context.replica_count(false) > 1 || context.replica_count(true) > 1; }
@@ -42,7 +45,9 @@ struct GradientBuffers::Shared {
     const bool gathers = options.overlap_param_gather && !options.align_param_gather && has_replicas();
     own.first_forward = gathers ? forward_with_gathers(context, chunk, own.buckets) : own.forward;
     own.last_backward = own.backward;
-    if (!options.overlap_grad_reduce) return own;
+    for (std::size_t place = 0; options.shards_gradients && place < own.sharding_backwards.size(); ++place)
+      own.sharding_backwards[place] = backward_with_sharding(context, chunk, own.layers, {place >= 2, place % 2 == 1});
+    if (!options.overlap_grad_reduce || options.shards_gradients) return own;
     // An aligned stage holds its reductions back, so that they do not slow the backward passes that others wait for.
     if (options.align_grad_reduce && (stage.chunks.size() > 1 || !chunk.has_input)) {
       BlockBuilder block(context.workload);
@@ -73,6 +78,7 @@ class GradientBuffers::OnStage final : public DataParallel {
             bucket.elems / (options_.distributed_optimizer ? context_.shard_count(bucket.expert) : 1);
       }
       for (const BufferedLayer* layer : chunk.layers) {
+        largest_layer_bytes_ = std::max(largest_layer_bytes_, whole_gradient_bytes(context_, *layer));
         tensors_ += std::ssize(layer->tensors);
         partial_elems_ += layer->partial_elems;
         fp8_matrix_elems_ += layer->fp8_matrix_elems;
@@ -86,11 +92,11 @@ class GradientBuffers::OnStage final : public DataParallel {
   }
 
   void allocate(BlockBuilder& block) override {
-    block.allocate(MemoryKind::weights,
-                   (elems_ - fp8_stored_elems_) * bytes_of(weight_dtype()) + fp8_stored_elems_ + frozen_bytes_);
+    block.allocate(MemoryKind::weights, (elems_ - fp8_stored_elems_) * bytes_of(weight_dtype()) +
+                                            options_.narrow_bytes(fp8_stored_elems_) + frozen_bytes_);
     // An FP8 matrix is kept for the whole step in both orientations, one of which may be the weight itself.
-    block.allocate(MemoryKind::weights, (options_.fp8_param_gather ? 1 : 2) * fp8_matrix_elems_);
-    block.allocate(MemoryKind::gradients, elems_ * bytes_of(context_.gradient_dtype()));
+    block.allocate(MemoryKind::weights, (options_.fp8_param_gather ? 1 : 2) * options_.narrow_bytes(fp8_matrix_elems_));
+    block.allocate(MemoryKind::gradients, kept_gradient_elems() * bytes_of(context_.gradient_dtype()));
     optimizer_.allocate_state(block, optimized_elems());
     if (groups_.host) block.allocate(MemoryKind::gradients, optimized_elems() * bytes_of(DType::fp32), true);
   }
@@ -131,17 +137,26 @@ class GradientBuffers::OnStage final : public DataParallel {
       align_gathers(context_, script, buckets);
     }
     gradient_buffers::align_reductions(script, std::move(reductions));
+    if (options_.shards_gradients) shard_gradients(script);
   }
 
   void finish_gradients(BlockBuilder& block) override {
     const DType dtype = context_.gradient_dtype();
     if (options_.overlap_grad_reduce) {
       block.wait(gradient_slot);
-    } else {
+      block.free(MemoryKind::gradients, reducing_bytes());
+    } else if (!options_.shards_gradients) {
       for_each_bucket(block, gradient_buffers::write_reduction);
     }
-    if (partial_elems_ > 0) block.all_reduce("gradients of replicated parameters", groups_.tp, dtype, partial_elems_);
-    if (tied_elems_ > 0) block.all_reduce("tied embedding gradients", groups_.embedding, dtype, tied_elems_);
+    for (std::size_t kind = 0; options_.shards_gradients && groups_.instances && kind < 2; ++kind) {
+      if (optimized_elems_[kind] > 0)
+        block.all_reduce("gradients across instances", groups_.instances->across[kind], dtype, optimized_elems_[kind]);
+    }
+    const Count shards = options_.shards_gradients ? context_.shard_count(false) : 1;
+    if (partial_elems_ > 0)
+      block.all_reduce("gradients of replicated parameters", groups_.tp, dtype, ceil_div(partial_elems_, shards));
+    if (tied_elems_ > 0)
+      block.all_reduce("tied embedding gradients", groups_.embedding, dtype, ceil_div(tied_elems_, shards));
     // The counts of tokens are a buffer of the model, and are cast with it.
     if (balancing_biases_ > 0) block.all_reduce("router bias", groups_.stage, weight_dtype(), balancing_biases_);
     if (!options_.per_token_loss) return;
@@ -152,7 +167,7 @@ class GradientBuffers::OnStage final : public DataParallel {
                                .in_elems = 1,
                                .out_elems = 1});
     block.all_reduce("token count", groups_.replicas, DType::int32, 1);
-    block.compute("scale gradients", ElementwiseKernel{2 * elems_ * bytes_of(dtype)});
+    block.compute("scale gradients", ElementwiseKernel{2 * kept_gradient_elems() * bytes_of(dtype)});
   }
 
   void inspect_gradients(BlockBuilder& block) override {
@@ -182,7 +197,7 @@ class GradientBuffers::OnStage final : public DataParallel {
       block.compute("cast weights",
                     ElementwiseKernel{fp8_matrix_elems_ * (options_.fp8_param_gather ? 2 : 6), fp8_matrices_});
     }
-    if (const Count others = elems_ - optimized_elems(); others > 0) {
+    if (const Count others = kept_gradient_elems() - optimized_elems(); others > 0) {
       block.compute("zero gradients", OptimizerKernel{others * bytes_of(context_.gradient_dtype())});
     }
   }
@@ -190,6 +205,25 @@ class GradientBuffers::OnStage final : public DataParallel {
  private:
   DType weight_dtype() const { return options_.optimizer.weight_dtype; }
   Count optimized_elems() const { return optimized_elems_[0] + optimized_elems_[1]; }
+  /// Under ZeRO-2, of the layer whose reduction is in flight.
+  Count reducing_bytes() const {
+    return options_.shards_gradients && options_.overlap_grad_reduce ? largest_layer_bytes_ : 0;
+  }
+
+  void shard_gradients(StageScript& script) const {
+    const Count group = script.shape.chunks > 1 ? script.shape.group : 1;
+    BlockBuilder first_reduction(context_.workload);
+    first_reduction.allocate(MemoryKind::gradients, reducing_bytes());
+    for (const std::size_t place : script.places_of(Action::Kind::backward)) {
+      const Action& action = script.list.actions[place];
+      const bool last = (action.microbatch + 1) % group == 0 || action.microbatch + 1 == script.shape.microbatches;
+      StageScript::Line& line = script.lines[place];
+      line.pass = chunks_[action.chunk]->sharding_backwards[(action.microbatch % group == 0 ? 2 : 0) + (last ? 1 : 0)];
+      if (last) line.gather = first_reduction.finish();
+    }
+  }
+
+  Count kept_gradient_elems() const { return options_.shards_gradients ? optimized_elems() : elems_; }
 
   Count widened_bytes() const {
     const bool widens = context_.gradient_dtype() != DType::fp32 && !options_.precision_aware_optimizer;
@@ -232,6 +266,7 @@ class GradientBuffers::OnStage final : public DataParallel {
   Count elems_ = 0;                         ///< With padding.
   std::array<Count, 2> optimized_elems_{};  ///< Those that this rank updates: dense ones, and experts'.
   Count fp8_stored_elems_ = 0;
+  Count largest_layer_bytes_ = 0;  ///< Of whole gradients.
   Count tensors_ = 0;
   Count partial_elems_ = 0;
   Count fp8_matrix_elems_ = 0;
@@ -252,7 +287,10 @@ std::unique_ptr<DataParallel> GradientBuffers::wrap(const Stage& stage) {
 StateBytes state_bytes(const GradientBufferOptions& options, Count dense_shards, Count expert_shards) {
   const Optimizer& optimizer = options.optimizer;
   const auto with = [&](Count shards) {
-    return static_cast<double>(bytes_of(optimizer.weight_dtype) + bytes_of(optimizer.gradient_dtype)) +
+    const bool stores_nvfp4 = options.nvfp4 && options.fp8_param_gather;
+    return (stores_nvfp4 ? 1 : static_cast<double>(bytes_of(optimizer.weight_dtype))) +
+           static_cast<double>(bytes_of(optimizer.gradient_dtype)) /
+               static_cast<double>(options.shards_gradients ? shards : 1) +
            static_cast<double>(optimizer.state_bytes()) /
                static_cast<double>(options.distributed_optimizer ? shards : 1);
   };

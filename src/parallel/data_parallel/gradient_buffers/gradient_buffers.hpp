@@ -12,6 +12,7 @@ namespace tutti {
 
 struct GradientBufferOptions {
   bool distributed_optimizer = false;  ///< ZeRO-1.
+  bool shards_gradients = false;       ///< ZeRO-2, beside that: see sharded_gradients.hpp.
   bool experts_apart = false;          ///< Experts have buffers and an optimizer of their own.
   bool overlap_grad_reduce = false;
   bool overlap_param_gather = false;
@@ -21,12 +22,16 @@ struct GradientBufferOptions {
   bool pad_buckets_for_bandwidth = false;
   bool average_in_collective = false;
   bool fp8_param_gather = false;
+  bool nvfp4 = false;                      ///< What is called FP8 here has four bits.
   bool precision_aware_optimizer = false;  ///< It reads the gradients as they are, and not from an fp32 copy.
   bool per_token_loss = false;
   bool scales_loss = false;
   bool checks_for_nan = true;
   bool counts_zeros = false;
   Optimizer optimizer;
+
+  /// Of so many elements of quantised matrices. NVFP4 has a scale of one byte for each 16.
+  Count narrow_bytes(Count elems) const { return nvfp4 ? elems / 2 + elems / 16 : elems; }
 
   bool operator==(const GradientBufferOptions&) const = default;
 };
