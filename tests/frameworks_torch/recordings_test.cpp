@@ -7,6 +7,7 @@ TEST(TorchRecordings, Ddp) { expect_recordings_match("ddp"); }
 TEST(TorchRecordings, Fsdp2) { expect_recordings_match("fsdp2"); }
 TEST(TorchRecordings, Fsdp1) { expect_recordings_match("fsdp1"); }
 TEST(TorchRecordings, DeepSpeed) { expect_recordings_match("zero"); }
+TEST(TorchRecordings, Ulysses) { expect_recordings_match("ulysses"); }
 TEST(TorchRecordings, Mics) { expect_recordings_match("mics"); }
 TEST(TorchRecordings, OffloadAndHpz) { expect_recordings_match("offload"); }
 TEST(TorchRecordings, Lora) { expect_recordings_match("lora"); }

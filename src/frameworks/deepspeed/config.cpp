@@ -19,9 +19,10 @@ constexpr std::string_view ds_zero_prefix = "zero_optimization.";
 constexpr std::string_view ds_global_batch = "train_batch_size";
 constexpr std::string_view ds_micro_batch = "train_micro_batch_size_per_gpu";
 constexpr std::string_view ds_accumulation = "gradient_accumulation_steps";
+constexpr std::string_view ds_ulysses = "sequence_parallel_size";
 constexpr auto ds_script_options = std::to_array<std::string_view>(
     {"recompute", "flash_attention", "attention_kernel", "kernels", "storage_dtype", "lora_rank", "lora_targets",
-     "lora_dropout", "trainable", "double_quant", "optimizer", "fused_loss"});
+     "lora_dropout", "trainable", "double_quant", "optimizer", "fused_loss", "cuda_graphs"});
 constexpr auto ds_script_settings = std::to_array<std::string_view>({"zero_init", "fused", "foreach"});
 
 bool is_script_setting(std::string_view name) { return std::ranges::count(ds_script_settings, name) > 0; }
@@ -49,6 +50,8 @@ class DeepSpeedConfigReader {
     options_.set("framework", "deepspeed", std::string(source_));
     read_stage();
     read_dtype();
+    if (keys_.text(ds_ulysses) == "1") keys_.erase(ds_ulysses);
+    move_key(ds_ulysses, "cp");
     read_batch();
     move_key("zero_optimization.overlap_comm", "overlap");
     for (const std::string_view name : ds_script_options) move_key(fmt::format("tutti.{}", name), name);
@@ -133,7 +136,8 @@ class DeepSpeedConfigReader {
   }
 
   void derive_micro_batch(Count global, Count steps) {
-    const auto gpus = given_.has("gpus") ? given_.count("gpus") : given_.count("dp");
+    const Count cp = (given_.has("cp") ? given_ : options_).count("cp").value_or(1);
+    const auto gpus = given_.has("gpus") ? std::max<Count>(*given_.count("gpus") / cp, 1) : given_.count("dp");
     if (!gpus) fail("{} is missing, and follows from the batch only with --gpus", origin(ds_micro_batch));
     if (global % *gpus != 0 || global / *gpus % steps != 0) {
       fail("{} {}: must be a multiple of {} GPUs x {} accumulation steps", origin(ds_global_batch), global, *gpus,
@@ -261,6 +265,11 @@ std::string to_deepspeed_config(const Job& job, Warnings& warnings) {
     set_ds_path(config, fmt::format("{}{}", prefix, spec.name), typed_ds_value(spec, job.settings));
   }
   add_ds_offload(job, config);
+  if (job.layout.cp > 1) {
+    config.set(ds_ulysses, job.layout.cp);
+    warnings.add("for --cp, the training script must register UlyssesSPAttentionHF and cut each sequence");
+  }
+  if (job.uses_fp8()) warnings.add("DeepSpeed's config cannot hold FP8; the training script must convert the linears");
   const deepspeed::StatedSettings& set = deepspeed::stated_settings(job);
   if (!job.settings.has("gradient_clipping")) config.set("gradient_clipping", set.gradient_clipping);
   if (job.optimizer == OptimizerKind::muon) set_ds_path(config, "optimizer.type", "Muon");

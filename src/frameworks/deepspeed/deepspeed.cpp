@@ -6,8 +6,9 @@ namespace {
 
 // The engine casts the adapters with the rest, unless the model was built under zero.Init.
 Implementation implement(const Job& job) {
-  if (job.layout.zero_stage < 3 || !stated_settings(job).zero_init) return plain_implementation(job);
-  Implementation implementation = plain_implementation(job, {}, {fp32_adapter_cast(job, false)});
+  const TransformersOptions modules{.context_exchange = op::ContextExchange::ulysses};
+  if (job.layout.zero_stage < 3 || !stated_settings(job).zero_init) return plain_implementation(job, modules);
+  Implementation implementation = plain_implementation(job, modules, {fp32_adapter_cast(job, false)});
   implementation.options.adapter_dtype = DType::fp32;
   return implementation;
 }
@@ -19,7 +20,9 @@ Parallelization parallelize(const Job& job, const ModuleTree& tree) {
 ZeroGroups add_groups(Workload& workload, const Job& job) {
   const Layout& layout = job.layout;
   const StatedSettings& set = stated_settings(job);
-  ZeroGroups groups{workload.add_role("dp", {make_rank_grid(layout).dp})};
+  const RankGrid grid = make_rank_grid(layout);
+  ZeroGroups groups{layout.cp > 1 ? workload.add_role("dp-cp", {grid.cp, grid.dp})
+                                  : workload.add_role("dp", {grid.dp})};
   if (layout.shard_replicas() > 1) {
     groups.shards = workload.add_role("dp_shard", {Axis{1, layout.shards()}});
     groups.replicas = workload.add_role("dp_replicate", {Axis{layout.shards(), layout.shard_replicas()}});
@@ -36,11 +39,24 @@ void generate(const Generation& out) {
   if (!uses_hpz(job) && stated_settings(job).hpz_partition_size > 1)
     out.warnings.add("zero_hpz_partition_size has no bearing below stage 3");
   const ZeroGroups groups = add_groups(out.workload, job);
-  const Stages stages = out.lower(LayerGroups::all(out.workload.add_role("self", {Axis{}})));
+  LayerGroups layer_groups = LayerGroups::all(out.workload.add_role("self", {Axis{}}));
+  if (job.layout.cp > 1) layer_groups.cp = out.workload.add_role("cp", {make_rank_grid(job.layout).cp});
+  const Stages stages = out.lower(layer_groups);
   const auto wrap = [&](const Stage& stage) {
     return make_zero(out.workload, stage, groups, job.microbatches(), settings_of(job));
   };
-  write_programs(out.workload, stages, {.wrap = wrap});
+  TrainingLoop loop{.wrap = wrap};
+  // Without ZeRO, the 16-bit optimizers take the ranks of a sequence for model-parallel ones.
+  if (job.layout.cp > 1 && job.layout.zero_stage == 0 && job.dtype() != DType::fp32) {
+    loop.end_step = [&](BlockBuilder& block, const Stage& /*stage*/, DataParallel& replicas) {
+      replicas.finish_gradients(block);
+      block.read_sum("overflow", layer_groups.cp, DType::uint8);
+      replicas.inspect_gradients(block);
+      block.read_sum("gradient norm", layer_groups.cp, DType::fp32);
+      replicas.update(block);
+    };
+  }
+  write_programs(out.workload, stages, loop);
 }
 
 }  // namespace
@@ -52,9 +68,12 @@ const Framework& deepspeed_framework() {
   static const Framework framework{
       .name = "deepspeed",
       .defaults = {.overlap = true, .least_overlapped_stage = 3},  // As overlap_comm.
-      .abilities = {.lora = true,
+      .abilities = {.cp = true,
+                    .fp8 = true,
+                    .lora = true,
                     .transformers_finetuning = true,
                     .shard_group = true,
+                    .cuda_graphs = true,
                     .offloads = {Offload::none, Offload::optimizer, Offload::parameters},
                     .optimizers = every_optimizer,
                     .zero_stages = {0, 1, 2, 3}},

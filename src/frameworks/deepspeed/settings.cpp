@@ -24,6 +24,7 @@ constexpr auto rules = std::to_array<SettingRule>({
     {"train_batch_size", option, "global_batch"},
     {"train_micro_batch_size_per_gpu", option, "micro_batch"},
     {"gradient_accumulation_steps", option, "micro_batches"},
+    {"sequence_parallel_size", option, "cp"},
     {"prefetch_bucket_size", renamed, "stage3_prefetch_bucket_size"},
     {"max_live_parameters", renamed, "stage3_max_live_parameters"},
     {"max_reuse_distance", renamed, "stage3_max_reuse_distance"},
@@ -60,7 +61,6 @@ constexpr auto rules = std::to_array<SettingRule>({
     {"tensor_parallel.autotp_size", refused, "DeepSpeed's tensor parallelism", "1"},
     {"tensor_parallel.tp.tp_size", refused, "DeepSpeed's tensor parallelism", "1"},
     {"expert_parallel.enabled", refused, "DeepSpeed's expert parallelism"},
-    {"sequence_parallel_size", refused, "DeepSpeed's sequence parallelism", "1"},
     {"pipeline.stages", refused, "DeepSpeed's pipeline engine", "1"},
     {"compile.deepcompile", refused, "DeepCompile"},
 
@@ -116,7 +116,6 @@ constexpr auto ignored_names = std::to_array<std::string_view>({
     "zero_force_ds_cpu_optimizer",
     "dataloader_drop_last",
     "graph_harvesting",
-    "seq_parallel_communication_data_type",
     "use_data_before_expert_parallelism",
     "managed_gradient_accumulation",
     "data_types.buffer_dtype",
@@ -234,10 +233,11 @@ std::optional<Rejection> check_sharding(const Job& job) {
       return Rejection{"MiCS has neither offload nor hpZ", "--shard-group is MiCS, which has neither offload nor hpZ"};
   }
   const Count neighbours = stated_settings(job).hpz_partition_size;
-  if (!uses_hpz(job) || layout.dp % neighbours == 0) return std::nullopt;
+  const Count ranks = layout.dp * layout.cp;
+  if (!uses_hpz(job) || ranks % neighbours == 0) return std::nullopt;
   return Rejection{"hpZ's group does not divide dp",
-                   fmt::format("zero_hpz_partition_size {} does not divide dp {}; try {}", neighbours, layout.dp,
-                               nearest_divisors(layout.dp, neighbours))};
+                   fmt::format("zero_hpz_partition_size {} does not divide dp {}; try {}", neighbours, ranks,
+                               nearest_divisors(ranks, neighbours))};
 }
 
 std::optional<DType> read_dtype(OptionReader& in, OptionSpec spec) {
@@ -245,6 +245,25 @@ std::optional<DType> read_dtype(OptionReader& in, OptionSpec spec) {
   spec.choices = older_spelling;
   const std::optional<DType> dtype = read_gradient_dtype(in, spec);
   return in.says(spec.name, older_spelling[0]) ? DType::bf16 : dtype;
+}
+
+// Under Ulysses the buckets of stages 1 and 2 that are all-reduced whole are fp32 whatever the setting.
+DType communication_dtype(const Job& job, const StatedSettings& set) {
+  if (job.layout.cp == 1) return set.communication_data_type.value_or(job.dtype());
+  const bool is_forced = (job.layout.zero_stage == 1 || job.layout.zero_stage == 2) && set.multi_rank_bucket_allreduce;
+  return is_forced ? DType::fp32 : set.seq_parallel_communication_data_type.value_or(DType::fp32);
+}
+
+std::optional<Rejection> check_ulysses_and_graphs(const Job& job) {
+  const auto broken = [](std::string_view rule) { return Rejection{rule, fmt::format("under deepspeed, {}", rule)}; };
+  if (job.cuda_graphs && (job.layout.zero_stage == 3 || job.layout.offload != Offload::none))
+    return broken("--cuda-graphs needs weights that stay in place: no --zero-stage 3 and no --offload");
+  if (job.layout.cp == 1) return std::nullopt;
+  if (!job.flash_attention) return broken("--cp is Ulysses, which needs --flash-attention");
+  if (job.model.find<LatentAttentionBlock>() != nullptr)
+    return broken("--cp is Ulysses, which has no latent attention");
+  if (job.layout.shard_replicas() > 1) return broken("--cp with --shard-group is not modelled");
+  return std::nullopt;
 }
 
 }  // namespace
@@ -280,6 +299,8 @@ StatedSettings read_settings(OptionReader& in) {
           in.toggle({"memory_efficient_linear", "", "Stage 3 installs its own linear function"}, true),
       .communication_data_type =
           read_dtype(in, {"communication_data_type", "TYPE", "The type in which gradients are reduced"}),
+      .seq_parallel_communication_data_type =
+          read_dtype(in, {"seq_parallel_communication_data_type", "TYPE", "The same under --cp; fp32 by default"}),
       .gradient_clipping = in.number({.name = "gradient_clipping",
                                       .value_name = "X",
                                       .help = "The largest norm of the gradients; 0 for none",
@@ -313,7 +334,7 @@ std::optional<bool> belongs_to_zero_section(std::string_view name) {
   if (rule->kind == option) return rule->target == "zero_stage" || rule->target == "overlap";
   const std::string_view setting = rule->target;
   if (setting.starts_with("offload_")) return true;
-  return setting.find('.') == std::string_view::npos && setting != "communication_data_type" &&
+  return setting.find('.') == std::string_view::npos && !setting.ends_with("communication_data_type") &&
          setting != "gradient_clipping";
 }
 
@@ -335,7 +356,7 @@ ZeroOptions settings_of(const Job& job) {
           .reduce_bucket_size = set.reduce_bucket_size.value_or(hidden * hidden),
           .reduce_scatter = set.reduce_scatter,
           .contiguous_gradients = set.contiguous_gradients,
-          .communication_dtype = set.communication_data_type.value_or(job.dtype()),
+          .communication_dtype = communication_dtype(job, set),
           .checks_overflow =
               job.dtype() == DType::fp16 || (job.dtype() == DType::bf16 && set.bf16_check_grad_overflow && stage < 3),
           .clips = set.gradient_clipping > 0,
@@ -363,6 +384,7 @@ std::optional<Rejection> check(const Job& job) {
   const ZeroOptions settings = settings_of(job);
   if (auto rejection = check_storage_dtype(job)) return rejection;
   if (auto rejection = check_sharding(job)) return rejection;
+  if (auto rejection = check_ulysses_and_graphs(job)) return rejection;
   if (job.layout.zero_stage == 0 && settings.optimizer.gradient_dtype != job.dtype()) {
     return Rejection{"grad_accum_dtype without ZeRO",
                      fmt::format("data_types.grad_accum_dtype {} differs from --dtype {}, which DeepSpeed allows only "

@@ -24,6 +24,7 @@ struct StatedSettings {
   bool zero_init{};
   bool memory_efficient_linear{};
   std::optional<DType> communication_data_type;
+  std::optional<DType> seq_parallel_communication_data_type;
   double gradient_clipping{};
   std::optional<DType> grad_accum_dtype;
   bool bf16_check_grad_overflow{};

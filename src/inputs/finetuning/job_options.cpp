@@ -80,6 +80,7 @@ class OptionWriter {
     set_path(config, "bf16.enabled", false);  // The type is set below.
     set_path(config, "fp16.enabled", false);
     options_ = read_deepspeed_config(config, plugin_.deepspeed.path, given_, warnings_);
+    if (options_.has("cp")) options_.reject("cp", "tutti does not model Ulysses under Trainer");
     // The optimizer's form is the program's. Offload becomes the option, so that a flag or a search can replace it.
     const Options settings = take_settings(options_);
     for (const Options::Entry& setting : settings.entries()) {
