@@ -30,14 +30,14 @@ constexpr ModuleName<GraphedModules> graphed_names[] = {{"attn", &GraphedModules
 
 template <typename Modules>
 std::optional<Modules> read_modules(std::string_view text, std::span<const ModuleName<Modules>> names) {
-  std::optional<Modules> modules;
+  Modules modules;
   const std::string spaced = replace_all(text, ",", " ");
   for (const std::string_view word : split_words(spaced)) {
     const auto found = std::ranges::find(names, word, &ModuleName<Modules>::name);
     if (found == names.end()) return std::nullopt;
-    (modules ? *modules : modules.emplace()).*found->member = true;
+    modules.*found->member = true;
   }
-  return modules;
+  return modules == Modules{} ? std::nullopt : std::optional(modules);
 }
 
 template <typename Modules>
