@@ -1,5 +1,7 @@
 #include "plan/layer_costs.hpp"
 
+#include <deque>
+
 #include "parallel/experts/overlap.hpp"
 #include "predict/simulator.hpp"
 
@@ -41,13 +43,15 @@ LayerCosts::LayerCosts(const Job& job, const Implementation& implementation, con
   workload.ranks = job.layout.gpus();
   workload.programs.resize(1);
   Lowering lowering(workload, job, implementation, add_layer_groups(workload, job.layout));
+  std::deque<LoweredLayer> overlapped;
   const auto lower_types = [&](Recompute recompute) {
-    std::vector<LoweredLayer> layers(tree_->types.size());
+    std::vector<const LoweredLayer*> layers(tree_->types.size());
     for (std::size_t type = 0; type < layers.size(); ++type) {
-      layers[type] = lowering.layer(type, tree_->types[type].is_decoder ? recompute : Recompute::none);
+      layers[type] = &lowering.layer(type, tree_->types[type].is_decoder ? recompute : Recompute::none);
       if (!job.ep_overlap) continue;
-      for (BlockId* pass : {&layers[type].forward, &layers[type].backward})
-        *pass = without_expert_traffic(workload, *pass);
+      LoweredLayer& own = overlapped.emplace_back(*layers[type]);
+      for (BlockId* pass : {&own.forward, &own.backward}) *pass = without_expert_traffic(workload, *pass);
+      layers[type] = &own;
     }
     return layers;
   };
@@ -56,10 +60,10 @@ LayerCosts::LayerCosts(const Job& job, const Implementation& implementation, con
       checkpointing.recomputes(Checkpointing::after_decoder) ? decltype(layers){} : lower_types(Recompute::none);
 
   Simulator simulator(workload, costs, {});
-  const auto measure = [&](const std::vector<LoweredLayer>& lowered) {
+  const auto measure = [&](const std::vector<const LoweredLayer*>& lowered) {
     std::vector<LayerCost> types(lowered.size());
     for (std::size_t type = 0; type < types.size(); ++type) {
-      const LoweredLayer& layer = lowered[type];
+      const LoweredLayer& layer = *lowered[type];
       types[type] = {simulator.least_time_s(layer.forward) + simulator.least_time_s(layer.backward), layer.saved_bytes};
       for (const LocalParameter& local : layer.parameters) {
         if (!counts_parameter(local, type, job.model)) continue;

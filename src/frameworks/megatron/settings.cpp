@@ -75,7 +75,8 @@ void choose_buffers(const Job& job, const StatedSettings& set, Settings& out) {
   out.buffers.pad_buckets_for_bandwidth = set.ddp_pad_buckets_for_high_nccl_busbw;
   out.buffers.average_in_collective = set.ddp_average_in_collective;
   out.linears.fused_accumulation = set.gradient_accumulation_fusion.value_or(job.fused_kernels);
-  out.linears.dummy_gradients = out.linears.fused_accumulation && job.fused_kernels;
+  // The stand-ins serve the hooks of Megatron's own buffers, which sharded gradients replace.
+  out.linears.dummy_gradients = out.linears.fused_accumulation && job.fused_kernels && !out.buffers.shards_gradients;
   out.buffers.fp8_param_gather = set.fp8_param_gather.value_or(layout.zero_stage > 0) && job.uses_fp8();
   if (job.precision == Precision::nvfp4) {
     out.buffers.fp8_param_gather = set.fp4_param_gather;
