@@ -11,6 +11,7 @@ dependencies:
   - cli11
   - fmt
   - rapidjson
+  - tomlplusplus
   - eigen
   - yaml-cpp
   - zlib

@@ -6,6 +6,7 @@ set(CMAKE_CXX_STANDARD 20)
 find_package(fmt REQUIRED)
 find_package(Protobuf REQUIRED)
 find_package(RapidJSON REQUIRED)
+find_package(tomlplusplus REQUIRED)
 find_package(ZLIB REQUIRED)
 
 set(src ${PROJECT_SOURCE_DIR}/../src)
@@ -26,4 +27,4 @@ target_compile_options(fuzz_parsers PRIVATE -O1 -gline-tables-only -D_GLIBCXX_AS
 target_compile_options(fuzz_parsers PRIVATE -fsanitize-ignorelist=${PROJECT_SOURCE_DIR}/ignored.txt)
 target_link_options(fuzz_parsers PRIVATE ${sanitizers})
 target_include_directories(fuzz_parsers PRIVATE ${src} ${src}/../include ${PROJECT_BINARY_DIR})
-target_link_libraries(fuzz_parsers PRIVATE fmt::fmt protobuf::libprotobuf-lite yaml-cpp ZLIB::ZLIB)
+target_link_libraries(fuzz_parsers PRIVATE fmt::fmt protobuf::libprotobuf-lite tomlplusplus::tomlplusplus yaml-cpp ZLIB::ZLIB)

@@ -31,7 +31,7 @@ InspectOptions read_inspect_options(OptionReader& in) {
                          OptionSpec::Kind::positionals}),
       .to = read_export(in,
                         "Convert a workload to --output (tutti, aicb, simai, chakra, param), or a job (job, config, "
-                        "megatron, deepspeed, nanotron, torchtitan)"),
+                        "megatron, deepspeed, nanotron, torchtitan, torchtitan-recipe)"),
       .against = in.path({"against", "FILE", "The earlier workload or benchmark result to compare with"}),
       .threshold = in.parsed({"threshold", "PERCENT",
                               "Fail if times or bytes exceed those of --against, or the cluster's, by more (default: "

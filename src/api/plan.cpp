@@ -23,7 +23,7 @@ PlanSettings read_plan_settings(OptionReader& in) {
   if (const auto to =
           in.choice({"to", "FORMAT",
                      "Write the best layout as a job file (job), for its framework or into a fine-tune's own "
-                     "file (config), or for megatron, deepspeed, nanotron or torchtitan"},
+                     "file (config), or for megatron, deepspeed, nanotron, torchtitan or torchtitan-recipe"},
                     job_export_formats())) {
     settings.to = {.format = {job_export_formats()[*to], to.citation()},
                    .of_job = true,
@@ -37,7 +37,7 @@ PlanSettings read_plan_settings(OptionReader& in) {
 
 Options with_framework_of_export(Options options, std::string_view format) {
   if (!options.has("framework") && !options.has("from_file") && format != "job" && format != "config")
-    options.set("framework", std::string(format == "torchtitan" ? "fsdp2" : format));
+    options.set("framework", std::string(format == "torchtitan" ? "fsdp2" : text_before(format, "-")));
   return options;
 }
 

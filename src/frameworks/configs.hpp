@@ -16,6 +16,8 @@ namespace tutti {
 Options read_megatron_script(std::string_view text, std::string_view source, const Options& given, Warnings& warnings);
 Options read_deepspeed_config(const Value& document, std::string_view source, const Options& given, Warnings& warnings);
 Options read_nanotron_config(const Value& document, std::string_view source, const Options& given, Warnings& warnings);
+Options read_torchtitan_config(const Value& document, std::string_view source, const Options& given,
+                               Warnings& warnings);
 
 /// Throws InputError: `format`, such as "nanotron's config", cannot describe that feature of the model.
 [[noreturn]] void refuse_export(const Model& model, std::string_view format, std::string_view feature);
@@ -26,6 +28,11 @@ void report_lost_feature(const Model& model, std::string_view format, std::strin
 std::string to_megatron_flags(const Job& job, Count node_gpus, Warnings& warnings);
 std::string to_deepspeed_config(const Job& job, Warnings& warnings);
 std::string to_nanotron_config(const Job& job, Warnings& warnings);
+/// The TOML of version 0.2.
 std::string to_torchtitan_config(const Job& job, Warnings& warnings);
+/// The Python of version 0.5.
+std::string to_torchtitan_recipe(const Job& job, Warnings& warnings);
+/// The same TOML, for a job of fsdp2.
+std::string fsdp2_to_torchtitan_config(const Job& job, Warnings& warnings);
 
 }  // namespace tutti

@@ -1,5 +1,6 @@
 #include "inputs/job_export.hpp"
 
+#include <algorithm>
 #include <functional>
 
 #include "base/fail.hpp"
@@ -12,7 +13,7 @@ namespace {
 
 /// A flag of the job that the format has no place for, or an empty view. DeepSpeed's leaves them to the script.
 std::string_view beyond_format(const Job& job, std::string_view format) {
-  if (format == "deepspeed") return {};
+  if (format == "deepspeed" || format == "torchtitan-recipe") return {};
   if (job.finetuning.has_adapters()) return "--lora-rank";
   if (job.finetuning.names_parts()) return "--trainable";
   if (job.fused_loss) return "--fused-loss";
@@ -22,7 +23,8 @@ std::string_view beyond_format(const Job& job, std::string_view format) {
 }  // namespace
 
 std::span<const std::string_view> job_export_formats() {
-  static constexpr std::string_view formats[] = {"job", "config", "megatron", "deepspeed", "nanotron", "torchtitan"};
+  static constexpr std::string_view formats[] = {"job",      "config",     "megatron",         "deepspeed",
+                                                 "nanotron", "torchtitan", "torchtitan-recipe"};
   return formats;
 }
 
@@ -35,7 +37,9 @@ std::string export_job(const Job& job, std::string_view format, Warnings& warnin
   const Writer writers[] = {{"megatron", "megatron", [&] { return to_megatron_flags(job, node_gpus, warnings); }},
                             {"deepspeed", "deepspeed", [&] { return to_deepspeed_config(job, warnings); }},
                             {"nanotron", "nanotron", [&] { return to_nanotron_config(job, warnings); }},
-                            {"torchtitan", "fsdp2", [&] { return to_torchtitan_config(job, warnings); }}};
+                            {"torchtitan", "torchtitan", [&] { return to_torchtitan_config(job, warnings); }},
+                            {"torchtitan", "fsdp2", [&] { return fsdp2_to_torchtitan_config(job, warnings); }},
+                            {"torchtitan-recipe", "torchtitan", [&] { return to_torchtitan_recipe(job, warnings); }}};
   if (format == "job") return to_yaml(to_job_file(job));
   for (const Writer& writer : writers) {
     if (writer.framework == job.framework && (format == writer.format || format == "config")) {
@@ -43,9 +47,9 @@ std::string export_job(const Job& job, std::string_view format, Warnings& warnin
         fail("--to {}: a config of {} has no place for {}; use --to job", format, writer.format, flag);
       return writer.write();
     }
-    if (format == writer.format)
-      fail("--to {} needs --framework {}, but the job's is {}", format, writer.framework, job.framework);
   }
+  if (const Writer* writer = std::ranges::find(writers, format, &Writer::format); writer != std::end(writers))
+    fail("--to {} needs --framework {}, but the job's is {}", format, writer->framework, job.framework);
   fail("--to {}: {} has no file of settings; use --to job", format, job.framework);
 }
 

@@ -18,6 +18,7 @@
 #include "inputs/logged_job.hpp"
 #include "io/files.hpp"
 #include "io/place.hpp"
+#include "io/toml.hpp"
 #include "io/yaml.hpp"
 #include "modules/counts.hpp"
 #include "plan/stage_split.hpp"
@@ -49,6 +50,7 @@ Options read_job_text(const std::string& text, const std::string& path, const Op
   if (trim(text).empty()) fail("--from {}: the file is empty", path);
   if (trim(text).starts_with("```"))
     fail("--from {}: line 1 opens a Markdown code block; remove it and the line that closes it", path);
+  if (opens_as_toml(text)) return read_torchtitan_config(parse_toml(text, path), path, given, warnings);
   const bool is_document = opens_as_document(text);
   const FileKind kind = recognise(text);
   if (is_run_log(kind)) return read_logged_job(parse_training_log(text), path, given, warnings);
@@ -246,7 +248,9 @@ Options JobSource::beneath(const Options& given, Warnings& warnings) const {
 
 std::optional<FineTuning> JobSource::fine_tuning(const Options& given) const {
   Warnings unheard;
-  return text_ && !is_run_log(recognise(*text_)) ? FineTuning::read(*text_, path_, given, unheard) : std::nullopt;
+  return text_ && !opens_as_toml(*text_) && !is_run_log(recognise(*text_))
+             ? FineTuning::read(*text_, path_, given, unheard)
+             : std::nullopt;
 }
 
 Options with_job_source(const Options& given, Warnings& warnings) { return JobSource(given).beneath(given, warnings); }

@@ -189,10 +189,10 @@ bool names_schedule_file(std::string_view value) {
 JobOptions read_job_options(OptionReader& in) {
   constexpr CountRange degree{1, max_gpus};
   constexpr CountRange sequences{1, max_sequences};
-  in.path(
-      {"from_file", "FILE",
-       "Take the job from a launch script, a config of DeepSpeed, nanotron, Axolotl, LLaMA-Factory or accelerate, a "
-       "job file or a preset. Flags beside it win"});
+  in.path({"from_file", "FILE",
+           "Take the job from a launch script, a config of torchtitan, DeepSpeed, nanotron, Axolotl, LLaMA-Factory or "
+           "accelerate, a "
+           "job file or a preset. Flags beside it win"});
   in.require("seq_len", "give the tokens in a sequence, such as --seq-len 4096");
   JobOptions job{
       .framework = lower(trim(

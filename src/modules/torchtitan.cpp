@@ -43,7 +43,7 @@ class TorchtitanBuilder final : public TreeBuilder {
 
   void add_head(std::vector<LayerModule>& layers) const override {
     using Loss = op::Loss;
-    const Loss loss{vocab_, options_.compiled ? Loss::Kernel::compiled : Loss::Kernel::eager,
+    const Loss loss{vocab_, options_.compiled_loss ? Loss::Kernel::compiled : Loss::Kernel::eager,
                     options_.loss_parallel ? Loss::Reduction::three_all_reduces : Loss::Reduction::gather_logits};
     Module& root = layers.emplace_back(LayerModule{.input = hidden_states()}).root;
     op::Operator& op = *root.add(head("lm_head")).op;
@@ -141,7 +141,7 @@ class TorchtitanBuilder final : public TreeBuilder {
   void add_mlp(Module& module, const MlpBlock& block, op::Labels up, op::Labels down, bool local,
                Count experts = 0) const {
     const auto add = [&](std::string_view name, op::Linear op) {
-      op.quantizable = experts == 0;
+      op.quantizable = experts == 0 || options_.quantizes_experts;
       Module& added = module.add(local_linear(experts > 0 ? "" : name, op, local));
       if (experts > 0) added.parameters.front().name = name;
     };
@@ -157,7 +157,8 @@ class TorchtitanBuilder final : public TreeBuilder {
   void add_experts(Module& module, const ExpertsBlock& block) const {
     constexpr op::Labels input = TUTTI_LABELS("router", "experts input");
     const op::Domain domain = options_.expert_parallel ? op::Domain::sequence : op::Domain::replicated;
-    const op::RoutedTokens tokens{block.experts, block.top_k, model_.hidden, kernels_.fused};
+    const op::RoutedTokens tokens{block.experts,  block.top_k,         model_.hidden,
+                                  kernels_.fused, block.router_groups, block.top_groups};
     if (!options_.expert_parallel) module.add(gather(input));
 
     Module& router = module.add({.name = "router"});
@@ -214,7 +215,7 @@ std::string_view beyond_torchtitan(const Model& model) {
       }
     }
   }
-  return model.capped_logits ? "capped_logits" : "";
+  return {};
 }
 
 ModuleTree torchtitan_modules(const Model& model, const TorchtitanOptions& options) {

@@ -6,6 +6,8 @@ namespace tutti {
 
 struct TorchtitanOptions {
   bool compiled = true;
+  bool compiled_loss = true;
+  bool quantizes_experts = false;
   bool flash_attention = true;
   Count tp = 1;
   bool expert_parallel = false;  ///< A rank then routes only its own part of the sequence.

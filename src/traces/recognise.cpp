@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "io/json_reader.hpp"
 #include "io/place.hpp"
+#include "io/toml.hpp"
 #include "logs/benchmark_log.hpp"
 #include "logs/training_log.hpp"
 #include "logs/watchdog_log.hpp"
@@ -145,6 +146,7 @@ bool opens_as_document(std::string_view start) {
 FileKind recognise(std::string_view start) {
   if (is_pickle(start)) return FileKind::flight_recorder;
   if (looks_like_chakra(start)) return FileKind::chakra;
+  if (opens_as_toml(start)) return FileKind::document;
   if (opens_as_json(start) && !opens_as_trainer_log(start)) return recognise_json(start);
   const std::string lowered = replace_all(lower(start), " ", "_");
   // Megatron lists arguments with such names.

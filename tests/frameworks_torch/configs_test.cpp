@@ -165,7 +165,7 @@ TEST(TorchtitanConfig, HoldsTheLayout) {
       options_of_flags("--model llama-3-70b --framework fsdp2 --gpus 256 --tp 8 --cp 2 --sequence-parallel --dtype fp8 "
                        "--seq-len 8192 --global-batch 64 --recompute selective-op --set mesh_shape=2,16"),
       warnings);
-  const std::string text = to_torchtitan_config(job, warnings);
+  const std::string text = fsdp2_to_torchtitan_config(job, warnings);
   for (const char* line : {"flavor = \"70B\"", "data_parallel_replicate_degree = 2", "data_parallel_shard_degree = 8",
                            "tensor_parallel_degree = 8", "context_parallel_degree = 2", "global_batch_size = 64",
                            "selective_ac_option = \"op\"", "converters = [\"quantize.linear.float8\"]"}) {
@@ -176,11 +176,11 @@ TEST(TorchtitanConfig, HoldsTheLayout) {
 
 TEST(TorchtitanConfig, SaysWhatItCannotHold) {
   Warnings warnings;
-  to_torchtitan_config(small_job("--framework fsdp2 --gpus 4 --set reshard_after_forward=2"), warnings);
+  fsdp2_to_torchtitan_config(small_job("--framework fsdp2 --gpus 4 --set reshard_after_forward=2"), warnings);
   EXPECT_THAT(warnings.messages(),
               AllOf(Contains(HasSubstr("fill in [model]")), Contains(HasSubstr("recipe=torchtitan")),
                     Contains(HasSubstr("resharding to fewer ranks"))));
-  EXPECT_REFUSED(to_torchtitan_config(small_job("--framework fsdp2 --dtype fp16"), warnings), "no fp16");
+  EXPECT_REFUSED(fsdp2_to_torchtitan_config(small_job("--framework fsdp2 --dtype fp16"), warnings), "no fp16");
 }
 
 }  // namespace

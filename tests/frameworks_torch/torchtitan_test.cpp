@@ -41,12 +41,15 @@ TEST(Torchtitan, AnyScheduleGivesASoundWorkload) {
          {pick({"pp=1", "pp=1 tied_embeddings=true", "pp=2 schedule=gpipe", "pp=3", "pp=2 vpp=5", "pp=4 schedule=zbv",
                 "pp=2 vpp=4 schedule=interleaved-zero-bubble", "pp=3 schedule=dualpipev",
                 "pp=2 vpp=2 set=local_batch_size=4"}),
-          pick({"", "tp=2", "cp=2", "tp=2 cp=2"}), pick({"", "experts=8 top_k=2", "experts=8 top_k=2 ep=2"}),
+          pick({"", "tp=2", "cp=2", "tp=2 cp=2"}),
+          pick({"", "experts=8 top_k=2", "experts=8 top_k=2 ep=2", "experts=8 top_k=2 ep=4 dispatcher=deepep"}),
           pick({"zero_stage=2", "zero_stage=3"}), pick({"", "recompute=full", "recompute=selective-op"}),
           pick({"", "set=loss=CrossEntropyLoss"}),
-          pick({"", "", "shard_group=2", "offload=parameters", "lora_rank=8"})}) {
+          pick({"", "", "set=data_parallel_replicate_degree=1", "offload=parameters", "lora_rank=8"})}) {
       flags += fmt::format(" {}", part);
     }
+    if (contains(flags, "dualpipev") && contains(flags, " ep=") && turn % 2 == 0) flags += " ep_overlap=true";
+    if (!contains(flags, "ep=4") && turn % 3 == 0) flags = replace_all(flags, "degree=1", "degree=2");
     EXPECT_EQ(find_fault(workload_of(titan_job(flags))), std::nullopt) << flags;
   }
 }

@@ -3,6 +3,7 @@
 #include "base/numbers.hpp"
 #include "frameworks/common/plain_pytorch.hpp"
 #include "frameworks/torchtitan/settings.hpp"
+#include "parallel/experts/deepep.hpp"
 
 namespace tutti::torchtitan {
 namespace {
@@ -71,6 +72,10 @@ std::optional<Rejection> check_experts(const Job& job, const FsdpOptions& fsdp) 
     return fixed_rule("experts with tp are modelled with sequence parallelism only");
   if (set.force_load_balance && set.moe_imbalance > 0)
     return fixed_rule("debug.moe_force_load_balance leaves no moe_imbalance");
+  if (deepep_options(job) && layout.ep == 1) return fixed_rule("--dispatcher deepep and hybridep need --ep above 1");
+  if (auto rejection = check_dispatcher(job)) return rejection;
+  if (job.cuda_graphs && layout.ep > 1)
+    return fixed_rule("--cuda-graphs does not go with ep, whose sizes the host reads");
   if (fsdp.shards * layout.tp % layout.ep == 0) return std::nullopt;
   return Rejection{
       "ep does not divide the shards",
@@ -91,6 +96,11 @@ std::optional<Rejection> check(const Job& job) {
     return fixed_rule("fsdp_reshard_after_forward=always is --zero-stage 3, and never is 2");
   if (set.float8_all_gather && job.precision != Precision::fp8)
     return fixed_rule("enable_fsdp_float8_all_gather needs --dtype fp8");
+  if (set.checkpointed_period > 1 && job.recompute != Recompute::full)
+    return fixed_rule("a number for selective_ac_option needs --recompute full");
+  if (set.compiled && (set.compiled == Compiled::model) != job.fused_kernels)
+    return fixed_rule("compile.components=model is --kernels fused, and loss is basic");
+  if (set.quantizes_experts && !quantizes(job)) return fixed_rule("quantize.grouped_mm needs a narrow --dtype");
   if (set.async_tensor_parallel && layout.tp > 1 && !job.fused_kernels)
     return fixed_rule("enable_async_tensor_parallel needs the compiler (--kernels fused)");
   if (const Count tokens = job.seq_len / layout.cp; set.chunked_loss && tokens % set.loss_chunks != 0) {

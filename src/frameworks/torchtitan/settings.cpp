@@ -24,7 +24,6 @@ constexpr auto rules = std::to_array<SettingRule>({
     {"parallelism.enable_fsdp_symm_mem", warned, "FSDP's collectives over symmetric memory"},
     {"parallelism.spmd_backend", warned, "another order of tp's calls", "default"},
     {"parallelism.context_parallel_load_balancer", warned, "another division of the sequence", "headtail"},
-    {"training.max_norm"},
     {"training.steps"},
     {"optimizer.lr"},
     {"optimizer.eps"},
@@ -46,7 +45,7 @@ StatedSettings read_settings(OptionReader& in) {
   static constexpr std::string_view losses[] = {"crossentropyloss", "chunkedlosswrapper"};
   static constexpr std::string_view policies[] = {"default", "always", "never"};
   static constexpr std::string_view rotations[] = {"allgather", "alltoall"};
-  static constexpr std::string_view forms[] = {"fused", "foreach", "for-loop"};
+  static constexpr std::string_view components[] = {"model", "loss"};
   constexpr CountRange layers{0, 1 << 16};
   StatedSettings set{
       .chunked_loss =
@@ -76,17 +75,27 @@ StatedSettings read_settings(OptionReader& in) {
       1);
   set.last_stage_less_layers = in.count(
       {"parallelism.pipeline_parallel_last_stage_less_layers", "N", "The layers that the head counts as"}, layers, 1);
-  set.optimizer_form =
-      in.choice({"optimizer.implementation", "NAME", "fused, foreach or for-loop"}, forms, OptimizerForm::fused);
+  set.optimizer_form = in.choice({"optimizer.implementation", "NAME", "fused, foreach or for-loop"}, optimizer_forms,
+                                 OptimizerForm::fused);
   set.float8_all_gather = in.toggle({"quantize.linear.float8.enable_fsdp_float8_all_gather", "",
                                      "With --dtype fp8, the layers' matrices are gathered as fp8"},
                                     false);
+  set.max_norm =
+      in.number({"training.max_norm", "X", "The gradients are clipped to this norm, which only exports keep"}, {}, 1);
+  set.quantizes_experts =
+      in.toggle({"quantize.grouped_mm", "", "The routed experts' GEMMs run in the narrow --dtype too"}, false);
+  set.checkpointed_period = in.count(
+      {"activation_checkpoint.selective_ac_option", "N", "With --recompute full, only every Nth layer is recomputed"},
+      {1, 1 << 16}, 1);
+  set.compiled =
+      in.choice<Compiled>({"compile.components", "PART", "model or loss, if only that is compiled"}, components);
   set.force_load_balance = in.toggle({"debug.moe_force_load_balance", "", "Every expert gets as many tokens"}, false);
   set.moe_imbalance = in.number(
       {"moe_imbalance", "X", "tutti's own: the experts' loads deviate from the mean by this share"}, {0, 1}, 0);
   set.moe_imbalance_seed =
       in.count({"moe_imbalance_seed", "N", "tutti's own: draws the experts' loads"}, {.least = 0}, 0);
-  set.log_freq = in.count({"metrics.log_freq", "N", "Steps between logs. With 1, the step has their calls"}, {}, 10);
+  set.log_freq =
+      in.count({"metrics.log_freq", "N", "Steps between logs. With 1, the step has their calls"}, {}, usual_log_freq);
   return set;
 }
 
@@ -106,6 +115,8 @@ void normalize(Options& options, Warnings& warnings) {
 TorchtitanOptions module_options(const Job& job) {
   const StatedSettings& set = stated_settings(job);
   return {.compiled = job.fused_kernels,
+          .compiled_loss = set.compiled ? set.compiled == Compiled::loss : job.fused_kernels,
+          .quantizes_experts = set.quantizes_experts,
           .flash_attention = job.flash_attention,
           .tp = job.layout.tp,
           .expert_parallel = job.layout.ep > 1,

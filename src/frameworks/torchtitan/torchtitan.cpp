@@ -3,6 +3,8 @@
 #include "frameworks/common/finetuning.hpp"
 #include "frameworks/common/plain_pytorch.hpp"
 #include "frameworks/torchtitan/settings.hpp"
+#include "modules/rewrites.hpp"
+#include "parallel/experts/deepep.hpp"
 
 namespace tutti::torchtitan {
 namespace {
@@ -11,10 +13,13 @@ Implementation implement(const Job& job) {
   const StatedSettings& set = stated_settings(job);
   const TorchtitanOptions modules = module_options(job);
   const RoutingOptions routing{.imbalance = set.moe_imbalance, .seed = set.moe_imbalance_seed};
+  const std::optional<DeepEpOptions> deepep = deepep_options(job);  // torchtitan sends the tokens as bf16.
   Implementation implementation{
       .tree = torchtitan_modules(job.model, modules),
-      .options = {.linears = {.overlap_tp = modules.async_tp}, .dispatcher = token_dispatcher(routing)}};
+      .options = {.linears = {.overlap_tp = modules.async_tp},
+                  .dispatcher = deepep ? deepep_dispatcher({deepep->library}, routing) : token_dispatcher(routing)}};
   rewrite_tree(job, implementation);
+  if (job.cuda_graphs) capture_layers(implementation.tree, true);
   return implementation;
 }
 
@@ -25,7 +30,9 @@ Parallelization parallelize(const Job& job, const ModuleTree& tree) {
   return {.pipeline = {.schedule = &schedule_of(layout),
                        .shape = {layout.pp, layout.vpp, microbatches, group, layout.actions},
                        .chunk_layers = with_end_layers(chunk_layers(job), tree),
-                       .rounds = job.microbatches() / microbatches},
+                       .checkpointing = {.period = stated_settings(job).checkpointed_period},
+                       .rounds = job.microbatches() / microbatches,
+                       .overlaps_pairs = job.ep_overlap},
           .state = state_bytes(fsdp_options(job), job)};
 }
 
@@ -148,10 +155,13 @@ const Framework& torchtitan_framework() {
                     .sequence_parallel = true,
                     .own_split = true,
                     .fp8 = true,
+                    .nvfp4 = true,
                     .lora = true,
                     .shard_group = true,
+                    .ep_overlap = true,
+                    .cuda_graphs = true,
                     .schedules = {gpipe, one_f_one_b, interleaved, interleaved_zero_bubble, zbv, dualpipev, listed},
-                    .dispatchers = {DispatcherKind::alltoall},
+                    .dispatchers = {DispatcherKind::alltoall, DispatcherKind::deepep, DispatcherKind::hybridep},
                     .offloads = {Offload::none, Offload::parameters},
                     .zero_stages = {2, 3},
                     .recomputes = {Recompute::none, Recompute::selective_op, Recompute::full}},
@@ -167,6 +177,7 @@ const Framework& torchtitan_framework() {
                       {"parallelism.pipeline_parallel_last_stage_less_layers", "stage_layers"},
                       {"parallelism.data_parallel_replicate_degree", "shard_group"},
                       {"parallelism.fsdp_reshard_after_forward", "zero_stage"},
+                      {"activation_checkpoint.selective_ac_option", "recompute"},
                       {"training.local_batch_size", "micro_batch"}}};
   return framework;
 }

@@ -52,15 +52,14 @@ void Chunk::run_forward(BlockBuilder& block) const {
   for (const LoweredLayer* layer : layers) block.run(layer->forward);
 }
 
+void run_backward_of(BlockBuilder& block, const LoweredLayer& layer, Action::Kind kind) {
+  if (kind == Action::Kind::backward && layer.whole_backward != no_block) return block.run(layer.whole_backward);
+  if (kind != Action::Kind::weight_gradient) block.run(layer.backward);
+  if (kind != Action::Kind::input_gradient) block.run(layer.weight_gradient);
+}
+
 void Chunk::run_backward(BlockBuilder& block, Action::Kind kind) const {
-  for (const LoweredLayer* layer : layers | std::views::reverse) {
-    if (kind == Action::Kind::backward && layer->whole_backward != no_block) {
-      block.run(layer->whole_backward);
-      continue;
-    }
-    if (kind != Action::Kind::weight_gradient) block.run(layer->backward);
-    if (kind != Action::Kind::input_gradient) block.run(layer->weight_gradient);
-  }
+  for (const LoweredLayer* layer : layers | std::views::reverse) run_backward_of(block, *layer, kind);
 }
 
 bool Stage::has_output() const { return std::ranges::any_of(chunks, &Chunk::has_output); }

@@ -12,12 +12,15 @@ namespace tutti {
 /// Which of a chunk's decoder layers the job's recomputation applies to.
 struct Checkpointing {
   Count layers = std::numeric_limits<Count>::max();  ///< The first so many.
-  Count group = 1;  ///< So many in a row are recomputed together, and only the first keeps its input.
+  Count group = 1;   ///< So many in a row are recomputed together, and only the first keeps its input.
+  Count period = 1;  ///< Of the decoder's, only the last of so many is recomputed.
 
   /// Where the layers for multi-token prediction are counted from: beyond any limit on `layers`.
   static constexpr Count after_decoder = Count{1} << 60;
 
-  bool recomputes(Count position) const { return position < layers; }
+  bool recomputes(Count position) const {
+    return position < layers && (period == 1 || (position < after_decoder && (position + 1) % period == 0));
+  }
   bool keeps_input(Count position) const { return position % group == 0; }
   bool operator==(const Checkpointing&) const = default;
 };
@@ -49,6 +52,9 @@ std::vector<Count> with_end_layers(std::vector<Count> decoder_layers, const Modu
 
 /// One stage that holds the whole model.
 Pipeline single_stage(const Job& job, const ModuleTree& tree);
+
+/// A layer's backward pass, or one of its two parts.
+void run_backward_of(BlockBuilder& block, const LoweredLayer& layer, Action::Kind kind);
 
 /// Consecutive layers on one stage.
 struct Chunk {

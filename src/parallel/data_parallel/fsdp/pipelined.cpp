@@ -132,10 +132,8 @@ class PipelinedFsdp final : public FsdpShards {
                           hooks_.finish_gather(own, *member.unit);
                         }
                         if (missing(before)) hooks_.start_gather(own, *before, true);
-                        for (const LoweredLayer* layer : member.layers | std::views::reverse) {
-                          if (gathers) own.run(layer->backward);
-                          if (action.finds_weight_gradient()) own.run(layer->weight_gradient);
-                        }
+                        for (const LoweredLayer* layer : member.layers | std::views::reverse)
+                          run_backward_of(own, *layer, action.kind);
                         if (action.finds_weight_gradient()) accumulate(own, in_backward(units, *member.unit), state);
                       });
     if (gathers) state.gathered = state.kept = state.has_norm_gradient = true;
