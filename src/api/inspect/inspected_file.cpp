@@ -12,6 +12,7 @@
 #include "inputs/log_options.hpp"
 #include "io/files.hpp"
 #include "io/versioned.hpp"
+#include "io/toml.hpp"
 #include "io/yaml.hpp"
 #include "job/job_options.hpp"
 #include "logs/training_log.hpp"
@@ -108,6 +109,7 @@ InspectedFile inspected_own_file(const Value& document, const std::string& path,
 
 InspectedFile inspected_document(const std::string& text, const std::string& path, const Options& options,
                                  Warnings& warnings) {
+  if (opens_as_toml(text)) return inspected_job(path, text, options, warnings);
   const Value document = parse_document(text, path);
   const Value* format = document.find("format");
   if (format != nullptr && format->to_text().starts_with("tutti-") && !is_versioned(document, "job")) {

@@ -60,6 +60,7 @@ class RecipeWriter {
         {job_.precision == Precision::fp8, "--dtype fp8"},
         {job_.ep_overlap, "--ep-overlap"},
         {job_.model.has_experts() && layout_.ep < layout_.tp, "experts with --ep below --tp"},
+        {layout_.offload != Offload::none && layout_.tp * layout_.cp > 1, "--offload with tp or cp"},
         {set_.checkpointed_period > 1, "number for selective_ac_option"},
         {set_.rotate_method && layout_.cp > 1, "context_parallel_rotate_method"},
         {set_.disable_loss_parallel && layout_.tp > 1, "disable_loss_parallel"}};
@@ -124,6 +125,12 @@ class RecipeWriter {
                                    full ? "FullActivationRematConfig" : "DefaultActivationRematConfig"));
   }
 
+  /// Shards on the host need seeds of their own.
+  std::string seeds() {
+    if (layout_.offload == Offload::none) return {};
+    return fmt::format(",\n        debug={}(distinct_seed_mesh_axes=[\"pp\", \"dp_shard\"])", use("config.configs", "DebugConfig"));
+  }
+
   std::string trainer_config() {
     const OptimizerForm form = set_.optimizer_form;
     use("trainer", "Trainer");
@@ -145,7 +152,7 @@ class RecipeWriter {
              "dataloader={}.Config(\n            dataset={}(dataset={}[\"c4\"]), max_num_documents={}\n        )",
              use("components.data", "GrainDataLoader"), use("components.data", "ConcatThenSplitPackingConfig"),
              use("components.data.text_datasets", "DATASETS"), documents_in_sequence * job_.micro_batch),
-         "checkpointer=None"});
+         "checkpointer=None" + seeds()});
   }
 
   /// The linears that have adapters. Version 0.5 fuses w1 and w3.
