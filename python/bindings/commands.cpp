@@ -74,7 +74,7 @@ Held hold(const Job& job, Options stated, const Held* cluster) {
   for (const OptionSpec& spec : cluster_option_specs()) {
     if (!goes_with_job(spec)) stated.erase(spec.name);
   }
-  hold(job.model).put_in(stated);
+  if (job.is_language_model()) hold(job.model).put_in(stated);
   if (cluster != nullptr) cluster->put_in(stated);
   return {std::make_shared<const StatedJob>(StatedJob{{std::move(stated)}, job}), "from_file"};
 }
@@ -100,9 +100,7 @@ Value facts_of(const Cluster& cluster) {
 
 Value facts_of(const StatedJob& stated) {
   const Job& job = stated.job;
-  const Count gpus = job.layout.gpus();
-  const std::string title = job_title(job.model, job.framework, {&gpus, 1}, batch_text(job));
-  return Value::object({{"text", title + "; " + layout_text(job)}, {"options", to_value(options_of(job))}});
+  return Value::object({{"text", job_title(job) + "; " + layout_text(job)}, {"options", to_value(options_of(job))}});
 }
 
 Value facts_of(const LoadedWorkload& input) {
@@ -148,7 +146,8 @@ void make_held_job(const Options& given, CallResult& result) {
   in.attempt([&] { job = load_job(options, warnings); });
   in.attempt([&] { cluster = hold_named_cluster(options, warnings); });
   in.finish();
-  result.made = {hold(job, options, cluster ? &*cluster : nullptr), hold(job.model)};
+  result.made = {hold(job, options, cluster ? &*cluster : nullptr)};
+  if (job.is_language_model()) result.made.push_back(hold(job.model));
   if (cluster) result.made.push_back(*cluster);
 }
 

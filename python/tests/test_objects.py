@@ -172,3 +172,18 @@ def test_a_jobs_cluster_goes_wherever_the_job_does() -> None:
     assert {other.step_time_s for other in others} == {tutti.predict(from_file=job)["step_time_s"]}
     assert "a100" in others[0].to_dict()["cluster"]
     assert job.plan().best.job.to_dict()["global_batch"] == 4
+
+
+def test_a_job_of_dlrm(tmp_path: Path) -> None:
+    options: dict[str, Any] = {"arch_embedding_size": [1000, 2000, 300_000_000], "arch_sparse_feature_size": 128}
+    job = tutti.Job(framework="dlrm", gpus=2, micro_batch=64, cluster="h100", **options)
+    assert "DLRM on 2 GPUs, 128 samples" in repr(job)
+    job.save(tmp_path / "job.yaml")
+    for same in (pickle.loads(pickle.dumps(job)), tutti.Job(tmp_path / "job.yaml")):
+        assert same.workload().calls(1) == job.workload().calls(1)
+    assert not tutti.predict(job)["fits"]
+    assert tutti.predict(job, set={"arch_sparse_feature_size": 16})["fits"]
+    with pytest.raises(tutti.InputError, match="nothing to search"):
+        job.plan()
+    with pytest.raises(tutti.InputError, match="has no Model"):
+        _ = job.model

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from . import _core, _results
 from ._calls import Block, Holder, Path, call, plain, warned
+from ._errors import InputError
 from ._keywords import takes
 
 if TYPE_CHECKING:
@@ -167,6 +168,8 @@ class Job(_Described):
 
     @property
     def model(self) -> Model:
+        if "model" not in self._made:
+            raise InputError("a job of DLRM has no Model: its options describe it")
         model: Model = Model._of(self._made["model"])
         return model
 
@@ -179,14 +182,15 @@ class Job(_Described):
         """A search needs the GPUs and the batch, which the job may have derived."""
         own = self.to_dict()
         totals = ("gpus",) if options.get("batch_tokens") else ("gpus", "global_batch")
-        return {total: own[total] for total in totals} | _given(options)
+        return {total: own[total] for total in totals if total in own} | _given(options)
 
     def to_dict(self) -> dict[str, Any]:
         """Its options, without the model's and the cluster's."""
         return dict(self._held.facts()["options"])
 
     def __reduce__(self) -> tuple[object, tuple[dict[str, Any]]]:
-        return _job_of_options, ({**self.to_dict(), "model": self.model, "cluster": self.cluster},)
+        model = self.model if "model" in self._made else None
+        return _job_of_options, ({**self.to_dict(), "model": model, "cluster": self.cluster},)
 
     def save(
         self, path: Path, format: Literal["job", "config", "megatron", "deepspeed", "nanotron", "torchtitan", "torchtitan-recipe"] = "job"
@@ -253,7 +257,7 @@ class Workload(_Described):
     def save(
         self,
         path: Path,
-        format: Literal["tutti", "aicb", "simai", "chakra", "param"] = "tutti",
+        format: Literal["tutti", "aicb", "simai", "aiob", "chakra", "param"] = "tutti",
         cluster: Cluster | Path | None = None,
     ) -> None:
         """Writes a file, or a folder with one for each rank. Formats that hold times take them from the cluster."""

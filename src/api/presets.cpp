@@ -10,6 +10,7 @@
 #include "base/units.hpp"
 #include "cluster/error_estimate.hpp"
 #include "cluster/presets.hpp"
+#include "frameworks/dlrm/dlrm.hpp"
 #include "frameworks/framework.hpp"
 #include "frameworks/job_presets.hpp"
 #include "inputs/device_file.hpp"
@@ -73,11 +74,13 @@ std::vector<PresetEntry> listed_jobs() {
 
 std::vector<PresetEntry> listed_settings() {
   std::vector<PresetEntry> list;
-  for (const Framework* framework : all_frameworks()) {
+  const auto add = [&](std::string_view framework, std::span<const OptionSpec> settings) {
     std::vector<std::string_view> names;
-    for (const OptionSpec& spec : framework->settings) names.push_back(spec.name);
-    list.push_back(preset_entry(framework->name, join(names, ", ")));
-  }
+    for (const OptionSpec& spec : settings) names.push_back(spec.name);
+    list.push_back(preset_entry(framework, join(names, ", ")));
+  };
+  for (const Framework* framework : all_frameworks()) add(framework->name, framework->settings);
+  add(dlrm::framework_name, dlrm_option_specs());
   return list;
 }
 

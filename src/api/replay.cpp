@@ -15,8 +15,10 @@ ReplayRequest read_replay_options(OptionReader& in) {
   constexpr auto value = OptionSpec::Kind::value;
   ReplayRequest request;
   ReplayOptions& read = request.options;
-  read.steps = in.count({"steps", "N", "Timed steps", value, "--num-replays"}, {1, most_steps}, read.steps);
-  read.warmups = in.count({"warmups", "N", "Steps before those"}, {0, most_steps}, read.warmups);
+  read.steps =
+      in.count({"steps", "N", "Timed steps", value, "--num-replays,--num-batches"}, {1, most_steps}, read.steps);
+  read.warmups =
+      in.count({"warmups", "N", "Steps before those", value, "--warmup-batches"}, {0, most_steps}, read.warmups);
   read.compute =
       in.choice({"compute", "MODE", "skip; wait out its measured or predicted time; or run it on the device"},
                 compute_mode_names, read.compute);

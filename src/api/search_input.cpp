@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "frameworks/dlrm/dlrm.hpp"
 #include "frameworks/framework.hpp"
 #include "inputs/cluster_file.hpp"
 #include "inputs/job_source.hpp"
@@ -151,6 +152,7 @@ SearchInput load_search_input(const Options& given, Warnings& warnings) {
   }
   input.spelled = source.beneath(flags, warnings);
   Options& options = input.spelled;
+  if (dlrm::is_named(options)) dlrm::refuse_search();
   OptionReader in(options);
   const bool has_model = in.attempt([&] { input.model = load_model(options, warnings); });
   in.attempt([&] { input.cluster = load_cluster(options, warnings); });

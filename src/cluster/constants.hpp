@@ -50,6 +50,7 @@ inline constexpr std::array<std::string_view, 6> costed_frameworks{"bare",  "meg
 
 /// The one of those that stands for a workload's framework. FSDP1 and torchtitan take FSDP2's.
 constexpr std::string_view costed_framework(std::string_view framework) {
+  if (framework == "dlrm") return costed_frameworks.front();
   return framework.empty()                                   ? costed_frameworks.front()
          : framework == "fsdp1" || framework == "torchtitan" ? "fsdp2"
                                                              : framework;

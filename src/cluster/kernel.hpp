@@ -102,6 +102,29 @@ struct OptimizerKernel {
   }
 };
 
+/// `bags` sums of rows of an fp32 table, with `indices` rows in all of them together.
+struct EmbeddingBag {
+  Count rows = 0;
+  Count width = 0;
+  Count bags = 0;
+  Count indices = 0;
+
+  /// Read and written. Memory is read in sectors of 32 bytes, and so of 8 values.
+  double bytes() const {
+    const auto real = [](Count count) { return static_cast<double>(count); };
+    const Count sectors = (width + 7) / 8;
+    return real(indices) * (32 * real(sectors) + 8) + 4 * real(bags) * real(width);
+  }
+
+  static constexpr std::string_view kind = "embedding_bag";
+  static void fields(auto& self, auto&& visit) {
+    visit("rows", self.rows);
+    visit("width", self.width);
+    visit("bags", self.bags);
+    visit("indices", self.indices);
+  }
+};
+
 /// A framework's operations on tensors that launch nothing: views, resizing storage, DTensor's dispatch.
 struct HostOperations {
   Count count = 0;
@@ -125,8 +148,8 @@ struct MeasuredTime {
   static void fields(auto& self, auto&& visit) { visit("seconds", self.seconds); }
 };
 
-using Kernel =
-    std::variant<Matmul, Attention, ElementwiseKernel, OptimizerKernel, HostOperations, HostKernel, MeasuredTime>;
+using Kernel = std::variant<Matmul, Attention, ElementwiseKernel, OptimizerKernel, HostOperations, HostKernel,
+                            MeasuredTime, EmbeddingBag>;
 
 inline bool is_optimizer(const Kernel& kernel) {
   return std::holds_alternative<OptimizerKernel>(kernel) || std::holds_alternative<HostKernel>(kernel);

@@ -40,6 +40,10 @@ class KernelTimer {
     return streamed(kernel.bytes, kernel.launches, kernels_.optimizer_efficiency);
   }
 
+  KernelWork operator()(const EmbeddingBag& lookup) const {
+    return streamed(lookup.bytes(), 1, kernels_.memory_efficiency);
+  }
+
   KernelWork operator()(const HostOperations& /*operations*/) const { return {0, 0}; }
 
   KernelWork operator()(const HostKernel& /*kernel*/) const { return {0, 0}; }
@@ -47,7 +51,7 @@ class KernelTimer {
   KernelWork operator()(const MeasuredTime& time) const { return {time.seconds, 0}; }
 
  private:
-  KernelWork streamed(Count bytes, Count launches, double efficiency) const {
+  KernelWork streamed(auto bytes, Count launches, double efficiency) const {
     return {static_cast<double>(bytes) / (cluster_.device.memory_gb_per_s * 1e9 * efficiency) +
                 static_cast<double>(launches) * kernels_.gap_us * 1e-6,
             static_cast<double>(launches)};

@@ -5,6 +5,8 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "frameworks/common/finetuning.hpp"
+#include "frameworks/common/setting_rules.hpp"
+#include "frameworks/dlrm/dlrm.hpp"
 #include "job/layer_split.hpp"
 #include "modules/counts.hpp"
 
@@ -73,17 +75,6 @@ std::optional<Rejection> check_choice(const Framework& framework, std::string_vi
                                        names.empty() ? "none, so leave it out" : join(names, ", "))};
 }
 
-void check_setting_names(const Framework& framework, OptionReader& in) {
-  for (const Options::Entry& setting : in.options().entries()) {
-    if (find_spec(framework.settings, setting.name) != nullptr) continue;
-    std::vector<std::string_view> names;
-    for (const OptionSpec& spec : framework.settings) names.push_back(spec.name);
-    const std::string_view nearest = nearest_word(setting.name, names);
-    in.note(fmt::format("{}: not an option of {} that tutti models; {}", setting.origin, framework.name,
-                        nearest.empty() ? "it models " + join(names, ", ") : fmt::format("did you mean {}?", nearest)));
-  }
-}
-
 }  // namespace
 
 const Framework& framework_named(std::string_view name) {
@@ -92,7 +83,10 @@ const Framework& framework_named(std::string_view name) {
   }
   std::vector<std::string_view> names;
   for (const Framework* framework : all_frameworks()) names.push_back(framework->name);
-  return *all_frameworks()[*Options{{"framework", name}}.choice("framework", names)];
+  names.push_back(dlrm::framework_name);
+  const std::size_t index = *Options{{"framework", name}}.choice("framework", names);
+  if (index == all_frameworks().size()) dlrm::refuse_search();
+  return *all_frameworks()[index];
 }
 
 bool refines(const Job& job, std::string_view option) {
@@ -164,7 +158,7 @@ std::optional<Rejection> JobChecker::check(const Job& job) {
 void choose_framework(JobOptions& job, const Framework& framework) {
   job.framework = framework.name;
   job.parsed_settings = read_options(job.settings, [&](OptionReader& in) {
-    check_setting_names(framework, in);
+    check_setting_names(framework.name, framework.settings, in);
     return framework.read_settings(in);
   });
 }
@@ -220,6 +214,7 @@ ActionTable actions_of(const Job& job) {
 }
 
 Workload make_workload(const Job& job, Warnings& warnings) {
+  if (!job.is_language_model()) return dlrm::make_workload(job);
   const Framework& framework = framework_named(job.framework);
   const Implementation implementation = framework.implement(job);
   Workload workload;

@@ -163,6 +163,7 @@ void migrate_job_options(Options& options, Count version) {
 }
 
 Value to_job_file(const Job& job) {
+  if (!job.is_language_model()) return versioned("job", job_file_version, to_value(options_of(job)));
   const std::optional<Model> preset = find_model_preset(job.model.name);
   const bool is_preset = preset && preset->name == job.model.name && same_architecture(*preset, job.model);
   Value content = is_preset ? Value::object({{"model", preset->name}}) : Value::object();

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "frameworks/configs.hpp"
 #include "frameworks/deepspeed/settings.hpp"
+#include "frameworks/dlrm/dlrm.hpp"
 #include "frameworks/framework.hpp"
 #include "frameworks/job_presets.hpp"
 #include "inputs/cluster_file.hpp"
@@ -59,6 +60,7 @@ Options read_job_text(const std::string& text, const std::string& path, const Op
   if (lists_calls(kind) && (is_document || !contains(text, " --"))) {
     fail("{}: is no job, but a file of calls ({}); give it without --from", path, description_of(kind));
   }
+  if (!is_document && dlrm::is_script(text)) return dlrm::read_script(text, path, given, warnings);
   if (const auto file = FineTuning::read(text, path, given, warnings)) return file->options(given, warnings);
   if (!is_document) return read_megatron_script(text, path, given, warnings);
   const Value document = parse_document(text, path);
@@ -107,6 +109,10 @@ void drop_outdated(Options& source, const Options& given) {
   if (changes({"dp"}) && !given.has("gpus")) source.erase("gpus");
   if (given.has("global_batch")) source.erase("micro_batches");
   if (given.has("micro_batches")) source.erase("global_batch");
+  if (dlrm::is_named(source)) {  // Its step is one batch, so each of these decides the other.
+    if (given.has("global_batch")) source.erase("micro_batch");
+    if (given.has("micro_batch")) source.erase("global_batch");
+  }
   if (changes({"layer_pattern"})) source.erase("layers");
   if (changes({"layer_types"})) {
     for (const std::string_view name : {"layer_pattern", "mtp_pattern"}) source.erase(name);
@@ -239,7 +245,7 @@ Options JobSource::beneath(const Options& given, Warnings& warnings) const {
                             : given;
   load_schedule(options);
   // A setting may stand for an option of the model, which is read before the job.
-  if (options.has("set") && options.text("framework") != "all") {
+  if (options.has("set") && options.text("framework") != "all" && !dlrm::is_named(options)) {
     const Framework& framework = framework_of(options);
     if (framework.normalize != nullptr) framework.normalize(options, warnings);
   }
@@ -260,6 +266,10 @@ Job load_job(const Options& given, Warnings& warnings) {
   OptionReader in(options);
   for (const OptionSpec& spec : import_option_specs()) {
     if (!in.has("workload")) in.refuse_any({spec.name}, "is for reading a workload file, and none is given");
+  }
+  if (dlrm::is_named(options)) {
+    in.finish();
+    return dlrm::make_job(options, warnings);
   }
   Model model;
   JobOptions stated;

@@ -103,6 +103,9 @@ struct Job {
   Options settings;
   std::any parsed_settings;  ///< What `Framework::read_settings` made of them.
 
+  /// A recommendation model has no `model` and no sequences. Its settings describe it, and its batches count samples.
+  bool is_language_model() const { return seq_len > 0; }
+
   /// Of one replica in one step.
   Count microbatches() const { return global_batch / (layout.dp * micro_batch); }
 

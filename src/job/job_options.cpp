@@ -6,6 +6,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "job/dlrm_options.hpp"
 #include "job/finetuning_options.hpp"
 
 namespace tutti {
@@ -195,12 +196,15 @@ JobOptions read_job_options(OptionReader& in) {
            "job file or a preset. Flags beside it win"});
   in.require("seq_len", "give the tokens in a sequence, such as --seq-len 4096");
   JobOptions job{
-      .framework = lower(trim(
-          in.text({"framework", "NAME", "megatron (default), torchtitan, deepspeed, fsdp2, fsdp1, ddp or nanotron"})
-              .value_or(""))),
+      .framework =
+          lower(trim(in.text({"framework", "NAME",
+                              "megatron (default), torchtitan, deepspeed, fsdp2, fsdp1, ddp, nanotron or dlrm"})
+                         .value_or(""))),
       .gpus = in.count({"gpus", "N", "GPUs of the job"}, degree),
       .seq_len = in.count({"seq_len", "N", "Tokens in a sequence"}, sequences).value_or(0),
-      .micro_batch = in.count({"micro_batch", "N", "Sequences that a replica runs at once (default: 1)"}, sequences),
+      .micro_batch = in.count(
+          {"micro_batch", "N", "Sequences that a replica runs at once (default: 1)", Kind::value, "--mini-batch-size"},
+          sequences),
       .global_batch =
           in.count({"global_batch", "N", "Sequences in an optimizer step (default: one micro-batch for each replica)"},
                    sequences),
@@ -251,6 +255,7 @@ JobOptions read_job_options(OptionReader& in) {
       in.choice({"optimizer", "NAME", "adam, adam-8bit, sgd or muon"}, optimizer_names, OptimizerKind::adam);
   job.fused_loss = in.toggle({"fused_loss", "", "Run the head and the loss in chunks, as Liger does"}, false);
   job.settings = read_spelled_settings(in);
+  refuse_dlrm_options(in);
   return job;
 }
 
@@ -312,6 +317,11 @@ Options options_of(const Job& job) {
   const auto number = [&](std::string_view name, Count value) { options.add(name, std::to_string(value)); };
   const auto toggle = [&](std::string_view name, bool on) { options.add(name, on ? "true" : "false"); };
   number("gpus", layout.gpus());
+  if (!job.is_language_model()) {
+    number("micro_batch", job.micro_batch);
+    for (const Options::Entry& setting : job.settings.entries()) options.add("set", setting.name + "=" + setting.value);
+    return options;
+  }
   number("seq_len", job.seq_len);
   number("global_batch", job.global_batch);
   number("micro_batch", job.micro_batch);

@@ -71,25 +71,25 @@ std::byte* KernelRunner::Ring::next(Count bytes) {
   return memory.data() + std::exchange(offset, offset + round_up(bytes, operand_alignment));
 }
 
-KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels, Count tensor_bytes) : device_(device) {
+KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels, Count tensor_bytes)
+    : device_(device), tables_(device, kernels, substitutions_) {
   Footprint most{.in_bytes = 1, .out_bytes = 1};
-  Warnings differences;
   for (const Kernel& kernel : kernels) {
     for (Matmul shape : matmuls_of(kernel)) {
       const DType wanted = std::exchange(shape.dtype, device.matmul_dtype(shape.dtype));
       if (wanted != shape.dtype) {
-        differences.add(fmt::format("this device multiplies {} matrices in {}", name_of(wanted), name_of(shape.dtype)));
+        substitutions_.add(
+            fmt::format("this device multiplies {} matrices in {}", name_of(wanted), name_of(shape.dtype)));
       }
       shape.batch = batch_in_piece(shape);
       most.cover(
           {left_operand_bytes(shape) + matrix_bytes(shape, shape.k, shape.n), matrix_bytes(shape, shape.m, shape.n)});
     }
     most.cover({.out_bytes = std::min(elementwise_of(kernel).bytes / 2, scratch_piece_bytes)});
-    if (std::holds_alternative<Attention>(kernel)) differences.add("attention runs as its GEMMs");
+    if (std::holds_alternative<Attention>(kernel)) substitutions_.add("attention runs as its GEMMs");
     if (std::holds_alternative<MeasuredTime>(kernel))
-      differences.add("kernels known only by their time are waited out");
+      substitutions_.add("kernels known only by their time are waited out");
   }
-  substitutions_ = differences.messages();
   device.require(most.in_bytes + most.out_bytes, "the largest kernel");
   const Count spare_bytes = device.available_bytes() - most.in_bytes - most.out_bytes;
   const Count turn_bytes = std::min({tensor_bytes, scratch_piece_bytes, spare_bytes / 4}) / 2;
@@ -101,6 +101,7 @@ KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels, Coun
 
 void KernelRunner::run(const Kernel& kernel) {
   if (const auto* measured = std::get_if<MeasuredTime>(&kernel)) return device_.delay(measured->seconds);
+  if (const auto* lookup = std::get_if<EmbeddingBag>(&kernel)) return tables_.look_up(*lookup);
   for (const Matmul& shape : matmuls_of(kernel)) multiply(shape);
   const ElementwiseKernel elementwise = elementwise_of(kernel);
   run_elementwise(elementwise.bytes, elementwise.launches);

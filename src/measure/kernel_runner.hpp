@@ -6,6 +6,7 @@
 
 #include "cluster/kernel.hpp"
 #include "device/device.hpp"
+#include "measure/embedding_tables.hpp"
 
 namespace tutti {
 
@@ -20,7 +21,7 @@ class KernelRunner {
   void run(const Kernel& kernel);
 
   /// Where the work that is done differs from the work described.
-  const std::vector<std::string>& substitutions() const { return substitutions_; }
+  const std::vector<std::string>& substitutions() const { return substitutions_.messages(); }
 
  private:
   struct Ring {
@@ -35,9 +36,10 @@ class KernelRunner {
   void run_elementwise(Count bytes, Count launches);
 
   Device& device_;
+  Warnings substitutions_;
+  EmbeddingTables tables_;
   Ring operands_;
   Ring results_;
-  std::vector<std::string> substitutions_;
 };
 
 }  // namespace tutti

@@ -45,11 +45,16 @@ TrainingTime training_time(const Budget& budget, const Job* job, const Predictio
   for (const Given<Count>* option : {&budget.samples, &budget.mean_length}) {
     if (*option && job == nullptr) option->reject("needs a job, since a workload does not say what its sequences are");
   }
-  if (prediction.facts.tokens_per_step == 0)
+  const bool counts_samples = job != nullptr && !job->is_language_model();
+  if (counts_samples) {
+    if (budget.tokens) budget.tokens.reject("is for language models; give --samples");
+    if (budget.mean_length) budget.mean_length.reject("is for language models");
+  } else if (prediction.facts.tokens_per_step == 0)
     budget.tokens.reject("the workload does not say how many tokens a step has");
   TrainingTime time{
       .step_time_s = prediction.step_time_s,
       .assumption = "Sequences are taken to be packed, and so each to be full. For padded ones, give --mean-length."};
+  if (counts_samples) time.assumption = "Reading the samples is taken to cost nothing.";
   double step_tokens = real(prediction.facts.tokens_per_step);
   if (const Given<Count>& length = budget.mean_length) {
     if (*length > job->seq_len) length.reject(fmt::format("must be at most --seq-len {}", job->seq_len));

@@ -26,12 +26,12 @@ Inspection inspection_of_file(const InspectResult& inspected) {
   Inspection result = calls != nullptr ? inspect_calls(*calls) : Inspection();
   if (!file.settings.is_null()) {
     Inspection settings = inspect_settings("settings", file.settings);
-    if (file.job) settings.add_layers(file.job->model);
+    if (file.job && file.job->is_language_model()) settings.add_layers(file.job->model);
     result.text.insert(0, settings.text);
     result.data.set("settings", file.settings);
     result.rows = settings.rows;
   }
-  if (file.job) result.data.set("parameters", parameter_count(file.job->model));
+  if (file.job && file.job->is_language_model()) result.data.set("parameters", parameter_count(file.job->model));
   if (file.kind != "workload" && file.kind != "job") return result;
   result.data.set("runnable", file.workload.has_value());
   result.data.set("lacks", file.lack.empty() ? Value() : file.lack);

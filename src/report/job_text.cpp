@@ -2,16 +2,31 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <sstream>
 
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "frameworks/dlrm/dlrm.hpp"
 #include "job/finetuning_options.hpp"
 #include "model/description.hpp"
 #include "modules/counts.hpp"
 #include "report/table.hpp"
 
 namespace tutti {
+namespace {
+
+std::string dlrm_text(const Job& job) {
+  const DlrmOptions& model = dlrm::model_of(job);
+  return fmt::format("{}: {} of width {}, bags of {}{}, MLPs {} and {}-{}, {} on each GPU",
+                     model.real_model ? "the real model" : "PARAM's benchmark",
+                     counted(std::ssize(model.table_rows), "table"), model.width,
+                     model.fixed_indices && model.indices_per_lookup.size() == 1 ? "" : "up to ",
+                     std::ranges::max(model.indices_per_lookup), join_counts(model.bottom, "-"),
+                     dlrm::interaction_width(model), join_counts(model.top, "-"), counted(job.micro_batch, "sample"));
+}
+
+}  // namespace
 
 std::string model_text(const Model& model) {
   const std::string size = human_count(static_cast<double>(parameter_count(model)));
@@ -28,6 +43,7 @@ std::string shape_text(const Model& model) {
 }
 
 std::string layout_text(const Job& job) {
+  if (!job.is_language_model()) return dlrm_text(job);
   const Layout& layout = job.layout;
   std::string text = fmt::format("dp {}", layout.dp);
   if (layout.tp > 1) text += fmt::format(" x tp {}", layout.tp);
@@ -74,10 +90,15 @@ std::string job_title(const Model& model, std::string_view framework, std::span<
                      gpus.size() == 1 ? counted(gpus.front(), "GPU") : join_counts(gpus, ", ") + " GPUs", batch);
 }
 
+std::string job_title(const Job& job) {
+  const Count gpus = job.layout.gpus();
+  if (job.is_language_model()) return job_title(job.model, job.framework, {&gpus, 1}, batch_text(job));
+  return fmt::format("DLRM on {}, {}", counted(gpus, "GPU"), counted(job.global_batch, "sample"));
+}
+
 std::string input_title(const LoadedWorkload& input) {
-  const Count ranks = input.workload->ranks;
-  if (const auto& job = input.job) return job_title(job->model, job->framework, {&ranks, 1}, batch_text(*job));
-  return fmt::format("{}: a workload of {}", input.path, counted(ranks, "rank"));
+  if (input.job) return job_title(*input.job);
+  return fmt::format("{}: a workload of {}", input.path, counted(input.workload->ranks, "rank"));
 }
 
 std::string input_text(const LoadedWorkload& input) {

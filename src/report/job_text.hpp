@@ -25,6 +25,8 @@ std::string batch_text(const Job& job);
 std::string job_title(const Model& model, std::string_view framework, std::span<const Count> gpus,
                       std::string_view batch);
 
+std::string job_title(const Job& job);
+
 /// The model, the GPUs and the batch, or the file.
 std::string input_title(const LoadedWorkload& input);
 /// The lines that open a report: the title and the layout.

@@ -15,6 +15,9 @@ constexpr std::array<std::string_view, compute_kind_names.size()> compute_kind_t
 
 double figure_at(const Value& object, std::string_view key) { return object.at(key).as_number(); }
 
+/// DLRM has a program for each rank, and no stages.
+bool is_by_rank(const Value& prediction) { return prediction.find("samples_per_s") != nullptr; }
+
 std::string memory_verdict(const Value& prediction) {
   const double peak = figure_at(prediction, "peak_memory_gib");
   if (peak == 0) return "unknown: the workload does not say what it allocates";
@@ -38,6 +41,8 @@ void print_headline(const Value& prediction, std::ostream& out) {
     out << fmt::format("MFU         {} of the dense peak, {:.4g} TFLOP/s\n", percent(figure_at(prediction, "mfu")),
                        figure_at(prediction, "peak_tflops"));
   }
+  if (is_by_rank(prediction))
+    out << "Throughput  " << human_count(figure_at(prediction, "samples_per_s")) << " samples/s\n";
   out << "Memory      " << memory_verdict(prediction) << '\n';
   if (const double host = figure_at(prediction, "host_memory_gib"); host > 0)
     out << fmt::format("Host        {:.1f} GiB of a node's memory for what is offloaded\n", host);
@@ -57,7 +62,8 @@ void print_time_split(const Value& prediction, std::ostream& out) {
   constexpr double least_shown = 0.0005;
   const Value& split = prediction.at("time_s");
   const double step_s = figure_at(prediction, "step_time_s");
-  Table table({prediction.at("stages").as_array().size() > 1 ? "Time (mean of the stages)" : "Time", "", "share"});
+  const std::string mean = is_by_rank(prediction) ? "Time (mean of the ranks)" : "Time (mean of the stages)";
+  Table table({prediction.at("stages").as_array().size() > 1 ? mean : "Time", "", "share"});
   double rest_s = 0;
   const auto add = [&](const std::string& part, double seconds) {
     if (seconds < least_shown * step_s) {
@@ -75,7 +81,7 @@ void print_time_split(const Value& prediction, std::ostream& out) {
   }
   for (const auto& [group, seconds] : split.at("exposed").as_object())
     add("exposed communication, " + group, seconds.as_number());
-  add("pipeline bubble", figure_at(split, "bubble"));
+  add(is_by_rank(prediction) ? "waiting for other ranks" : "pipeline bubble", figure_at(split, "bubble"));
   add("optimizer", figure_at(split, "optimizer"));
   add("waiting for the host", figure_at(split, "host"));
   add("other", rest_s);
@@ -87,15 +93,16 @@ void print_stage_memory(const Value& prediction, std::ostream& out) {
   Table table({"Memory, GiB", "layers", "weights", "gradients", "optimizer", "activations", "buffers", "peak", ""});
   std::vector<std::string> row;
   Count first = 0;
+  const std::string_view unit = is_by_rank(prediction) ? "rank" : "stage";
   const auto flush = [&](Count last) {
     if (row.empty()) return;
     row.insert(row.begin(),
-               first == last ? fmt::format("  stage {}", first) : fmt::format("  stages {}-{}", first, last));
+               first == last ? fmt::format("  {} {}", unit, first) : fmt::format("  {}s {}-{}", unit, first, last));
     table.add_row(row);
     first = last + 1;
   };
   for (const Value& stage : prediction.at("stages").as_array()) {
-    std::vector<std::string> cells{stage.at("layers").to_text()};
+    std::vector<std::string> cells{is_by_rank(prediction) ? "-" : stage.at("layers").to_text()};
     for (const auto& [kind, size] : stage.at("memory_gib").as_object())
       cells.push_back(fmt::format("{:.1f}", size.as_number()));
     cells.push_back(fmt::format("{:.1f}", figure_at(stage, "peak_memory_gib")));
@@ -145,7 +152,7 @@ void print_prediction(const Value& prediction, std::ostream& out) {
 }
 
 void print_prediction_csv(const Value& prediction, std::ostream& out) {
-  std::vector<std::string> of_job{"host_memory_gib", "steps", "hours", "gpu_hours", "cost"};
+  std::vector<std::string> of_job{"host_memory_gib", "steps", "hours", "gpu_hours", "cost", "measured_share"};
   std::erase_if(of_job, [&](const std::string& key) {
     return prediction.find(key) == nullptr || figure_at(prediction, key) == 0;
   });

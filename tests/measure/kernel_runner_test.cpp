@@ -18,6 +18,9 @@ class CountingDevice : public Device {
   double flops = 0;
   Count passed_bytes = 0;
   Count taken_bytes = 0;
+  Count bags = 0;
+  Count looked_up_rows = 0;
+  std::set<const void*> tables;
   std::set<const void*> passed_places;
   std::set<const void*> factor_places;
 
@@ -37,7 +40,12 @@ class CountingDevice : public Device {
     factor_places.insert(a);
     flops += 2 * static_cast<double>(shape.batch * shape.m * shape.n * shape.k);
   }
-  void embedding_lookup(const EmbeddingLookup&, const float*, const std::int64_t*, float*, Stream) override {}
+  void embedding_lookup(const EmbeddingLookup& shape, const float* table, const std::int64_t*, float*,
+                        Stream) override {
+    tables.insert(table);
+    bags += shape.bags;
+    looked_up_rows += shape.bags * shape.rows_per_bag;
+  }
   void elementwise(void* memory, Count bytes, Stream) override {
     passed_bytes += 2 * bytes;
     passed_places.insert(memory);
@@ -84,6 +92,19 @@ TEST(KernelRunner, TakesTurnsThroughAsMuchMemoryAsTheJobHolds) {
     EXPECT_EQ(places(20 * mib), 5U);
     EXPECT_EQ(places(80'000 * mib), 63U);
   }
+}
+
+TEST(KernelRunner, LooksUpEveryIndexInATableOfItsOwn) {
+  const std::vector<Kernel> kernels(2, EmbeddingBag{.rows = 1000, .width = 8, .bags = 10, .indices = 47});
+  CountingDevice device;
+  KernelRunner runner(device, kernels);
+  for (const Kernel& kernel : kernels) runner.run(kernel);
+  EXPECT_EQ(device.bags, 20);
+  EXPECT_EQ(device.looked_up_rows, 94);
+  EXPECT_EQ(device.tables.size(), 2U);
+  EXPECT_THAT(runner.substitutions(), testing::IsEmpty());
+  EXPECT_THAT(KernelRunner(device, std::vector<Kernel>{EmbeddingBag{512 * mib, 1, 1, 1}}).substitutions(),
+              testing::ElementsAre(testing::HasSubstr("keep 25.0% of their rows")));
 }
 
 TEST(KernelRunner, RefusesAGemmThatDoesNotFit) {

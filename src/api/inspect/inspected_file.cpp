@@ -4,6 +4,7 @@
 
 #include "api/watchdog_input.hpp"
 #include "base/fail.hpp"
+#include "frameworks/dlrm/dlrm.hpp"
 #include "frameworks/framework.hpp"
 #include "inputs/cluster_file.hpp"
 #include "inputs/hugging_face.hpp"
@@ -179,6 +180,7 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
   }
   if (kind == FileKind::script) return inspected_job(path, text, options, warnings);
   if (kind == FileKind::document) return inspected_document(text, path, options, warnings);
+  if (dlrm::is_script(text)) return inspected_job(path, text, options, warnings);
   InspectedFile result{
       .source = path, .format = std::string(name_of(kind)), .description = std::string(description_of(kind))};
   if (kind == FileKind::benchmark_log) {

@@ -6,6 +6,7 @@
 #include "cli/commands.hpp"
 #include "cluster/cluster.hpp"
 #include "cluster/presets.hpp"
+#include "frameworks/dlrm/dlrm.hpp"
 #include "frameworks/framework.hpp"
 #include "measure/bench/plan.hpp"
 #include "transport/ranks.hpp"
@@ -52,6 +53,7 @@ std::string completion_arms(const Command& command, const std::string& path) {
 std::string completion_script() {
   std::vector<std::string_view> frameworks;
   for (const Framework* framework : all_frameworks()) frameworks.push_back(framework->name);
+  frameworks.push_back(dlrm::framework_name);
   return fmt::format(R"sh(_tutti() {{
   local flags formats words
   case "${{COMP_WORDS[*]:1}}" in

@@ -45,6 +45,17 @@ const SettingRule* find_setting_rule(std::span<const SettingRule> rules, std::st
   return found == rules.end() ? nullptr : &*found;
 }
 
+void check_setting_names(std::string_view framework, std::span<const OptionSpec> settings, OptionReader& in) {
+  for (const Options::Entry& setting : in.options().entries()) {
+    if (find_spec(settings, setting.name) != nullptr) continue;
+    std::vector<std::string_view> names;
+    for (const OptionSpec& spec : settings) names.push_back(spec.name);
+    const std::string_view nearest = nearest_word(setting.name, names);
+    in.note(fmt::format("{}: not an option of {} that tutti models; {}", setting.origin, framework,
+                        nearest.empty() ? "it models " + join(names, ", ") : fmt::format("did you mean {}?", nearest)));
+  }
+}
+
 void apply_setting_rules(std::span<const SettingRule> rules, Options& options, Warnings& warnings) {
   using enum SettingRule::Kind;
   const Options settings = take_settings(options);

@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-#include "base/options.hpp"
+#include "base/option_reader.hpp"
 #include "base/warnings.hpp"
 
 namespace tutti {
@@ -33,6 +33,9 @@ void set_option_for(const Options::Entry& setting, std::string_view option, std:
 
 /// Takes out those of the settings that are there. One that is on stands for --offload parameters.
 void take_cpu_offload(Options& options, std::initializer_list<std::string_view> names);
+
+/// Notes each of the reader's options that is not among the framework's `settings`.
+void check_setting_names(std::string_view framework, std::span<const OptionSpec> settings, OptionReader& in);
 
 /// Rewrites the "set" entries by the rules. Of entries with the same name, the last counts.
 void apply_setting_rules(std::span<const SettingRule> rules, Options& options, Warnings& warnings);

@@ -263,6 +263,7 @@ ReplayResult replay(Transport& transport, const Workload& original, const Replay
   }
   const CostModel* costs = model ? &*model : nullptr;
 
+  const bool has_host_time = costed_framework(workload.framework) != costed_frameworks.front();
   Device& device = transport.device();
   Script script(transport, workload, options.setup, costs);
   std::optional<KernelRunner> runner;
@@ -273,11 +274,11 @@ ReplayResult replay(Transport& transport, const Workload& original, const Replay
     result.changes.insert(result.changes.end(), differences.begin(), differences.end());
     if (options.cluster != nullptr) {
       script.add(HostWork(*options.cluster, workload.framework));
-    } else if (!workload.framework.empty()) {
+    } else if (has_host_time) {
       result.changes.emplace_back("the framework's own host time is left out; --cluster adds it");
     }
   }
-  if (options.compute == ComputeMode::wait && costs != nullptr && !workload.framework.empty()) {
+  if (options.compute == ComputeMode::wait && costs != nullptr && has_host_time) {
     result.changes.emplace_back(
         "the prediction includes the framework's own host time, which only --compute run spends");
   }

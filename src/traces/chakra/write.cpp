@@ -52,6 +52,7 @@ struct Work {
   }
   void add(const ElementwiseKernel& kernel) { bytes += static_cast<double>(kernel.bytes); }
   void add(const OptimizerKernel& kernel) { bytes += static_cast<double>(kernel.bytes); }
+  void add(const EmbeddingBag& lookup) { bytes += lookup.bytes(); }
   void add(const HostOperations& /*operations*/) {}
   void add(const HostKernel& /*kernel*/) {}
   void add(const MeasuredTime& /*time*/) {}
