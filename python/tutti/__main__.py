@@ -10,6 +10,7 @@ def main() -> NoReturn:
     # Python ignores these, and a program inherits that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    os.environ.setdefault("TUTTI_PYTHON", sys.executable)
     program = os.path.join(os.path.dirname(__file__), "bin", "tutti")
     os.execv(program, [program, *sys.argv[1:]])
 

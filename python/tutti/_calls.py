@@ -65,6 +65,8 @@ def warned(result: _core.Result) -> _core.Result:
 def call(name: str, options: Mapping[str, object], /, **arguments: object) -> _core.Result:
     """`arguments` are the keywords that the caller gave by position, and None for those that it did not."""
     keywords = dict(options)
+    if keywords.get("profile") and keywords.get("python") is None:
+        keywords["python"] = sys.executable
     problems = []
     for keyword, value in arguments.items():
         if value is not None and keywords.get(keyword) is not None:

@@ -8,7 +8,9 @@
 #include "base/interrupt.hpp"
 #include "base/option_reader.hpp"
 #include "cluster/placement.hpp"
+#include "frameworks/dlrm/dlrm.hpp"
 #include "inputs/kernel_table.hpp"
+#include "predict/timed_share.hpp"
 
 namespace tutti::api {
 namespace {
@@ -85,12 +87,16 @@ RunRows predict(const RunTable& table, Context& context) {
     Cluster cluster = clusters.of(row, warnings);
     calibrations.apply_to(cluster, warnings);
     warn_of_data_sheet(cluster, warnings);
-    const Prediction prediction = tutti::predict(workload_of_row(row, warnings), cluster);
+    const Workload workload = workload_of_row(row, warnings);
+    const Prediction prediction = tutti::predict(workload, cluster);
     return RunFigures{.step_time_s = prediction.step_time_s,
                       .peak_memory_gib = prediction.peak_memory_gib,
                       .fits = prediction.fits,
                       .calibrated = !cluster.calibrated_on.empty(),
-                      .error = expected_error(cluster)};
+                      .error = workload.framework == dlrm::framework_name ? std::nullopt : expected_error(cluster),
+                      .measured_share = cluster.timed_kernels
+                                            ? std::optional(timed_share(workload, costs_for(workload, cluster)))
+                                            : std::nullopt};
   });
 }
 

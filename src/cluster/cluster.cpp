@@ -9,6 +9,7 @@
 #include "base/units.hpp"
 #include "cluster/cluster_options.hpp"
 #include "cluster/presets.hpp"
+#include "cluster/timed_kernels.hpp"
 
 namespace tutti {
 namespace {
@@ -92,6 +93,7 @@ void forget_calibration(Cluster& cluster, std::string_view part, Warnings& warni
 
 void change_device(Cluster& cluster, const DeviceSpec& device, Warnings& warnings) {
   forget_calibration(cluster, "device", warnings);
+  if (const auto timed = std::exchange(cluster.timed_kernels, nullptr)) warnings.add(timed->unused_on(device.name));
   leave_version_1_collectives(cluster, warnings);
   const NetworkConstants network = cluster.constants.network;
   if (cluster.name == cluster.device.alias) cluster.name = device.alias;
@@ -307,6 +309,7 @@ std::string describe(const Cluster& cluster) {
   }
   if (cluster.nccl.algorithms.is_set()) text += ", NCCL_ALGO=" + nccl_algorithms_text(cluster.nccl.algorithms);
   if (cluster.nccl.protocols.is_set()) text += ", NCCL_PROTO=" + nccl_protocols_text(cluster.nccl.protocols);
+  if (cluster.timed_kernels) text += ", " + counted(std::ssize(cluster.timed_kernels->all()), "timed kernel");
   return text;
 }
 

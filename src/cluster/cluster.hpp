@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,6 +16,8 @@
 #include "cluster/tiers.hpp"
 
 namespace tutti {
+
+class TimedKernels;
 
 /// Nodes of equal devices, each with its link to the host, and the tiers that join them: a link between the GPUs of a
 /// domain, which is part of a node, a node or a rack, and then the network's switches. Ranks fill nodes in order.
@@ -45,6 +48,7 @@ struct Cluster {
   bool version_1_collectives = false;  ///< The links' constants belong to the formulas of version_1_collectives.hpp.
 
   Constants constants = prior_constants();
+  std::shared_ptr<const TimedKernels> timed_kernels;  ///< Null if none were timed on the device.
 
   std::vector<std::string> calibrated_on;  ///< What the constants were fitted to, in words. Empty for a preset.
   Count calibration_runs = 0;              ///< How many training runs were among that.

@@ -59,6 +59,8 @@ class CostModel {
 
   /// Throws InputError for a type or a library that the device cannot run.
   Cost kernel(const Kernel& kernel) const;
+  /// Whether its time comes from the cluster's `timed_kernels`, and not from a formula.
+  bool is_timed(const Kernel& kernel) const;
   /// `bytes` is the larger of one rank's input and output.
   Cost collective(Collective op, Count bytes, const Placement& placement) const;
   /// A dispatch or a combine, in which the mean rank and the fullest one each have so many bytes of copies. Throws

@@ -2,6 +2,7 @@
 
 #include "cluster/cost.hpp"
 #include "cluster/kernel_model.hpp"
+#include "cluster/timed_kernels.hpp"
 
 namespace tutti {
 namespace {
@@ -65,8 +66,18 @@ class KernelTimer {
 
 }  // namespace
 
+bool CostModel::is_timed(const Kernel& kernel) const {
+  return cluster_->timed_kernels && cluster_->timed_kernels->seconds_of(with_library(kernel, usual_attention_));
+}
+
 Cost CostModel::kernel(const Kernel& kernel) const {
-  const KernelWork work = std::visit(KernelTimer(*cluster_, *framework_, usual_attention_), kernel);
+  KernelWork work = std::visit(KernelTimer(*cluster_, *framework_, usual_attention_), kernel);
+  if (const TimedKernels* timed = cluster_->timed_kernels.get()) {
+    // An elementwise kernel was timed as a plain pass over its bytes, which a framework's own kernels do not reach.
+    const double efficiency = std::holds_alternative<ElementwiseKernel>(kernel) ? framework_->pass_efficiency : 1;
+    if (const auto seconds = timed->seconds_of(with_library(kernel, usual_attention_)))
+      work.seconds = *seconds / efficiency;
+  }
   if (std::holds_alternative<MeasuredTime>(kernel)) return {.device_s = work.seconds};
   const Constants& constants = cluster_->constants;
   if (const auto* on_host = std::get_if<HostKernel>(&kernel))

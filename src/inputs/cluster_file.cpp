@@ -11,6 +11,7 @@
 #include "cluster/cluster_options.hpp"
 #include "inputs/cluster_tiers.hpp"
 #include "inputs/device_file.hpp"
+#include "inputs/timed_kernels_file.hpp"
 #include "inputs/version_1_compute.hpp"
 #include "inputs/version_1_links.hpp"
 #include "io/files.hpp"
@@ -34,8 +35,8 @@ std::vector<std::string_view> cluster_file_options() {
 }
 
 Options cluster_options_in(const Value& document, std::string_view source) {
-  constexpr std::array<std::string_view, 7> others{"format",        "version",         "name", "tiers", "constants",
-                                                   "calibrated_on", "calibration_runs"};
+  constexpr std::array<std::string_view, 8> others{
+      "format", "version", "name", "tiers", "constants", "calibrated_on", "calibration_runs", "timed_kernels"};
   std::vector<std::string_view> known = cluster_file_options();
   Options options;
   for (const auto& [key, value] : document.as_object(source)) {
@@ -80,7 +81,7 @@ Value typed_cluster_option(const std::string& text) {
 /// Version 1 must not seem to take what it did not have, which its migration would overwrite.
 void refuse_later_keys(const Value& document, std::string_view source) {
   constexpr auto later = std::to_array<std::string_view>(
-      {"tiers", "topology", "placement", "pcie_between_domains", "version_1_collectives"});
+      {"tiers", "topology", "placement", "pcie_between_domains", "version_1_collectives", "timed_kernels"});
   for (const std::string_view key : later) {
     if (document.find(key) != nullptr) fail("{}: the key {} needs version: 2", source, key);
   }
@@ -144,6 +145,7 @@ Value cluster_document(const Cluster& cluster) {
     sections.back().second.set(constant.name, constant.of(cluster.constants));
   }
   content.set("constants", std::move(sections));
+  if (cluster.timed_kernels) content.set("timed_kernels", timed_kernels_value(cluster));
   return versioned(cluster_file_kind, cluster_file_version, content);
 }
 
@@ -178,6 +180,7 @@ Cluster read_cluster_document(const Value& document, std::string_view source, Wa
   } else if (constants != nullptr) {
     read_cluster_constants(*constants, source, cluster.constants);
   }
+  if (const Value* timed = document.find("timed_kernels")) read_timed_kernels(*timed, source, cluster, warnings);
   return cluster;
 }
 

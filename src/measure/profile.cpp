@@ -15,8 +15,10 @@ double median_kernel_seconds(Device& device, KernelRunner& runner, const Kernel&
   constexpr int samples = 5;
   // A GPU runs small kernels faster than the host launches them. So it is held until the host has queued them all,
   // and they are few enough for its queue.
-  const double most_runs = device.is_host() ? 10'000 : 256;
-  constexpr double longest_launch_s = 40e-6;
+  const auto* elementwise = std::get_if<ElementwiseKernel>(&kernel);
+  const double launches = elementwise != nullptr ? static_cast<double>(std::max<Count>(elementwise->launches, 1)) : 1;
+  const double most_runs = device.is_host() ? 10'000 : std::max(1.0, 256 / launches);
+  const double longest_launch_s = launches * 40e-6;
   const auto start = device.make_event();
   const auto end = device.make_event();
   const auto time_of = [&](Count runs) {
@@ -45,11 +47,14 @@ std::vector<Kernel> profile_shapes(Count side, DType dtype) {
 
 }  // namespace
 
-DeviceProfile time_kernels(Device& device, std::span<const Kernel> kernels, double kernel_seconds) {
+DeviceProfile time_kernels(Device& device, std::span<const Kernel> kernels, double kernel_seconds,
+                           const std::function<void(std::size_t)>& before_each) {
   KernelRunner runner(device, kernels, device.available_bytes());
   DeviceProfile times;
-  for (const Kernel& kernel : kernels)
+  for (const Kernel& kernel : kernels) {
+    if (before_each) before_each(times.size());
     times.emplace_back(kernel, median_kernel_seconds(device, runner, kernel, kernel_seconds));
+  }
   return times;
 }
 

@@ -26,7 +26,8 @@ struct ProfileOptions {
 /// a kernel over no bytes, which is the launch time.
 DeviceProfile profile_device(Device& device, const ProfileOptions& options = {});
 
-/// The median seconds of each of the given kernels.
-DeviceProfile time_kernels(Device& device, std::span<const Kernel> kernels, double kernel_seconds = 0.05);
+/// The median seconds of each of the given kernels. `before_each` is told how many are done.
+DeviceProfile time_kernels(Device& device, std::span<const Kernel> kernels, double kernel_seconds = 0.05,
+                           const std::function<void(std::size_t)>& before_each = {});
 
 }  // namespace tutti

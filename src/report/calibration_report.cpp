@@ -7,7 +7,9 @@
 
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "cluster/timed_kernels.hpp"
 #include "report/table.hpp"
+#include "traces/workload_file.hpp"
 
 namespace tutti {
 namespace {
@@ -55,6 +57,42 @@ Table calibration_errors_table(const Value& data, std::vector<std::string> heade
   return table;
 }
 
+Value timed_job_data(const TimedJob& job, const Cluster& cluster) {
+  Value::Array rows;
+  for (const TimedJob::Row& row : job.rows) {
+    rows.push_back(
+        Value::object({{"label", row.label},
+                       {"kernel", kernel_value(row.kernel)},
+                       {"predicted_s", row.predicted_s},
+                       {"measured_s", row.measured_s ? Value(*row.measured_s) : Value()},
+                       {"timed_by", !row.measured_s ? Value() : Value(row.through_pytorch ? "PyTorch" : "tutti")}}));
+  }
+  return Value::object({{"measured_on", cluster.timed_kernels->device()},
+                        {"measured_share", job.measured_share},
+                        {"kernels", std::move(rows)}});
+}
+
+/// Leaves out the elementwise kernels, which are many.
+void print_timed_job(std::ostream& out, const Value& job) {
+  Table table({"the job's kernel", "shape", "formula", "measured", "by"});
+  for (const Value& row : job.at("kernels").as_array()) {
+    if (row.at("kernel").at("op").as_string() == ElementwiseKernel::kind) continue;
+    std::vector<Count> sizes;
+    for (const auto& [name, field] : row.at("kernel").as_object()) {
+      if (field.is_number() && name != "visible") sizes.push_back(field.as_count());
+    }
+    const bool timed = !row.at("measured_s").is_null();
+    table.add_row(
+        {row.at("label").as_string(), join_counts(sizes, "x"), human_seconds(row.at("predicted_s").as_number()),
+         timed ? human_seconds(row.at("measured_s").as_number()) : "-", timed ? row.at("timed_by").as_string() : ""});
+  }
+  table.print(out);
+  print_wrapped(out << '\n',
+                fmt::format("With the elementwise kernels, {} of the job's kernel time is measured, on {}.",
+                            percent(job.at("measured_share").as_number()), job.at("measured_on").as_string()));
+  out << '\n';
+}
+
 }  // namespace
 
 Value calibration_data(const Cluster& before, const Cluster& after, std::span<const CalibrationStage> stages,
@@ -85,6 +123,7 @@ void print_calibration(std::ostream& out, const Value& data) {
     changes.print(out);
   }
   out << '\n';
+  if (const Value* job = data.find("job")) print_timed_job(out, *job);
   const Value& file = data.at("file");
   print_wrapped(out, file.is_null() ? "Nothing was saved: add --save FILE, then give that file to --cluster."
                                     : fmt::format("Saved. Use it with --cluster {}", shell_quote(file.as_string())));
@@ -98,7 +137,8 @@ void print_calibration_csv(std::ostream& out, const Value& data) {
 }
 
 Report report_of(const CalibrationResult& result) {
-  const Value data = calibration_data(result.before, result.after, result.stages, result.file);
+  Value data = calibration_data(result.before, result.after, result.stages, result.file);
+  if (result.job) data.set("job", timed_job_data(*result.job, result.after));
   return {.data = data,
           .views = {{"table", [data](std::ostream& out) { print_calibration(out, data); }},
                     {"csv", [data](std::ostream& out) { print_calibration_csv(out, data); }}}};

@@ -1,9 +1,12 @@
 #include <ostream>
 
 #include "base/numbers.hpp"
+#include "cluster/timed_kernels.hpp"
+#include "frameworks/dlrm/dlrm.hpp"
 #include "inputs/job_file.hpp"
 #include "io/versioned.hpp"
 #include "job/job_options.hpp"
+#include "predict/timed_share.hpp"
 #include "report/job_text.hpp"
 #include "report/page.hpp"
 #include "report/prediction_report.hpp"
@@ -67,6 +70,23 @@ std::string segment_text(const PredictResult& result) {
                      result.prediction.gpus % gpus == 0 ? "" : " but the last", *nodes);
 }
 
+void add_measured_share(const PredictResult& result, Value& value) {
+  const Workload& workload = *result.input.workload;
+  const double share = timed_share(workload, costs_for(workload, result.cluster));
+  const std::string& device = result.cluster.timed_kernels->device();
+  value.set("measured_share", share).set("measured_on", device);
+  value.set("trust", fmt::format("{} of the kernels' time was measured, on {}.\n{}", percent(share), device,
+                                 value.at("trust").as_string()));
+}
+
+/// The errors that tutti knows are those of language models.
+void add_dlrm_figures(const PredictResult& result, Value& value) {
+  if (const auto& job = result.input.job)
+    value.set("samples_per_s", static_cast<double>(job->global_batch) / result.prediction.step_time_s);
+  value.set("step_time_range_s", Value()).set("median_error", Value());
+  value.set("trust", "No run of DLRM was fitted, so its error is unknown. PyTorch's own host time is left out.");
+}
+
 Value prediction_value(const PredictResult& result) {
   const Prediction& prediction = result.prediction;
   Value value = versioned("prediction", prediction_version,
@@ -94,6 +114,8 @@ Value prediction_value(const PredictResult& result) {
     value.set("model", job->model.name);
     value.set("job", to_value(options_of(*job)));
   }
+  if (result.input.workload->framework == dlrm::framework_name) add_dlrm_figures(result, value);
+  if (result.cluster.timed_kernels) add_measured_share(result, value);
   return value;
 }
 

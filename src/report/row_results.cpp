@@ -21,6 +21,7 @@ constexpr ResultColumn result_columns[] = {
     {"peak_memory_gib", "peak memory", [](double size) { return human_bytes(size * gib); }},
     {"median_error", "median error", percent},
     {"p90_error", "9 in 10 within", percent},
+    {"measured_share", "measured", percent},
     {"time_us", "time", [](double time) { return human_seconds(time / 1e6); }},
     {"busbw_gbps", "bus bandwidth", [](double rate) { return human_bandwidth(rate * 1e9); }},
 };
@@ -81,6 +82,7 @@ void add_figures(const RunFigures& run, Value& row) {
   row.set("step_time_s", run.step_time_s).set("peak_memory_gib", run.peak_memory_gib);
   row.set("fits", run.fits).set("calibrated", run.calibrated);
   if (run.error) row.set("median_error", run.error->median).set("p90_error", run.error->p90);
+  if (run.measured_share) row.set("measured_share", *run.measured_share);
 }
 
 void add_figures(const CollectiveFigures& call, Value& row) {
@@ -112,7 +114,11 @@ Report rows_report(const std::vector<RowResult<Figures>>& results, const std::ve
 }  // namespace
 
 Report report_of(const RunRows& rows) {
-  return rows_report(rows, {"step_time_s", "peak_memory_gib", "fits", "calibrated", "median_error", "p90_error"});
+  std::vector<std::string_view> columns{"step_time_s", "peak_memory_gib", "fits",
+                                        "calibrated",  "median_error",    "p90_error"};
+  if (std::ranges::any_of(rows, [](const auto& row) { return row.figures && row.figures->measured_share; }))
+    columns.emplace_back("measured_share");
+  return rows_report(rows, columns);
 }
 
 Report report_of(const CollectiveRows& rows) { return rows_report(rows, {"time_us", "busbw_gbps", "calibrated"}); }

@@ -32,6 +32,7 @@ struct RunFigures {
   bool fits = false;
   bool calibrated = false;
   std::optional<MeasuredError> error;
+  std::optional<double> measured_share;  ///< On a cluster with timed kernels.
 };
 
 struct CollectiveFigures {

@@ -521,4 +521,15 @@ bool opens_as_workload_file(std::string_view start) {
 
 Workload read_workload_file(Input& input) { return WorkloadStream(input).read(); }
 
+Value kernel_value(const Kernel& kernel) { return action_value(kernel); }
+
+Kernel read_kernel_value(const Value& value, const std::string& where) {
+  KeyReader reader(value, where);
+  std::string kind;
+  reader.require("op", kind);
+  const Kernel kernel = *reader.checked(read_kernel(reader, kind), "op", "a kernel");
+  reader.finish();
+  return kernel;
+}
+
 }  // namespace tutti

@@ -21,4 +21,9 @@ bool opens_as_workload_file(std::string_view start);
 /// For such a file, of any size: it never holds more than one operation as JSON.
 Workload read_workload_file(Input& input);
 
+/// A kernel as such a file spells it, without a label.
+Value kernel_value(const Kernel& kernel);
+/// Throws InputError, naming `where`.
+Kernel read_kernel_value(const Value& value, const std::string& where);
+
 }  // namespace tutti

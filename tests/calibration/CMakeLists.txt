@@ -1,1 +1,2 @@
 tutti_tests(calibration LINKS tutti_cli)
+add_dependencies(test_calibration tutti_loadable_modules)

@@ -12,6 +12,7 @@ namespace tutti {
 
 void write_aicb(const Workload& workload, const std::string& path, const Cluster* cluster, Warnings& warnings);
 void write_simai(const Workload& workload, const std::string& path, const Cluster* cluster, Warnings& warnings);
+void write_aiob(const Workload& workload, const std::string& path, const Cluster* cluster, Warnings& warnings);
 void write_chakra(const Workload& workload, const std::string& folder, const Cluster* cluster, Warnings& warnings);
 void write_param_traces(const Workload& workload, const std::string& folder, const Cluster* cluster,
                         Warnings& warnings);
