@@ -18,7 +18,7 @@ class OwnRow(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
-        return AllRows.apply(gradients[0])
+        return all_rows(gradients[0])
 
 
 class AllRows(torch.autograd.Function):
@@ -30,7 +30,11 @@ class AllRows(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
-        return OwnRow.apply(gradients[0])
+        return own_row(gradients[0])
+
+
+own_row: Any = OwnRow.apply
+all_rows: Any = AllRows.apply
 
 
 def seeded(*shape: int, seed: int = 0) -> torch.Tensor:
@@ -62,10 +66,10 @@ def test_gradcheck(rank: int, case: str) -> None:
     shape = (RANKS, 1) if dim == "0" else (2, RANKS)
 
     def of_all_ranks(rows: torch.Tensor) -> Any:
-        own = OwnRow.apply(rows)
+        own = own_row(rows)
         if name == "shared_loss":
             return all_gather(own, int(dim), shared_loss=True, check=False) ** 2
-        return AllRows.apply(getattr(tutti.torch, name)(own, int(dim), check=False) ** 2)
+        return all_rows(getattr(tutti.torch, name)(own, int(dim), check=False) ** 2)
 
     torch.manual_seed(0)
     rows = seeded(RANKS, *shape).requires_grad_()

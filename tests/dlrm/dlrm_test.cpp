@@ -10,6 +10,7 @@
 #include "support/recordings.hpp"
 #include "support/scratch.hpp"
 #include "support/threads.hpp"
+#include "traces/workload_formats.hpp"
 
 namespace tutti {
 namespace {
@@ -100,6 +101,14 @@ TEST(Dlrm, ReplaysWithEveryElementChecked) {
       EXPECT_EQ(result.calls, std::ssize(recorded_form(workload, 0, Phase::step)));
     });
   }
+}
+
+TEST(Dlrm, ItsRanksAreExportedAsReplicasAndNotAsStages) {
+  const Scratch scratch;
+  Warnings warnings;
+  export_workload(workload_of(dlrm_job("--gpus 2")), "simai", scratch.path("out"), nullptr, warnings);
+  EXPECT_THAT(read_text(scratch.path("out")),
+              testing::AllOf(testing::HasSubstr(" pp: 1 "), testing::HasSubstr("ALLTOALL")));
 }
 
 TEST(DlrmInput, AJobFileGivesTheJobAgainAndFlagsWin) {

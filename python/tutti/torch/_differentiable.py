@@ -16,6 +16,11 @@ _all_gather_single = getattr(dist, "all_gather_single", dist.all_gather_into_ten
 _reduce_scatter_single = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
 
 
+def _apply(function: Any, *arguments: object) -> torch.Tensor:
+    result: torch.Tensor = function.apply(*arguments)
+    return result
+
+
 class _AllGather(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: torch.Tensor, dim: int, group: dist.ProcessGroup, shared_loss: bool) -> torch.Tensor:
@@ -27,12 +32,12 @@ class _AllGather(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         inverse = _OwnSlice if ctx.shared_loss else _ReduceScatter
-        return inverse.apply(gradients[0], ctx.dim, ctx.group), None, None, None
+        return _apply(inverse, gradients[0], ctx.dim, ctx.group), None, None, None
 
 
 def _slices(tensor: torch.Tensor, dim: int, ranks: int) -> torch.Tensor:
     """A view with one slice for each rank along a new first dimension."""
-    return tensor.unflatten(dim, (ranks, tensor.size(dim) // ranks)).movedim(dim, 0)
+    return torch.unflatten(tensor, dim, (ranks, tensor.size(dim) // ranks)).movedim(dim, 0)
 
 
 class _ReduceScatter(torch.autograd.Function):
@@ -46,7 +51,7 @@ class _ReduceScatter(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return _AllGather.apply(gradients[0], ctx.dim, ctx.group, False), None, None
+        return _apply(_AllGather, gradients[0], ctx.dim, ctx.group, False), None, None
 
 
 class _OwnSlice(torch.autograd.Function):
@@ -59,7 +64,7 @@ class _OwnSlice(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return _AllGather.apply(gradients[0], ctx.dim, ctx.group, True), None, None
+        return _apply(_AllGather, gradients[0], ctx.dim, ctx.group, True), None, None
 
 
 def _dimension(tensor: object, dim: Any, parts: int) -> int:
@@ -130,8 +135,7 @@ def all_gather(
     group = resolve(process_group)
     name = "all_gather for a shared loss" if shared_loss else "all_gather"
     dim = _agreed_dimension(name, tensor, dim, 1, group, check)
-    joined: torch.Tensor = _AllGather.apply(tensor, dim, group, shared_loss)
-    return joined
+    return _apply(_AllGather, tensor, dim, group, shared_loss)
 
 
 def reduce_scatter(
@@ -143,5 +147,4 @@ def reduce_scatter(
     """
     group = resolve(process_group)
     dim = _agreed_dimension("reduce_scatter", tensor, dim, group.size(), group, check)
-    own: torch.Tensor = _ReduceScatter.apply(tensor, dim, group)
-    return own
+    return _apply(_ReduceScatter, tensor, dim, group)

@@ -63,8 +63,9 @@ def _attend(library: str, causal: bool, query: torch.Tensor, key: torch.Tensor, 
     # What flash attention cannot take, such as fp32, goes to the kernel that SDPA would choose next.
     fallback = SDPBackend.EFFICIENT_ATTENTION if query.is_cuda else SDPBackend.MATH
     backends = [SDPBackend.CUDNN_ATTENTION] if library == "cudnn" else [SDPBackend.FLASH_ATTENTION, fallback]
+    query, key, value = (tensor.transpose(1, 2) for tensor in (query, key, value))
     with sdpa_kernel(backends):
-        return scaled_dot_product_attention(*(t.transpose(1, 2) for t in (query, key, value)), is_causal=causal)
+        return scaled_dot_product_attention(query, key, value, is_causal=causal)
 
 
 def attention(

@@ -21,7 +21,7 @@ bool is_named(const Options& options);
 [[noreturn]] void refuse_search();
 
 /// Throws InputError with all that is wrong, such as each option of a language model.
-Job make_job(const Options& options, Warnings& warnings);
+Job make_job(const Options& given, Warnings& warnings);
 
 /// False for the flags of the two programs that change no call, time or memory, such as master_ip.
 bool has_bearing(std::string_view setting);

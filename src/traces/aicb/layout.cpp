@@ -106,7 +106,10 @@ void place_groups(RankTrace& part, Degrees stated, const ImportOptions& options)
 RoleMap::RoleMap(const Workload& workload) : workload_(workload), degrees_{.gpus = workload.ranks, .pp = 1, .ep = 1} {
   const Count programs = std::ssize(workload.programs);
   const bool by_role = std::ranges::all_of(workload.groups, [](const Group& group) { return group.members.empty(); });
-  if (by_role && programs * workload.program_stride == workload.ranks) degrees_.pp = programs;
+  // Replicas that each have a program, as DLRM's do, are no stages.
+  const bool all_replicas = std::ranges::any_of(
+      workload.groups, [&](const Group& group) { return group.name == "dp" && group.size == workload.ranks; });
+  if (by_role && !all_replicas && programs * workload.program_stride == workload.ranks) degrees_.pp = programs;
   const Count stage = workload.ranks / degrees_.pp;
   Count neighbours = 1;
   for (const Group& group : workload.groups) {
