@@ -129,7 +129,9 @@ bool has_bearing(std::string_view setting) { return std::ranges::count(split_wor
 bool is_named(const Options& options) { return lower(trim(options.text("framework").value_or(""))) == framework_name; }
 
 void refuse_search() {
-  fail("--framework dlrm: has one layout, so there is nothing to search; use tutti predict, workload or replay");
+  fail(
+      "--framework dlrm: has one layout and no pipeline, so there is nothing to search or schedule; predict, list or "
+      "replay it");
 }
 
 Job make_job(const Options& given, Warnings& warnings) {
