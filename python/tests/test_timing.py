@@ -21,6 +21,11 @@ def test_a_gemm_has_the_results_of_its_shape(device: str, dtype: str, kind: dict
     assert values.var().item() == pytest.approx(256, rel=0.3)  # Each is a sum of k products.
 
 
+def test_nvfp4_operands_pass_pytorchs_checks_of_their_shapes() -> None:
+    results: Any = _timing.matmul("meta", m=48, n=160, k=96, batch=2, dtype="fp8", nvfp4=True)()
+    assert [result.shape for result in results] == [(48, 160)] * 2
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_attention_runs_forward_and_backward_apart(device: str) -> None:
     def operators(backward: bool) -> list[str]:

@@ -31,9 +31,26 @@ def _noise(device: str, dtype: str, *shape: int) -> torch.Tensor:
     return torch.randn(shape, device=device, dtype=drawn).to(_DTYPES[dtype])
 
 
+def _nvfp4_operand(device: str, rows: int, k: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Two values in a byte, and a scale for each 16. The scales come in tiles of 128 x 4."""
+    values = torch.randint(256, (rows, k // 2), device=device, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    return values, _noise(device, "fp8", 128 * math.ceil(rows / 128) * 4 * math.ceil(k / 64))
+
+
 def matmul(
-    device: str, m: int, n: int, k: int, batch: int, dtype: str, accumulate: bool = False, grouped: bool = False
+    device: str,
+    m: int,
+    n: int,
+    k: int,
+    batch: int,
+    dtype: str,
+    accumulate: bool = False,
+    grouped: bool = False,
+    nvfp4: bool = False,
 ) -> Run:
+    if nvfp4:
+        packed = [(*_nvfp4_operand(device, m, k), *_nvfp4_operand(device, n, k)) for _ in range(batch)]
+        return lambda: [torch._scaled_mm(a, b.T, of_a, of_b, out_dtype=torch.bfloat16) for a, of_a, b, of_b in packed]
     left, right = _noise(device, dtype, batch, m, k), _noise(device, dtype, batch, n, k).mT
     pairs = list(zip(left, right, strict=True)) if accumulate or dtype == "fp8" else []
     if dtype == "fp8":
