@@ -28,7 +28,9 @@ constexpr std::string_view translated_flags = R"(
   flash_attention_version world_size frame moe_enable n_dense_layers n_shared_expert mtp_num_layers
   moe_token_dispatcher_type moe_enable_deepep moe_flex_dispatcher_backend moe_deepep_num_sms moe_hybridep_num_sms
   moe_router_num_groups moe_router_group_topk overlap_moe_expert_parallel_comm moe_layer_recompute
-  enable_cuda_graph external_cuda_graph fp4_format fp4_recipe)";
+  enable_cuda_graph external_cuda_graph fp4_format fp4_recipe
+  schedules_method moe_fb_overlap enable_zero_bubble zero_bubble_v_schedule zero_bubble_max_pending_backward
+  enable_optimizer_post_validation allow_padding_num_layers)";
 
 constexpr std::string_view idle_switches = R"(
   mock_data finetune use_mcore_models use_checkpoint_opt_param_scheduler override_opt_param_scheduler

@@ -42,6 +42,7 @@ constexpr Counterpart counterparts[] = {
     {"moe_shared_expert_gate", "shared_expert_gate"},
     {"moe_router_enable_expert_bias", "router_bias"},
     {"overlap_moe_expert_parallel_comm", "ep_overlap"},
+    {"moe_fb_overlap", "ep_overlap"},
     {"n_dense_layers", "dense_layers"},
     {"q_lora_rank", "q_lora_rank"},
     {"kv_lora_rank", "kv_lora_rank"},
@@ -80,6 +81,7 @@ class Translation {
     experts();
     dispatcher();
     pipeline();
+    fork_schedule();
     precision();
     kernels();
     recomputed_modules();
@@ -123,6 +125,7 @@ class Translation {
   void experts();
   void expert_layers(std::string_view pattern);
   void dispatcher();
+  void fork_schedule();
   void pipeline();
   void virtual_stages(Count chunk_layers);
   void precision();
@@ -299,6 +302,21 @@ void Translation::pipeline() {
   }
   put("vpp", std::ssize(layers) / pp, flag);
   put("stage_layers", join_counts(layers, ","), flag);
+}
+
+// MindSpeed's and Sea AI Lab's. The latter searches for the best list that holds no more than so many micro-batches.
+void Translation::fork_schedule() {
+  constexpr std::string_view limit_flag = "zero_bubble_max_pending_backward";
+  if (choice("schedules_method", {"dualpipev"})) return put("schedule", "dualpipev", "schedules_method");
+  if (on("zero_bubble_v_schedule")) return put("schedule", "zbv", "zero_bubble_v_schedule");
+  if (!on("enable_zero_bubble")) return;
+  const Count pp = value_of("pp").value_or(1);
+  const Count limit = flags_.text(limit_flag).value_or("auto") == "auto" ? 0 : flags_.count(limit_flag).value_or(0);
+  const bool is_deep = limit >= 2 * pp - 1 && on("enable_optimizer_post_validation");
+  if (!is_deep && limit != pp)
+    warn("enable_zero_bubble",
+         "the figures are for ZB-H1, which holds pp micro-batches; the fork's own list may hold more");
+  put("schedule", is_deep ? "zb-h2" : "zb-h1", "enable_zero_bubble");
 }
 
 void Translation::precision() {

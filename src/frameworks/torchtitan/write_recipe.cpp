@@ -28,19 +28,19 @@ class RecipeWriter {
                     flavor.flavor, job_.seq_len, layout_.cp > 1 || layout_.pp > 1 ? ", attn_backend=\"flex\"" : "");
     const std::string trainer = trainer_config();
     const std::vector<std::string> changes = transforms();
-    const std::string result = changes.empty()
-                                   ? "config"
-                                   : fmt::format("{}(config, [\n        {},\n    ])",
-                                                 use(transform, "apply_transforms"), join(changes, ",\n        "));
+    std::string changed = compiled_regions();
+    if (!changes.empty()) {
+      changed += fmt::format("    model = {}(model, [\n        {},\n    ])\n",
+                             use(transform, "transform_model_config_"), join(changes, ",\n        "));
+    }
     std::string text = fmt::format(
         "# For torchtitan 0.5 on {} GPUs. Set the data, the tokenizer and the learning rate, and then run\n"
         "#   torchrun ... -m torchtitan.train --module THIS_MODULE --config job\n\n",
         layout_.gpus());
     for (const std::string& line : imports_) text += line;
-    return text + fmt::format(
-                      "\n\ndef job() -> Trainer.Config:\n    parallelism = {}\n    model = {}\n{}    config = {}\n    "
-                      "return {}\n",
-                      parallelism, model, compiled_regions(), trainer, result);
+    return text +
+           fmt::format("\n\ndef job() -> Trainer.Config:\n    parallelism = {}\n    model = {}\n{}    return {}\n",
+                       parallelism, model, changed, trainer);
   }
 
  private:
@@ -128,7 +128,8 @@ class RecipeWriter {
   /// Shards on the host need seeds of their own.
   std::string seeds() {
     if (layout_.offload == Offload::none) return {};
-    return fmt::format(",\n        debug={}(distinct_seed_mesh_axes=[\"pp\", \"dp_shard\"])", use("config.configs", "DebugConfig"));
+    return fmt::format(",\n        debug={}(distinct_seed_mesh_axes=[\"pp\", \"dp_shard\"])",
+                       use("config.configs", "DebugConfig"));
   }
 
   std::string trainer_config() {
@@ -196,8 +197,8 @@ class RecipeWriter {
       add("ContextParallelTransform", fmt::format("inner_attention_map={{{}}}", join(pairs, ", ")));
     }
     if (set_.async_tensor_parallel && layout_.tp > 1)
-      add("AsyncTensorParallelTransform",
-          fmt::format("enable_sequence_parallel={}", python(layout_.sequence_parallel)));
+      add("AsyncTensorParallelTransform", fmt::format("enable_sequence_parallel={}, disable_inplace_wgrad_accum=True",
+                                                      python(layout_.sequence_parallel)));
     if (job_.finetuning.has_adapters())
       add("LoRATransform", fmt::format("rank={}, target_modules={}", job_.finetuning.lora.rank, lora_targets()));
     return all;

@@ -22,7 +22,8 @@ bool is_switch(std::string_view name, FlagKind kind) {
       "multi_latent_attention sequence_parallel use_distributed_optimizer optimizer_cpu_offload recompute_activations "
       "bf16 fp16 checkpoint_activations use_legacy_models use_flash_attn moe_enable quick_geglu attention_output_gate "
       "qk_l2_norm moe_enable_deepep overlap_moe_expert_parallel_comm moe_layer_recompute enable_cuda_graph "
-      "external_cuda_graph "
+      "external_cuda_graph moe_fb_overlap enable_zero_bubble zero_bubble_v_schedule enable_optimizer_post_validation "
+      "allow_padding_num_layers "
       "dsa_indexer_use_sparse_loss";
   if (kind == FlagKind::setting) {
     return find_spec(specs_of<read_settings>(), name)->kind == OptionSpec::Kind::toggle;

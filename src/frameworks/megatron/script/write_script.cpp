@@ -132,6 +132,7 @@ class ScriptWriter {
   void require_same_model() const;
   void layout();
   void expert_traffic();
+  void fork_schedule(bool even, bool ends_fill_slots);
   void split();
   void arithmetic();
   void graphs();
@@ -280,8 +281,9 @@ void ScriptWriter::expert_traffic() {
     text("moe-flex-dispatcher-backend", name_of(settings_.dispatcher));
     if (settings_.deepep->fp8) cannot_hold("dispatch in FP8: the script sends tokens as bf16, and will be slower");
   }
-  toggle("overlap-moe-expert-parallel-comm", job_.ep_overlap);
-  toggle("delay-wgrad-compute", settings_.delay_wgrad);
+  const bool is_mindspeeds = job_.layout.schedule == ScheduleKind::dualpipev;
+  toggle(is_mindspeeds ? "moe-fb-overlap" : "overlap-moe-expert-parallel-comm", job_.ep_overlap);
+  toggle("delay-wgrad-compute", settings_.delay_wgrad && !is_mindspeeds);
 }
 
 void ScriptWriter::graphs() {
@@ -320,6 +322,7 @@ void ScriptWriter::split() {
   const bool even = std::ranges::count(layers, layers.front()) == std::ssize(layers);
   const bool ends_fill_slots =
       (model_.layers() + 2) % layout.chunks() == 0 && layers == even_split(model_.layers(), layout.chunks());
+  if (schedule_of(layout).lists_every_action) return fork_schedule(even, ends_fill_slots);
   if ((!even && !ends_fill_slots) || settings_.mtp_standalone) {
     text("pipeline-model-parallel-layout", spell_pipeline_layout(layers, model_.mtp.depth, settings_.mtp_standalone));
     return;
@@ -327,6 +330,27 @@ void ScriptWriter::split() {
   toggle("account-for-embedding-in-pipeline-split", !even);
   toggle("account-for-loss-in-pipeline-split", !even);
   if (layout.vpp > 1) count("num-layers-per-virtual-pipeline-stage", layers[1]);
+}
+
+// The forks make the chunks themselves.
+void ScriptWriter::fork_schedule(bool even, bool ends_fill_slots) {
+  const Layout& layout = job_.layout;
+  if (layout.actions) fail("Megatron's flags cannot hold a file of actions; use --to job");
+  const bool is_mindspeeds = layout.schedule == ScheduleKind::dualpipev;
+  const std::string_view fork = is_mindspeeds ? "MindSpeed" : "Sea AI Lab's zero-bubble fork";
+  const std::string flag = fmt::format("--schedule {}", name_of(layout.schedule));
+  if (!even && (is_mindspeeds || !ends_fill_slots))
+    fail("only {} runs {}, and it cannot split the layers as {}; use --to job", fork, flag,
+         join_counts(chunk_layers(job_), ","));
+  warnings_.add(fmt::format("Megatron itself has no {}; the script is for {}{}", flag, fork,
+                            model_.tied_embeddings ? ", which refuses tied embeddings" : ""));
+  if (is_mindspeeds) return text("schedules-method", "dualpipev");
+  toggle("allow-padding-num-layers", !even);
+  if (layout.schedule == ScheduleKind::zbv) return toggle("zero-bubble-v-schedule", true);
+  const bool is_deep = layout.schedule == ScheduleKind::zb_h2;
+  toggle("enable-zero-bubble", true);
+  count("zero-bubble-max-pending-backward", (is_deep ? 2 : 1) * layout.pp);
+  toggle("enable-optimizer-post-validation", is_deep);
 }
 
 void ScriptWriter::arithmetic() {
