@@ -233,8 +233,8 @@ TEST(NewerOptions, GiveSoundWorkloadsThatFilesAndScriptsKeepAndBoundsStayBelow) 
            "--ep-overlap --tp 2 --sequence-parallel --overlap --mtp-layers 1",
            latent + "--recompute selective --set recompute_modules=mla_up_proj,mlp,moe_act,layernorm,shared_experts",
            latent + "--ep-overlap --pp 4 --mtp-layers 1 --set pipeline_model_parallel_layout=Et|t|t|t|tt|tt|m|L",
-           "--dtype nvfp4 --set fp4_param_gather=true --cuda-graphs --recompute full --set "
-           "moe_expert_capacity_factor=1"}) {
+           ("--dtype nvfp4 --set fp4_param_gather=true --cuda-graphs --recompute full --set "
+            "moe_expert_capacity_factor=1")}) {
     SCOPED_TRACE(more);
     const Job job = experts_job("--dp 8 --ep 8 --micro-batches 12 " + more);
     const Workload workload = workload_of(job);

@@ -124,7 +124,7 @@ class DeepEpDispatcher final : public ExpertDispatcher {
     const Count ranks = ranks_of(out);
     const Count token_bytes = tokens.width * out.batch().width;
     if (is_hybrid()) return ranks * out.batch().own_tokens * token_bytes;
-    const Count places = ranks <= 8 ? ranks * 256 : 8 * 288 + ranks / 8 * 2 * 128;
+    const Count places = ranks <= 8 ? ranks * 256 : Count{8} * 288 + ranks / 8 * 2 * 128;
     return (options_.multiprocessors > 0 ? options_.multiprocessors : 20) / 2 * places * (token_bytes + 2048);
   }
 
