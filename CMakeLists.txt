@@ -21,7 +21,7 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 
 # A library includes only from those in its USES, which are listed before it.
 set(TUTTI_LIBRARIES
-    base io model cluster job workload modules lowering parallel frameworks predict plan
+    base io model cluster job workload modules lowering parallel frameworks predict plan serving
     logs traces explain results inputs report numeric device transport reduce measure sweep api cli)
 foreach(library IN LISTS TUTTI_LIBRARIES)
   add_subdirectory(src/${library})

@@ -133,3 +133,15 @@ def test_warnings_point_at_the_caller() -> None:
 def test_pytorch_is_optional() -> None:
     program = "import sys; sys.modules['torch'] = None; import tutti; print('tutti', tutti.__version__)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == command("--version").stdout
+
+
+def test_a_serving_plans_layouts_go_back_into_predict() -> None:
+    question: dict[str, Any] = {"framework": "vllm", "model": "llama-3-8b", "cluster": "h100", "gpus": 4}
+    question |= {"prompt_len": 2000, "output_len": 200, "max_tpot_ms": 10, "max_pp": 1}
+    layouts = tutti.plan(**question)["layouts"]
+    assert {layout["disaggregated"] for layout in layouts} == {False, True}
+    for layout in layouts:
+        again = tutti.predict(layout, **question)
+        assert (again.get("tpot_ms") or 1e3 * again["step_time_s"]) == pytest.approx(layout["tpot_ms"])
+    job = tutti.Job(framework="vllm", model="llama-3-8b", cluster="h100", gpus=4, prompt_len=2000, output_len=200)
+    assert tutti.plan(job, max_tpot_ms=10, max_pp=1)["layouts"] == layouts

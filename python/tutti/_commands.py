@@ -45,6 +45,9 @@ def _answer(name: str, job: object, options: Mapping[str, object]) -> dict[str, 
     if isinstance(job, Workload):
         return call(name, job._on_own_cluster(options), workload=job).data()
     if isinstance(job, Mapping) and isinstance(job.get("options"), Mapping):
+        if "servers" in job:  # The layout states one server's share of the GPUs and of the load.
+            of_all = ("gpus", "concurrency", "prompt_len", "output_len", "requests_per_client")
+            options = {key: value for key, value in options.items() if key not in of_all}
         return call(name, _with_layout(name, job["options"], options)).data()
     raise InputError(f"{name}: the argument must be a Job, a Workload or one of a plan's layouts; name other options")
 

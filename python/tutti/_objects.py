@@ -257,7 +257,7 @@ class Workload(_Described):
     def save(
         self,
         path: Path,
-        format: Literal["tutti", "aicb", "simai", "aiob", "chakra", "param"] = "tutti",
+        format: Literal["tutti", "aicb", "simai", "aiob", "vidur", "chakra", "param"] = "tutti",
         cluster: Cluster | Path | None = None,
     ) -> None:
         """Writes a file, or a folder with one for each rank. Formats that hold times take them from the cluster."""

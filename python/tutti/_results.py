@@ -24,7 +24,8 @@ class _Page:
         self._result = result
         self._data = result.data()
         if self._data.get("format") != f"tutti-{kind}":
-            raise InputError(f"these keywords give no {kind}, but a table or a file: use tutti's function for them")
+            found = "figures of serving" if "serving" in self._data.get("format", "") else "a table or a file"
+            raise InputError(f"these keywords give no {kind}, but {found}: use tutti's function for them")
 
     def to_dict(self) -> dict[str, Any]:
         """What the command prints with --format json."""

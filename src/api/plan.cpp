@@ -143,8 +143,8 @@ PlanResult search_layouts(const PlanRequest& request, Context& context) {
 }  // namespace
 
 const OptionGroups& plan_options() {
-  static const OptionGroups groups =
-      with_search({{"Plan", specs_of<read_plan_settings>()}, {"Time and cost", specs_of<read_budget>()}});
+  static const OptionGroups groups = with_search(
+      {{"Plan", specs_of<read_plan_settings>()}, {"Time and cost", specs_of<read_budget>()}, serving_limit_group()});
   return groups;
 }
 
@@ -153,7 +153,15 @@ PlanRequest read_plan(const Options& given, Warnings& warnings) {
   check_values(in, plan_options());
   PlanRequest request{.settings = read_plan_settings(in), .beside_file = given.has("from_file")};
   const Options options = with_framework_of_export(given, request.settings.to.format.value_or("job"));
-  in.attempt([&] { request.input = load_search_input(options, warnings); });
+  in.attempt([&] { request.input = load_search_input(options, warnings, true); });
+  if (const Options& spelled = request.input.spelled; serves(spelled)) {
+    in.attempt(
+        [&] { request.serving = read_serving_plan(given, spelled, plan_options(), request.settings.to, warnings); });
+    in.finish();
+    return request;
+  }
+  for (const OptionSpec& spec : serving_limit_group().options)
+    in.refuse_any({spec.name}, "is an option of inference; use --framework vllm");
   in.attempt([&] {
     request.budget = read_options(request.input.spelled.entries().empty() ? given : request.input.spelled, read_budget);
   });
@@ -164,7 +172,9 @@ PlanRequest read_plan(const Options& given, Warnings& warnings) {
   return request;
 }
 
-std::variant<PlanResult, Exported> plan(const PlanRequest& request, Context& context) {
+PlanOutcome plan(const PlanRequest& request, Context& context) {
+  if (request.serving)
+    return std::visit([](auto held) -> PlanOutcome { return held; }, plan(*request.serving, context));
   const SearchInput& input = request.input;
   PlanResult result = search_layouts(request, context);
   const Job& first = result.first().job;

@@ -4,6 +4,7 @@
 
 #include "api/export.hpp"
 #include "api/search_input.hpp"
+#include "api/serving.hpp"
 #include "results/plan.hpp"
 
 namespace tutti::api {
@@ -24,12 +25,14 @@ struct PlanRequest {
   bool beside_file = false;  ///< These two as in PlanResult.
   std::string predict_command;
   Count least_kept = 0;  ///< The result holds so many layouts even if fewer are listed, for a page to draw.
+  std::optional<ServingPlanRequest> serving;  ///< In place of all the above.
 };
 
 const OptionGroups& plan_options();
 PlanRequest read_plan(const Options& given, Warnings& warnings);
 
+using PlanOutcome = std::variant<PlanResult, Exported, ServingPlanResult>;
 /// Throws InputError if no layout is valid. If none fits, the result says so, and an export throws Error.
-std::variant<PlanResult, Exported> plan(const PlanRequest& request, Context& context);
+PlanOutcome plan(const PlanRequest& request, Context& context);
 
 }  // namespace tutti::api

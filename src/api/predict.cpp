@@ -4,6 +4,7 @@
 
 #include "api/input.hpp"
 #include "inputs/cluster_file.hpp"
+#include "inputs/job_source.hpp"
 #include "inputs/kernel_table.hpp"
 #include "job/job_options.hpp"
 #include "predict/cluster_warnings.hpp"
@@ -84,13 +85,24 @@ PredictRequest read_predict(const Options& given, Warnings& warnings) {
   const TablePaths tables = read_table_paths(in);
   if (tables.runs || tables.collectives || tables.kernels) return read_tables(tables, in, warnings);
   StepRequest request{.timeline = read_timeline(in)};
+  std::optional<Job> load;
   in.attempt([&] {
     const Options options = with_source(given, warnings);
-    in.attempt([&] { request.input = load_input(options, warnings); });
-    in.attempt([&] { request.budget = read_options(options, read_budget); });
+    if (serves(options)) {
+      for (const OptionSpec& spec : specs_of<read_budget>()) in.refuse_any({spec.name}, "is an option of training");
+    } else {
+      in.attempt([&] { request.budget = read_options(options, read_budget); });
+    }
+    if (serves(options) && !options.has("phase") && !options.has("workload")) {
+      in.refuse_any({"timeline"}, "draws one step, and needs --phase in place of a load");
+      in.attempt([&] { load = load_job(options, warnings); });
+    } else {
+      in.attempt([&] { request.input = load_input(options, warnings); });
+    }
     request.cluster = load_cluster(options, warnings);
   });
   in.finish();
+  if (load) return LoadRequest{std::move(*load), std::move(request.cluster)};
   return request;
 }
 
@@ -109,12 +121,14 @@ PredictResult predict(StepRequest request, Context& context) {
   std::optional<TrainingTime> training;
   if (const auto& job = request.input.job; request.budget.is_given())
     training = training_time(request.budget, job ? &*job : nullptr, prediction, cluster);
-  return {std::move(request.input),
-          std::move(request.cluster),
-          std::move(prediction),
-          std::move(traffic),
-          compute,
-          training};
+  PredictResult result{std::move(request.input),
+                       std::move(request.cluster),
+                       std::move(prediction),
+                       std::move(traffic),
+                       compute,
+                       training};
+  if (result.input.job && result.input.job->mode != Mode::train) add_cache(result);
+  return result;
 }
 
 PredictOutcome predict(PredictRequest request, Context& context) {

@@ -5,6 +5,7 @@
 #include "api/context.hpp"
 #include "api/option_groups.hpp"
 #include "api/predict_tables.hpp"
+#include "api/serving.hpp"
 #include "results/prediction.hpp"
 
 namespace tutti::api {
@@ -21,8 +22,8 @@ struct StepRequest {
   Budget budget;
 };
 
-using PredictRequest = std::variant<StepRequest, RunTable, CollectiveTable, KernelTable>;
-using PredictOutcome = std::variant<PredictResult, RunRows, CollectiveRows, KernelRows>;
+using PredictRequest = std::variant<StepRequest, RunTable, CollectiveTable, KernelTable, LoadRequest>;
+using PredictOutcome = std::variant<PredictResult, RunRows, CollectiveRows, KernelRows, LoadResult>;
 
 const OptionGroups& predict_options();
 PredictRequest read_predict(const Options& given, Warnings& warnings);

@@ -5,10 +5,12 @@
 #include <map>
 #include <set>
 
+#include "api/serving.hpp"
 #include "base/interrupt.hpp"
 #include "base/option_reader.hpp"
 #include "cluster/placement.hpp"
 #include "frameworks/dlrm/dlrm.hpp"
+#include "inputs/job_source.hpp"
 #include "inputs/kernel_table.hpp"
 #include "predict/timed_share.hpp"
 
@@ -87,7 +89,9 @@ RunRows predict(const RunTable& table, Context& context) {
     Cluster cluster = clusters.of(row, warnings);
     calibrations.apply_to(cluster, warnings);
     warn_of_data_sheet(cluster, warnings);
-    const Workload workload = workload_of_row(row, warnings);
+    Job job = load_job(row.options, warnings);
+    if (job.mode != Mode::train) return predict_serving_row(std::move(job), cluster, warnings);
+    const Workload workload = make_workload(job, warnings);
     const Prediction prediction = tutti::predict(workload, cluster);
     return RunFigures{.step_time_s = prediction.step_time_s,
                       .peak_memory_gib = prediction.peak_memory_gib,

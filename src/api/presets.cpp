@@ -79,7 +79,7 @@ std::vector<PresetEntry> listed_settings() {
     for (const OptionSpec& spec : settings) names.push_back(spec.name);
     list.push_back(preset_entry(framework, join(names, ", ")));
   };
-  for (const Framework* framework : all_frameworks()) add(framework->name, framework->settings);
+  for (const Framework* framework : named_frameworks()) add(framework->name, framework->settings);
   add(dlrm::framework_name, dlrm_option_specs());
   return list;
 }

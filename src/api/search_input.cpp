@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/serving.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
@@ -127,7 +128,7 @@ OptionGroups with_search(OptionGroups own) {
     gpus.type = OptionSpec::Type::counts;
     gpus.help = "GPUs of the job, or several counts to compare, such as 256,512";
     std::ranges::find(specs, "framework", &OptionSpec::name)->help =
-        "megatron (default), torchtitan, deepspeed, fsdp2, fsdp1, ddp, nanotron, or all";
+        "megatron (default), torchtitan, deepspeed, fsdp2, fsdp1, ddp, nanotron, all of those, or vllm";
     return specs;
   }();
   own.insert(own.end(), {{"Limits of the search", search_option_specs()},
@@ -137,7 +138,7 @@ OptionGroups with_search(OptionGroups own) {
   return own;
 }
 
-SearchInput load_search_input(const Options& given, Warnings& warnings) {
+SearchInput load_search_input(const Options& given, Warnings& warnings, bool may_serve) {
   Options flags = given;
   if (lower(given.text("framework").value_or("")) == "all") flags.set("framework", "all");
   const JobSource source(given);
@@ -153,6 +154,10 @@ SearchInput load_search_input(const Options& given, Warnings& warnings) {
   input.spelled = source.beneath(flags, warnings);
   Options& options = input.spelled;
   if (dlrm::is_named(options)) dlrm::refuse_search();
+  if (serves(options)) {
+    if (!may_serve) options.reject("framework", "runs inference, and this command searches layouts for training");
+    return input;
+  }
   OptionReader in(options);
   const bool has_model = in.attempt([&] { input.model = load_model(options, warnings); });
   in.attempt([&] { input.cluster = load_cluster(options, warnings); });

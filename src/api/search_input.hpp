@@ -24,7 +24,8 @@ OptionGroups with_search(OptionGroups own);
 
 /// A --from file gives the model, the batch and the framework's settings. Its layout is dropped, to be searched.
 /// So is a fine-tuning program's framework, unless a flag names it or one of its settings.
-SearchInput load_search_input(const Options& given, Warnings& warnings);
+/// For a serving engine, if that is allowed, it gives only `spelled`.
+SearchInput load_search_input(const Options& given, Warnings& warnings, bool may_serve = false);
 
 /// --top, which is the largest Count for "all".
 Given<Count> read_top(OptionReader& in, std::string_view help);

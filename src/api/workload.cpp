@@ -28,7 +28,7 @@ ListingOptions read_listing(OptionReader& in) {
           in.toggle({"show_schedule", "", "List each pipeline stage's passes, as --schedule reads them"}, false),
       .to = read_export(
           in,
-          "Export the workload to --output (tutti, aicb, simai, aiob, chakra, param), or the job (job, config, "
+          "Export the workload to --output (tutti, aicb, simai, aiob, vidur, chakra, param), or the job (job, config, "
           "megatron, deepspeed, nanotron, torchtitan, torchtitan-recipe)")};
   if (listing.to.format) in.refuse_any({"show_ranks", "list"}, "cannot go with --to, which writes every rank");
   if (listing.schedule) in.refuse_any({"show_ranks", "list", "to", "workload"}, "cannot go with --show-schedule");

@@ -24,7 +24,7 @@ Cost CostModel::as_call(Cost on_links, const Placement& placement) const {
   const double doublings = std::log2(static_cast<double>(placement.ranks));
   on_links.device_s = (on_links.device_s + doublings * framework_->skew_us * 1e-6) * device.time_scale;
   for (double& seconds : on_links.wire_s) seconds *= device.time_scale;
-  on_links.host_s = framework_->call_us * 1e-6 * device.host_slowdown * device.time_scale;
+  on_links.host_s = serves_ ? 0 : framework_->call_us * 1e-6 * device.host_slowdown * device.time_scale;
   return on_links;
 }
 
@@ -32,6 +32,9 @@ Cost CostModel::collective(Collective op, Count bytes, const Placement& placemen
   if (placement.ranks <= 1) return {};
   if (cluster_->network_gbps == 0 && networked_domains(*cluster_, placement) > 1)
     fail("a group spans NVLink domains, but cluster {} has no network", cluster_->name);
+  if (serves_ && op == Collective::all_reduce) {
+    if (const std::optional<Cost> own = engine_all_reduce(bytes, placement)) return *own;
+  }
   const auto time = cluster_->version_1_collectives ? version_1_time_on_links : time_on_links;
   Cost cost = as_call(time(*cluster_, *framework_, op, static_cast<double>(bytes), placement), placement);
   if (cluster_->host_is_device) cost.held_s = std::exchange(cost.host_s, 0);

@@ -44,6 +44,24 @@ constexpr auto host_rows = std::to_array<ConstantRow<HostConstants>>({
 });
 static_assert(host_rows.size() * sizeof(double) == sizeof(HostConstants));
 
+constexpr std::string_view from_serving = "fitted to serving";
+
+constexpr auto engine_rows = std::to_array<ConstantRow<EngineConstants>>({
+    {"step_ms", &EngineConstants::step_ms, 1, 0, 1000,
+     "host time once a step that the device waits for: scheduling, inputs and reading the tokens", from_serving},
+    {"operation_us", &EngineConstants::operation_us, 10, 0, 2000,
+     "host time for each sequence of a step, and for each launch outside a CUDA graph", from_serving},
+    {"graph_saving_us", &EngineConstants::graph_saving_us, 5, 0, 10,
+     "of a lone GEMM's or attention's time to launch and fill, what the kernel before it hides", from_serving},
+    {"all_reduce_us", &EngineConstants::all_reduce_us, 3, 0, 1000,
+     "latency of one pass of the engine's own all-reduce, for each doubling of the ranks", from_serving},
+    {"request_ms", &EngineConstants::request_ms, 20, 0, 10000,
+     "a request's time in the server's front end: HTTP, the tokenizer and the way to the engine", from_serving},
+    {"reserved_gib", &EngineConstants::reserved_gib, 1.5, 0, 32, "memory held by communicators and CUDA graphs",
+     "assumed; not fitted"},
+});
+static_assert(engine_rows.size() * sizeof(double) == sizeof(EngineConstants));
+
 constexpr auto framework_rows = std::to_array<ConstantRow<FrameworkConstants>>({
     {"launch_us", &FrameworkConstants::launch_us, 15, 0, 2000,
      "host time for each kernel: Python, autograd and the launch", from_runs},
@@ -91,6 +109,7 @@ std::vector<Constant> list_constants() {
   add("nvlink", layout.nvlink, nvlink_constant_rows());
   add("network", layout.network, network_constant_rows());
   add("host", layout.host, host_rows);
+  add("engine", layout.engine, engine_rows);
   for (std::size_t i = 0; i < costed_frameworks.size(); ++i)
     add(costed_frameworks[i], layout.frameworks[i], framework_rows);
   return list;

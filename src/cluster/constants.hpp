@@ -31,6 +31,16 @@ struct HostConstants {
   double copy_us;
 };
 
+/// Of a serving engine.
+struct EngineConstants {
+  double step_ms;
+  double operation_us;
+  double graph_saving_us;
+  double all_reduce_us;
+  double request_ms;
+  double reserved_gib;
+};
+
 struct FrameworkConstants {
   double launch_us;
   double operation_us;
@@ -48,9 +58,12 @@ struct FrameworkConstants {
 inline constexpr std::array<std::string_view, 6> costed_frameworks{"bare",  "megatron", "deepspeed",
                                                                    "fsdp2", "ddp",      "nanotron"};
 
+/// Its host's work and its small all-reduces follow EngineConstants.
+constexpr bool is_serving_engine(std::string_view framework) { return framework == "vllm"; }
+
 /// The one of those that stands for a workload's framework. FSDP1 and torchtitan take FSDP2's.
 constexpr std::string_view costed_framework(std::string_view framework) {
-  if (framework == "dlrm") return costed_frameworks.front();
+  if (framework == "dlrm" || is_serving_engine(framework)) return costed_frameworks.front();
   return framework.empty()                                   ? costed_frameworks.front()
          : framework == "fsdp1" || framework == "torchtitan" ? "fsdp2"
                                                              : framework;
@@ -70,6 +83,7 @@ struct Constants {
   NvlinkConstants nvlink;
   NetworkConstants network;
   HostConstants host;
+  EngineConstants engine;
   std::array<FrameworkConstants, costed_frameworks.size()> frameworks;
 };
 

@@ -24,13 +24,14 @@ const FrameworkConstants& constants_of_framework(const Constants& constants, std
 
 // Transformer Engine picks the fastest library. The others call FlashAttention-2, directly or as PyTorch's SDPA.
 AttentionLibrary usual_attention_of(std::string_view framework) {
-  const bool best = framework.empty() || framework == "bare" || framework == "megatron";
+  const bool best = framework.empty() || framework == "bare" || framework == "megatron" || is_serving_engine(framework);
   return best ? AttentionLibrary::unnamed : AttentionLibrary::flash2;
 }
 
 CostModel::CostModel(const Cluster& cluster, std::string_view framework, Count gpus)
     : cluster_(&cluster),
       framework_(&constants_of_framework(cluster.constants, framework)),
+      serves_(is_serving_engine(framework)),
       usual_attention_(usual_attention_of(framework)),
       kernel_scale_(cluster.constants.device.time_scale *
                     (1 + framework_->straggler_share * std::log2(static_cast<double>(gpus)))),
@@ -53,7 +54,8 @@ double CostModel::overlap_slowdown() const {
 
 double CostModel::step_overhead_s() const {
   const DeviceConstants& device = cluster_->constants.device;
-  return framework_->step_ms * 1e-3 * device.host_slowdown * device.time_scale;
+  return (serves_ ? cluster_->constants.engine.step_ms : framework_->step_ms) * 1e-3 * device.host_slowdown *
+         device.time_scale;
 }
 
 double CostModel::peak_flops(DType dtype) const {
@@ -63,6 +65,7 @@ double CostModel::peak_flops(DType dtype) const {
 double CostModel::memory_bytes() const { return cluster_->device.memory_gib * gib; }
 
 double CostModel::reserved_bytes(double peak_bytes) const {
+  if (serves_) return cluster_->constants.engine.reserved_gib * gib;
   const DeviceConstants& device = cluster_->constants.device;
   return device.reserved_gib * gib + device.fragmentation * peak_bytes;
 }

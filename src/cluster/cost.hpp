@@ -87,8 +87,13 @@ class CostModel {
   Cost as_call(Cost on_links, const Placement& placement) const;
   bool is_bare() const { return framework_ == &cluster_->constants.frameworks.front(); }
 
+  // engine_cost.cpp
+  Cost engine_kernel(const Kernel& kernel, double device_s) const;
+  std::optional<Cost> engine_all_reduce(Count bytes, const Placement& placement) const;
+
   const Cluster* cluster_;
   const FrameworkConstants* framework_;
+  bool serves_;
   AttentionLibrary usual_attention_;
   double kernel_scale_;
   double host_bytes_per_s_;  ///< One rank's share of the host's memory.

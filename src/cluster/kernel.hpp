@@ -78,6 +78,65 @@ struct Attention {
   }
 };
 
+/// Attention of one new token of each sequence to its cached keys.
+struct DecodeAttention {
+  Count sequences = 0;
+  Count heads = 0;
+  Count kv_heads = 0;
+  Count keys = 0;  ///< That each new token sees.
+  Count head_dim = 0;
+  bool latent = false;        ///< The cache has one vector for keys and values, whose last 64 elements are rotary.
+  DType dtype = DType::bf16;  ///< Of the cache.
+
+  /// The same work as plain GEMMs.
+  std::array<Matmul, 2> gemms() const {
+    const Count group = kv_heads > 0 ? heads / kv_heads : 0;
+    return {
+        {{group, keys, head_dim, sequences * kv_heads, dtype}, {group, head_dim, keys, sequences * kv_heads, dtype}}};
+  }
+
+  static constexpr std::string_view kind = "decode_attention";
+  static void fields(auto& self, auto&& visit) {
+    visit("sequences", self.sequences);
+    visit("heads", self.heads);
+    visit("kv_heads", self.kv_heads);
+    visit("keys", self.keys);
+    visit("head_dim", self.head_dim);
+    visit("latent", self.latent, false);
+    visit("dtype", self.dtype);
+  }
+};
+
+/// One GPU's forward pass through gated experts, which the tokens choose evenly, in a serving engine's fused kernels.
+struct ExpertMlp {
+  Count tokens = 0;
+  Count hidden = 0;
+  Count ffn = 0;
+  Count experts = 0;
+  Count top_k = 0;
+  Count gpus = 1;  ///< That the experts are spread over.
+  DType dtype = DType::bf16;
+
+  /// The same work as plain GEMMs.
+  std::array<Matmul, 2> gemms() const {
+    if (experts == 0 || gpus == 0) return {};
+    const Count rows = (tokens * top_k + experts - 1) / experts;
+    const Count own = (experts + gpus - 1) / gpus;
+    return {{{rows, 2 * ffn, hidden, own, dtype}, {rows, hidden, ffn, own, dtype}}};
+  }
+
+  static constexpr std::string_view kind = "expert_mlp";
+  static void fields(auto& self, auto&& visit) {
+    visit("tokens", self.tokens);
+    visit("hidden", self.hidden);
+    visit("ffn", self.ffn);
+    visit("experts", self.experts);
+    visit("top_k", self.top_k);
+    visit("gpus", self.gpus);
+    visit("dtype", self.dtype);
+  }
+};
+
 /// Work bound by memory: norms, activations, casts, copies.
 struct ElementwiseKernel {
   Count bytes = 0;  ///< Read and written, by all launches together.
@@ -149,7 +208,7 @@ struct MeasuredTime {
 };
 
 using Kernel = std::variant<Matmul, Attention, ElementwiseKernel, OptimizerKernel, HostOperations, HostKernel,
-                            MeasuredTime, EmbeddingBag>;
+                            MeasuredTime, EmbeddingBag, DecodeAttention, ExpertMlp>;
 
 inline bool is_optimizer(const Kernel& kernel) {
   return std::holds_alternative<OptimizerKernel>(kernel) || std::holds_alternative<HostKernel>(kernel);

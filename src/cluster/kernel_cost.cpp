@@ -14,23 +14,34 @@ struct KernelWork {
 
 class KernelTimer {
  public:
-  KernelTimer(const Cluster& cluster, const FrameworkConstants& framework, AttentionLibrary usual_attention)
+  KernelTimer(const Cluster& cluster, const FrameworkConstants& framework, AttentionLibrary usual_attention, Pace pace)
       : cluster_(cluster),
         kernels_(cluster.constants.kernels),
         framework_(framework),
-        usual_attention_(usual_attention) {}
+        usual_attention_(usual_attention),
+        pace_(pace) {}
 
   KernelWork operator()(const Matmul& matmul) const {
     const double halvings = bytes_of(matmul.dtype) > 4 ? 2 : 1;  // Of FP32's rate and bandwidth.
     const OperandType type = matmul.nvfp4 ? OperandType::nvfp4 : operand_type_of(matmul.dtype);
-    return {halvings * matmul_seconds(cluster_, matmul, type, Pace::sustained)};
+    return {halvings * matmul_seconds(cluster_, matmul, type, pace_)};
   }
 
   KernelWork operator()(Attention attention) const {
     require_library(cluster_.device, attention);
     if (attention.library == AttentionLibrary::unnamed) attention.library = usual_attention_;
-    return {
-        attention_seconds(cluster_, {attention, attention.heads}, operand_type_of(attention.dtype), Pace::sustained)};
+    return {attention_seconds(cluster_, {attention, attention.heads, pace_ == Pace::served},
+                              operand_type_of(attention.dtype), pace_)};
+  }
+
+  KernelWork operator()(const DecodeAttention& attention) const {
+    if (attention.kv_heads == 0) return {};
+    return {seconds_alone(cluster_, {attention, operand_type_of(attention.dtype)})};
+  }
+
+  KernelWork operator()(const ExpertMlp& mlp) const {
+    if (mlp.gpus == 0) return {};
+    return {seconds_alone(cluster_, {mlp, operand_type_of(mlp.dtype)})};
   }
 
   KernelWork operator()(const ElementwiseKernel& kernel) const {
@@ -62,6 +73,7 @@ class KernelTimer {
   const KernelConstants& kernels_;
   const FrameworkConstants& framework_;
   AttentionLibrary usual_attention_;
+  Pace pace_;
 };
 
 }  // namespace
@@ -71,7 +83,7 @@ bool CostModel::is_timed(const Kernel& kernel) const {
 }
 
 Cost CostModel::kernel(const Kernel& kernel) const {
-  KernelWork work = std::visit(KernelTimer(*cluster_, *framework_, usual_attention_), kernel);
+  KernelWork work = std::visit(KernelTimer(*cluster_, *framework_, usual_attention_, serves_ ? Pace::served : Pace::sustained), kernel);
   if (const TimedKernels* timed = cluster_->timed_kernels.get()) {
     // An elementwise kernel was timed as a plain pass over its bytes, which a framework's own kernels do not reach.
     const double efficiency = std::holds_alternative<ElementwiseKernel>(kernel) ? framework_->pass_efficiency : 1;
@@ -82,6 +94,7 @@ Cost CostModel::kernel(const Kernel& kernel) const {
   const Constants& constants = cluster_->constants;
   if (const auto* on_host = std::get_if<HostKernel>(&kernel))
     return {.device_s = static_cast<double>(on_host->bytes) / host_bytes_per_s_ * constants.device.time_scale};
+  if (serves_) return engine_kernel(kernel, work.seconds * kernel_scale_);
   double host_us = work.launches * framework_->launch_us;
   if (const auto* operations = std::get_if<HostOperations>(&kernel)) {
     host_us = static_cast<double>(operations->count) * framework_->operation_us;

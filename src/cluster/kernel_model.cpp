@@ -14,7 +14,7 @@ constexpr double throttle_onset_s = 800e-6;
 constexpr double cache_saving = 0.75;
 
 double throttled(const Cluster& cluster, double burst_s, double throttle, Pace pace) {
-  if (pace == Pace::sustained) return burst_s * (1 + throttle) / cluster.constants.device.sustained_rate;
+  if (pace != Pace::alone) return burst_s * (1 + throttle) / cluster.constants.device.sustained_rate;
   const double square = burst_s * burst_s;
   return burst_s * (1 + throttle * square / (square + throttle_onset_s * throttle_onset_s));
 }
@@ -83,7 +83,9 @@ double matmul_seconds(const Cluster& cluster, const Matmul& matmul, OperandType 
 
   const double in_half_tiles = padded_to(m, tile / 2) * padded_to(n, tile / 2);
   const double outputs =
-      batch * (in_half_tiles + gemm.padding * (padded_to(m, tile) * padded_to(n, tile) - in_half_tiles));
+      pace == Pace::served && m < tile / 2
+          ? batch * padded_to(m, tile / 8) * n
+          : batch * (in_half_tiles + gemm.padding * (padded_to(m, tile) * padded_to(n, tile) - in_half_tiles));
   const double idle = std::min(gemm.tail * (device.multiprocessors - 1) * tile * tile, gemm.most_idle * outputs);
   double ramp = matmul.accumulate ? gemm.ramp * gemm.accumulate_ramp : gemm.ramp;
   double rate = peak_flops_of(device, type) * gemm.efficiency;
@@ -92,7 +94,7 @@ double matmul_seconds(const Cluster& cluster, const Matmul& matmul, OperandType 
     rate *= narrow->efficiency;
     ramp *= narrow->ramp;
     latency_us *= narrow->latency;
-    if (pace == Pace::sustained) rate *= cluster.constants.device.sustained_fp8_rate;
+    if (pace != Pace::alone) rate *= cluster.constants.device.sustained_fp8_rate;
   }
   if (matmul.grouped) rate *= gemm.grouped_efficiency;
   // In a weight's gradient, k counts tokens, which are rows and need no alignment.

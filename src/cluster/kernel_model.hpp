@@ -10,8 +10,9 @@
 namespace tutti {
 
 enum class Pace : std::uint8_t {
-  alone,     ///< From idle: the clock is high for about a millisecond, and small operands stay in the cache.
-  sustained  ///< Within a training step.
+  alone,      ///< From idle: the clock is high for about a millisecond, and small operands stay in the cache.
+  sustained,  ///< Within a training step.
+  served      ///< Within a serving engine's step, whose GEMMs have narrow tiles for few rows.
 };
 
 /// A launch and the work in it.

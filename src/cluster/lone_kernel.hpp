@@ -35,25 +35,6 @@ struct LoneAttention {
   bool writes_cache = false;  ///< Keys and values are copied to the cache first.
 };
 
-struct DecodeAttention {
-  Count sequences = 0;
-  Count heads = 0;
-  Count kv_heads = 0;
-  Count keys = 0;  ///< That each new token sees.
-  Count head_dim = 0;
-  bool latent = false;  ///< The cache has one vector for keys and values, whose last 64 elements are rotary.
-};
-
-/// One GPU's forward pass through gated experts, which the tokens choose evenly.
-struct ExpertMlp {
-  Count tokens = 0;
-  Count hidden = 0;
-  Count ffn = 0;
-  Count experts = 0;
-  Count top_k = 0;
-  Count gpus = 1;  ///< That the experts are spread over.
-};
-
 /// Work on each row of a matrix, bound by memory.
 struct RowKernel {
   enum class Kind : std::uint8_t { add, swiglu, norm, norm_backward, compiled_norm, compiled_norm_backward };
@@ -73,7 +54,7 @@ struct ExpertTraffic {
 
 struct LoneKernel {
   std::variant<LoneMatmul, LoneAttention, DecodeAttention, ExpertMlp, RowKernel, ExpertTraffic> work;
-  OperandType type = OperandType::bf16;
+  OperandType type = OperandType::bf16;  ///< In place of any `dtype` of the work.
 };
 
 /// Throws InputError for a type or a library that the device cannot run.

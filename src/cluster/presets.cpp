@@ -171,6 +171,8 @@ Constants preset_constants(const DeviceSpec& device, const NetworkPreset& networ
   for (const ResolvedValue& value : fitted) {
     if (in_scope(value.scope, scoped)) value.constant->in(constants) = value.value;
   }
+  static const std::vector<ResolvedValue> of_serving = resolve_values(fitted_serving_values());
+  for (const ResolvedValue& value : of_serving) value.constant->in(constants) = value.value;
   return constants;
 }
 

@@ -46,6 +46,17 @@ inline constexpr int calibrated_error_runs = 6;
 /// On a cluster's other runs, after calibrating on that many.
 MeasuredError calibrated_error();
 
+/// What scripts/refit found in measurements of serving.
+std::span<const ScopedValue> fitted_serving_values();
+
+struct ServingErrors {
+  MeasuredError ttft;
+  MeasuredError tpot;
+  MeasuredError throughput;
+};
+/// On sources that were left out of the fit.
+ServingErrors serving_errors();
+
 bool in_scope(std::string_view scope, const DeviceSpec& device);
 bool in_scope(std::string_view scope, const DeviceSpec& device, const NetworkPreset& network);
 

@@ -75,18 +75,29 @@ std::optional<Rejection> check_choice(const Framework& framework, std::string_vi
                                        names.empty() ? "none, so leave it out" : join(names, ", "))};
 }
 
+/// Forward is a third of training's FLOPs, and the head takes one token of each sequence. A decode sees its whole
+/// context, as the mean token of a sequence twice as long does.
+void count_inference(const Job& job, JobFacts& facts) {
+  const StepBatch step = step_of(job);
+  const double head = 2 * static_cast<double>(job.model.hidden) * static_cast<double>(job.model.vocab);
+  const double forward = count_model(job.model, job.seq_len * (job.mode == Mode::decode ? 2 : 1)).flops_per_token / 3;
+  facts.tokens_per_step = job.layout.dp * step.tokens();
+  facts.flops_per_step =
+      static_cast<double>(facts.tokens_per_step) * (forward - head) + static_cast<double>(job.global_batch) * head;
+}
+
 }  // namespace
 
 const Framework& framework_named(std::string_view name) {
-  for (const Framework* framework : all_frameworks()) {
+  for (const Framework* framework : named_frameworks()) {
     if (framework->name == name) return *framework;
   }
   std::vector<std::string_view> names;
-  for (const Framework* framework : all_frameworks()) names.push_back(framework->name);
+  for (const Framework* framework : named_frameworks()) names.push_back(framework->name);
   names.push_back(dlrm::framework_name);
   const std::size_t index = *Options{{"framework", name}}.choice("framework", names);
-  if (index == all_frameworks().size()) dlrm::refuse_search();
-  return *all_frameworks()[index];
+  if (index == named_frameworks().size()) dlrm::refuse_search();
+  return *named_frameworks()[index];
 }
 
 bool refines(const Job& job, std::string_view option) {
@@ -174,6 +185,7 @@ JobOptions read_job(Options options, Warnings& warnings) {
     framework = &named;
   });
   JobOptions job = read_job_options(in);
+  if (framework != nullptr) in.attempt([&] { check_mode(in, framework->name, framework->abilities.inference); });
   if (framework != nullptr) in.attempt([&] { choose_framework(job, *framework); });
   in.finish();
   return job;
@@ -187,12 +199,17 @@ Job draft_job(const JobOptions& options, Model model, Warnings& warnings) {
                              job.model.layers(), std::exchange(job.layout.ep, 1)));
   }
   constexpr double most_usual_tokens = 1e9;
-  if (static_cast<double>(job.global_batch) * static_cast<double>(job.seq_len) > most_usual_tokens) {
+  if (job.mode == Mode::train &&
+      static_cast<double>(job.global_batch) * static_cast<double>(job.seq_len) > most_usual_tokens) {
     warnings.add(fmt::format(
         "--global-batch counts sequences, not tokens: {} of {} tokens each are over a billion tokens a step",
         job.global_batch, job.seq_len));
   }
-  if (job.model.positions > 0 && job.seq_len > job.model.positions) {
+  if (job.model.positions > 0 && job.seq_len > job.model.positions && job.mode != Mode::train) {
+    warnings.add(fmt::format(
+        "a sequence of {} tokens is longer than the model's table of {} positions, so the engine would refuse it",
+        job.seq_len, job.model.positions));
+  } else if (job.model.positions > 0 && job.seq_len > job.model.positions) {
     warnings.add(
         fmt::format("--seq-len {} is longer than the model's table of {} positions, so real training would fail; "
                     "--positions enlarges the table",
@@ -208,6 +225,8 @@ Job make_job(const JobOptions& options, Model model, Warnings& warnings) {
 }
 
 ActionTable actions_of(const Job& job) {
+  if (job.mode != Mode::train)
+    fail("--show-schedule lists the passes of training, and {} runs inference", job.framework);
   const Framework& framework = framework_named(job.framework);
   const Pipeline pipeline = framework.parallelize(job, framework.implement(job).tree).pipeline;
   return action_table(*pipeline.schedule, pipeline.shape);
@@ -215,6 +234,11 @@ ActionTable actions_of(const Job& job) {
 
 Workload make_workload(const Job& job, Warnings& warnings) {
   if (!job.is_language_model()) return dlrm::make_workload(job);
+  if (job.mode == Mode::serve) {
+    fail(
+        "a load takes steps of many shapes, and a workload is one: in place of --prompt-len, --output-len and "
+        "--concurrency, give --phase, --seq-len and --batch");
+  }
   const Framework& framework = framework_named(job.framework);
   const Implementation implementation = framework.implement(job);
   Workload workload;
@@ -233,6 +257,7 @@ Workload make_workload(const Job& job, Warnings& warnings) {
                     .flops_per_step = static_cast<double>(tokens) * trained.flops_per_token,
                     .matmul_dtype = job.precision == Precision::nvfp4 ? DType::fp8 : job.matmul_dtype(),
                     .nvfp4 = job.precision == Precision::nvfp4};
+  if (job.mode != Mode::train) count_inference(job, workload.facts);
   return workload;
 }
 

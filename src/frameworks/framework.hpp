@@ -29,6 +29,7 @@ struct Abilities {
   bool shard_group = false;
   bool ep_overlap = false;
   bool cuda_graphs = false;
+  bool inference = false;  ///< In place of training.
   std::vector<ScheduleKind> schedules;
   std::vector<ScheduleKind> fork_schedules;  ///< Those of the above that only a well-known fork has.
   std::vector<DispatcherKind> dispatchers;
@@ -97,8 +98,12 @@ const Framework& fsdp2_framework();
 const Framework& fsdp1_framework();
 const Framework& ddp_framework();
 const Framework& nanotron_framework();
+const Framework& vllm_framework();
 
+/// Those that train language models.
 std::span<const Framework* const> all_frameworks();
+/// Those, and all others that --framework names.
+std::span<const Framework* const> named_frameworks();
 /// Throws InputError for an unknown name.
 const Framework& framework_named(std::string_view name);
 

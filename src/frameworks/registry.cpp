@@ -23,4 +23,13 @@ std::span<const Framework* const> all_frameworks() {
   return frameworks;
 }
 
+std::span<const Framework* const> named_frameworks() {
+  static const std::vector<const Framework*> frameworks = [] {
+    std::vector<const Framework*> all(all_frameworks().begin(), all_frameworks().end());
+    all.push_back(&vllm_framework());
+    return all;
+  }();
+  return frameworks;
+}
+
 }  // namespace tutti

@@ -12,6 +12,7 @@
 #include "frameworks/dlrm/dlrm.hpp"
 #include "frameworks/framework.hpp"
 #include "frameworks/job_presets.hpp"
+#include "inputs/aicb_inference.hpp"
 #include "inputs/cluster_file.hpp"
 #include "inputs/hub.hpp"
 #include "inputs/hugging_face.hpp"
@@ -61,6 +62,7 @@ Options read_job_text(const std::string& text, const std::string& path, const Op
     fail("{}: is no job, but a file of calls ({}); give it without --from", path, description_of(kind));
   }
   if (!is_document && dlrm::is_script(text)) return dlrm::read_script(text, path, given, warnings);
+  if (!is_document && starts_aicb_inference(text)) return read_aicb_inference(text, path, given, warnings);
   if (const auto file = FineTuning::read(text, path, given, warnings)) return file->options(given, warnings);
   if (!is_document) return read_megatron_script(text, path, given, warnings);
   const Value document = parse_document(text, path);
@@ -68,7 +70,7 @@ Options read_job_text(const std::string& text, const std::string& path, const Op
   refuse_other_programs(document, path);
   if (has_any_key(document, {"parallelism", "tokens"})) return read_nanotron_config(document, path, given, warnings);
   if (is_deepspeed_config(document)) return read_deepspeed_config(document, path, given, warnings);
-  if (is_hugging_face_config(document))
+  if (is_hugging_face_config(document) || is_aicb_deepseek_config(document))
     fail("--from {}: this describes a model and not a job; give it to --model", path);
   if (has_any_key(document, {"bf16", "fp16", "train_batch_size", "gradient_accumulation_steps", "learning_rate"})) {
     fail("{}: seems to be for a training program that tutti does not know; describe the job with flags", path);
@@ -113,6 +115,17 @@ void drop_outdated(Options& source, const Options& given) {
     if (given.has("global_batch")) source.erase("micro_batch");
     if (given.has("micro_batch")) source.erase("global_batch");
   }
+  if (given.has("phase")) {
+    for (const std::string_view name : {"prompt_len", "output_len", "concurrency", "requests_per_client", "one_batch"})
+      source.erase(name);
+  }
+  if (given.has("prompt_len") && source.has("phase")) {
+    for (const std::string_view name : {"phase", "batch", "seq_len"}) source.erase(name);
+  }
+  if (given.has("one_batch")) source.erase("requests_per_client");
+  if (given.has("requests_per_client")) source.erase("one_batch");
+  if (source.has("kv_dtype") && source.text("kv_dtype") == source.text("dtype") && source.text("dtype") != "fp8")
+    source.erase("kv_dtype");
   if (changes({"layer_pattern"})) source.erase("layers");
   if (changes({"layer_types"})) {
     for (const std::string_view name : {"layer_pattern", "mtp_pattern"}) source.erase(name);
@@ -195,7 +208,11 @@ Model named_model(const Options& options, std::string_view name, Warnings& warni
     if (exists) warnings.add(fmt::format("--model {0} is the preset; for {1}, write ./{0}", name, path));
     return *preset;
   }
-  if (exists) return read_hugging_face_config(read_document(path), path, warnings);
+  if (exists) {
+    const Value config = read_document(path);
+    return (is_aicb_deepseek_config(config) ? read_aicb_deepseek_config : read_hugging_face_config)(config, path,
+                                                                                                    warnings);
+  }
   if (auto model = hub_model(name, warnings)) return *model;
   const std::vector<std::string_view> presets = model_preset_names();
   const std::string_view nearest = nearest_word(lower(name.substr(name.rfind('/') + 1)), presets);

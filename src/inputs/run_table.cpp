@@ -20,11 +20,11 @@ using Columns = std::vector<CsvColumn>;
 
 constexpr auto label_columns = std::to_array<std::string_view>(
     {"id", "name", "source", "stack", "status", "assumed", "note", "notes", "comment", "date", "fits", "calibrated",
-     "error", "warnings", "nccl_version", "measured", "steps"});
-constexpr auto result_columns =
-    std::to_array<std::string_view>({"step_time_s", "peak_memory_gib", "mfu", "tokens_per_s", "time_us", "algbw_gbps",
-                                     "busbw_gbps", "median_error", "p90_error", "predicted_step_time_s",
-                                     "predicted_peak_memory_gib", "tokens_per_s_per_gpu", "uncalibrated_step_time_s"});
+     "error", "warnings", "nccl_version", "measured", "steps", "engine"});
+constexpr auto result_columns = std::to_array<std::string_view>(
+    {"step_time_s", "peak_memory_gib", "mfu", "tokens_per_s", "time_us", "algbw_gbps", "busbw_gbps", "median_error",
+     "p90_error", "predicted_step_time_s", "predicted_peak_memory_gib", "tokens_per_s_per_gpu",
+     "uncalibrated_step_time_s", "ttft_ms", "tpot_ms", "output_tokens_per_s"});
 
 CsvColumn::Kind kind_of_column(OptionSpec::Type type) {
   if (type == OptionSpec::Type::count || type == OptionSpec::Type::bytes) return CsvColumn::Kind::count;

@@ -9,6 +9,7 @@
 #include "base/options.hpp"
 #include "cluster/kernel.hpp"
 #include "job/actions.hpp"
+#include "job/serving.hpp"
 #include "model/finetuning.hpp"
 #include "model/model.hpp"
 
@@ -99,6 +100,11 @@ struct Job {
   Finetuning finetuning;
   OptimizerKind optimizer = OptimizerKind::adam;
   bool fused_loss = false;  ///< The head and the loss run chunk by chunk, and never hold all logits.
+  /// In a step of inference, `micro_batch` is a replica's sequences, and `seq_len` the prompt or the context so far.
+  /// Under a load, `seq_len` is a request's whole length.
+  Mode mode = Mode::train;
+  ServerLoad load;
+  DType kv_dtype = DType::bf16;
   /// The framework's own options, from --set, as they are spelled. They serve only to store the job and to export it.
   Options settings;
   std::any parsed_settings;  ///< What `Framework::read_settings` made of them.

@@ -194,11 +194,12 @@ JobOptions read_job_options(OptionReader& in) {
            "Take the job from a launch script, a config of torchtitan, DeepSpeed, nanotron, Axolotl, LLaMA-Factory or "
            "accelerate, a "
            "job file or a preset. Flags beside it win"});
+  if (!in.says("framework", "vllm") && !in.has("prompt_len"))
   in.require("seq_len", "give the tokens in a sequence, such as --seq-len 4096");
   JobOptions job{
       .framework =
           lower(trim(in.text({"framework", "NAME",
-                              "megatron (default), torchtitan, deepspeed, fsdp2, fsdp1, ddp, nanotron or dlrm"})
+                              "megatron (default), torchtitan, deepspeed, fsdp2, fsdp1, ddp, nanotron, dlrm or vllm"})
                          .value_or(""))),
       .gpus = in.count({"gpus", "N", "GPUs of the job"}, degree),
       .seq_len = in.count({"seq_len", "N", "Tokens in a sequence"}, sequences).value_or(0),
@@ -254,6 +255,7 @@ JobOptions read_job_options(OptionReader& in) {
   job.optimizer =
       in.choice({"optimizer", "NAME", "adam, adam-8bit, sgd or muon"}, optimizer_names, OptimizerKind::adam);
   job.fused_loss = in.toggle({"fused_loss", "", "Run the head and the loss in chunks, as Liger does"}, false);
+  job.serving = read_serving_options(in);
   job.settings = read_spelled_settings(in);
   refuse_dlrm_options(in);
   return job;
@@ -301,6 +303,7 @@ Job derive_job(const JobOptions& options, Model model, const JobDefaults& defaul
   }
   job.layout = derive_layout(options, job.model, defaults);
   job.global_batch = derive_global_batch(options, job);
+  if (options.serving.mode != Mode::train) derive_serving(options.serving, job);
   job.overlap = options.overlap.value_or(defaults.overlap && job.layout.zero_stage >= defaults.least_overlapped_stage);
   const Finetuning& finetuning = job.finetuning;
   const bool fp32_weights = defaults.fp32_frozen_weights || (defaults.fp32_weights && !finetuning.has_adapters() &&
@@ -357,7 +360,7 @@ Options options_of(const Job& job) {
   if (job.optimizer != OptimizerKind::adam) options.add("optimizer", std::string(name_of(job.optimizer)));
   if (job.fused_loss) toggle("fused_loss", true);
   for (const Options::Entry& setting : job.settings.entries()) options.add("set", setting.name + "=" + setting.value);
-  return options;
+  return job.mode == Mode::train ? options : as_serving_options(options, job);
 }
 
 std::vector<std::string> command_words(const Options& options, std::span<const OptionSpec> specs) {

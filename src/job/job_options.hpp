@@ -4,6 +4,7 @@
 
 #include "base/option_reader.hpp"
 #include "job/job.hpp"
+#include "job/serving_options.hpp"
 
 namespace tutti {
 
@@ -43,6 +44,7 @@ struct JobOptions {
   Finetuning finetuning;
   OptimizerKind optimizer = OptimizerKind::adam;
   bool fused_loss = false;
+  ServingOptions serving;
   Options settings;  ///< These two as in Job.
   std::any parsed_settings;
 };

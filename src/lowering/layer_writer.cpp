@@ -11,7 +11,7 @@ namespace {
 RankBatch batch_of(const Job& job, const LoweringOptions& options) {
   const Layout& layout = job.layout;
   const bool sequence_parallel = layout.sequence_parallel && layout.tp > 1;
-  const Count tokens = ceil_div(job.seq_len, layout.cp) * job.micro_batch;
+  const Count tokens = options.step ? options.step->tokens() : ceil_div(job.seq_len, layout.cp) * job.micro_batch;
   const Count own_tokens = sequence_parallel ? ceil_div(tokens, layout.tp) : tokens;
   return {.dtype = job.dtype(),
           .width = bytes_of(job.dtype()),
@@ -80,6 +80,11 @@ void LayerWriter::enter_experts(Count experts, Count rows) {
 void LayerWriter::begin_op(const Module& leaf, bool no_grad) {
   op_ = {.leaf = &leaf, .no_grad = no_grad, .saved = std::exchange(for_next_, 0)};
   first_block_ = workload_.blocks.size();
+}
+
+void LayerWriter::set_tokens(Count tokens) {
+  batch_.tokens = batch_.own_tokens = tokens;
+  batch_.state_elems = tokens * job_.model.hidden;
 }
 
 void LayerWriter::end_op() {

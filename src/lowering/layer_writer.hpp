@@ -102,6 +102,8 @@ class LayerWriter {
   bool keeps_next_gemm() { return gemms_++ % 2 == 0; }
 
   void enter_experts(Count experts, Count rows);
+  /// In inference: the operators from here on have so many tokens.
+  void set_tokens(Count tokens);
 
   /// Whether the operator's forward runs a second time, as a whole.
   bool runs_again() const { return recompute_ == Recompute::full || (by_module() && leaf().recomputed.runs_again); }

@@ -52,7 +52,7 @@ class LinearRule {
     out_.save(saved_bytes());
     out_.saves_only_inputs();
     if (regathers()) out_.use_gather_buffer(input_elems() * batch_.width);
-    out_.forward_scratch(unpacked_bytes());
+    out_.forward_scratch(infers() ? (input_elems() + output_elems()) * width_ : unpacked_bytes());
     out_.forward([&](BlockBuilder& block) {
       write_kernel(block, "cast", forward_casts());
       unpack(block);
@@ -108,6 +108,7 @@ class LinearRule {
     return microscaled_ ? elems + elems / microscaling_block : elems;
   }
   bool regathers() const { return gathers_input_ && options_.regather_inputs && trains_; }
+  bool infers() const { return out_.options().step.has_value(); }
   bool autocasts() const { return out_.options().autocast; }
 
   Count saved_bytes() const {
@@ -151,6 +152,8 @@ class LinearRule {
   }
 
   ElementwiseKernel forward_casts() const {
+    // An engine's weights are stored in eight bits, and one pass scales each token.
+    if (op_.fp8 && infers()) return {input_elems() * (batch_.width + 1), shares_input_ ? 0 : 1};
     if (op_.fp8) return quantization(shares_input_ ? 0 : own_input_elems());
     if (!autocasts()) return {0, 0};
     const bool is_adapter = out_.leaf().parameters.front().is_adapter;  // AdapterInput has cast its input.
@@ -286,7 +289,7 @@ class LinearRule {
 void lower(LayerWriter& out, const op::Linear& op) {
   LinearRule rule(out, op);
   rule.forward();
-  rule.backward();
+  if (!out.options().step) rule.backward();
 }
 
 void lower(LayerWriter& out, const op::Redistribute& op) {

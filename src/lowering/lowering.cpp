@@ -14,7 +14,11 @@ void lower_below(LayerWriter& out, const Module& module, bool no_grad) {
   no_grad = no_grad || module.no_grad || !module.has_backward;
   if (module.op) {
     out.begin_op(module, no_grad);
-    std::visit([&](const auto& op) { lower(out, op); }, *module.op);
+    if (out.options().step) {
+      lower_for_inference(out, *module.op);
+    } else {
+      std::visit([&](const auto& op) { lower(out, op); }, *module.op);
+    }
     out.end_op();
   }
   for (const Module& child : module.children) lower_below(out, child, no_grad);
@@ -79,7 +83,7 @@ const LoweredLayer& Lowering::layer(std::size_t type, Recompute recompute, bool 
   if (owns_tied) {
     const LayerModule& module = tree().types[type];
     LayerWriter out(workload_, job_, groups_, options_, module, module.root.has_backward ? recompute : Recompute::none);
-    lower_below(out, module.root, false);
+    lower_below(out, module.root, options_.step.has_value());
     lowered = out.finish(tree().recomputes_lazily);
     const std::vector<PlacedParameter> parameters = list_parameters(module.root);
     lowered.parameters.reserve(parameters.size());

@@ -65,6 +65,8 @@ struct LoweringOptions {
   std::shared_ptr<const ExpertDispatcher> dispatcher;
   bool delay_weight_gradients = false;  ///< They stay in the backward, in blocks that an overlapped pair puts off.
   bool selective_attention = true;      ///< Otherwise selective recomputation covers only the modules that ask for it.
+  /// Of inference, in place of a micro-batch. Nothing is saved, and nothing runs backward.
+  std::optional<StepBatch> step;
 };
 
 }  // namespace tutti

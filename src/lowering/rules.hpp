@@ -54,4 +54,11 @@ void lower(LayerWriter& out, const op::Loss& op);
 void lower(LayerWriter& out, const op::FusedLoss& op);
 void lower(LayerWriter& out, const op::ChunkedLoss& op);
 
+// inference.cpp
+void lower(LayerWriter& out, const op::Reshard& op);
+void lower(LayerWriter& out, const op::FusedExperts& op);
+void lower(LayerWriter& out, const op::Sample& op);
+/// The operator's own rule, but for those that keep something of a sequence from step to step.
+void lower_for_inference(LayerWriter& out, const op::Operator& op);
+
 }  // namespace tutti

@@ -17,7 +17,9 @@ void write_gradients(BlockBuilder& block, std::string_view label, const Matmul& 
 }
 
 /// Over the rank's sequences and its share of the `heads` that its context-parallel group has.
-Count chunk_count(const Job& job, Count chunk, Count heads) {
+Count chunk_count(const LayerWriter& out, Count chunk, Count heads) {
+  const Job& job = out.job();
+  if (const auto& step = out.options().step) return step->prompts * ceil_div(step->prompt_tokens, chunk) * heads;
   return job.micro_batch * ceil_div(job.seq_len, chunk) * ceil_div(heads, job.layout.cp);
 }
 
@@ -30,7 +32,7 @@ void lower(LayerWriter& out, const op::DeltaRule& op) {
   const Count dk = op.shape.key_head_dim;
   const Count dv = op.shape.value_head_dim;
   const Count heads = batch.shard(op.shape.value_heads);
-  const Count chunks = chunk_count(out.job(), chunk, heads);
+  const Count chunks = chunk_count(out, chunk, heads);
   const auto gemm = [&](Count m, Count n, Count k) { return Matmul{m, n, k, chunks, batch.dtype}; };
   const Matmul key_overlaps = gemm(chunk, chunk, dk);
   // The WY form's two factors, what the state predicts, and its update. Backward finds these again.
@@ -78,9 +80,9 @@ void lower(LayerWriter& out, const op::StateSpaceScan& op) {
   const MambaBlock& shape = op.shape;
   const Count chunk = std::min(shape.chunk_size, out.job().seq_len);
   const Count heads = batch.shard(shape.heads);
-  const Count chunks = chunk_count(out.job(), chunk, heads);
+  const Count chunks = chunk_count(out, chunk, heads);
   const Count groups = std::max(batch.shard(shape.groups), out.job().layout.cp);
-  const Count group_chunks = chunk_count(out.job(), chunk, groups);
+  const Count group_chunks = chunk_count(out, chunk, groups);
   const auto gemm = [&](Count m, Count n, Count k) { return Matmul{m, n, k, chunks, batch.dtype}; };
   // C against B for each group, and each chunk's own state. Backward finds these again.
   const std::array states{Matmul{chunk, chunk, shape.state_size, group_chunks, batch.dtype},

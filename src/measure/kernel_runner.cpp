@@ -20,6 +20,8 @@ constexpr Count operand_alignment = 256;
 
 std::vector<Matmul> matmuls_of(const Kernel& kernel) {
   if (const auto* matmul = std::get_if<Matmul>(&kernel)) return {*matmul};
+  if (const auto* decode = std::get_if<DecodeAttention>(&kernel)) return {decode->gemms()[0], decode->gemms()[1]};
+  if (const auto* experts = std::get_if<ExpertMlp>(&kernel)) return {experts->gemms()[0], experts->gemms()[1]};
   const auto* attention = std::get_if<Attention>(&kernel);
   if (attention == nullptr) return {};
   const auto keys = static_cast<Count>(std::ceil(static_cast<double>(attention->keys) * attention->visible));
@@ -86,7 +88,9 @@ KernelRunner::KernelRunner(Device& device, std::span<const Kernel> kernels, Coun
           {left_operand_bytes(shape) + matrix_bytes(shape, shape.k, shape.n), matrix_bytes(shape, shape.m, shape.n)});
     }
     most.cover({.out_bytes = std::min(elementwise_of(kernel).bytes / 2, scratch_piece_bytes)});
-    if (std::holds_alternative<Attention>(kernel)) substitutions_.add("attention runs as its GEMMs");
+    if (std::holds_alternative<Attention>(kernel) || std::holds_alternative<DecodeAttention>(kernel))
+      substitutions_.add("attention runs as its GEMMs");
+    if (std::holds_alternative<ExpertMlp>(kernel)) substitutions_.add("fused experts run as their GEMMs");
     if (std::holds_alternative<MeasuredTime>(kernel))
       substitutions_.add("kernels known only by their time are waited out");
   }

@@ -219,6 +219,7 @@ struct Attention {
   bool borrows_keys = false;     ///< An earlier layer saves the keys and values.
   bool values_in_keys = false;   ///< Values are a view of the keys.
   bool shares_kv_heads = false;  ///< tp may be a multiple of the key/value heads.
+  Count latent = 0;              ///< Above 0: inference caches so many elements of a token in place of all heads'.
 };
 
 /// Scores all keys for each query with a few small heads, and keeps the places of the best.
@@ -311,10 +312,39 @@ struct ChunkedLoss {
   Count chunks = 1;
 };
 
+// The next three are only in trees for inference.
+
+/// Changes which of a step's tokens a rank goes on with.
+struct Reshard {
+  enum class Kind : std::uint8_t {
+    sum,      ///< An all-reduce over tp. Each rank keeps all tokens.
+    split,    ///< Each keeps a tp-th of those that all have.
+    scatter,  ///< The same, of the ranks' sum.
+    gather,   ///< Back to all tokens.
+    last,     ///< Each sequence's last token.
+  };
+
+  Kind kind = Kind::sum;
+  Count width = 0;
+  std::string_view label;
+};
+
+/// Routing, the experts' products and their weighted sum.
+struct FusedExperts {
+  RoutedTokens tokens;
+  Count ffn = 0;
+  bool gated = true;
+};
+
+/// From a rank's share of the logits to each sequence's next token.
+struct Sample {
+  Count vocab = 0;
+};
+
 using Operator =
     std::variant<Elementwise, Embedding, PositionEmbedding, Dropout, Normalize, Linear, AdapterInput, Redistribute,
                  GatherHeads, ArrangeHeads, Rotary, Attention, IndexKeys, ExchangeHeads, DeltaRule, StateSpaceScan,
-                 Route, Dispatch, Combine, ResidualAdd, Loss, FusedLoss, ChunkedLoss>;
+                 Route, Dispatch, Combine, ResidualAdd, Loss, FusedLoss, ChunkedLoss, Reshard, FusedExperts, Sample>;
 
 /// The keys that a sequence offers, entries included.
 Count key_count(const Mask& mask, Count seq_len);

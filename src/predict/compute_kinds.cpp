@@ -12,7 +12,8 @@ namespace {
 std::optional<ComputeKind> compute_kind_of(const Kernel& kernel) {
   using enum ComputeKind;
   if (const auto* matmul = std::get_if<Matmul>(&kernel)) return matmul->grouped ? grouped_gemm : gemm;
-  if (std::holds_alternative<Attention>(kernel)) return attention;
+  if (std::holds_alternative<ExpertMlp>(kernel)) return grouped_gemm;
+  if (std::holds_alternative<Attention>(kernel) || std::holds_alternative<DecodeAttention>(kernel)) return attention;
   if (std::holds_alternative<MeasuredTime>(kernel)) return measured;
   if (is_optimizer(kernel)) return std::nullopt;
   return elementwise;

@@ -147,7 +147,7 @@ Value memory_drawing(const Workload& workload, const CostModel* costs) {
     const auto bin = std::span(peaks).subspan(first, std::min(each, std::ssize(peaks) - first));
     const MemoryPeak& peak = *std::ranges::max_element(bin, {}, &MemoryPeak::bytes);
     Value parts;
-    for (std::size_t kind = 0; kind < memory_kinds; ++kind)
+    for (std::size_t kind = 0; kind < listed_kinds(peak.by_kind); ++kind)
       parts.set(name_of(static_cast<MemoryKind>(kind)), peak.by_kind[kind]);
     if (costs != nullptr) parts.set("reserved", std::round(costs->reserved_bytes(static_cast<double>(peak.bytes))));
     stages.push_back(std::move(parts));

@@ -11,6 +11,7 @@
 #include "job/finetuning_options.hpp"
 #include "model/description.hpp"
 #include "modules/counts.hpp"
+#include "report/serving_report.hpp"
 #include "report/table.hpp"
 
 namespace tutti {
@@ -44,6 +45,8 @@ std::string shape_text(const Model& model) {
 
 std::string layout_text(const Job& job) {
   if (!job.is_language_model()) return dlrm_text(job);
+  if (job.mode != Mode::train)
+    return fmt::format("{}, {}, cache in {}", server_text(job), name_of(job.precision), name_of(job.kv_dtype));
   const Layout& layout = job.layout;
   std::string text = fmt::format("dp {}", layout.dp);
   if (layout.tp > 1) text += fmt::format(" x tp {}", layout.tp);
@@ -81,6 +84,7 @@ std::string training_text(const Job& job) {
 }
 
 std::string batch_text(const Job& job) {
+  if (job.mode != Mode::train) return serving_batch_text(job);
   return fmt::format("{} of {} tokens", counted(job.global_batch, "sequence"), with_commas(job.seq_len));
 }
 

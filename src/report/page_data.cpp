@@ -321,6 +321,12 @@ Value of_diagnosis(const Value& result, Cutter& cutter) {
       .set("matrix", binned_matrix(result.at("matrix")));
 }
 
+Value of_serving_plan(const Value& result, Cutter& cutter) {
+  return Value(result)
+      .set("layouts", cutter.first(result.at("layouts").as_array(), room / 2, "layouts", "best"))
+      .set("frontier", cutter.first(result.at("frontier").as_array(), room / 2, "points of the curves"));
+}
+
 // A sweep of the network has a row for each result of each run.
 Value of_sweep(const Value& result, Cutter& cutter) {
   Value::Array rows;
@@ -349,6 +355,8 @@ std::string page_data(const Value& result, std::span<const std::string> warnings
       {"tutti-plan", of_plan},
       {"tutti-prediction", of_prediction},
       {"tutti-replay", of_replay},
+      {"tutti-serving", [](const Value& whole, Cutter& /*cutter*/) { return whole; }},
+      {"tutti-serving-plan", of_serving_plan},
       {"tutti-bench", of_bench},
       {"tutti-diagnose", of_diagnosis},
       {"tutti-sweep-report", of_sweep},

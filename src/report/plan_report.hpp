@@ -1,6 +1,7 @@
 #pragma once
 
 #include "report/report.hpp"
+#include "report/serving_report.hpp"
 #include "results/plan.hpp"
 
 namespace tutti {

@@ -36,7 +36,7 @@ Value time_split_value(const NamedTimeSplit& split) {
 Value stage_value(const Workload& workload, const Prediction& prediction, Count index) {
   const StagePrediction& stage = prediction.stages[index];
   Value memory;
-  for (std::size_t kind = 0; kind < memory_kinds; ++kind)
+  for (std::size_t kind = 0; kind < listed_kinds(stage.memory.by_kind); ++kind)
     memory.set(name_of(static_cast<MemoryKind>(kind)), in_gib(stage.memory.by_kind[kind]));
   return Value::object({{"stage", index},
                         {"first_rank", first_rank_of(workload, index)},
@@ -113,6 +113,7 @@ Value prediction_value(const PredictResult& result) {
     value.set("training", training_text(*job));
     value.set("model", job->model.name);
     value.set("job", to_value(options_of(*job)));
+    if (result.cache) add_inference(*job, *result.cache, result.cluster, value);
   }
   if (result.input.workload->framework == dlrm::framework_name) add_dlrm_figures(result, value);
   if (result.cluster.timed_kernels) add_measured_share(result, value);

@@ -44,6 +44,7 @@ void print_headline(const Value& prediction, std::ostream& out) {
   if (is_by_rank(prediction))
     out << "Throughput  " << human_count(figure_at(prediction, "samples_per_s")) << " samples/s\n";
   out << "Memory      " << memory_verdict(prediction) << '\n';
+  if (const Value* cache = prediction.find("kv_cache")) print_cache(*cache, out);
   if (const double host = figure_at(prediction, "host_memory_gib"); host > 0)
     out << fmt::format("Host        {:.1f} GiB of a node's memory for what is offloaded\n", host);
 }
@@ -88,9 +89,28 @@ void print_time_split(const Value& prediction, std::ostream& out) {
   table.print(out);
 }
 
+/// Those of any stage, since one without attention lists no KV cache.
+std::vector<std::string> memory_kinds_of(const Value& prediction) {
+  std::vector<std::string> kinds;
+  for (const Value& stage : prediction.at("stages").as_array()) {
+    const Value::Object& own = stage.at("memory_gib").as_object();
+    while (kinds.size() < own.size()) kinds.push_back(own[kinds.size()].first);
+  }
+  return kinds;
+}
+
+Value memory_at(const Value& stage, std::string_view kind) {
+  const Value* size = stage.at("memory_gib").find(kind);
+  return size != nullptr ? *size : Value(0.0);
+}
+
 // Neighbouring stages whose figures read the same share a row.
 void print_stage_memory(const Value& prediction, std::ostream& out) {
-  Table table({"Memory, GiB", "layers", "weights", "gradients", "optimizer", "activations", "buffers", "peak", ""});
+  std::vector<std::string> titles{"Memory, GiB", "layers"};
+  const std::vector<std::string> kinds = memory_kinds_of(prediction);
+  for (const std::string& kind : kinds) titles.push_back(kind == "kv_cache" ? "KV cache" : kind);
+  titles.insert(titles.end(), {"peak", ""});
+  Table table(titles);
   std::vector<std::string> row;
   Count first = 0;
   const std::string_view unit = is_by_rank(prediction) ? "rank" : "stage";
@@ -103,8 +123,7 @@ void print_stage_memory(const Value& prediction, std::ostream& out) {
   };
   for (const Value& stage : prediction.at("stages").as_array()) {
     std::vector<std::string> cells{is_by_rank(prediction) ? "-" : stage.at("layers").to_text()};
-    for (const auto& [kind, size] : stage.at("memory_gib").as_object())
-      cells.push_back(fmt::format("{:.1f}", size.as_number()));
+    for (const std::string& kind : kinds) cells.push_back(fmt::format("{:.1f}", memory_at(stage, kind).as_number()));
     cells.push_back(fmt::format("{:.1f}", figure_at(stage, "peak_memory_gib")));
     cells.emplace_back(stage.at("fits").as_bool() ? "" : "does not fit");
     if (cells != row) flush(stage.at("stage").as_count() - 1);
@@ -148,7 +167,9 @@ void print_prediction(const Value& prediction, std::ostream& out) {
   print_time_split(prediction, out << '\n');
   if (figure_at(prediction, "peak_memory_gib") > 0) print_stage_memory(prediction, out << '\n');
   if (!prediction.at("traffic").as_array().empty()) print_traffic(prediction, out << '\n');
-  out << '\n' << prediction.at("trust").as_string() << '\n';
+  const std::string& trust = prediction.at("trust").as_string();
+  if (prediction.find("kv_cache") != nullptr) return print_wrapped(out << '\n', trust);
+  out << '\n' << trust << '\n';
 }
 
 void print_prediction_csv(const Value& prediction, std::ostream& out) {
@@ -156,16 +177,17 @@ void print_prediction_csv(const Value& prediction, std::ostream& out) {
   std::erase_if(of_job, [&](const std::string& key) {
     return prediction.find(key) == nullptr || figure_at(prediction, key) == 0;
   });
-  std::vector<std::string> titles{"stage",        "layers",        "step_time_s",   "peak_memory_gib", "fits",
-                                  "weights_gib",  "gradients_gib", "optimizer_gib", "activations_gib", "buffers_gib",
-                                  "nvlink_bytes", "network_bytes"};
+  std::vector<std::string> titles{"stage", "layers", "step_time_s", "peak_memory_gib", "fits"};
+  const std::vector<std::string> kinds = memory_kinds_of(prediction);
+  for (const std::string& kind : kinds) titles.push_back(kind + "_gib");
+  titles.insert(titles.end(), {"nvlink_bytes", "network_bytes"});
   titles.insert(titles.end(), of_job.begin(), of_job.end());
   Table table(titles);
   for (const Value& stage : prediction.at("stages").as_array()) {
     std::vector<std::string> cells{stage.at("stage").to_text(), stage.at("layers").to_text(),
                                    prediction.at("step_time_s").to_text(), stage.at("peak_memory_gib").to_text(),
                                    csv_cell(stage.at("fits"))};
-    for (const auto& [kind, size] : stage.at("memory_gib").as_object()) cells.push_back(size.to_text());
+    for (const std::string& kind : kinds) cells.push_back(memory_at(stage, kind).to_text());
     for (const char* key : {"nvlink_bytes", "network_bytes"})
       cells.push_back(fmt::format("{:.0f}", figure_at(stage, key)));
     for (const std::string& key : of_job) cells.push_back(prediction.at(key).to_text());

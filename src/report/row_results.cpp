@@ -5,6 +5,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "report/serving_report.hpp"
 #include "report/table.hpp"
 
 namespace tutti {
@@ -22,6 +23,9 @@ constexpr ResultColumn result_columns[] = {
     {"median_error", "median error", percent},
     {"p90_error", "9 in 10 within", percent},
     {"measured_share", "measured", percent},
+    {"ttft_ms", "first token", [](double time) { return human_seconds(time / 1e3); }},
+    {"tpot_ms", "later tokens", [](double time) { return human_seconds(time / 1e3); }},
+    {"output_tokens_per_s", "tokens/s", human_count},
     {"time_us", "time", [](double time) { return human_seconds(time / 1e6); }},
     {"busbw_gbps", "bus bandwidth", [](double rate) { return human_bandwidth(rate * 1e9); }},
 };
@@ -41,7 +45,7 @@ void print_row_results(std::ostream& out, const Value& rows, std::span<const std
     std::vector<std::string> cells{row.at("id").as_string()};
     for (const std::string_view key : columns) {
       const Value* value = row.find(key);
-      if (value == nullptr) {
+      if (value == nullptr || value->is_null()) {
         cells.emplace_back("-");
       } else if (value->is_bool()) {
         cells.emplace_back(value->as_bool() ? "yes" : "no");
@@ -68,7 +72,7 @@ void print_row_results_csv(std::ostream& out, const Value& rows, std::span<const
   for (const Value& row : rows.as_array()) {
     for (std::size_t i = 0; i < header.size(); ++i) {
       const Value* value = row.find(header[i]);
-      if (value == nullptr) {
+      if (value == nullptr || value->is_null()) {
         cells[i].clear();
       } else {
         cells[i] = value->is_number() ? fmt::format("{:.6g}", value->as_number()) : value->to_text();
@@ -79,6 +83,7 @@ void print_row_results_csv(std::ostream& out, const Value& rows, std::span<const
 }
 
 void add_figures(const RunFigures& run, Value& row) {
+  if (run.load) return add_load_figures(*run.load, row);
   row.set("step_time_s", run.step_time_s).set("peak_memory_gib", run.peak_memory_gib);
   row.set("fits", run.fits).set("calibrated", run.calibrated);
   if (run.error) row.set("median_error", run.error->median).set("p90_error", run.error->p90);
@@ -114,8 +119,14 @@ Report rows_report(const std::vector<RowResult<Figures>>& results, const std::ve
 }  // namespace
 
 Report report_of(const RunRows& rows) {
-  std::vector<std::string_view> columns{"step_time_s", "peak_memory_gib", "fits",
-                                        "calibrated",  "median_error",    "p90_error"};
+  const auto any_is = [&](bool load) {
+    return std::ranges::any_of(rows,
+                               [&](const auto& row) { return row.figures && row.figures->load.has_value() == load; });
+  };
+  std::vector<std::string_view> columns;
+  if (any_is(false) || !any_is(true))
+    columns = {"step_time_s", "peak_memory_gib", "fits", "calibrated", "median_error", "p90_error"};
+  if (any_is(true)) columns.insert(columns.end(), {"ttft_ms", "tpot_ms", "output_tokens_per_s"});
   if (std::ranges::any_of(rows, [](const auto& row) { return row.figures && row.figures->measured_share; }))
     columns.emplace_back("measured_share");
   return rows_report(rows, columns);

@@ -1,1 +1,1 @@
-tutti_library(results USES base io cluster job workload predict plan logs traces explain)
+tutti_library(results USES base io cluster job workload predict plan serving logs traces explain)

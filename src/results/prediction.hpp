@@ -5,6 +5,7 @@
 #include "predict/breakdown.hpp"
 #include "predict/compute_kinds.hpp"
 #include "results/loaded_workload.hpp"
+#include "results/serving.hpp"
 
 namespace tutti {
 
@@ -15,6 +16,7 @@ struct PredictResult {
   std::vector<GroupTraffic> traffic;
   ComputeSplit compute;
   std::optional<TrainingTime> training;
+  std::optional<CacheRoom> cache;  ///< Of a step of inference.
 };
 
 /// A row of a table, with its figures or else why it has none.
@@ -33,6 +35,7 @@ struct RunFigures {
   bool calibrated = false;
   std::optional<MeasuredError> error;
   std::optional<double> measured_share;  ///< On a cluster with timed kernels.
+  std::optional<LoadFigures> load;  ///< In place of the step time and the memory.
 };
 
 struct CollectiveFigures {

@@ -324,7 +324,7 @@ Memory read_memory(KeyReader& reader) {
   reader.read("on_host", memory.on_host);
   std::size_t index = 0;
   while (index < memory_kinds && name_of(static_cast<MemoryKind>(index)) != kind) ++index;
-  reader.checked(index < memory_kinds, "kind", "weights, gradients, optimizer, activations or buffers");
+  reader.checked(index < memory_kinds, "kind", "weights, gradients, optimizer, activations, buffers or kv_cache");
   memory.kind = static_cast<MemoryKind>(index);
   return memory;
 }

@@ -15,6 +15,9 @@ struct MemoryPeak {
   Count host_bytes = 0;    ///< What set-up keeps in the host's memory.
 };
 
+/// The kinds that a report lists: the KV cache only where there is one.
+inline std::size_t listed_kinds(const MemoryByKind& bytes) { return memory_kinds - (bytes.back() == 0 ? 1 : 0); }
+
 /// What one run of a block does to a rank's memory, counted from its start.
 struct MemoryEffect {
   MemoryByKind kept{};

@@ -10,7 +10,8 @@ struct Workload::Texts {
 };
 
 std::string_view name_of(MemoryKind kind) {
-  constexpr std::string_view names[memory_kinds] = {"weights", "gradients", "optimizer", "activations", "buffers"};
+  constexpr std::string_view names[memory_kinds] = {"weights",     "gradients", "optimizer",
+                                                    "activations", "buffers",   "kv_cache"};
   return names[static_cast<std::size_t>(kind)];
 }
 

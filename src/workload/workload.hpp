@@ -83,8 +83,8 @@ struct Wait {
   bool host = false;  ///< The host waits too, as in reading a result, and loses its lead on the device.
 };
 
-enum class MemoryKind : std::uint8_t { weights, gradients, optimizer, activations, buffers };
-inline constexpr std::size_t memory_kinds = 5;
+enum class MemoryKind : std::uint8_t { weights, gradients, optimizer, activations, buffers, kv_cache };
+inline constexpr std::size_t memory_kinds = 6;
 std::string_view name_of(MemoryKind kind);
 
 /// Memory allocated, or freed if negative. Set-up allocates what stays for the whole run; a step frees all that it

@@ -57,6 +57,18 @@ class Pages(ProgramTest):
         page.click("tr.opens")
         self.assertIn("--tp 4", page.texts("code")[0])
 
+    def test_serving_plan_draws_both_frontiers_and_gives_a_command_that_works(self):
+        load = "--framework vllm --model llama-3-8b --cluster h100 --prompt-len 2000 --output-len 200"
+        page = self.show(f"plan {load} --gpus 4 --max-tpot-ms 10")
+        self.assertIn("tokens a second for one user", page.texts("svg text"))
+        self.assertEqual([len(page.texts(each)) for each in ("polyline", "circle.ring", "line.limit")], [2, 1, 1])
+        self.assertEqual(len(page.texts("circle:not(.ring)")), len(self.drawn()["frontier"]))
+        page = self.show(f"plan {load} --gpus 4 --max-tpot-ms 10 --no-disaggregated")
+        best = self.drawn()["layouts"][0]
+        page = self.show(page.texts("code")[0].removeprefix("tutti "))
+        self.assertEqual(self.drawn()["tpot_ms"], best["tpot_ms"])
+        self.assertIn("median error", page.texts("main")[0])
+
     def test_explain_marks_the_slow_worker_and_draws_both_steps(self):
         rows = [f"{step},{dp},<b>h{dp},forward,0,{1 + (dp == 2)}" for step in range(4) for dp in range(3)]
         (self.folder / "timers.csv").write_text("\n".join(["step,dp,host,op,start_s,duration_s", *rows]))

@@ -14,13 +14,15 @@
 #include "links.hpp"
 #include "problem.hpp"
 #include "report/table.hpp"
+#include "serving.hpp"
 
 namespace tutti::refit {
 namespace {
 
 constexpr std::string_view usage =
     R"(usage: scripts/refit KERNELS.csv COLLECTIVES.csv RUNS.csv [--only LAYER] [--quick] [--write FOLDER] [--errors FILE]
-  --only LAYER    Fit only kernels, links or steps. The other layers stay as they are in the presets.
+       scripts/refit SERVING.csv --only serving [--quick] [--write FOLDER] [--errors FILE]
+  --only LAYER    Fit only kernels, links, steps or serving. The other layers stay as they are in the presets.
   --quick         Leave nothing out. The errors written are then those of the presets as they are.
   --write FOLDER  Write each layer's constants, as src/cluster holds them
   --errors FILE   Write each row's error as CSV
@@ -84,7 +86,7 @@ Options read_arguments(std::span<char*> words) {
       options.add("tables", std::string(word));
     }
   }
-  if (options.all("tables").size() != 3) fail("{}", usage);
+  if (options.all("tables").size() != (options.text("only") == "serving" ? 1 : 3)) fail("{}", usage);
   return options;
 }
 
@@ -106,7 +108,7 @@ std::string refit_steps(Samples runs, bool leave_out, Table& errors) {
 }
 
 void run(const Options& options) {
-  constexpr std::array<std::string_view, 3> layers{"kernels", "links", "steps"};
+  constexpr std::array<std::string_view, 4> layers{"kernels", "links", "steps", "serving"};
   const std::vector<std::string> tables = options.all("tables");
   const bool leave_out = !options.has("quick");
   const auto only = options.choice("only", layers);
@@ -136,6 +138,7 @@ void run(const Options& options) {
     }
     write("fitted.cpp", refit_steps(std::move(runs), leave_out, errors));
   }
+  if (only && fits("serving")) write("fitted_serving.cpp", refit_serving(tables[0], leave_out, errors, warnings));
 
   for (const std::string& message : warnings.messages()) std::cerr << "warning: " << message << '\n';
   if (const auto path = options.text("errors"))

@@ -83,7 +83,8 @@ Sample sample_of(const TableRow& row, Observation observation) {
           std::string(row.options.text("stack").value_or("")), std::move(observation)};
 }
 
-Problem::Problem(Samples all, std::vector<Unknown> unknowns, std::size_t most_jobs_of_source, double noise)
+Problem::Problem(Samples all, std::vector<Unknown> unknowns, std::size_t most_jobs_of_source, double noise,
+                 std::optional<double> row_weight)
     : samples(std::move(all)),
       start_(std::move(unknowns)),
       options_{.noise = noise, .tolerance = 0.01, .shared_jacobian = &jacobian_} {
@@ -92,7 +93,7 @@ Problem::Problem(Samples all, std::vector<Unknown> unknowns, std::size_t most_jo
     double total = 0;
     for (const Observation& job : jobs) total += job.weight;
     for (Observation& job : jobs) {
-      observations_.emplace_back(std::move(job)).weight *= weight_of_source / total;
+      observations_.emplace_back(std::move(job)).weight *= row_weight.value_or(weight_of_source / total);
       sources_.push_back(source);
     }
   }

@@ -33,7 +33,9 @@ std::map<std::string, std::vector<std::size_t>> grouped(const Samples& samples, 
 
 class Problem {
  public:
-  Problem(Samples all, std::vector<Unknown> unknowns, std::size_t most_jobs_of_source, double noise);
+  /// Every source counts the same, unless each row is given a weight.
+  Problem(Samples all, std::vector<Unknown> unknowns, std::size_t most_jobs_of_source, double noise,
+          std::optional<double> row_weight = std::nullopt);
   Problem(const Problem&) = delete;
   Problem& operator=(const Problem&) = delete;
 

@@ -52,7 +52,7 @@ std::string completion_arms(const Command& command, const std::string& path) {
 
 std::string completion_script() {
   std::vector<std::string_view> frameworks;
-  for (const Framework* framework : all_frameworks()) frameworks.push_back(framework->name);
+  for (const Framework* framework : named_frameworks()) frameworks.push_back(framework->name);
   frameworks.push_back(dlrm::framework_name);
   return fmt::format(R"sh(_tutti() {{
   local flags formats words

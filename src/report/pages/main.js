@@ -9,6 +9,7 @@ function switchTheme() {
 
 {
   const pages = { "tutti-plan": planPage, "tutti-prediction": predictionPage, "tutti-replay": replayPage,
+    "tutti-serving": servingPage, "tutti-serving-plan": servingPlanPage,
     "tutti-bench": benchPage, "tutti-diagnose": diagnosePage, "tutti-sweep-report": sweepPage,
     "tutti-explanation": explanationPage, "tutti-log-diagnosis": logDiagnosisPage, "tutti-log-explanation": logExplanationPage };
   const result = JSON.parse(document.getElementById("result").textContent);

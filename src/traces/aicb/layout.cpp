@@ -50,7 +50,9 @@ std::string derive(Degrees& degrees, const RankTrace& part, Count started_ranks)
 
 std::string expert_lack(const Degrees& degrees) {
   if (degrees.ep == 0) return "does not give the size of its expert group; give that with --ep";
-  return degrees.dp % degrees.ep == 0 ? "" : fmt::format("ep {} does not divide dp {}", degrees.ep, degrees.dp);
+  return degrees.dp % degrees.ep == 0 || degrees.ep_spans_tp()
+             ? ""
+             : fmt::format("ep {} does not divide dp {}", degrees.ep, degrees.dp);
 }
 
 bool is_role_name(std::string_view name, std::string_view role) {
@@ -68,9 +70,9 @@ Axis Degrees::axis_of(Role role) const {
     case Role::dp:
       return {tp, dp};
     case Role::ep:
-      return {tp, ep};
+      return {ep_spans_tp() ? 1 : tp, ep};
     case Role::ep_dp:
-      return {tp * ep, dp / ep};
+      return {tp * ep, std::max<Count>(dp / ep, 1)};
     case Role::ep_tp:
       return {1, tp * ep};
     case Role::embedding:

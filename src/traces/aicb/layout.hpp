@@ -26,7 +26,9 @@ struct Degrees {
   Count dp = 0;
   Count pp = 0;
   Count ep = 0;
+  bool of_inference = false;  ///< Its experts may lie on all of a stage's ranks.
 
+  bool ep_spans_tp() const { return of_inference && ep == tp * dp; }
   Axis axis_of(Role role) const;
 };
 

@@ -44,6 +44,7 @@ void read_simai_header(std::span<const std::string_view> words, const Place& pla
                          : key == "pp"                     ? &file.degrees.pp
                          : key == "all_gpus"               ? &file.degrees.gpus
                                                            : nullptr;
+    if (key == "mode") file.degrees.of_inference = words[i + 1] == "1";
     if (field != nullptr) *field = place.count(words[i + 1], key, limits::ranks);
   }
 }

@@ -125,6 +125,7 @@ namespace tutti {
 
 void write_simai(const Workload& workload, const std::string& path, const Cluster* cluster, Warnings& warnings) {
   require_writable_size(workload, 1);
+  if (is_serving_engine(workload.framework)) return write_simai_inference(workload, path, cluster, warnings);
   aicb::SimaiWriter writer(workload, cluster, warnings);
   writer.collect();
   write_atomically(path, [&](std::ostream& out) { writer.write(out); });

@@ -43,6 +43,11 @@ struct Work {
     bytes += real(matmul.batch) * real(bytes_of(matmul.dtype)) *
              (real(matmul.m) * real(matmul.k) + real(matmul.k) * real(matmul.n) + real(matmul.m) * real(matmul.n));
   }
+  template <typename Fused>
+    requires requires(Fused fused) { fused.gemms(); }
+  void add(const Fused& fused) {
+    for (const Matmul& each : fused.gemms()) add(each);
+  }
   void add(const Attention& attention) {
     const auto real = [](Count count) { return static_cast<double>(count); };
     const double passes = attention.backward ? 2.5 : 1;  // Flash attention's backward recomputes the scores.

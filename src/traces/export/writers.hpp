@@ -13,6 +13,11 @@ namespace tutti {
 void write_aicb(const Workload& workload, const std::string& path, const Cluster* cluster, Warnings& warnings);
 void write_simai(const Workload& workload, const std::string& path, const Cluster* cluster, Warnings& warnings);
 void write_aiob(const Workload& workload, const std::string& path, const Cluster* cluster, Warnings& warnings);
+/// What `write_simai` does with a step of inference.
+void write_simai_inference(const Workload& workload, const std::string& path, const Cluster* cluster,
+                           Warnings& warnings);
+/// Throws InputError unless the workload is such a step.
+void write_vidur(const Workload& workload, const std::string& path, const Cluster* cluster, Warnings& warnings);
 void write_chakra(const Workload& workload, const std::string& folder, const Cluster* cluster, Warnings& warnings);
 void write_param_traces(const Workload& workload, const std::string& folder, const Cluster* cluster,
                         Warnings& warnings);

@@ -1,0 +1,1 @@
+tutti_library(serving USES base cluster job workload lowering parallel frameworks predict)

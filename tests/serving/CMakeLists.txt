@@ -1,0 +1,1 @@
+tutti_tests(serving LINKS tutti_cli)
