@@ -83,7 +83,8 @@ bool CostModel::is_timed(const Kernel& kernel) const {
 }
 
 Cost CostModel::kernel(const Kernel& kernel) const {
-  KernelWork work = std::visit(KernelTimer(*cluster_, *framework_, usual_attention_, serves_ ? Pace::served : Pace::sustained), kernel);
+  KernelWork work = std::visit(
+      KernelTimer(*cluster_, *framework_, usual_attention_, serves_ ? Pace::served : Pace::sustained), kernel);
   if (const TimedKernels* timed = cluster_->timed_kernels.get()) {
     // An elementwise kernel was timed as a plain pass over its bytes, which a framework's own kernels do not reach.
     const double efficiency = std::holds_alternative<ElementwiseKernel>(kernel) ? framework_->pass_efficiency : 1;

@@ -195,7 +195,7 @@ JobOptions read_job_options(OptionReader& in) {
            "accelerate, a "
            "job file or a preset. Flags beside it win"});
   if (!in.says("framework", "vllm") && !in.has("prompt_len"))
-  in.require("seq_len", "give the tokens in a sequence, such as --seq-len 4096");
+    in.require("seq_len", "give the tokens in a sequence, such as --seq-len 4096");
   JobOptions job{
       .framework =
           lower(trim(in.text({"framework", "NAME",

@@ -35,7 +35,7 @@ struct RunFigures {
   bool calibrated = false;
   std::optional<MeasuredError> error;
   std::optional<double> measured_share;  ///< On a cluster with timed kernels.
-  std::optional<LoadFigures> load;  ///< In place of the step time and the memory.
+  std::optional<LoadFigures> load;       ///< In place of the step time and the memory.
 };
 
 struct CollectiveFigures {

@@ -24,9 +24,10 @@ void write_own_format(const Workload& workload, const std::string& path, const C
   write_atomically(path, [&](std::ostream& out) { write_workload_file(workload, out); });
 }
 
-constexpr std::array<std::string_view, 7> export_format_names{"tutti", "aicb", "simai", "chakra", "param", "aiob", "vidur"};
-constexpr std::array export_format_writers{write_own_format, write_aicb,         write_simai,
-                                           write_chakra,     write_param_traces, write_aiob, write_vidur};
+constexpr std::array<std::string_view, 7> export_format_names{"tutti", "aicb", "simai", "chakra",
+                                                              "param", "aiob", "vidur"};
+constexpr std::array export_format_writers{write_own_format,   write_aicb, write_simai, write_chakra,
+                                           write_param_traces, write_aiob, write_vidur};
 
 /// Refuses the options that would change it.
 Workload as_it_is(Workload workload, const std::string& path, const ImportOptions& options) {
