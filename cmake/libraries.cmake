@@ -17,11 +17,11 @@ function(tutti_source_options target)
 endfunction()
 
 # tutti_library(NAME [USES tutti-libraries...] [LINKS other-libraries...]) builds tutti_NAME from every .cpp below
-# the current folder, except main.cpp and the folder modules/.
+# the current folder, except main.cpp, main_*.cpp and the folder modules/.
 function(tutti_library name)
   cmake_parse_arguments(PARSE_ARGV 1 library "" "" "USES;LINKS")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-  list(FILTER sources EXCLUDE REGEX "^(modules/|main\\.cpp)")
+  list(FILTER sources EXCLUDE REGEX "^(modules/|main[._])")
   add_library(tutti_${name} STATIC ${sources})
   tutti_source_options(tutti_${name})
   foreach(used IN LISTS library_USES)

@@ -84,12 +84,13 @@ std::vector<RowResult<Figures>> predict_rows(std::span<const TableRow> rows, Con
 
 RunRows predict(const RunTable& table, Context& context) {
   RowClusters clusters;
+  LastRead<Model> last_model;
   const DeviceCalibrations calibrations(table.measured, clusters, context.warnings);
   return predict_rows<RunFigures>(table.rows, context, [&](const TableRow& row, Warnings& warnings) {
     Cluster cluster = clusters.of(row, warnings);
     calibrations.apply_to(cluster, warnings);
     warn_of_data_sheet(cluster, warnings);
-    Job job = load_job(row.options, warnings);
+    Job job = load_job(row.options, warnings, &last_model);
     if (job.mode != Mode::train) return predict_serving_row(std::move(job), cluster, warnings);
     const Workload workload = make_workload(job, warnings);
     const Prediction prediction = tutti::predict(workload, cluster);

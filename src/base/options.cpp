@@ -14,7 +14,10 @@ const OptionSpec* find_spec(std::span<const OptionSpec> specs, std::string_view 
 }
 
 std::string flag_of(std::string_view name) {
-  return name == "from_file" ? "--from" : "--" + replace_all(name, "_", "-");
+  if (name == "from_file") return "--from";
+  std::string flag(name.size() + 2, '-');
+  std::ranges::replace_copy(name, flag.begin() + 2, '_', '-');
+  return flag;
 }
 
 Options::Options(std::initializer_list<std::pair<std::string_view, std::string_view>> values) {

@@ -278,7 +278,7 @@ std::optional<FineTuning> JobSource::fine_tuning(const Options& given) const {
 
 Options with_job_source(const Options& given, Warnings& warnings) { return JobSource(given).beneath(given, warnings); }
 
-Job load_job(const Options& given, Warnings& warnings) {
+Job load_job(const Options& given, Warnings& warnings, LastRead<Model>* last_model) {
   const Options options = with_job_source(given, warnings);
   OptionReader in(options);
   for (const OptionSpec& spec : import_option_specs()) {
@@ -290,7 +290,11 @@ Job load_job(const Options& given, Warnings& warnings) {
   }
   Model model;
   JobOptions stated;
-  in.attempt([&] { model = load_model(options, warnings); });
+  const auto read_model = [&](Warnings& own) { return load_model(options, own); };
+  in.attempt([&] {
+    model = last_model != nullptr ? last_model->of(options, {model_option_specs()}, warnings, read_model)
+                                  : read_model(warnings);
+  });
   in.attempt([&] { stated = read_job(options, warnings); });
   in.finish();
   Job job = make_job(stated, std::move(model), warnings);

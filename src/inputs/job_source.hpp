@@ -2,6 +2,7 @@
 
 #include "base/warnings.hpp"
 #include "inputs/finetuning/finetuning.hpp"
+#include "inputs/last_read.hpp"
 #include "job/job.hpp"
 #include "workload/workload.hpp"
 
@@ -38,7 +39,7 @@ Options with_job_source(const Options& given, Warnings& warnings);
 Model load_model(const Options& options, Warnings& warnings);
 
 /// The valid job that the options, --from and --model describe. Throws InputError with all that is wrong.
-Job load_job(const Options& given, Warnings& warnings);
+Job load_job(const Options& given, Warnings& warnings, LastRead<Model>* last_model = nullptr);
 
 /// The workload of the file or folder in the option "workload" if there is one, and otherwise that of the job.
 Workload load_workload(const Options& given, Warnings& warnings);

@@ -126,7 +126,12 @@ std::vector<TableRow> read_collective_table(const std::string& path, const Optio
 }
 
 Cluster RowClusters::of(const TableRow& row, Warnings& warnings) {
-  const Options options = row.options.has("from_file") ? with_job_source(row.options, warnings) : row.options;
+  if (row.options.has("from_file")) return read(with_job_source(row.options, warnings), warnings);
+  return last_.of(row.options, {cluster_option_specs(), cluster_switch_specs()}, warnings,
+                  [&](Warnings& own) { return read(row.options, own); });
+}
+
+Cluster RowClusters::read(const Options& options, Warnings& warnings) {
   const auto name = options.text("cluster");
   if (!base_ && options.object<Cluster>("cluster")) return load_cluster(options, warnings);
   const auto starting_from = [&](const std::optional<Cluster>& base) {
@@ -141,8 +146,8 @@ Cluster RowClusters::of(const TableRow& row, Warnings& warnings) {
   return starting_from(known->second);
 }
 
-Workload workload_of_row(const TableRow& row, Warnings& warnings) {
-  return make_workload(load_job(row.options, warnings), warnings);
+Workload workload_of_row(const TableRow& row, Warnings& warnings, LastRead<Model>* last_model) {
+  return make_workload(load_job(row.options, warnings, last_model), warnings);
 }
 
 MeasuredCollective collective_of_row(const TableRow& row, const Cluster& cluster) {

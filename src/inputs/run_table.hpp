@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "inputs/last_read.hpp"
 #include "job/job.hpp"
 #include "plan/calibration.hpp"
 
@@ -35,11 +36,14 @@ class RowClusters {
   Cluster of(const TableRow& row, Warnings& warnings);
 
  private:
+  Cluster read(const Options& options, Warnings& warnings);
+
+  LastRead<Cluster> last_;
   std::optional<Cluster> base_;
   std::map<std::string, Cluster, std::less<>> named_;
 };
 
-Workload workload_of_row(const TableRow& row, Warnings& warnings);
+Workload workload_of_row(const TableRow& row, Warnings& warnings, LastRead<Model>* last_model = nullptr);
 
 /// Leaves `seconds` at 0. `sendrecv`, where each rank sends to the next, is a send over the slowest link on the way.
 MeasuredCollective collective_of_row(const TableRow& row, const Cluster& cluster);

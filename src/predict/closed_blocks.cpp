@@ -1,3 +1,5 @@
+#include <optional>
+
 #include "predict/simulator.hpp"
 
 namespace tutti {
@@ -34,7 +36,21 @@ Cost Simulator::cost_of(const Op& op) {
   if (const auto* copy = std::get_if<Copy>(&op.action)) return costs_.host_copy(copy->bytes, copy->pinned);
   const auto* comm = std::get_if<Comm>(&op.action);
   if (comm == nullptr || is_point_to_point(comm->op)) return {};
-  return issued(cost_at(costs_, *comm, group_info(comm->group).placement));
+  return issued(collective_cost(*comm));
+}
+
+Cost Simulator::collective_cost(const Comm& comm) {
+  constexpr std::size_t most_kept = 8;
+  const Placement& placement = group_info(comm.group).placement;
+  if (comm.routing) return cost_at(costs_, comm, placement);
+  const Count bytes = comm.bytes();
+  auto& known = groups_[comm.group].costs;
+  for (const auto& [op, its_bytes, cost] : known) {
+    if (op == comm.op && its_bytes == bytes) return cost;
+  }
+  const Cost cost = costs_.collective(comm.op, bytes, placement);
+  if (known.size() < most_kept) known.emplace_back(comm.op, bytes, cost);
+  return cost;
 }
 
 Simulator::BlockInfo& Simulator::info(BlockId id, Count program) {
@@ -45,6 +61,8 @@ Simulator::BlockInfo& Simulator::info(BlockId id, Count program) {
   bool closed = !block.crosses && block.leaked == 0;
   if (closed && in_series) time_in_series(block, ops);
   if (closed && !in_series) closed = time_alone(block, id, program);
+  std::vector<double>& exposed_s = block.split.exposed_s;
+  while (!exposed_s.empty() && exposed_s.back() == 0) exposed_s.pop_back();  // Each run adds them up.
   block.kind = closed ? BlockInfo::Kind::closed : BlockInfo::Kind::open;
   return block;
 }
@@ -121,7 +139,6 @@ bool Simulator::time_alone(BlockInfo& block, BlockId id, Count program) {
   block.span = ahead.state.work;
   block.span.set_clocks(level.state.clocks, ahead.state.clocks);
   block.split = std::move(ahead.state.time);
-  if (block.groups == 0) block.split.exposed_s.clear();
   return true;
 }
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "predict/predict.hpp"
+#include "predict/snapshot.hpp"
 #include "predict/span.hpp"
 
 namespace tutti {
@@ -49,11 +50,18 @@ class RankState {
   void run_kernel(const Span& span, bool optimizer);
 
   /// Fills in the pending op's times, and gives it as stored. The reference lasts until the next call.
-  const PendingOp& post(PendingOp pending, const Cost& cost, Slot after);
-  /// Null once the call has ended and been dropped.
-  const PendingOp* find(Count serial) const;
+  PendingOp& post(const PendingOp& call, Count stream, const Cost& cost, Slot after);
+  /// Of a call that is unmet.
+  PendingOp& find(Count serial);
   /// The call has met its counterparts. It and those queued behind it move to start no earlier than `start_s`.
-  const PendingOp& meet(Count serial, double start_s, double least_end_s = 0);
+  void meet(PendingOp& pending, double start_s, double least_end_s = 0);
+
+  // An *exchange* is a blocking send, receive or batch of one each, with no other call in flight. Its transfers can
+  // delay nothing but the rank, so these two do what `post` and `wait` would, with much less work.
+  bool is_idle() const { return pending_ops_.empty(); }
+  bool in_exchange() const { return exchanged_ > 0; }
+  PendingOp& post_exchanged(const PendingOp& call, bool sends, const Cost& cost);
+  bool end_exchange(bool host);
 
   /// False, with nothing changed, if a call in the slot has not met its counterparts.
   bool wait(Slot slot, bool host);
@@ -65,24 +73,34 @@ class RankState {
     return std::uint64_t{1} << (slot_or_group % 64);
   }
 
+  void add_to(Snapshot& snapshot);
+
  private:
   struct Delays {
     double kernels_s = 0;
     double links_s = 0;
   };
 
+  void issue(const Cost& cost);
+  void synchronize();
   Delays advance(const Span& span);
+  Delays delays_beside_calls(const Span& span);
+  void book(Delays delays, const TimeSplit& split);
   double share_links(double start_s, double length_s, const PerLink& wire_s, Count stream);
   void push_queue_behind(std::size_t index);
   void wait_for(const PendingOp& pending);
   void drop_ended();
+  void show(const PendingOp& pending) const;
 
   const Workload* workload_;
   Count rank_;
   double overlap_slowdown_;
   std::vector<TimelineEvent>* timeline_;
   std::vector<PendingOp> pending_ops_;  ///< In the order of posting.
+  std::array<PendingOp, 2> exchange_{{{.serial = -1}, {.serial = -2}}};
+  std::size_t exchanged_ = 0;
   Count next_serial_ = 0;
+  Count host_ties_ = 0;  ///< How often one of the clocks has held up the other.
 };
 
 }  // namespace tutti

@@ -1,62 +1,84 @@
 #include "predict/rendezvous_table.hpp"
 
+#include <bit>
+
 namespace tutti {
 
-RendezvousTable::Id RendezvousTable::find_or_add(const RendezvousKey& key, Count parties) {
+void RendezvousTable::Queue::pop() {
+  if (--size == 0) return;
+  front = later[later.size() - size];
+  if (size == 1) later.clear();
+}
+
+RendezvousTable::Seat RendezvousTable::join(const RendezvousKey& key, Collective op, Count parties) {
+  const bool transfer = is_point_to_point(op);
   const auto [entry, is_new] = ids_.try_emplace(key, entries_.size());
-  if (is_new) entries_.emplace_back().queues.resize(key.offset == 0 ? parties : 2);
-  return entry->second;
+  if (is_new) entries_.emplace_back().queues.resize(transfer ? 2 : parties);
+  Rendezvous& rendezvous = entries_[entry->second];
+  Queue* queues = rendezvous.queues.data();
+  if (!transfer) return {entry->second, &queues[rendezvous.joined++], nullptr, false};
+  const bool receives = op == Collective::recv;
+  return {entry->second, &queues[receives ? 1 : 0], &queues[receives ? 0 : 1], receives};
 }
 
-void RendezvousTable::arrive(Id id, RankState& rank, Count program, const PendingOp& pending,
+void RendezvousTable::arrive(const Seat& seat, RankState& rank, Count program, PendingOp& pending,
                              std::vector<Count>& woken) {
-  Rendezvous& rendezvous = entries_[id];
-  const Collective op = std::get<Comm>(pending.op->action).op;
-  const std::size_t party =
-      is_point_to_point(op)
-          ? static_cast<std::size_t>(op == Collective::recv)
-          : rendezvous.queue_of_program.try_emplace(program, rendezvous.queue_of_program.size()).first->second;
-  std::vector<Arrival>& queue = rendezvous.queues[party];
-  queue.push_back({&rank, program, pending.serial, pending.start_s, pending.end_s, pending.unmet});
-  if (queue.size() != rendezvous.met + 1 || ++rendezvous.waiting < rendezvous.queues.size()) return;
+  if (seat.opposite != nullptr && !seat.opposite->empty()) {
+    resolve_transfer(rank, pending, seat.receives, seat.opposite->front);
+    const Count other = seat.opposite->front.program;
+    if (other != program && (woken.empty() || woken.back() != other)) woken.push_back(other);
+    return seat.opposite->pop();
+  }
+  seat.own->push() = {&rank, program, pending.serial, pending.start_s, pending.end_s, pending.unmet};
+  if (seat.opposite != nullptr || seat.own->size > 1) return;
+  Rendezvous& rendezvous = entries_[seat.rendezvous];
+  if (++rendezvous.waiting == rendezvous.queues.size()) resolve_collective(rendezvous, program, woken);
+}
 
-  if (is_point_to_point(op)) {
-    resolve_transfer(rendezvous.queues[0][rendezvous.met], rendezvous.queues[1][rendezvous.met]);
+void RendezvousTable::resolve_transfer(RankState& rank, PendingOp& pending, bool receives, const Arrival& other) {
+  if (!receives) {
+    if (pending.unmet) rank.meet(pending, other.start_s);
+    other.rank->meet(other.rank->find(other.serial), pending.start_s, pending.end_s);
+  } else if (other.unmet) {
+    PendingOp& sent = other.rank->find(other.serial);
+    other.rank->meet(sent, pending.start_s);
+    rank.meet(pending, sent.start_s, sent.end_s);
   } else {
-    resolve_collective(rendezvous);
+    rank.meet(pending, other.start_s, other.end_s);
   }
-  rendezvous.waiting = 0;
-  for (const std::vector<Arrival>& each : rendezvous.queues) {
-    if (each[rendezvous.met].program != program) woken.push_back(each[rendezvous.met].program);
-    if (each.size() > rendezvous.met + 1) ++rendezvous.waiting;
-  }
-  ++rendezvous.met;
-  if (rendezvous.waiting > 0) return;
-  for (std::vector<Arrival>& each : rendezvous.queues) each.clear();
-  rendezvous.met = 0;
 }
 
-void RendezvousTable::resolve_transfer(const Arrival& send, const Arrival& receive) {
-  if (!send.unmet) {
-    receive.rank->meet(receive.serial, send.start_s, send.end_s);
-    return;
-  }
-  const PendingOp& sent = send.rank->meet(send.serial, receive.start_s);
-  receive.rank->meet(receive.serial, sent.start_s, sent.end_s);
-}
-
-void RendezvousTable::resolve_collective(const Rendezvous& rendezvous) {
+[[gnu::noinline]] void RendezvousTable::resolve_collective(Rendezvous& rendezvous, Count program,
+                                                           std::vector<Count>& woken) {
+  std::vector<Queue>& queues = rendezvous.queues;
   double start_s = 0;
-  for (const std::vector<Arrival>& queue : rendezvous.queues) {
-    start_s = std::max(start_s, queue[rendezvous.met].rank->find(queue[rendezvous.met].serial)->start_s);
+  for (const Queue& queue : queues) start_s = std::max(start_s, queue.front.rank->find(queue.front.serial).start_s);
+  for (Queue& queue : queues) {
+    const Arrival& member = queue.front;
+    member.rank->meet(member.rank->find(member.serial), start_s);
+    if (member.program != program) woken.push_back(member.program);
+    queue.pop();
+    if (queue.empty()) --rendezvous.waiting;
   }
-  for (const std::vector<Arrival>& queue : rendezvous.queues)
-    queue[rendezvous.met].rank->meet(queue[rendezvous.met].serial, start_s);
 }
 
 bool RendezvousTable::all_met() const {
-  return std::all_of(entries_.begin(), entries_.end(),
-                     [](const Rendezvous& rendezvous) { return rendezvous.waiting == 0; });
+  return std::ranges::all_of(entries_,
+                             [](const Rendezvous& each) { return std::ranges::all_of(each.queues, &Queue::empty); });
+}
+
+void RendezvousTable::add_to(Snapshot& snapshot) {
+  for (Rendezvous& rendezvous : entries_) {
+    for (Queue& queue : rendezvous.queues) {
+      for (std::size_t place = 0; place < queue.size; ++place) {
+        Arrival& arrival = place == 0 ? queue.front : queue.later[queue.later.size() - queue.size + place];
+        snapshot.add_shape(std::bit_cast<Count>(&queue));
+        snapshot.add_shape(arrival.unmet ? 1 : 0);
+        snapshot.add_time(arrival.start_s);
+        snapshot.add_time(arrival.end_s);
+      }
+    }
+  }
 }
 
 }  // namespace tutti

@@ -12,18 +12,6 @@ namespace tutti {
 /// member does, and a transfer when both ends are ready.
 class RendezvousTable {
  public:
-  using Id = std::size_t;
-
-  /// `parties` is how many programs meet in a collective.
-  Id find_or_add(const RendezvousKey& key, Count parties);
-
-  /// The pending op must be `unmet`, unless it is a buffered send. Programs whose calls it resolves are added to
-  /// `woken`.
-  void arrive(Id id, RankState& rank, Count program, const PendingOp& pending, std::vector<Count>& woken);
-
-  bool all_met() const;
-
- private:
   struct Arrival {
     RankState* rank;
     Count program;
@@ -33,18 +21,47 @@ class RendezvousTable {
     bool unmet;
   };
 
-  // A queue for each party: sender and receiver, or the members in the order in which they first came.
-  struct Rendezvous {
-    std::vector<std::vector<Arrival>> queues;
-    std::map<Count, std::size_t> queue_of_program;
-    std::size_t met = 0;      ///< The entries of each queue before this one are resolved.
-    std::size_t waiting = 0;  ///< Queues with an entry at `met`.
+  /// A party's calls that wait for their counterparts.
+  struct Queue {
+    std::size_t size = 0;
+    Arrival front{};
+    std::vector<Arrival> later;  ///< The last `size - 1` of these.
+
+    bool empty() const { return size == 0; }
+    Arrival& push() { return size++ == 0 ? front : later.emplace_back(); }
+    void pop();
   };
 
-  static void resolve_transfer(const Arrival& send, const Arrival& receive);
-  static void resolve_collective(const Rendezvous& rendezvous);
+  /// A program's place at a rendezvous: sender or receiver, or its turn among the members as they first came.
+  struct Seat {
+    std::size_t rendezvous;
+    Queue* own;
+    Queue* opposite;  ///< Null in a collective.
+    bool receives;
+  };
 
-  std::map<RendezvousKey, Id> ids_;
+  /// Once for each program. `parties` is how many meet in a collective.
+  Seat join(const RendezvousKey& key, Collective op, Count parties);
+
+  /// The pending op must be `unmet`, unless it is a buffered send. Programs whose calls it resolves are added to
+  /// `woken`.
+  void arrive(const Seat& seat, RankState& rank, Count program, PendingOp& pending, std::vector<Count>& woken);
+
+  bool all_met() const;
+
+  void add_to(Snapshot& snapshot);
+
+ private:
+  struct Rendezvous {
+    std::vector<Queue> queues;  ///< One for each party.
+    std::size_t joined = 0;
+    std::size_t waiting = 0;  ///< In a collective: the queues that are not empty.
+  };
+
+  static void resolve_transfer(RankState& rank, PendingOp& pending, bool receives, const Arrival& other);
+  static void resolve_collective(Rendezvous& rendezvous, Count program, std::vector<Count>& woken);
+
+  std::map<RendezvousKey, std::size_t> ids_;
   std::vector<Rendezvous> entries_;
 };
 

@@ -1,10 +1,22 @@
 #include "predict/simulator.hpp"
 
+#include <bit>
+#include <ranges>
+#include <utility>
+
 #include "base/fail.hpp"
 #include "base/interrupt.hpp"
 #include "workload/flat.hpp"
 
 namespace tutti {
+namespace {
+
+[[noreturn, gnu::noinline]] void refuse_walk() {
+  fail("with its repeats unrolled, a rank's step is past the limit of {} operations, too many to simulate",
+       most_walked_operations);
+}
+
+}  // namespace
 
 Simulator::Simulator(const Workload& workload, const CostModel& costs, Settings settings)
     : workload_(workload),
@@ -16,11 +28,14 @@ Simulator::Simulator(const Workload& workload, const CostModel& costs, Settings 
       groups_(workload.groups.size()) {}
 
 Simulator::Runner Simulator::make_runner(Count program, RendezvousTable& rendezvous_table, bool recorded) const {
-  return {.state = RankState(workload_, first_rank_of(workload_, program), costs_.overlap_slowdown(), split_groups_,
-                             settings_.timeline),
-          .program = program,
-          .rendezvous_table = &rendezvous_table,
-          .recorded = recorded};
+  constexpr std::size_t usual_depth = 4;
+  Runner runner{.state = RankState(workload_, first_rank_of(workload_, program), costs_.overlap_slowdown(),
+                                   split_groups_, settings_.timeline),
+                .program = program,
+                .rendezvous_table = &rendezvous_table,
+                .recorded = recorded};
+  runner.stack.reserve(usual_depth);
+  return runner;
 }
 
 std::vector<RankState> Simulator::run_step() {
@@ -34,11 +49,7 @@ std::vector<RankState> Simulator::run_step() {
     if (step != no_block) walk(runners.back(), step, 1);
     woken_.push_back(programs - 1 - program);
   }
-  while (!woken_.empty()) {
-    const Count program = woken_.back();
-    woken_.pop_back();
-    resume(runners[program]);
-  }
+  if (programs > 0) run_all(runners, rendezvous_table);
   std::vector<RankState> states;
   states.reserve(programs);
   for (Runner& runner : runners) {
@@ -51,74 +62,135 @@ std::vector<RankState> Simulator::run_step() {
   return states;
 }
 
-// Runs until the program ends (true) or must wait for another (false).
-bool Simulator::resume(Runner& runner) {
+// The first program sets the pace, so that the moments at which all stand still are alike. Each is compared with an
+// earlier one, which is kept for twice as long as the one before it: that finds a period of any length (Brent, 1980).
+void Simulator::run_all(std::vector<Runner>& runners, RendezvousTable& rendezvous_table) {
+  Runner& pacer = runners.front();
+  pacer.paces = true;
+  Snapshot now;
+  Snapshot earlier;
+  Count moments = 0;
   for (;;) {
-    if (runner.awaited) {
-      if (!runner.state.wait(runner.awaited->slot, runner.awaited->host)) return false;
-      runner.awaited.reset();
+    while (!woken_.empty()) {
+      const Count program = woken_.back();
+      woken_.pop_back();
+      resume(runners[program]);
     }
-    if (runner.stack.empty()) return true;
-    Frame& frame = runner.stack.back();
-    const std::vector<Op>& ops = workload_.blocks[frame.block].ops;
-    if (frame.next == ops.size()) {
-      end_run(runner);
-      continue;
-    }
-    const std::size_t index = frame.next++;
-    const Op& op = ops[index];
-    if (const auto* repeat = std::get_if<Repeat>(&op.action)) {
-      enter(runner, repeat->block, repeat->times);
-    } else if (const auto* wait = std::get_if<Wait>(&op.action)) {
-      runner.awaited = *wait;
-    } else if (std::holds_alternative<Comm>(op.action)) {
-      post(runner, op, blocks_[frame.block].costs[index]);
-    } else if (std::holds_alternative<Kernel>(op.action)) {
-      run_kernel(runner, op, blocks_[frame.block].costs[index]);
-    } else if (std::holds_alternative<Copy>(op.action)) {
-      post_copy(runner, op, blocks_[frame.block].costs[index]);
+    if (!std::exchange(pacer.held, false)) return;
+    woken_.push_back(0);
+    if (!settings_.skip_periods || pacer.recorded || !take_snapshot(now, runners, rendezvous_table)) {
+      moments = 0;
+    } else if (moments > 0 && now.skip_periods(earlier)) {
+      ++steady_states_;
+      moments = 0;
+    } else if (std::has_single_bit(static_cast<std::uint64_t>(++moments))) {
+      std::swap(now, earlier);
     }
   }
 }
 
-void Simulator::enter(Runner& runner, BlockId id, Count times) {
-  const BlockInfo& block = info(id, runner.program);
-  const bool wanted_in_detail = runner.recorded && (settings_.detail != Detail::blocks || runner.shown_frames == 0);
-  if (block.kind != BlockInfo::Kind::closed || wanted_in_detail || runner.state.uses(block.slots, block.groups)) {
-    return walk(runner, id, times);
+// False unless each program has runs of a steady frame before it.
+bool Simulator::take_snapshot(Snapshot& snapshot, std::vector<Runner>& runners, RendezvousTable& rendezvous_table) {
+  for (const Runner& runner : std::views::reverse(runners)) {
+    if (runner.steady_depth == 0 || runner.stack[runner.steady_depth - 1].runs_left == 1) return false;
   }
+  snapshot.clear();
+  for (Runner& runner : runners) {
+    snapshot.add_shape(std::ssize(runner.stack));
+    for (Frame& frame : runner.stack) {
+      snapshot.add_shape(std::bit_cast<Count>(frame.next));
+      if (&frame == &runner.stack[runner.steady_depth - 1]) {
+        snapshot.add_runs_left(frame.runs_left);
+      } else {
+        snapshot.add_shape(frame.runs_left);
+      }
+    }
+    runner.state.add_to(snapshot);
+  }
+  rendezvous_table.add_to(snapshot);
+  return true;
+}
+
+// Runs until the program ends (true), must wait for another, or is held. Nearly all of a simulation is spent here.
+[[gnu::flatten]] bool Simulator::resume(Runner& runner) {
+  using enum Instruction::Kind;
+  const auto stop_at = [&](const Instruction* next) {
+    runner.stack.back().next = next;
+    return false;
+  };
+  while (!runner.held) {
+    if (runner.stack.empty()) return true;
+    const Instruction* next = runner.stack.back().next;
+    for (;; ++next) {
+      if (next->kind == run && runner.state.is_idle()) {
+        runner.state.run(blocks_[next->index].span, 1, blocks_[next->index].split);
+      } else if (next->kind == run || next->kind == repeat) {
+        if (!run_closed(runner, next->index, next->times)) break;
+      } else if (next->kind == exchange) {
+        if (!runner.state.is_idle()) continue;
+        if (!this->exchange(runner, *next)) return stop_at(next);
+        next += next->times + 1;
+      } else if (next->kind == meet) {
+        this->meet(runner, calls_[next->index]);
+      } else if (next->kind == wait) {
+        if (!runner.state.wait(next->wait.slot, next->wait.host)) return stop_at(next);
+      } else if (next->kind == end) {
+        break;
+      } else if (next->kind == post) {
+        const Call& call = calls_[next->index];
+        this->post(runner, call, call.cost, call.pending.stream);
+      } else {
+        run_kernel(runner, *calls_[next->index].pending.op, calls_[next->index].cost);
+      }
+    }
+    runner.stack.back().next = next + 1;
+    if (next->kind == end) {
+      end_run(runner);
+    } else {
+      walk(runner, next->index, next->times);
+    }
+  }
+  return false;
+}
+
+// False if the block must be walked.
+bool Simulator::run_closed(Runner& runner, BlockId id, Count times) const {
+  const BlockInfo& block = blocks_[id];
+  if (block.kind != BlockInfo::Kind::closed) return false;
+  const bool wanted_in_detail = runner.recorded && (settings_.detail != Detail::blocks || runner.shown_frames == 0);
+  if (wanted_in_detail || runner.state.uses(block.slots, block.groups)) return false;
   runner.state.run(block.span, times, block.split);
+  return true;
 }
 
 void Simulator::walk(Runner& runner, BlockId id, Count times) {
-  const Block& block = workload_.blocks[id];
+  constexpr Count least_steady_runs = 4;
+  const BlockInfo& known = blocks_[id];
+  const std::vector<Instruction>& instructions =
+      known.instructions.empty() ? instructions_of(id, runner.program) : known.instructions;
   const auto runs = static_cast<double>(times);
-  runner.walked += runs * static_cast<double>(block.ops.size() + 1);
-  if (runner.walked + (runs * blocks_[id].inner_walked) > most_walked_operations) {
-    fail("with its repeats unrolled, a rank's step is past the limit of {} operations, too many to simulate",
-         most_walked_operations);
-  }
-  std::vector<Cost>& costs = blocks_[id].costs;
-  if (costs.empty()) {
-    costs.reserve(block.ops.size());
-    for (const Op& op : block.ops) {
-      const bool measured = settings_.call_times != nullptr && std::holds_alternative<Comm>(op.action);
-      costs.push_back(measured ? Cost{.device_s = (*settings_.call_times)[id][costs.size()]} : cost_of(op));
-    }
-  }
-  const bool shown =
-      runner.recorded && settings_.detail != Detail::operations && runner.shown_frames == 0 && !block.name.empty();
+  runner.walked += runs * static_cast<double>(instructions.size());
+  if (runner.walked + (runs * known.inner_walked) > most_walked_operations) refuse_walk();
+  const bool shown = runner.recorded && settings_.detail != Detail::operations && runner.shown_frames == 0 &&
+                     !workload_.blocks[id].name.empty();
   runner.shown_frames += shown ? 1 : 0;
-  runner.stack.push_back({id, 0, times, runner.state.clocks.device_s, shown});
+  runner.stack.emplace_back() = {id, shown, instructions.data(), times, runner.state.clocks.device_s};
+  if (times >= least_steady_runs && runner.steady_depth == 0 && known.kind == BlockInfo::Kind::open)
+    runner.steady_depth = runner.stack.size();
 }
 
 void Simulator::end_run(Runner& runner) {
   check_interrupt();
   Frame& frame = runner.stack.back();
   if (frame.shown) record(runner, workload_.blocks[frame.block].name, frame.start_s);
-  frame.next = 0;
-  frame.start_s = runner.state.clocks.device_s;
-  if (--frame.runs_left > 0) return;
+  const bool is_steady = runner.stack.size() == runner.steady_depth;
+  if (--frame.runs_left > 0) {
+    frame.next = blocks_[frame.block].instructions.data();
+    frame.start_s = runner.state.clocks.device_s;
+    runner.held = is_steady && runner.paces;
+    return;
+  }
+  if (is_steady) runner.steady_depth = 0;
   runner.shown_frames -= frame.shown ? 1 : 0;
   runner.stack.pop_back();
 }
@@ -130,63 +202,40 @@ void Simulator::run_kernel(Runner& runner, const Op& op, const Cost& cost) {
     record(runner, op.label, std::max(before.device_s, before.host_s + cost.host_s));
 }
 
-void Simulator::post(Runner& runner, const Op& op, const Cost& cost) {
-  const Comm& comm = std::get<Comm>(op.action);
-  const bool blocks = comm.slot == no_slot;
-  const bool transfer = is_point_to_point(comm.op);
-  PendingOp pending{.op = &op, .stream = comm.group, .group = comm.group, .slot = blocks ? blocking_slot : comm.slot};
-  pending.crosses = group_info(comm.group).parties > 1;
-  pending.shown =
-      runner.recorded && (runner.shown_frames == 0 || !blocks || pending.crosses || settings_.detail == Detail::calls);
-  if (blocks && !comm.batch_continues) runner.awaited = Wait{.slot = blocking_slot};
-  if (!transfer && !pending.crosses) {
-    runner.state.post(pending, cost, comm.after);
-    return;
+PendingOp& Simulator::post(Runner& runner, const Call& call, const Cost& cost, Count stream) const {
+  PendingOp& pending = runner.state.post(call.pending, stream, cost, call.after);
+  if (runner.recorded) {
+    pending.shown = runner.shown_frames == 0 || pending.slot != blocking_slot || pending.crosses ||
+                    settings_.detail == Detail::calls;
   }
-  // Sends in one direction queue behind each other. A receive only says from when on the receiver is ready.
-  const Route& route = route_of(runner, comm);
-  if (transfer)
-    pending.stream = comm.op == Collective::send ? static_cast<Count>(groups_.size() + route.rendezvous) : no_stream;
-  pending.unmet = !comm.buffered;
-  const PendingOp& posted = runner.state.post(pending, transfer ? route.cost : cost, comm.after);
-  runner.rendezvous_table->arrive(route.rendezvous, runner.state, runner.program, posted, woken_);
+  return pending;
 }
 
-void Simulator::post_copy(Runner& runner, const Op& op, const Cost& cost) const {
-  const Copy& copy = std::get<Copy>(op.action);
-  const bool blocks = copy.slot == no_slot;
-  if (blocks) runner.awaited = Wait{.slot = blocking_slot};
-  runner.state.post(
-      {.op = &op,
-       .stream = copy.stream,
-       .group = copy.stream,
-       .slot = blocks ? blocking_slot : copy.slot,
-       .is_copy = true,
-       .shown = runner.recorded && (runner.shown_frames == 0 || !blocks || settings_.detail == Detail::calls)},
-      cost, copy.after);
-}
-
-Simulator::Route& Simulator::route_of(Runner& runner, const Comm& comm) {
-  const bool transfer = is_point_to_point(comm.op);
-  const Collective op = transfer ? comm.op : Collective::barrier;
-  const Count peer = transfer ? comm.peer : 0;
-  auto route = std::find_if(runner.routes.begin(), runner.routes.end(), [&](const Route& known) {
-    return known.group == comm.group && known.op == op && known.peer == peer;
-  });
-  if (route == runner.routes.end()) {
-    const RendezvousTable::Id rendezvous = runner.rendezvous_table->find_or_add(
-        rendezvous_of(workload_, comm, runner.program), group_info(comm.group).parties);
-    route = runner.routes.insert(
-        route, {comm.group, op, peer, rendezvous, transfer ? placer_.of_pair(comm, runner.program) : Placement{}});
-  }
-  if (transfer && route->bytes != comm.bytes()) {
-    route->bytes = comm.bytes();
-    route->cost = costs_.collective(comm.op, route->bytes, route->placement);
-  }
+Simulator::Route& Simulator::route_of(Runner& runner, const Call& call) {
+  Route* route = runner.recent[call.way];
+  if (route == nullptr || route->key != call.route) route = &find_route(runner, call);
+  if (route->bytes != call.bytes && route->pair) cost_transfer(*route, call.bytes);
   return *route;
 }
 
-void Simulator::record(const Runner& runner, std::string_view label, double start_s) const {
+void Simulator::meet(Runner& runner, const Call& call) {
+  const Route& route = route_of(runner, call);
+  PendingOp& posted = post(runner, call, route.pair ? route.cost : call.cost, route.stream);
+  runner.rendezvous_table->arrive(route.seat, runner.state, runner.program, posted, woken_);
+}
+
+bool Simulator::exchange(Runner& runner, const Instruction& instruction) {
+  if (!runner.state.in_exchange()) {
+    for (const Call& call : std::span(&calls_[instruction.index], instruction.times)) {
+      const Route& route = route_of(runner, call);
+      PendingOp& posted = runner.state.post_exchanged(call.pending, route.stream != no_stream, route.cost);
+      runner.rendezvous_table->arrive(route.seat, runner.state, runner.program, posted, woken_);
+    }
+  }
+  return runner.state.end_exchange((&instruction)[instruction.times + 1].wait.host);
+}
+
+[[gnu::noinline]] void Simulator::record(const Runner& runner, std::string_view label, double start_s) const {
   constexpr std::size_t most_events = 5'000'000;
   if (settings_.timeline->size() >= most_events)
     fail("the timeline would have more than {} events; use a smaller batch or less detail", most_events);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "predict/measured_step.hpp"
@@ -13,7 +14,8 @@ namespace tutti {
 /// Follows the first rank of each program through a step.
 ///
 /// A block is *closed* if it needs no other program and leaves no call in flight. It is timed once, as a Span, and
-/// then advances the clocks in one move, stretched by whatever traffic runs beside it. Other blocks are walked.
+/// then advances the clocks in one move, stretched by whatever traffic runs beside it. Other blocks are walked, until
+/// all programs are in repeated blocks and their state recurs: the periods that remain are then skipped.
 class Simulator {
  public:
   struct Settings {
@@ -21,6 +23,7 @@ class Simulator {
     std::vector<TimelineEvent>* timeline = nullptr;
     Detail detail = Detail::blocks;
     const CallTimes* call_times = nullptr;  ///< In place of the cluster's.
+    bool skip_periods = true;               ///< Never with a timeline.
   };
 
   /// The workload and the costs must outlive it.
@@ -29,10 +32,33 @@ class Simulator {
   /// Each program's state at its end. Throws InputError on a deadlock.
   std::vector<RankState> run_step();
 
+  /// How many times `run_step` found a steady state, and skipped what was left of it.
+  Count steady_states() const { return steady_states_; }
+
   /// A time that no run of the block can beat: its closed blocks and kernels, with the host far ahead.
   double least_time_s(BlockId id);
 
  private:
+  /// An operation of a block that is walked. A `run` repeats a closed block once, with no timeline. A blocking call is
+  /// a post and a wait.
+  struct Instruction {
+    enum class Kind : std::uint8_t { run, repeat, kernel, post, meet, exchange, wait, end };
+    Kind kind = Kind::end;
+    Wait wait;
+    std::uint32_t index = 0;  ///< Of the block that it repeats, or in `calls_`.
+    Count times = 1;  ///< Of an exchange: its transfers. They and their wait follow, for a rank that is not idle.
+  };
+
+  /// A kernel, call or copy of a block that is walked, with what the walk needs at hand.
+  struct Call {
+    PendingOp pending;  ///< Of a kernel, only its `op`.
+    Cost cost;
+    Slot after = no_slot;
+    Count route = 0;  ///< Of one that meets others: the same for the same group, direction and peer.
+    Count bytes = 0;
+    std::uint8_t way = 0;  ///< Tells a stage's sends and receives to either side apart.
+  };
+
   struct BlockInfo {
     enum class Kind : std::uint8_t { unknown, closed, open };
     Kind kind = Kind::unknown;
@@ -43,7 +69,7 @@ class Simulator {
     std::uint64_t groups = 0;
     Span span;
     TimeSplit split;
-    std::vector<Cost> costs;  ///< Of each kernel and collective, once the block has been walked.
+    std::vector<Instruction> instructions;  ///< Once the block has been walked.
     double least_time_s = -1;
     double inner_walked = 0;  ///< Operations of the open blocks that one run walks.
   };
@@ -51,35 +77,46 @@ class Simulator {
   struct GroupInfo {
     Count parties = 0;  ///< 0 until first used.
     Placement placement;
+    std::vector<std::tuple<Collective, Count, Cost>> costs;  ///< Of its first few calls, by their bytes.
   };
 
   /// What one program's sends, receives or collectives with other programs have in common.
   struct Route {
-    GroupId group;
+    Count key;
+    Count stream;
+    RendezvousTable::Seat seat;
+    std::optional<std::size_t> pair;  ///< Of a send or receive: its index in `pairs_`.
+    Count bytes = -1;                 ///< Of the last transfer, which took `cost`.
+    Cost cost;
+  };
+
+  /// Sends or receives between ranks that lie alike.
+  struct Pair {
     Collective op;
-    Count peer;
-    RendezvousTable::Id rendezvous;
     Placement placement;
-    Count bytes = -1;  ///< Of the last transfer, which took `cost`.
+    Count bytes = -1;
     Cost cost;
   };
 
   struct Frame {
     BlockId block;
-    std::size_t next;
+    bool shown;
+    const Instruction* next;
     Count runs_left;
     double start_s;
-    bool shown;
   };
 
   struct Runner {
     RankState state;
     Count program;
     RendezvousTable* rendezvous_table;
-    bool recorded;  ///< Its events go on the timeline.
+    bool recorded;       ///< Its events go on the timeline.
+    bool paces = false;  ///< It is `held` after each run of its steady frame, until no other program can go on.
+    bool held = false;
     std::vector<Frame> stack;
+    std::size_t steady_depth = 0;  ///< The stack's size up to its outermost block of many runs; 0 outside any.
     std::vector<Route> routes;
-    std::optional<Wait> awaited;
+    std::array<Route*, 4> recent{};  ///< By Call::way.
     int shown_frames = 0;
     double walked = 0;  ///< Operations, with those that its frames have yet to run.
   };
@@ -91,17 +128,28 @@ class Simulator {
   bool time_alone(BlockInfo& block, BlockId id, Count program);
   const GroupInfo& group_info(GroupId group);
   Cost cost_of(const Op& op);
+  Cost collective_cost(const Comm& comm);
+
+  // Preparing a walk: instructions.cpp.
+  const std::vector<Instruction>& instructions_of(BlockId id, Count program);
+  void add_instructions(std::vector<Instruction>& list, BlockId id, std::size_t index, Count program);
+  Route& find_route(Runner& runner, const Call& call);
+  Route& add_route(Runner& runner, const Call& call);
+  void cost_transfer(Route& route, Count bytes);
 
   // Walking: simulator.cpp.
   Runner make_runner(Count program, RendezvousTable& rendezvous_table, bool recorded) const;
+  void run_all(std::vector<Runner>& runners, RendezvousTable& rendezvous_table);
+  static bool take_snapshot(Snapshot& snapshot, std::vector<Runner>& runners, RendezvousTable& rendezvous_table);
   bool resume(Runner& runner);
-  void enter(Runner& runner, BlockId id, Count times);
+  bool run_closed(Runner& runner, BlockId id, Count times) const;
   void walk(Runner& runner, BlockId id, Count times);
   void end_run(Runner& runner);
   void run_kernel(Runner& runner, const Op& op, const Cost& cost);
-  void post(Runner& runner, const Op& op, const Cost& cost);
-  void post_copy(Runner& runner, const Op& op, const Cost& cost) const;
-  Route& route_of(Runner& runner, const Comm& comm);
+  PendingOp& post(Runner& runner, const Call& call, const Cost& cost, Count stream) const;
+  Route& route_of(Runner& runner, const Call& call);
+  void meet(Runner& runner, const Call& call);
+  bool exchange(Runner& runner, const Instruction& instruction);
   void record(const Runner& runner, std::string_view label, double start_s) const;
 
   const Workload& workload_;
@@ -111,7 +159,10 @@ class Simulator {
   std::size_t split_groups_;
   std::vector<BlockInfo> blocks_;
   std::vector<GroupInfo> groups_;
+  std::vector<Call> calls_;
+  std::vector<Pair> pairs_;
   std::vector<Count> woken_;
+  Count steady_states_ = 0;
 };
 
 inline bool is_optimizer(const Op& op) { return is_optimizer(std::get<Kernel>(op.action)); }

@@ -47,12 +47,16 @@ struct Span {
     device_after_device = after_device.device_s;
   }
 
+  void add_traffic(const PerLink& more_wire_s, const PerLink& more_bytes) {
+    for (std::size_t link = 0; link < link_kinds; ++link) {
+      wire_s[link] += more_wire_s[link];
+      bytes[link] += more_bytes[link];
+    }
+  }
+
   void add_work(const Span& more) {
     kernel_s += more.kernel_s;
-    for (std::size_t link = 0; link < link_kinds; ++link) {
-      wire_s[link] += more.wire_s[link];
-      bytes[link] += more.bytes[link];
-    }
+    add_traffic(more.wire_s, more.bytes);
   }
 
   void append(Span next) {

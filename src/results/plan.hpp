@@ -6,8 +6,8 @@
 
 namespace tutti {
 
-/// About as many as a page has room for.
-inline constexpr Count most_drawn_layouts = 7000;
+/// About as many dots as a chart keeps apart.
+inline constexpr Count most_drawn_layouts = 300;
 
 struct GpusWithoutLayout {
   Count gpus = 0;

@@ -11,14 +11,18 @@ namespace {
 
 Count bytes_in(const MemoryByKind& memory) { return std::accumulate(memory.begin(), memory.end(), Count{0}); }
 
-void add_memory(MemoryByKind& to, const MemoryByKind& more, Count times) {
+void add_bytes(MemoryByKind& to, std::size_t kind, Count bytes, Count times) {
   constexpr Count most_bytes = Count{1} << 60;
+  Count added = 0;
+  if (__builtin_mul_overflow(bytes, times, &added) || __builtin_add_overflow(to[kind], added, &to[kind]) ||
+      to[kind] > most_bytes || to[kind] < -most_bytes) {
+    fail("the memory for {} overflows: it is above 2^60 bytes", name_of(static_cast<MemoryKind>(kind)));
+  }
+}
+
+void add_memory(MemoryByKind& to, const MemoryByKind& more, Count times) {
   for (std::size_t kind = 0; kind < memory_kinds; ++kind) {
-    Count added = 0;
-    if (__builtin_mul_overflow(more[kind], times, &added) || __builtin_add_overflow(to[kind], added, &to[kind]) ||
-        to[kind] > most_bytes || to[kind] < -most_bytes) {
-      fail("the memory for {} overflows: it is above 2^60 bytes", name_of(static_cast<MemoryKind>(kind)));
-    }
+    if (more[kind] != 0) add_bytes(to, kind, more[kind], times);
   }
 }
 
@@ -47,10 +51,10 @@ std::vector<MemoryEffect> memory_effects(const Workload& workload) {
       } else if (const auto* memory = std::get_if<Memory>(&op.action); memory != nullptr && memory->on_host) {
         effects[id].host_bytes += static_cast<double>(memory->bytes);
       } else if (memory != nullptr) {
-        MemoryEffect change;
-        change.kept[static_cast<std::size_t>(memory->kind)] = memory->bytes;
-        if (memory->bytes > 0) change.peak = {memory->bytes, change.kept};
-        append_runs(effects[id], change, 1);
+        MemoryEffect& effect = effects[id];
+        add_bytes(effect.kept, static_cast<std::size_t>(memory->kind), memory->bytes, 1);
+        if (memory->bytes > 0 && bytes_in(effect.kept) > effect.peak.bytes)
+          effect.peak = {bytes_in(effect.kept), effect.kept};
       }
     }
   }

@@ -119,7 +119,8 @@ class Pages(ProgramTest):
     def test_a_plan_for_16384_gpus_says_what_it_leaves_out(self):
         job = "--model qwen3-235b-a22b --cluster h200 --gpus 16384 --seq-len 4096 --global-batch 16384"
         page = self.show(f"plan {job} --max-pp 8 --max-vpp 2 --tokens 15T")
-        self.assertIn(f"only {len(self.drawn()['layouts']):,} are here", page.texts("main")[0])
+        self.assertEqual(len(self.drawn()["layouts"]), 300)
+        self.assertIn(f"{self.drawn()['outranked']:,}", page.texts("td"))
         self.assertIn("etp", page.texts("th"))
 
     def test_a_page_has_the_warnings(self):

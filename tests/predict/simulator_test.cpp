@@ -4,6 +4,7 @@
 
 #include "predict/placement.hpp"
 #include "predict/predict.hpp"
+#include "predict/simulator.hpp"
 #include "support/errors.hpp"
 #include "support/flattened.hpp"
 #include "support/random_jobs.hpp"
@@ -142,6 +143,63 @@ TEST(Simulator, BlockByBlockAgreesWithTheFlatList) {
       RC_ASSERT(std::abs(folded.stages[0].bytes_sent[network] - sent) <= 1e-6 * sent);
     });
   }
+}
+
+// True if periods were skipped.
+bool skipping_agrees_with_walking(const Workload& workload, const Cluster& cluster) {
+  const CostModel costs = costs_for(workload, cluster);
+  Simulator skipping(workload, costs, {.split_by_group = true});
+  const std::vector<RankState> skipped = skipping.run_step();
+  const std::vector<RankState> walked =
+      Simulator(workload, costs, {.split_by_group = true, .skip_periods = false}).run_step();
+  for (std::size_t program = 0; program < walked.size(); ++program) {
+    const RankState& a = skipped[program];
+    const RankState& b = walked[program];
+    const double rounding_s = 1e-10 * b.clocks.device_s;
+    EXPECT_NEAR(a.clocks.device_s, b.clocks.device_s, rounding_s);
+    EXPECT_NEAR(a.clocks.host_s, b.clocks.host_s, rounding_s);
+    EXPECT_NEAR(a.time.compute_s, b.time.compute_s, rounding_s);
+    EXPECT_NEAR(a.time.host_s, b.time.host_s, rounding_s);
+    // Of two calls that end together, rounding decides which is waited for.
+    const auto waiting_s = [](const TimeSplit& time) {
+      return std::accumulate(time.exposed_s.begin(), time.exposed_s.end(), time.bubble_s);
+    };
+    EXPECT_NEAR(waiting_s(a.time), waiting_s(b.time), rounding_s);
+    EXPECT_NEAR(a.work.bytes[network], b.work.bytes[network], 1e-10 * b.work.bytes[network]);
+  }
+  return skipping.steady_states() > 0;
+}
+
+TEST(Simulator, SkippingTheSteadyStateChangesNothing) {
+  const Cluster cluster = cluster_from("cluster=h100 gpus_per_node=4 nvlink_domain=4 network_gbps=200");
+  for (const Framework* framework : all_frameworks()) {
+    for_random_jobs(*framework, {.cases = framework->abilities.pp ? 150 : 20, .seed = 7}, [&](Job job) {
+      job.global_batch *= 24;
+      if (!check_job(job)) skipping_agrees_with_walking(workload_of(job), cluster);
+    });
+  }
+}
+
+TEST(Simulator, FindsTheSteadyStateOfEachKindOfPipeline) {
+  for (const std::string job : {"pp=8", "pp=8 stage_layers=9,3,3,4,4,3,3,3", "pp=4 vpp=4 overlap=1 zero_stage=1",
+                                "pp=4 vpp=2 set=overlap_p2p_comm=0", "pp=4 framework=nanotron"}) {
+    const Workload workload = workload_of(job_from("model=llama-3-8b seq_len=2048 dp=2 tp=2 micro_batches=128 " + job));
+    EXPECT_TRUE(skipping_agrees_with_walking(workload, cluster_from("cluster=h100"))) << job;
+  }
+}
+
+// The two clocks repeat alike for a while, and the device then catches up with the slower host.
+TEST(Simulator, SkipsNothingWhileTheHostLosesItsLead) {
+  Quartet ranks;
+  constant_named("bare.call_us").in(ranks.cluster.constants) = 2000;
+  ranks.block.compute("lead", MeasuredTime{0.1});
+  ranks.block.repeat(10'000, [](BlockBuilder& block) {
+    block.compute("work", MeasuredTime{0.001});
+    block.wait(1);
+    block.all_reduce("sum", 0, DType::fp32, 1, 1);
+  });
+  ranks.step_s();
+  EXPECT_TRUE(skipping_agrees_with_walking(ranks.workload, ranks.cluster));
 }
 
 TEST(Simulator, TheTimeSplitAddsUpToTheStep) {

@@ -1,5 +1,7 @@
 #include "parallel/pipeline/p2p.hpp"
 
+#include <optional>
+
 namespace tutti {
 
 void exchange_on_demand(StageScript& script, const std::function<BlockId(P2pSet)>& exchange) {
@@ -14,7 +16,10 @@ void exchange_on_demand(StageScript& script, const std::function<BlockId(P2pSet)
     if (action.is_forward()) return chunk.has_output ? 0 : send_forward;
     return chunk.has_input ? 0 : send_backward;
   };
-  const auto block_of = [&](P2pSet transfers) { return transfers == 0 ? no_block : exchange(transfers); };
+  std::array<std::optional<BlockId>, 16> known{no_block};
+  const auto block_of = [&](P2pSet transfers) {
+    return known[transfers] ? *known[transfers] : known[transfers].emplace(exchange(transfers));
+  };
   bool has_input = false;
   for (std::size_t place = 0; place < actions.size(); ++place) {
     const Action& action = actions[place];

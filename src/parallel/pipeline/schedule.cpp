@@ -16,6 +16,7 @@ class Turns {
   Count last_group_start() const { return (shape_.microbatches - 1) / group_ * period(); }
 
   Action forward(Count turn, bool paired = false) const {
+    if (shape_.chunks == 1) return {Action::Kind::forward, paired, 0, turn};
     const Count first = turn / period() * group_;
     const Count size = std::min(group_, shape_.microbatches - first);
     const Count within = turn - first * shape_.chunks;
@@ -45,6 +46,7 @@ ActionList alternate(const PipelineShape& shape, Count warm_up) {
   const Turns turns(shape);
   warm_up = std::min(warm_up + shape.extra_warm_up, turns.count());
   ActionList list;
+  list.actions.reserve(std::min(2 * turns.count(), 16 * (turns.period() + 1)));
   // `add` takes a turn, and writes actions up to `lead` turns after it.
   const auto append = [&](Count begin, Count end, Count lead, auto add) {
     const Count start = std::max(begin + 1, turns.period());
