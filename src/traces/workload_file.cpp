@@ -9,6 +9,7 @@
 #include "io/json_reader.hpp"
 #include "io/versioned.hpp"
 #include "workload/check.hpp"
+#include "workload/flat.hpp"
 
 namespace tutti {
 namespace {
@@ -37,7 +38,8 @@ Value group_value(const Group& group) {
   return Value::object({{"name", group.name}, {"axes", list_value(group.axes, axis_value)}});
 }
 
-Value splits_value(const Splits& splits) {
+Value splits_value(const Splits& held) {
+  const Splits splits = as_matrices(held);
   const auto row = Value::array_of<std::vector<Count>>;
   return Value::object({{"rows", axis_value(splits.rows)},
                         {"send", list_value(splits.send, row)},

@@ -222,6 +222,7 @@ class Rehearsal {
 
   void require_matching_splits(const std::deque<Arrival>& arrivals) {
     const Comm& comm = comm_of(arrivals.front().op);
+    if (arrivals.size() == 1 && !workload_.splits[comm.splits].for_member.empty()) return;  // Sound as it is.
     if (arrivals.size() == 1 && !checked_splits_.emplace(comm.splits, comm.group).second) return;
     const std::vector<Count> members =
         members_of(workload_.groups[comm.group], first_rank_of(workload_, arrivals.front().program));

@@ -19,6 +19,12 @@ void apply_splits(RankCall& call, const Splits& splits, const Group& group, Coun
   const Count row = splits.rows.position(rank);
   if (!splits.send.empty()) call.send_elems = splits.send[row];
   if (!splits.recv.empty()) call.recv_elems = splits.recv[row];
+  if (!splits.for_member.empty()) {
+    call.own_row = std::make_shared<const std::vector<Count>>(group.size, splits.for_member[row]);
+    call.send_elems = splits.for_member;
+    call.recv_elems = *call.own_row;
+    if (splits.back) std::swap(call.send_elems, call.recv_elems);
+  }
   const Count own = position_in(group, rank);
   call.in_elems = call.send_elems.empty() ? call.recv_elems[own] : total_elems(call.send_elems);
   call.out_elems = call.recv_elems.empty() ? call.send_elems[own] : total_elems(call.recv_elems);
@@ -58,6 +64,15 @@ std::vector<Count> members_of(const Group& group, Count rank) {
   std::vector<Count> members(group.size);
   for (Count position = 0; position < group.size; ++position) members[position] = member_at(group, rank, position);
   return members;
+}
+
+Splits as_matrices(Splits splits) {
+  if (splits.for_member.empty()) return splits;
+  Splits whole{splits.rows};
+  whole.send.assign(splits.for_member.size(), splits.for_member);
+  for (const Count elems : splits.for_member) whole.recv.emplace_back(splits.for_member.size(), elems);
+  if (splits.back) std::swap(whole.send, whole.recv);
+  return whole;
 }
 
 RankCall call_of_rank(const Workload& workload, const Comm& comm, Count rank) {

@@ -25,12 +25,16 @@ struct RankCall {
   Count out_elems = 0;
   std::span<const Count> send_elems;  ///< For each member, where uneven; otherwise empty.
   std::span<const Count> recv_elems;
+  std::shared_ptr<const std::vector<Count>> own_row;  ///< Holds one of those, if the workload does not.
 
   /// The larger of the input and the output.
   Count bytes(DType dtype) const { return std::max(in_elems, out_elems) * bytes_of(dtype); }
 };
 
 RankCall call_of_rank(const Workload& workload, const Comm& comm, Count rank);
+
+/// With `for_member` written out as the two matrices.
+Splits as_matrices(Splits splits);
 
 /// Walks a block's operations with every Repeat unrolled, in memory that grows only with their nesting.
 class OpCursor {

@@ -61,6 +61,10 @@ Finding malformed_splits(const Workload& workload, const Comm& comm, Count size)
   const bool receives = both || comm.op == Collective::all_gather || comm.op == Collective::gather;
   if (!sends && !receives) return "it cannot have uneven splits";
   if (!tiles(splits.rows, workload.ranks)) return "the rows of its splits do not tile the ranks";
+  if (!splits.for_member.empty()) {
+    if (both && std::ssize(splits.for_member) == size && splits.rows.size == size) return std::nullopt;
+    return "its splits do not give a count for each member";
+  }
   for (const auto& [matrix, needed] : {std::pair{&splits.send, sends}, std::pair{&splits.recv, receives}}) {
     if (std::ssize(*matrix) != (needed ? splits.rows.size : 0)) return "its splits have the wrong number of rows";
     for (const std::vector<Count>& row : *matrix) {

@@ -44,6 +44,10 @@ struct Splits {
   Axis rows;
   std::vector<std::vector<Count>> send;
   std::vector<std::vector<Count>> recv;
+  /// In place of both, for an all-to-all along `rows` whose ranks route alike: what each of them sends to each member,
+  /// or with `back` receives from it.
+  std::vector<Count> for_member;
+  bool back = false;
 };
 
 struct Comm {

@@ -351,7 +351,8 @@ TEST(Lowering, ImbalanceLosesNoTokenAndFollowsItsSeed) {
     Stage stage(small_moe, {.dp = 4, .ep = 4});
     stage.options.dispatcher = all_to_all_dispatcher({.imbalance = 0.5, .seed = seed});
     stage.layer();
-    return stage.workload.splits.at(0).send.at(0);
+    EXPECT_THAT(stage.workload.splits.at(0).send, ::testing::IsEmpty());  // A matrix grows with the square of ep.
+    return stage.workload.splits.at(0).for_member;
   };
   const std::vector<Count> elems = first_splits(1);
   EXPECT_EQ(std::accumulate(elems.begin(), elems.end(), Count{0}), 2 * sbh);

@@ -289,6 +289,7 @@ Workload scaled(Workload workload, double factor, std::vector<std::string>& chan
     return static_cast<Count>(std::ceil(static_cast<double>(elems) * factor));
   };
   for (Splits& splits : workload.splits) {
+    splits = as_matrices(std::move(splits));
     for (auto* rows : {&splits.send, &splits.recv}) {
       for (std::vector<Count>& row : *rows) std::ranges::transform(row, row.begin(), scale);
     }

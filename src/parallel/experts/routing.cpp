@@ -65,12 +65,8 @@ Comm Routing::exchange(DType dtype, Count columns, bool outward) const {
             .in_elems = (outward ? sent_rows_ : received_rows_) * columns,
             .out_elems = (outward ? received_rows_ : sent_rows_) * columns};
   if (rows_to_rank_.empty()) return call;
-  std::vector<Count> to_rank = rows_to_rank_;
-  for (Count& elems : to_rank) elems *= columns;
-  Splits splits;
-  splits.send.assign(to_rank.size(), to_rank);
-  for (const Count elems : to_rank) splits.recv.emplace_back(to_rank.size(), elems);
-  if (!outward) std::swap(splits.send, splits.recv);
+  Splits splits{.for_member = rows_to_rank_, .back = !outward};
+  for (Count& elems : splits.for_member) elems *= columns;
   call.splits = add(std::move(splits));
   return call;
 }
