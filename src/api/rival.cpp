@@ -38,7 +38,9 @@ Options read_named_layout(const Options& options) {
 Options rival_options(const Options& options) {
   Options rest = options;
   for (const std::string_view name : {"dp", "tp", "pp", "vpp", "cp", "ep", "etp", "stage_layers"}) rest.erase(name);
-  for (const OptionSpec& limit : search_option_specs().subspan(1)) rest.erase(limit.name);
+  for (const OptionSpec& limit : search_option_specs()) {
+    if (limit.name.starts_with("max_")) rest.erase(limit.name);
+  }
   Options rival = read_named_layout(options);
   rival.fill_from(rest);
   if (rival.has("global_batch")) rival.erase("batch_tokens");

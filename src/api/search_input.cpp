@@ -5,12 +5,10 @@
 #include "api/serving.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
-#include "base/units.hpp"
 #include "frameworks/dlrm/dlrm.hpp"
 #include "frameworks/framework.hpp"
 #include "inputs/cluster_file.hpp"
 #include "inputs/job_source.hpp"
-#include "modules/counts.hpp"
 
 namespace tutti::api {
 namespace {
@@ -108,15 +106,7 @@ FineTuningProgram program_of(const FineTuning& file, const JobSource& source, Op
     }
     return jobs;
   };
-  const bool holds_4bit =
-      static_cast<double>(count_model(input.model).parameters) / 2 < input.cluster.device.memory_gib * gib;
-  const auto check = [=](const Job& job) -> std::optional<Rejection> {
-    if (!holds_4bit && job.framework == "deepspeed" && job.finetuning.quantization != Quantization::none)
-      return Rejection{"the quantised model does not load",
-                       "under DeepSpeed, each GPU first loads the whole quantised model"};
-    return file.check(job);
-  };
-  return {jobs_under, check};
+  return {jobs_under, [=](const Job& job) { return file.check(job); }};
 }
 
 }  // namespace

@@ -243,8 +243,10 @@ Workload make_workload(const Job& job, Warnings& warnings) {
   const Implementation implementation = framework.implement(job);
   Workload workload;
   workload.ranks = job.layout.gpus();
-  framework.generate(
-      {job, implementation, framework.parallelize(job, implementation.tree).pipeline, workload, warnings});
+  const Pipeline pipeline = framework.parallelize(job, implementation.tree).pipeline;
+  if (const auto fault = framework.fails_to_start != nullptr ? framework.fails_to_start(job, pipeline) : std::nullopt)
+    warnings.add(fault->message);
+  framework.generate({job, implementation, pipeline, workload, warnings});
   warn_of_finetuning(job, implementation, warnings);
   const ModelCounts counts = count_model(job.model, job.seq_len);
   const bool freezes = job.finetuning.freezes();

@@ -13,6 +13,7 @@ class Adviser {
       : options_(options), model_(model), cluster_(cluster) {}
 
   std::vector<Advice> run() && {
+    drop_headroom();
     release_options();
     add_gpus();
     offload();
@@ -45,6 +46,14 @@ class Adviser {
     changed_ = tried;
     changed_.any_framework = true;
     return advise_if_it_fits(change + " --framework all");
+  }
+
+  void drop_headroom() {
+    const Headroom kept = std::exchange(changed_.limits.headroom, {});
+    const bool imbalance = kept.routing_imbalance > 0 && model_.has_experts();
+    if (kept.memory_margin > 0 || imbalance)
+      advise_if_it_fits(fmt::format("no headroom: --memory-margin 0{}", imbalance ? " --routing-imbalance 0" : ""));
+    changed_ = options_;
   }
 
   void release_options() {

@@ -9,9 +9,11 @@ namespace tutti {
 struct Bounds {
   double step_time_s = 0;
   Count memory_bytes = 0;
-  Count mean_memory_bytes = 0;  ///< Holds for every split of the layers.
 };
 
 Bounds lower_bounds(const Parallelization& parallelization, const LayerCosts& layers);
+
+/// A step time that no split of the layers beats in which each stage takes at most `bytes`. Infinite if there is none.
+double least_time_within_s(const Parallelization& parallelization, const LayerCosts& layers, double bytes);
 
 }  // namespace tutti

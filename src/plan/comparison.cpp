@@ -33,7 +33,27 @@ NamedSeconds where_time_is_lost(const PlannedLayout& loser, const PlannedLayout&
   return losses;
 }
 
+std::pair<Count, Count> complexity_of(const Job& job) {
+  const Layout& layout = job.layout;
+  const bool features[] = {layout.tp > 1,
+                           layout.pp > 1,
+                           layout.vpp > 1,
+                           layout.cp > 1,
+                           layout.ep > 1,
+                           layout.etp != layout.tp,
+                           !layout.stage_layers.empty(),
+                           layout.schedule != ScheduleKind::unnamed,
+                           layout.shard_replicas() > 1,
+                           layout.offload != Offload::none,
+                           job.recompute != Recompute::none,
+                           job.dispatcher != DispatcherKind::unnamed,
+                           job.ep_overlap};
+  return {std::ranges::count(features, true), layout.gpus() / layout.dp};
+}
+
 }  // namespace
+
+bool is_simpler(const Job& a, const Job& b) { return complexity_of(a) < complexity_of(b); }
 
 LayoutComparison compare_with_winner(Plan rival, const PlannedLayout& winner) {
   using enum LayoutComparison::Outcome;

@@ -18,4 +18,10 @@ struct LayoutComparison {
 
 LayoutComparison compare_with_winner(Plan rival, const PlannedLayout& winner);
 
+/// Layouts within this share of the best are ties: far less than a prediction's error.
+inline constexpr double tie_share = 0.01;
+
+/// Whether `a` has fewer kinds of parallelism and other features to set up than `b`, or as many and smaller replicas.
+bool is_simpler(const Job& a, const Job& b);
+
 }  // namespace tutti

@@ -1,6 +1,6 @@
 #include "plan/layer_costs.hpp"
 
-#include <deque>
+#include <map>
 
 #include "parallel/experts/overlap.hpp"
 #include "predict/simulator.hpp"
@@ -25,33 +25,75 @@ bool counts_parameter(const LocalParameter& local, std::size_t type, const Model
   return tie == Parameter::Tie::none || (tie == Parameter::Tie::embedding ? type == 0 : model.mtp.depth == 0);
 }
 
+void drop_dispatch(Workload& workload, const LoweredLayer& layer) {
+  for (const LoweredOp& each : layer.ops) {
+    if (operator_of<op::Dispatch>(*each.leaf) == nullptr && operator_of<op::Combine>(*each.leaf) == nullptr) continue;
+    for (const BlockId block : {each.forward, each.backward}) {
+      if (block != no_block) workload.blocks[block].ops.clear();
+    }
+  }
+}
+
+/// By BlockId.
+std::vector<double> issuing_times_s(const Workload& workload, const CostModel& costs) {
+  std::vector<double> times_s;
+  times_s.reserve(workload.blocks.size());
+  for (const Block& block : workload.blocks) {
+    double sum_s = 0;
+    for (const Op& op : block.ops) {
+      const auto* kernel = std::get_if<Kernel>(&op.action);
+      if (kernel != nullptr && !op.in_graph) sum_s += costs.kernel(*kernel).host_s;
+      if (const auto* repeat = std::get_if<Repeat>(&op.action))
+        sum_s += static_cast<double>(repeat->times) * times_s[repeat->block];
+    }
+    times_s.push_back(sum_s);
+  }
+  return times_s;
+}
+
+void drop_traffic(Workload& workload) {
+  for (Block& block : workload.blocks) {
+    std::erase_if(block.ops, [](const Op& op) {
+      return std::holds_alternative<Comm>(op.action) || std::holds_alternative<Wait>(op.action);
+    });
+  }
+}
+
 }  // namespace
 
-LayerCost& LayerCost::operator+=(const LayerCost& more) {
-  time_s += more.time_s;
-  saved_bytes += more.saved_bytes;
-  dense_elems += more.dense_elems;
-  expert_elems += more.expert_elems;
-  frozen_bytes += more.frozen_bytes;
+LayerCost& LayerCost::add(const LayerCost& more, Count times) {
+  time_s += static_cast<double>(times) * more.time_s;
+  forward_s += static_cast<double>(times) * more.forward_s;
+  traffic_s += static_cast<double>(times) * more.traffic_s;
+  forward_traffic_s += static_cast<double>(times) * more.forward_traffic_s;
+  other_calls_s += static_cast<double>(times) * more.other_calls_s;
+  host_s += static_cast<double>(times) * more.host_s;
+  saved_bytes += times * more.saved_bytes;
+  dense_elems += times * more.dense_elems;
+  expert_elems += times * more.expert_elems;
+  frozen_bytes += times * more.frozen_bytes;
   return *this;
 }
 
 LayerCosts::LayerCosts(const Job& job, const Implementation& implementation, const Checkpointing& checkpointing,
-                       const CostModel& costs)
+                       const CostModel& costs, Counted counted)
     : tree_(&implementation.tree), checkpointing_(checkpointing) {
   Workload workload;
   workload.ranks = job.layout.gpus();
   workload.programs.resize(1);
-  Lowering lowering(workload, job, implementation, add_layer_groups(workload, job.layout));
-  std::deque<LoweredLayer> overlapped;
+  // Overlap cuts GEMMs into pieces, which take longer than the whole.
+  std::optional<Implementation> uncut;
+  if (const LinearOptions& linears = implementation.options.linears;
+      counted == Counted::no_traffic && (linears.overlap_tp || linears.own_shard_first)) {
+    uncut = implementation;
+    uncut->options.linears.overlap_tp = uncut->options.linears.own_shard_first = false;
+  }
+  Lowering lowering(workload, job, uncut ? *uncut : implementation, add_layer_groups(workload, job.layout));
   const auto lower_types = [&](Recompute recompute) {
     std::vector<const LoweredLayer*> layers(tree_->types.size());
     for (std::size_t type = 0; type < layers.size(); ++type) {
       layers[type] = &lowering.layer(type, tree_->types[type].is_decoder ? recompute : Recompute::none);
-      if (!job.ep_overlap) continue;
-      LoweredLayer& own = overlapped.emplace_back(*layers[type]);
-      for (BlockId* pass : {&own.forward, &own.backward}) *pass = without_expert_traffic(workload, *pass);
-      layers[type] = &own;
+      if (counted != Counted::all) drop_dispatch(workload, *layers[type]);
     }
     return layers;
   };
@@ -59,12 +101,29 @@ LayerCosts::LayerCosts(const Job& job, const Implementation& implementation, con
   const auto plain_layers =
       checkpointing.recomputes(Checkpointing::after_decoder) ? decltype(layers){} : lower_types(Recompute::none);
 
+  if (counted == Counted::no_traffic) drop_traffic(workload);
+  const std::vector<double> issuing_s = issuing_times_s(workload, costs);
+  std::map<BlockId, BlockId> hidden;  // Each pass without the traffic that may run beside another.
+  for (const auto* lowered : {&layers, &plain_layers}) {
+    for (const LoweredLayer* layer : *lowered) {
+      for (const BlockId pass : {layer->forward, layer->backward})
+        hidden[pass] = job.ep_overlap ? without_expert_traffic(workload, pass) : pass;
+    }
+  }
   Simulator simulator(workload, costs, {});
   const auto measure = [&](const std::vector<const LoweredLayer*>& lowered) {
     std::vector<LayerCost> types(lowered.size());
     for (std::size_t type = 0; type < types.size(); ++type) {
       const LoweredLayer& layer = *lowered[type];
-      types[type] = {simulator.least_time_s(layer.forward) + simulator.least_time_s(layer.backward), layer.saved_bytes};
+      const double forward_s = simulator.least_time_s(hidden[layer.forward]);
+      types[type] = {forward_s + simulator.least_time_s(hidden[layer.backward]), forward_s, layer.saved_bytes};
+      for (const BlockId pass : {layer.forward, layer.backward})
+        types[type].host_s += pass != no_block ? issuing_s[pass] : 0;
+      if (job.ep_overlap) {
+        add_calls(workload, layer.forward, 1, costs, types[type]);
+        types[type].forward_traffic_s = types[type].traffic_s;
+        add_calls(workload, layer.backward, 1, costs, types[type]);
+      }
       for (const LocalParameter& local : layer.parameters) {
         if (!counts_parameter(local, type, job.model)) continue;
         if (local.trained()) {
@@ -78,25 +137,77 @@ LayerCosts::LayerCosts(const Job& job, const Implementation& implementation, con
   };
   types_ = measure(layers);
   not_recomputed_ = measure(plain_layers);
+  survey();
+}
+
+void LayerCosts::add_calls(const Workload& workload, BlockId id, double runs, const CostModel& costs,
+                           LayerCost& layer) {
+  if (id == no_block) return;
+  const Block& block = workload.blocks[id];
+  for (const Op& op : block.ops) {
+    if (const auto* repeat = std::get_if<Repeat>(&op.action))
+      add_calls(workload, repeat->block, runs * static_cast<double>(repeat->times), costs, layer);
+    const auto* comm = std::get_if<Comm>(&op.action);
+    if (comm == nullptr) continue;
+    const Cost cost = cost_of_call(workload, costs, *comm, 0);
+    if (block.name != expert_traffic_block) {
+      layer.other_calls_s += runs * (cost.held_s + cost.device_s);
+    } else {
+      const double slowdown = cost.slowdown > 0 ? cost.slowdown : costs.overlap_slowdown();
+      overlap_cost_ = std::min(overlap_cost_, slowdown / (1 + slowdown));
+      layer.traffic_s += runs * cost.device_s;
+    }
+  }
+}
+
+void LayerCosts::survey() {
+  std::vector<Count> layers(types_.size());
+  tree_->for_each_layer([&](std::uint16_t type) {
+    if (runs_.empty() || runs_.back().type != type) runs_.push_back({type, 0});
+    ++runs_.back().layers;
+    ++layers[type];
+  });
+  for (std::size_t type = 0; type < types_.size(); ++type) {
+    LayerCost least = types_[type];
+    if (!not_recomputed_.empty()) least.time_s = std::min(least.time_s, not_recomputed_[type].time_s);
+    if (checkpointing_ != Checkpointing{}) least.saved_bytes = 0;
+    least_time_s_ += static_cast<double>(layers[type]) * least.time_s;
+    if (tree_->types[type].is_decoder && layers[type] > commonest_.second) commonest_ = {least, layers[type]};
+  }
 }
 
 std::vector<LayerCost> LayerCosts::of_chunks(std::span<const Count> chunk_layers) const {
-  const bool all_alike = checkpointing_ == Checkpointing{};
   std::vector<LayerCost> chunks(chunk_layers.size());
+  if (checkpointing_ == Checkpointing{}) {
+    auto run = runs_.begin();
+    Count taken = 0;
+    for (std::size_t chunk = 0; chunk < chunks.size(); ++chunk) {
+      for (Count left = chunk_layers[chunk]; left > 0;) {
+        const Count layers = std::min(left, run->layers - taken);
+        chunks[chunk].add(types_[run->type], layers);
+        left -= layers;
+        taken += layers;
+        if (taken < run->layers) continue;
+        ++run;
+        taken = 0;
+      }
+    }
+    return chunks;
+  }
   std::size_t next = 0;
   for (std::size_t chunk = 0; chunk < chunks.size(); ++chunk) {
     Count position = 0;
     for (const std::size_t end = next + chunk_layers[chunk]; next < end; ++next) {
       const std::uint16_t type = tree_->type_at(next);
       LayerCost cost = types_[type];
-      if (!all_alike && tree_->types[type].is_decoder) {
+      if (tree_->types[type].is_decoder) {
         if (!checkpointing_.recomputes(position)) cost = not_recomputed_[type];
         if (!checkpointing_.keeps_input(position)) cost.saved_bytes = 0;
         ++position;
       } else {
         position = next == 0 ? 0 : Checkpointing::after_decoder;
       }
-      chunks[chunk] += cost;
+      chunks[chunk].add(cost, 1);
     }
   }
   return chunks;

@@ -24,8 +24,9 @@ struct RejectionCount {
 struct Plan {
   std::vector<PlannedLayout> layouts;  ///< Most tokens a second first.
   Count considered = 0;
-  Count outranked = 0;  ///< Slower than those listed. A bound may have shown it before memory was checked.
+  Count outranked = 0;  ///< Slower than those listed, or than a variant. A bound may have shown it before all checks.
   std::vector<RejectionCount> rejections;  ///< Most frequent first.
+  Headroom headroom;                       ///< What was kept, without an imbalance that had no bearing.
   std::optional<PlannedLayout> nearest;    ///< If none fits, the valid layout that needs least memory.
 };
 

@@ -20,7 +20,17 @@ SearchLimits read_limits(OptionReader& in) {
       .cp = in.count({"max_cp", "N", "Largest cp (default: what leaves a rank 1,024 tokens of a sequence)"}),
       .ep = in.count({"max_ep", "N", "Largest ep"}),
       .micro_batch = in.count({"max_micro_batch", "N", "Largest micro-batch (default: 16)"}),
-      .micro_batches = in.count({"max_micro_batches", "N", "Most micro-batches of a replica in a step"})};
+      .micro_batches = in.count({"max_micro_batches", "N", "Most micro-batches of a replica in a step"}),
+      .headroom = {in.number({"memory_margin", "SHARE", "Of a GPU's memory, which a layout must leave free"}, {0, 0.9},
+                             0.05),
+                   in.number({"routing_imbalance", "SHARE",
+                              "A layout must still fit if the experts' loads deviate by this share"},
+                             {0, 10}, 0.1)},
+      .fork_schedules =
+          in.toggle({"fork_schedules", "", "Also search the schedules that only a fork of the framework has"}, false),
+      .variants = in.toggle(
+          {"variants", "", "List each split, vpp, schedule, dispatcher and overlap of a layout, not only its best"},
+          false)};
   if (const auto& range = limits.batch_tokens;
       range && (range->size() < 2 || range->size() > 3 || (*range)[0] > (*range)[1]))
     in.refuse("batch_tokens", "must be LEAST,MOST or LEAST,MOST,STEP, such as 4M,8M,1M");

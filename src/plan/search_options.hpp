@@ -7,6 +7,12 @@
 
 namespace tutti {
 
+/// What a layout must have to spare. Its figures are those without.
+struct Headroom {
+  double memory_margin = 0;      ///< The share of a GPU's memory that stays free.
+  double routing_imbalance = 0;  ///< Even if the experts' loads deviate from their mean by this share.
+};
+
 struct SearchLimits {
   Given<std::vector<Count>> batch_tokens;  ///< The least, the most and perhaps a step.
   Given<Count> dp;                         ///< Each of the rest is the largest that is tried.
@@ -17,6 +23,9 @@ struct SearchLimits {
   Given<Count> ep;
   Given<Count> micro_batch;
   Given<Count> micro_batches;
+  Headroom headroom;
+  bool fork_schedules = false;
+  bool variants = false;  ///< They are listed apart, and not folded into their best.
 };
 
 /// A program such as Axolotl, which starts the job from the user's file and decides its settings.
@@ -60,7 +69,10 @@ void for_each_searched(auto& job, auto&& visit) {
   visit("offload", job.offload);
   visit("sequence_parallel", job.sequence_parallel);
   visit("stage_layers", job.stage_layers);
+  visit("schedule", job.schedule);
   visit("overlap", job.overlap);
+  visit("dispatcher", job.dispatcher);
+  visit("ep_overlap", job.ep_overlap);
 }
 
 /// Calls `visit(name, limit, option)` for each largest value, with the job's option that it limits.

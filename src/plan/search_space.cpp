@@ -1,5 +1,7 @@
 #include "plan/search_space.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -7,7 +9,10 @@
 #include "base/fail.hpp"
 #include "base/interrupt.hpp"
 #include "base/numbers.hpp"
+#include "base/units.hpp"
 #include "frameworks/framework.hpp"
+#include "modules/counts.hpp"
+#include "parallel/experts/deepep.hpp"
 
 namespace tutti {
 namespace {
@@ -30,13 +35,20 @@ Count common_experts(const Model& model) {
   return experts;
 }
 
+bool suits(ScheduleKind schedule, Count vpp) {
+  using enum ScheduleKind;
+  if (schedule == unnamed || schedule == listed) return true;
+  if (schedule == zbv || schedule == dualpipev) return vpp == 2;
+  return (schedule == interleaved || schedule == interleaved_zero_bubble) == (vpp > 1);
+}
+
 }  // namespace
 
-// The nested loops over one framework's choices, outermost those that change a layer's cost.
+// The nested loops over one framework's choices, in two parts: those that change a layer's cost, and the rest.
 class SearchSpace::Walk {
  public:
-  Walk(const SearchSpace& space, const Draft& draft, const Visitor& visit)
-      : space_(space), held_(draft.held), draft_(draft.job), visit_(visit) {}
+  Walk(const SearchSpace& space, const Draft& draft, Job& job, const Visitor& visit)
+      : space_(space), held_(draft.held), draft_(draft.job), visit_(visit), job_(job) {}
 
   void over_layers() {
     const Layout& given = draft_.layout;
@@ -44,7 +56,7 @@ class SearchSpace::Walk {
     const Count gpus = space_.gpus();
     const Count most_cp = most(limits_.cp, job_.seq_len / least_tokens_per_cp_rank);
     for (const Count tp :
-         degrees(held_.tp.has_value(), given.tp, can_.tp, gpus, most(limits_.tp, space_.nvlink_domain_))) {
+         degrees(held_.tp.has_value(), given.tp, can_.tp, gpus, most(limits_.tp, space_.cluster_.nvlink_domain))) {
       if (gpus % tp != 0) continue;
       layout.tp = tp;
       for (const Count cp : degrees(held_.cp.has_value(), given.cp, can_.cp, gpus / tp, most_cp)) {
@@ -56,6 +68,14 @@ class SearchSpace::Walk {
         }
       }
     }
+  }
+
+  void over_pipelines() {
+    const Count most_pp = most(limits_.pp, job_.model.layers() + 2);
+    const bool holds_pp = held_.pp || draft_.layout.schedule == ScheduleKind::listed;
+    for (const Count pp :
+         degrees(holds_pp, draft_.layout.pp, can_.pp, space_.gpus() / job_.layout.tp / job_.layout.cp, most_pp))
+      over_pipeline(pp);
   }
 
  private:
@@ -78,8 +98,6 @@ class SearchSpace::Walk {
     Layout& layout = job_.layout;
     std::vector<Count> etps{experts_ > 0 && held_.etp ? draft_.layout.etp : layout.tp};
     if (experts_ > 0 && can_.ep && !held_.etp && layout.tp > 1) etps.push_back(1);
-    const std::vector<Count> stages = degrees(held_.pp.has_value(), draft_.layout.pp, can_.pp,
-                                              space_.gpus() / layout.tp / layout.cp, most(limits_.pp, space_.gpus()));
     const Count most_ep = most(limits_.ep, space_.gpus());
     for (const Count ep : degrees(held_.ep.has_value(), draft_.layout.ep, can_.ep && experts_ > 0, experts_, most_ep)) {
       for (const Count etp : etps) {
@@ -89,9 +107,12 @@ class SearchSpace::Walk {
           job_.micro_batch = micro_batch;
           for (const Recompute recompute : held_.recompute ? std::vector{draft_.recompute} : can_.recomputes) {
             job_.recompute = recompute;
-            new_layers_ = true;
             check_interrupt();
-            for (const Count pp : stages) over_pipeline(pp);
+            // Only adapters' layers depend on the ZeRO stage.
+            for (const int zero_stage : std::span(zero_stages_).first(has_adapters_ ? zero_stages_.size() : 1)) {
+              layout.zero_stage = zero_stage;
+              visit_(job_);
+            }
           }
         }
       }
@@ -110,7 +131,7 @@ class SearchSpace::Walk {
   // Those that give every chunk the same layers, counting the embedding and the loss as one each or not; and two.
   // The others would fill the list with near copies of these.
   std::vector<Count> virtual_stages(Count pp) const {
-    if (held_.vpp) return {draft_.layout.vpp};
+    if (held_.vpp || draft_.layout.schedule == ScheduleKind::listed) return {draft_.layout.vpp};
     if (!draft_.layout.stage_layers.empty()) return {std::max<Count>(1, std::ssize(draft_.layout.stage_layers) / pp)};
     const Count layers = job_.model.layers();
     std::vector<Count> found{1};
@@ -145,15 +166,30 @@ class SearchSpace::Walk {
         continue;
       for (const Count vpp : virtual_stages(pp)) {
         layout.vpp = vpp;
-        over_sharding();
+        over_schedules();
       }
+    }
+  }
+
+  // An unnamed schedule stands for 1F1B and interleaving.
+  void over_schedules() {
+    Layout& layout = job_.layout;
+    layout.schedule = draft_.layout.schedule;
+    if (held_.vpp || suits(layout.schedule, layout.vpp)) over_sharding();
+    if (held_.schedule || layout.pp == 1 || refines(job_, "schedule")) return;
+    for (const ScheduleKind kind : can_.schedules) {
+      using enum ScheduleKind;
+      if (kind == one_f_one_b || kind == interleaved || kind == listed || !suits(kind, layout.vpp)) continue;
+      if (!limits_.fork_schedules && std::ranges::count(can_.fork_schedules, kind) > 0) continue;
+      layout.schedule = kind;
+      over_sharding();
     }
   }
 
   // Beside all replicas together, those of a node.
   std::vector<Count> shard_groups() const {
     const Layout& layout = job_.layout;
-    const Count in_node = space_.node_gpus_ / layout.tp;
+    const Count in_node = space_.cluster_.gpus_per_node / layout.tp;
     const bool may_vary =
         space_.options_.is_finetune() && !held_.shard_group && can_.shard_group && layout.zero_stage > 0;
     if (!may_vary || in_node < 2 || in_node >= layout.dp * layout.cp) return {draft_.layout.shard_group};
@@ -164,15 +200,15 @@ class SearchSpace::Walk {
     Layout& layout = job_.layout;
     const bool nothing_to_shard = layout.dp * layout.cp == 1 && (experts_ == 0 || layout.expert_dp() <= 1);
     for (const int zero_stage : zero_stages_) {
+      if (has_adapters_ && zero_stage != layout.zero_stage) continue;
       layout.zero_stage = zero_stage;
-      new_layers_ = new_layers_ || job_.finetuning.has_adapters();
       for (const Offload offload : offloads_) {
         if (nothing_to_shard && offload == Offload::none && zero_stage != zero_stages_.front()) continue;
         layout.offload = offload;
         for (const Count shard_group : shard_groups()) {
           layout.shard_group = shard_group;
           layout.stage_layers = draft_.layout.stage_layers;
-          visit_(job_, std::exchange(new_layers_, false));
+          visit_(job_);
         }
       }
     }
@@ -184,9 +220,9 @@ class SearchSpace::Walk {
   const Job& draft_;
   const Abilities& can_ = framework_named(draft_.framework).abilities;
   const Visitor& visit_;
-  Job job_ = draft_;
+  Job& job_;
   Count experts_ = common_experts(job_.model);
-  bool new_layers_ = true;
+  bool has_adapters_ = job_.finetuning.has_adapters();
   Count most_dp_ = most(limits_.dp, space_.gpus());
   Count most_vpp_ = most(limits_.vpp, default_most_vpp);
   Count most_microbatches_ = most(limits_.micro_batches, std::numeric_limits<Count>::max());
@@ -196,7 +232,9 @@ class SearchSpace::Walk {
 };
 
 SearchSpace::SearchSpace(const SearchOptions& options, const Model& model, const Cluster& cluster, Warnings& warnings)
-    : options_(options), nvlink_domain_(cluster.nvlink_domain), node_gpus_(cluster.gpus_per_node) {
+    : options_(options),
+      cluster_(cluster),
+      holds_4bit_(static_cast<double>(count_model(model).parameters) / 2 < cluster.device.memory_gib * gib) {
   require_room_for(cluster, gpus());
   for (const Framework* framework : all_frameworks()) {
     if (!options.any_framework && framework->name != options.job.framework) continue;
@@ -219,6 +257,16 @@ void SearchSpace::add_draft(const JobOptions& held, const Model& model, Warnings
   stated.dp.reset();
   stated.micro_batches.reset();
   drafts_.push_back({held, draft_job(stated, model, warnings)});
+
+  constexpr std::string_view setting = "moe_imbalance";
+  const Framework& framework = framework_named(held.framework);
+  const double imbalance = limits().headroom.routing_imbalance;
+  if (imbalance == 0 || !model.has_experts() || held.settings.has(setting) ||
+      find_spec(framework.settings, setting) == nullptr)
+    return;
+  stated.settings.set(setting, fmt::format("{}", imbalance));
+  choose_framework(stated, framework);
+  drafts_.back().imbalanced_settings = std::move(stated.parsed_settings);
 }
 
 void SearchSpace::list_batch_targets() {
@@ -236,8 +284,65 @@ void SearchSpace::list_batch_targets() {
   batch_targets_.push_back(range[1] / seq_len);
 }
 
-void SearchSpace::for_each(std::size_t draft, const Visitor& visit) const {
-  Walk(*this, drafts_[draft], visit).over_layers();
+void SearchSpace::for_each_layers(std::size_t draft, const Visitor& visit) const {
+  Job job = drafts_[draft].job;
+  Walk(*this, drafts_[draft], job, visit).over_layers();
+}
+
+void SearchSpace::for_each_pipeline(std::size_t draft, Job& job, const Visitor& visit) const {
+  Walk(*this, drafts_[draft], job, visit).over_pipelines();
+}
+
+// A fine-tuning program's file has no place for overlap, beyond what its choices hold.
+std::vector<bool> SearchSpace::overlaps(std::size_t draft) const {
+  const auto& [held, job, imbalanced] = drafts_[draft];
+  if (held.overlap || options_.program) return {job.overlap};
+  return {true, false};
+}
+
+std::vector<SearchSpace::Dispatch> SearchSpace::dispatches(std::size_t draft, const Layout& layout,
+                                                           bool overlap) const {
+  const auto& [held, job, imbalanced] = drafts_[draft];
+  const Abilities& can = framework_named(job.framework).abilities;
+  std::vector<DispatcherKind> kinds{job.dispatcher};
+  Count top_k = 0;
+  job.model.for_each<ExpertsBlock>([&](const ExpertsBlock& block) { top_k = std::max(top_k, block.top_k); });
+  for (const DispatcherKind kind : can.dispatchers) {
+    // The unnamed one is the all-to-all. Among more ranks than a token has experts, an all-gather moves more than that.
+    const bool wanted = kind == DispatcherKind::allgather ? layout.ep <= top_k : kind != DispatcherKind::alltoall;
+    if (wanted && !held.dispatcher && top_k > 0 && layout.ep > 1) kinds.push_back(kind);
+  }
+  // Overlap loses in plain 1F1B, where --ep-overlap cannot run.
+  const bool may_hide = can.ep_overlap && !held.ep_overlap && layout.ep > 1 && (overlap || held.overlap);
+  std::vector<Dispatch> all;
+  for (const DispatcherKind kind : kinds) {
+    all.push_back({kind, job.ep_overlap});
+    if (may_hide) all.push_back({kind, true});
+  }
+  return all;
+}
+
+std::optional<Rejection> SearchSpace::check(const Job& job) const {
+  if (!holds_4bit_ && job.finetuning.quantization != Quantization::none && job.framework == "deepspeed") {
+    return Rejection{"the quantised model does not load",
+                     "under DeepSpeed, each GPU first loads the whole quantised model"};
+  }
+  if (auto rejection = check_dispatcher(job, cluster_)) return rejection;
+  return options_.program ? options_.program->check(job) : std::nullopt;
+}
+
+Headroom SearchSpace::headroom() const {
+  Headroom kept = limits().headroom;
+  if (std::ranges::none_of(drafts_, [](const Draft& each) { return each.imbalanced_settings.has_value(); }))
+    kept.routing_imbalance = 0;
+  return kept;
+}
+
+std::optional<Job> SearchSpace::with_imbalance(std::size_t draft, const Job& job) const {
+  if (job.layout.ep == 1 || !drafts_[draft].imbalanced_settings.has_value()) return std::nullopt;
+  Job imbalanced = job;
+  imbalanced.parsed_settings = drafts_[draft].imbalanced_settings;
+  return imbalanced;
 }
 
 }  // namespace tutti

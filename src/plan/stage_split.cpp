@@ -6,26 +6,27 @@
 
 #include "base/fail.hpp"
 #include "frameworks/framework.hpp"
-#include "job/layer_split.hpp"
 #include "predict/predict.hpp"
 
 namespace tutti {
 namespace {
 
-// A split, counted in runs of layers, with each stage's load. Chunk c is on stage c % pp.
+// A split, counted in runs of layers, with each stage's load.
 class StageLoads {
  public:
-  StageLoads(const LayerCosts& costs, const LayerRuns& runs, Count stages, std::vector<Count> split)
+  StageLoads(const LayerCosts& costs, const LayerRuns& runs, std::span<const std::size_t> stage_of, std::size_t stages,
+             std::vector<Count> split)
       : costs_(&costs),
         runs_(&runs),
+        stage_of_(stage_of),
         split_(std::move(split)),
         chunk_layers_(runs.to_layers(split_)),
         time_s_(stages),
         layers_(stages) {
     const std::vector<LayerCost> chunks = costs.of_chunks(with_end_layers(chunk_layers_, costs.tree()));
     for (std::size_t chunk = 0; chunk < chunks.size(); ++chunk) {
-      time_s_[chunk % stages] += chunks[chunk].time_s;
-      layers_[chunk % stages] += chunk_layers_[chunk];
+      time_s_[stage_of[chunk]] += chunks[chunk].time_s;
+      layers_[stage_of[chunk]] += chunk_layers_[chunk];
     }
   }
 
@@ -43,24 +44,26 @@ class StageLoads {
       if (other != stage && has_room && (!taker || time_s_[other] <= time_s_[*taker])) taker = other;
     }
     std::optional<std::size_t> from;
-    for (std::size_t chunk = stage; chunk < split_.size(); chunk += time_s_.size()) {
+    for (std::size_t chunk = 0; chunk < split_.size(); ++chunk) {
+      if (stage_of_[chunk] != stage) continue;
       const bool at_end = chunk == 0 || chunk + 1 == split_.size();
       if (split_[chunk] > (at_end ? 0 : 1) && (!from || split_[chunk] >= split_[*from])) from = chunk;
     }
     if (!taker || !from) return std::nullopt;
-    std::size_t to = *taker;
-    for (std::size_t chunk = to; chunk < split_.size(); chunk += time_s_.size()) {
-      if (split_[chunk] < split_[to]) to = chunk;
+    std::size_t to = std::ranges::find(stage_of_, *taker) - stage_of_.begin();
+    for (std::size_t chunk = to; chunk < split_.size(); ++chunk) {
+      if (stage_of_[chunk] == *taker && split_[chunk] < split_[to]) to = chunk;
     }
     std::vector<Count> moved = split_;
     --moved[*from];
     ++moved[to];
-    return StageLoads(*costs_, *runs_, std::ssize(time_s_), std::move(moved));
+    return StageLoads(*costs_, *runs_, stage_of_, time_s_.size(), std::move(moved));
   }
 
  private:
   const LayerCosts* costs_;
   const LayerRuns* runs_;
+  std::span<const std::size_t> stage_of_;  // By chunk.
   std::vector<Count> split_;
   std::vector<Count> chunk_layers_;
   std::vector<double> time_s_;
@@ -71,11 +74,13 @@ class StageLoads {
 
 // Moves runs of layers from the slowest stage to the fastest while that evens them out. With equal layers this ends at
 // the optimum: no stage could then take a layer and stay below the slowest.
-std::optional<std::vector<Count>> balanced_split(const LayerCosts& costs, const Job& job,
-                                                 std::span<const Count> most_layers) {
+std::optional<std::vector<Count>> balanced_split(const LayerCosts& costs, const LayerRuns& runs,
+                                                 const Pipeline& pipeline, std::span<const Count> most_layers) {
   constexpr double rounding = 1 - 1e-9;
-  const LayerRuns runs(job.model);
-  StageLoads loads(costs, runs, job.layout.pp, even_split(runs.size(), job.layout.chunks()));
+  std::vector<std::size_t> stage_of(pipeline.chunk_layers.size());
+  for (Count chunk = 0; chunk < std::ssize(stage_of); ++chunk)
+    stage_of[chunk] = pipeline.schedule->stage_of(pipeline.shape, chunk);
+  StageLoads loads(costs, runs, stage_of, pipeline.shape.stages, even_split(runs.size(), std::ssize(stage_of)));
   for (std::size_t stage = 0; stage < most_layers.size(); ++stage) {
     while (loads.layers(stage) > most_layers[stage]) {
       auto relieved = loads.relieve(stage, most_layers);
@@ -110,13 +115,14 @@ std::vector<Count> best_split(Job job, const Cluster& cluster) {
   const CostModel costs(cluster, job.framework, job.layout.gpus());
   const Framework& framework = framework_named(job.framework);
   const Implementation implementation = framework.implement(job);
-  const LayerCosts layers(job, implementation, framework.parallelize(job, implementation.tree).pipeline.checkpointing,
-                          costs);
+  const Pipeline pipeline = framework.parallelize(job, implementation.tree).pipeline;
+  const LayerCosts layers(job, implementation, pipeline.checkpointing, costs);
+  const LayerRuns runs(job.model);
   std::vector<Count> most_layers(job.layout.pp, job.model.layers());
   std::vector<Count> nearest;
   Count nearest_bytes = std::numeric_limits<Count>::max();
   Warnings of_trials;
-  while (const auto split = balanced_split(layers, job, most_layers)) {
+  while (const auto split = balanced_split(layers, runs, pipeline, most_layers)) {
     job.layout.stage_layers = *split;
     const Workload workload = make_workload(job, of_trials);
     const std::vector<MemoryPeak> peaks = memory_peaks(workload);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ostream>
+#include <utility>
 
 #include "base/parallel.hpp"
 #include "base/text.hpp"
@@ -19,17 +20,29 @@ namespace {
 
 constexpr int plan_version = 1;
 
-/// A file may state its batch through its layout, so beside one the batch is stated too.
+/// A file may state its batch through its layout, so beside one the batch is stated too. So is each default that
+/// the file may have replaced.
 Options chosen_options(const Job& job, const PlanContext& context) {
   Options chosen = layout_options(job, context.batch_searched || context.beside_file);
   if (context.beside_file && !chosen.has("stage_layers") && !refines(job, "stage_layers"))
     chosen.set("stage_layers", "even");
+  if (context.beside_file) {
+    const Abilities& can = framework_named(job.framework).abilities;
+    if (!can.schedules.empty() && !chosen.has("schedule") && !refines(job, "schedule"))
+      chosen.set("schedule", std::string(name_of(job.layout.named_schedule())));
+    if (!can.dispatchers.empty() && job.model.has_experts() && !chosen.has("dispatcher"))
+      chosen.set("dispatcher", std::string(name_of(DispatcherKind::alltoall)));
+    if (can.ep_overlap && job.model.has_experts() && !job.ep_overlap) chosen.set("ep_overlap", "false");
+  }
   if (context.beside_file && context.is_finetune) {
     chosen.set("shard_group", std::to_string(job.layout.shard_group));
     chosen.set("offload", std::string(name_of(job.layout.offload)));
   }
   return chosen;
 }
+
+/// Null stands for the framework's own.
+Value name_or_null(auto kind) { return name_of(kind).empty() ? Value() : Value(name_of(kind)); }
 
 PlanContext context_of(const PlanResult& result) {
   return {result.cluster, result.batch_searched, result.budget, result.beside_file, result.is_finetune};
@@ -42,6 +55,35 @@ Value listed_layout_value(const PlannedLayout& planned, const PlanContext& conte
   return layout_value(planned, context).set("options", to_value(options));
 }
 
+/// Each GPU count has its own best, which comes first. The simplest is one of those that were asked for.
+void mark_ties(const PlanResult& result, Value::Array& values) {
+  const std::vector<PlannedLayout>& layouts = result.plan.layouts;
+  const auto time_of = [&](std::size_t i) {
+    return result.budget.mean_length ? values[i].at("hours").as_number() : 1 / layouts[i].prediction.tokens_per_s();
+  };
+  for (std::size_t first = 0, end = 0; first < values.size(); first = end) {
+    std::size_t ties = 0;
+    std::size_t simplest = first;
+    for (; end < values.size() && layouts[end].prediction.gpus == layouts[first].prediction.gpus; ++end) {
+      if (time_of(end) > (1 + tie_share) * time_of(first)) continue;
+      ++ties;
+      if (std::cmp_less(end, result.listed) && is_simpler(layouts[end].job, layouts[simplest].job)) simplest = end;
+    }
+    for (std::size_t i = first; i < end; ++i)
+      values[i].set("tie", ties > 1 && i < first + ties).set("simplest", i == simplest);
+  }
+}
+
+std::string headroom_text(const Headroom& headroom) {
+  if (headroom.memory_margin == 0 && headroom.routing_imbalance == 0) return "";
+  std::string text =
+      fmt::format("A layout must leave {:g}% of a GPU's memory free (--memory-margin)", 100 * headroom.memory_margin);
+  if (headroom.routing_imbalance == 0) return text + ".";
+  return fmt::format(
+      "{}, even if the experts' loads deviate by {:g}% (--routing-imbalance). The figures are for even loads.", text,
+      100 * headroom.routing_imbalance);
+}
+
 /// Layouts after the first `most` count as outranked.
 Value layouts_value(const PlanResult& result, Count most, Value (*value_of)(const PlannedLayout&, const PlanContext&)) {
   const Plan& plan = result.plan;
@@ -49,6 +91,7 @@ Value layouts_value(const PlanResult& result, Count most, Value (*value_of)(cons
   const Count listed = std::min<Count>(most, std::ssize(plan.layouts));
   Value::Array layouts(listed);
   parallel_for(layouts.size(), [&](std::size_t i) { layouts[i] = value_of(plan.layouts[i], context); });
+  mark_ties(result, layouts);
   Value::Array rejected;
   for (const RejectionCount& count : plan.rejections) {
     rejected.push_back(
@@ -58,6 +101,9 @@ Value layouts_value(const PlanResult& result, Count most, Value (*value_of)(cons
                                {"considered", plan.considered},
                                {"outranked", plan.outranked + std::ssize(plan.layouts) - listed},
                                {"rejected", std::move(rejected)}});
+  value.set("headroom", Value::object({{"memory_margin", plan.headroom.memory_margin},
+                                       {"routing_imbalance", plan.headroom.routing_imbalance},
+                                       {"text", headroom_text(plan.headroom)}}));
   if (plan.nearest) value.set("nearest", value_of(*plan.nearest, context));
   return value;
 }
@@ -66,8 +112,9 @@ std::string comparison_text(const LayoutComparison& rival) {
   using enum LayoutComparison::Outcome;
   const Prediction& prediction = rival.layout->prediction;
   if (rival.outcome == does_not_fit) {
-    return fmt::format("it needs {:.1f} GiB + {:.1f} reserved, of {:.1f}.", prediction.peak_memory_gib,
-                       prediction.reserved_gib, prediction.device_memory_gib);
+    return fmt::format("it needs {:.1f} GiB + {:.1f} reserved, of {:.1f}{}.", prediction.peak_memory_gib,
+                       prediction.reserved_gib, prediction.device_memory_gib,
+                       prediction.fits ? ", which leaves too little headroom" : "");
   }
   if (rival.outcome == faster)
     return fmt::format("it takes {} less time for each token, but lies outside the search.", percent(-rival.slowdown));
@@ -145,6 +192,9 @@ Value layout_value(const PlannedLayout& planned, const PlanContext& context) {
                                {"recompute", name_of(job.recompute)},
                                {"stage_layers", Value::array_of(layout.stage_layers)},
                                {"overlap", job.overlap},
+                               {"schedule", name_or_null(layout.schedule)},
+                               {"dispatcher", name_or_null(job.dispatcher)},
+                               {"ep_overlap", job.ep_overlap},
                                {"layout", layout_text(job)},
                                {"flags", flags}});
   const Value headline = headline_value(planned.prediction, context.cluster);

@@ -26,6 +26,15 @@ std::vector<PlanColumn> plan_columns(const Value& first, bool any_framework) {
   const auto spelled = [](const char* key, std::string (*spell)(double)) {
     return [=](const Value& layout) { return spell(layout.at(key).as_number()); };
   };
+  const auto yes_or_no = [](const char* key) {
+    return [key](const Value& layout) { return layout.at(key).as_bool() ? "yes" : "no"; };
+  };
+  const auto named = [](const char* key) {
+    return [key](const Value& layout) {
+      return layout.at(key).is_null() ? "-"
+                                      : replace_all(layout.at(key).as_string(), "interleaved-zero-bubble", "int-zb");
+    };
+  };
   const auto tenths = [](double value) { return fmt::format("{:.1f}", value); };
   const auto whole = [](double value) { return with_commas(std::llround(value)); };
   std::vector<PlanColumn> columns{
@@ -42,13 +51,21 @@ std::vector<PlanColumn> plan_columns(const Value& first, bool any_framework) {
        [](const Value& layout) { return layout.at("etp") == layout.at("tp") ? "tp" : layout.at("etp").to_text(); },
        "tp"},
       {"micro", plain("micro_batch")},
-      {"SP", [](const Value& layout) { return layout.at("sequence_parallel").as_bool() ? "yes" : "no"; }, "no"},
+      {"SP", yes_or_no("sequence_parallel"), "no"},
       {"ZeRO", plain("zero_stage")},
       {"group", plain("shard_group"), "0"},
       {"offload", plain("offload"), "none"},
       {"recompute", plain("recompute"), "none"},
       {"split", [](const Value& layout) { return layout.at("stage_layers").as_array().empty() ? "even" : "own"; },
        "even"},
+      {"schedule", named("schedule"), "-"},
+      {"overlap",
+       [](const Value& layout) {
+         return std::string(layout.at("overlap").as_bool() ? "yes" : "no") +
+                (layout.at("ep_overlap").as_bool() ? "+ep" : "");
+       },
+       "yes"},
+      {"dispatcher", named("dispatcher"), "-"},
       {"segment", plain("segment_nodes"), "null"},
       {"step", spelled("step_time_s", human_seconds)},
       {"MFU", spelled("mfu", percent)},
@@ -79,7 +96,7 @@ void print_layouts(const Value::Array& layouts, bool any_framework, std::ostream
   Table table(titles);
   Count place = 0;
   for (const Value& layout : layouts) {
-    std::vector<std::string> cells{std::to_string(++place)};
+    std::vector<std::string> cells{fmt::format("{}{}", layout.at("tie").as_bool() ? "=" : "", ++place)};
     for (const PlanColumn& column : columns) cells.push_back(column.cell(layout));
     table.add_row(std::move(cells));
   }
@@ -98,6 +115,16 @@ void print_flags(const std::string& flags, std::ostream& out) {
   out << ' ' << line << '\n';
 }
 
+void print_ties(const Value::Array& layouts, std::ostream& out) {
+  for (std::size_t place = 0; place < layouts.size(); ++place) {
+    const Value& layout = layouts[place];
+    if (!layout.at("tie").as_bool() || !layout.at("simplest").as_bool()) continue;
+    out << fmt::format("\nThose marked = are ties, within {:g}% of the best. The simplest is number {}{}\n",
+                       100 * tie_share, place + 1, place == 0 ? "." : ":");
+    if (place > 0) print_flags(layout.at("flags").as_string(), out);
+  }
+}
+
 void print_counts(const Value& plan, std::ostream& out) {
   out << fmt::format("\nOf {} layouts:\n", with_commas(plan.at("considered").as_count()));
   Table table({"", "", ""});
@@ -105,7 +132,8 @@ void print_counts(const Value& plan, std::ostream& out) {
     if (layouts > 0) table.add_row({"", with_commas(layouts), reason});
   };
   add(std::ssize(plan.at("layouts").as_array()), "listed");
-  add(plan.at("outranked").as_count(), "slower than those (--top all lists every one that fits)");
+  add(plan.at("outranked").as_count(),
+      "slower than those, or their variants (--top all --variants lists all that fit)");
   for (const Value& rejected : plan.at("rejected").as_array())
     add(rejected.at("layouts").as_count(), "rejected: " + rejected.at("reason").as_string());
   table.print(out);
@@ -114,7 +142,8 @@ void print_counts(const Value& plan, std::ostream& out) {
 void print_near_miss(const Value& plan, std::ostream& out) {
   const Value& nearest = plan.at("nearest");
   print_wrapped(out,
-                fmt::format("No layout fits. The nearest needs {:.1f} GiB + {:.1f} reserved, of {:.1f}: {}.",
+                fmt::format("No layout fits{}. The nearest needs {:.1f} GiB + {:.1f} reserved, of {:.1f}: {}.",
+                            nearest.at("fits").as_bool() ? " with headroom" : "",
                             nearest.at("peak_memory_gib").as_number(), nearest.at("reserved_gib").as_number(),
                             nearest.at("device_memory_gib").as_number(), nearest.at("layout").as_string()),
                 "  ");
@@ -140,6 +169,7 @@ void print_plan(const Value& plan, std::ostream& out) {
   } else {
     print_layouts(layouts, plan.at("any_framework").as_bool(), out);
     print_flags(layouts.front().at("flags").as_string(), out << "\nFlags of the first:\n");
+    print_ties(layouts, out);
     if (const Value* assumes = layouts.front().find("assumes")) print_wrapped(out << '\n', assumes->as_string(), "");
   }
   if (const Value* unfit = plan.find("gpus_without_layout")) {
@@ -153,6 +183,8 @@ void print_plan(const Value& plan, std::ostream& out) {
     print_wrapped(out << '\n', fmt::format("Why not {}? {}", why->at("flags").as_string(), why->at("text").as_string()),
                   "  ");
   print_counts(plan, out);
+  if (const std::string& headroom = plan.at("headroom").at("text").as_string(); !headroom.empty())
+    print_wrapped(out << '\n', headroom, "");
   if (!layouts.empty()) out << '\n' << layouts.front().at("trust").as_string() << '\n';
 }
 
@@ -171,6 +203,7 @@ void print_plan_csv(const Value& plan, std::ostream& out) {
   if (!layouts.empty() && layouts.front().find("days") != nullptr) keys.insert(keys.end(), {"days", "gpu_hours"});
   keys.insert(keys.end(), {"overlap", "stage_layers", "shard_group", "offload", "host_memory_gib"});
   if (!layouts.empty() && layouts.front().find("cost") != nullptr) keys.emplace_back("cost");
+  keys.insert(keys.end(), {"schedule", "dispatcher", "ep_overlap", "tie", "simplest"});
   print_csv_row(out, keys);
   for (const Value& layout : layouts) {
     std::vector<std::string> cells;

@@ -59,12 +59,35 @@ TEST_P(PlannedLayouts, GoBackAsATable) {
   for (std::size_t i = 0; i < rows.size(); ++i) EXPECT_EQ(rows[i].at("step_time_s"), layouts[i].at("step_time_s"));
 }
 
+TEST(PlanReport, MarksTiesAndNamesTheSimplest) {
+  Invocation invocation;
+  const Options options =
+      options_of_flags("--model llama-3-70b --cluster h100 --gpus 512 --seq-len 8192 --global-batch 1024 --variants");
+  const Report report = plan_command().run(options, invocation);
+  const Value::Array& layouts = report.data.at("layouts").as_array();
+  Count ties = 0;
+  Count simplest = 0;
+  for (const Value& layout : layouts) {
+    const bool is_near = layout.at("step_time_s").as_number() <= 1.01 * layouts[0].at("step_time_s").as_number();
+    EXPECT_EQ(layout.at("tie").as_bool(), is_near);
+    ties += is_near ? 1 : 0;
+    if (!layout.at("simplest").as_bool()) continue;
+    ++simplest;
+    EXPECT_TRUE(is_near);
+    EXPECT_TRUE(layout.at("stage_layers").as_array().empty());
+  }
+  EXPECT_GT(ties, 1);
+  EXPECT_EQ(simplest, 1);
+}
+
 INSTANTIATE_TEST_SUITE_P(Each, PlannedLayouts,
                          testing::Values(Question{"--gpus 8 --global-batch 16", "--top 8 --max-tp 2"},
                                          Question{"--gpus 4 --global-batch 8 --pp 4", "--top 6"},
                                          Question{"--global-batch 8", "--gpus 2,4 --framework all --top 12"},
                                          Question{"--gpus 4 --framework deepspeed", "--batch-tokens 4Ki,8Ki --top 6"},
-                                         Question{"--gpus 4 --global-batch 8 --experts 4 --top-k 2", "--top 6"}),
+                                         Question{"--gpus 4 --global-batch 8 --experts 4 --top-k 2", "--top 6"},
+                                         Question{"--gpus 4 --global-batch 8 --experts 4 --top-k 2 --ep 2 --pp 2",
+                                                  "--variants --fork-schedules --top 40"}),
                          [](const auto& tested) { return std::to_string(tested.index); });
 
 }  // namespace

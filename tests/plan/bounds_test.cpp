@@ -18,20 +18,46 @@ TEST(Bounds, NeverExceedThePredictionAndAreNotTrivial) {
       const Prediction prediction = predict(workload, cluster);
       const Implementation implementation = framework->implement(job);
       const Parallelization parts = framework->parallelize(job, implementation.tree);
-      const Bounds bounds = lower_bounds(
-          parts, LayerCosts(job, implementation, parts.pipeline.checkpointing, costs_for(workload, cluster)));
+      const LayerCosts layers(job, implementation, parts.pipeline.checkpointing, costs_for(workload, cluster));
+      const Bounds bounds = lower_bounds(parts, layers);
       const Count peak_bytes = std::ranges::max(memory_peaks(workload), {}, &MemoryPeak::bytes).bytes;
       RC_ASSERT(bounds.step_time_s <= prediction.step_time_s);
       RC_ASSERT(bounds.memory_bytes <= peak_bytes);
-      RC_ASSERT(bounds.mean_memory_bytes <= bounds.memory_bytes);
+      RC_ASSERT(least_time_within_s(parts, layers, static_cast<double>(peak_bytes)) <= prediction.step_time_s);
       RC_ASSERT(bounds.step_time_s > 0.0);
-      RC_ASSERT(bounds.mean_memory_bytes > 0);
+      RC_ASSERT(bounds.memory_bytes > 0);
       nearest_time = std::max(nearest_time, bounds.step_time_s / prediction.step_time_s);
       nearest_memory =
           std::max(nearest_memory, static_cast<double>(bounds.memory_bytes) / static_cast<double>(peak_bytes));
     });
     EXPECT_GT(nearest_time, 0.5) << framework->name;
     EXPECT_GT(nearest_memory, 0.5) << framework->name;
+  }
+}
+
+// The search bounds a job by the layers of its plainest variant.
+TEST(Bounds, OfFewerPartsHoldForEveryOverlapAndDispatcher) {
+  const Cluster cluster = cluster_from("cluster=h100");
+  const auto has_experts = [](const Job& job) { return job.model.has_experts() && job.layout.ep > 1; };
+  for (const Framework* framework : all_frameworks()) {
+    if (!framework->abilities.ep) continue;
+    for_random_jobs(*framework, {.cases = 40, .seed = 8, .wanted = has_experts}, [&](const Job& job) {
+      const Workload workload = workload_of(job);
+      const Prediction prediction = predict(workload, cluster);
+      Job plain = job;
+      plain.dispatcher = DispatcherKind::unnamed;
+      plain.ep_overlap = false;
+      for (const Counted counted : {Counted::no_dispatch, Counted::no_traffic}) {
+        plain.overlap = job.overlap || counted == Counted::no_traffic;
+        if (check_job(plain)) continue;
+        const Implementation implementation = framework->implement(plain);
+        const Parallelization parts = framework->parallelize(plain, implementation.tree);
+        const Bounds bounds = lower_bounds(parts, LayerCosts(plain, implementation, parts.pipeline.checkpointing,
+                                                             costs_for(workload, cluster), counted));
+        RC_ASSERT(bounds.step_time_s <= prediction.step_time_s);
+        RC_ASSERT(static_cast<double>(bounds.memory_bytes) <= prediction.peak_memory_gib * 0x1p30);
+      }
+    });
   }
 }
 

@@ -2,6 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include <map>
+#include <set>
+
 #include "frameworks/framework.hpp"
 #include "plan/advice.hpp"
 #include "plan/stage_split.hpp"
@@ -28,7 +31,11 @@ std::vector<double> step_times(const Plan& plan) {
 TEST(Search, PruningLosesNothing) {
   for (const std::string job :
        {"model=llama-3-8b layers=8 gpus=16 seq_len=8192 global_batch=16 framework=all max_micro_batch=2 max_cp=2",
-        "model=mixtral-8x7b layers=4 gpus=8 seq_len=2048 global_batch=8 micro_batch=1 max_cp=1"}) {
+        "model=mixtral-8x7b layers=4 gpus=8 seq_len=2048 global_batch=8 micro_batch=1 max_cp=1",
+        "model=mixtral-8x7b layers=8 gpus=8 seq_len=8192 global_batch=16 micro_batch=1 max_cp=1 max_tp=2 max_vpp=2 "
+        "fork_schedules=1 memory_margin=0.4 routing_imbalance=0.5",
+        "model=llama-3-8b layers=8 gpus=8 seq_len=4096 global_batch=16 framework=torchtitan max_cp=1 max_tp=2 "
+        "variants=1"}) {
     const Plan pruned = plan_of(job);
     ASSERT_EQ(pruned.layouts.size(), 10U);
     EXPECT_EQ(step_times(pruned), step_times(plan_of(job, {.exhaustive = true}))) << job;
@@ -49,6 +56,85 @@ TEST(Search, AccountsForEveryLayoutAndHoldsWhatIsGiven) {
     EXPECT_EQ(layout.job.layout.tp, 2);
     EXPECT_EQ(layout.job.layout.gpus(), 16);
     EXPECT_EQ(layout.job.recompute, Recompute::full);
+  }
+}
+
+TEST(Search, FoldsVariantsIntoTheirBest) {
+  const std::string job =
+      "model=llama-3-8b gpus=16 seq_len=4096 global_batch=64 micro_batch=1 cp=1 tp=1 recompute=none";
+  std::map<std::pair<Count, int>, double> best;
+  const Plan all = plan_of(job + " variants=1", {.top = 1000});
+  for (const auto& [each, prediction] : all.layouts)
+    best.try_emplace({each.layout.pp, each.layout.zero_stage}, prediction.step_time_s);
+  const Plan folded = plan_of(job, {.top = 1000});
+  EXPECT_GT(all.layouts.size(), 2 * best.size());
+  ASSERT_EQ(folded.layouts.size(), best.size());
+  for (const auto& [each, prediction] : folded.layouts)
+    EXPECT_EQ(prediction.step_time_s, best.at({each.layout.pp, each.layout.zero_stage}));
+}
+
+TEST(Search, TurnsOverlapOffWhereItLoses) {
+  const std::string job = "model=llama-3-8b gpus=64 seq_len=512 global_batch=32 pp=8 vpp=1 tp=1 cp=1 zero_stage=1";
+  const PlannedLayout best = plan_of(job).layouts.at(0);
+  EXPECT_FALSE(best.job.overlap);
+  EXPECT_LT(best.prediction.step_time_s, plan_of(job + " overlap=1").layouts.at(0).prediction.step_time_s);
+}
+
+TEST(Search, TakesAForksSchedulesOnlyIfAsked) {
+  const auto schedules = [](const std::string& more) {
+    std::set<ScheduleKind> found;
+    const std::string job =
+        "model=llama-3-8b layers=8 gpus=4 pp=4 seq_len=1024 global_batch=8 micro_batch=1 variants=1 ";
+    for (const PlannedLayout& each : plan_of(job + more, {.top = 1000}).layouts)
+      found.insert(each.job.layout.named_schedule());
+    return found;
+  };
+  using enum ScheduleKind;
+  using ::testing::UnorderedElementsAre;
+  EXPECT_THAT(schedules(""), UnorderedElementsAre(one_f_one_b, interleaved));
+  EXPECT_THAT(schedules("schedule=zbv"), UnorderedElementsAre(zbv));
+  EXPECT_THAT(schedules("fork_schedules=1"),
+              UnorderedElementsAre(one_f_one_b, interleaved, zb_h1, zb_h2, zbv, dualpipev));
+  EXPECT_THAT(schedules("framework=torchtitan"),
+              UnorderedElementsAre(gpipe, one_f_one_b, interleaved, interleaved_zero_bubble, zbv, dualpipev));
+}
+
+TEST(Search, ListsNothingThatWillNotStart) {
+  for (const auto& [job, cure] :
+       {std::pair("model=mistral-7b layers=4 gpus=8 seq_len=32768 global_batch=2", " set=cp_comm_type=a2a"),
+        {"model=llama-3.2-1b framework=ddp gpus=2 seq_len=512 global_batch=8 set=static_graph=true",
+         " set=no_sync=false"},
+        {"model=llama-3.2-1b layers=8 framework=nanotron gpus=16 seq_len=512 global_batch=32 tp=1", " zero_stage=1"}}) {
+    const auto will_not_start =
+        ::testing::Contains(::testing::Field(&RejectionCount::reason, ::testing::HasSubstr("will not start")));
+    const Plan plan = plan_of(job, {.top = 1000});
+    EXPECT_THAT(plan.rejections, will_not_start) << job;
+    for (const PlannedLayout& each : plan.layouts) {
+      Warnings warnings;
+      make_workload(each.job, warnings);
+      EXPECT_THAT(warnings.messages(), ::testing::Each(::testing::Not(::testing::ContainsRegex("refuse|fails"))))
+          << job;
+    }
+    EXPECT_THAT(plan_of(job + std::string(cure), {.top = 1000}).rejections, ::testing::Not(will_not_start)) << job;
+  }
+}
+
+TEST(Search, KeepsItsHeadroomAndGivesTheFiguresWithout) {
+  const std::string job =
+      "model=mixtral-8x7b layers=4 gpus=8 seq_len=8192 global_batch=64 ep=8 tp=1 cp=1 pp=1 zero_stage=1 "
+      "recompute=none micro_batch=2 dispatcher=alltoall overlap=1 ep_overlap=0";
+  const PlannedLayout even = plan_of(job + " memory_margin=0 routing_imbalance=0").layouts.at(0);
+  const Prediction& figures = even.prediction;
+  const double spare = 1 - (figures.peak_memory_gib + figures.reserved_gib) / figures.device_memory_gib;
+  const auto with = [&](double margin, double imbalance) {
+    return plan_of(fmt::format("{} memory_margin={} routing_imbalance={}", job, margin, imbalance));
+  };
+  EXPECT_EQ(with(spare - 0.001, 0).layouts.size(), 1U);
+  EXPECT_EQ(with(spare / 2, 0.1).layouts.at(0).prediction.peak_memory_gib, figures.peak_memory_gib);
+  for (const Plan& plan : {with(spare + 0.001, 0), with(spare - 0.001, 0.1)}) {
+    EXPECT_TRUE(plan.layouts.empty());
+    EXPECT_EQ(plan.rejections.at(0).reason, "leaves too little headroom");
+    EXPECT_TRUE(plan.nearest->prediction.fits);
   }
 }
 
@@ -75,6 +161,14 @@ TEST(Search, WhenNothingFitsSaysWhatCameNearestAndWhatHelps) {
        what_would_help(read_search(options, warnings), model_from(options), cluster_from("cluster=h100")))
     changes.push_back(each.change);
   EXPECT_THAT(changes, ::testing::IsSupersetOf({"leaving --tp to the search", "leaving --zero-stage to the search"}));
+}
+
+TEST(Search, AdvisesMoreGpusEvenIfItTakesManyMore) {
+  const Options options =
+      options_from("model=llama-3-70b gpus=8 seq_len=4096 global_batch=64 micro_batch=1 max_cp=1 max_vpp=1 max_pp=8");
+  Warnings warnings;
+  EXPECT_THAT(what_would_help(read_search(options, warnings), model_from(options), cluster_from("cluster=a100")),
+              ::testing::Contains(::testing::Field(&Advice::change, "4 times the GPUs: --gpus 32")));
 }
 
 TEST(Search, MovesLayersOffStagesThatOverflow) {

@@ -18,14 +18,16 @@ Parallelization parallelize(const Job& job, const ModuleTree& tree) {
   return {single_stage(job, tree), state_bytes(settings_of(job), job.layout.dp)};
 }
 
+std::optional<Rejection> fails_to_start(const Job& job, const Pipeline& /*pipeline*/) {
+  if (!stated_settings(job).static_graph || job.microbatches() == 1 || !settings_of(job).no_sync) return std::nullopt;
+  return Rejection{"static_graph will not start under no_sync",
+                   "with static_graph, PyTorch fails if the first backward runs under no_sync; the training loop must "
+                   "reduce in that one"};
+}
+
 void generate(const Generation& out) {
   const Job& job = out.job;
   const DdpOptions options = settings_of(job);
-  if (stated_settings(job).static_graph && job.microbatches() > 1 && options.no_sync) {
-    out.warnings.add(
-        "with static_graph, PyTorch fails if the first backward runs under no_sync; the training loop must reduce in "
-        "that one");
-  }
   warn_of_wide_heads(job, out.warnings);
   warn_of_module_order(job.model, out.warnings);
   const GroupId world = out.workload.add_role("dp", {make_rank_grid(job.layout).dp});
@@ -54,6 +56,7 @@ const Framework& ddp_framework() {
       .check = ddp::check,
       .implement = ddp::implement,
       .parallelize = ddp::parallelize,
+      .fails_to_start = ddp::fails_to_start,
       .generate = ddp::generate,
   };
   return framework;

@@ -59,15 +59,18 @@ std::optional<GradientBufferGroups::Instances> add_instances(Workload& workload,
   return groups;
 }
 
-void warn_of_guesses(const Job& job, const Settings& settings, Warnings& warnings) {
+std::optional<Rejection> fails_to_start(const Job& job, const Pipeline& /*pipeline*/) {
   bool has_window = false;
   job.model.for_each<AttentionBlock>(
       [&](const AttentionBlock& block) { has_window = has_window || block.sliding_window > 0; });
-  if (job.layout.cp > 1 && has_window && settings.modules.context_exchange == op::ContextExchange::ring) {
-    warnings.add(
-        "Transformer Engine refuses a sliding window with cp_comm_type p2p; for a job that runs, add --set "
-        "cp_comm_type=a2a or all_gather");
-  }
+  if (job.layout.cp == 1 || !has_window || settings_of(job).modules.context_exchange != op::ContextExchange::ring)
+    return std::nullopt;
+  return Rejection{"cp over a sliding window will not start without --set cp_comm_type=a2a",
+                   "Transformer Engine refuses a sliding window with cp_comm_type p2p; for a job that runs, add --set "
+                   "cp_comm_type=a2a or all_gather"};
+}
+
+void warn_of_guesses(const Job& job, const Settings& settings, Warnings& warnings) {
   const bool splits = job.layout.pp > 1 && !states_split(job);
   if (splits && !LayerRuns(job.model).are_single_layers()) {
     warnings.add(
@@ -217,6 +220,7 @@ const Framework& megatron_framework() {
       .check = megatron::check,
       .implement = megatron::implement,
       .parallelize = megatron::parallelize,
+      .fails_to_start = megatron::fails_to_start,
       .generate = megatron::generate,
       .refinements = {{"decoder_first_pipeline_num_layers", "stage_layers"},
                       {"decoder_last_pipeline_num_layers", "stage_layers"},

@@ -81,6 +81,14 @@ Count stages_after_head(const std::vector<Count>& split) {
   return stages;
 }
 
+std::optional<Rejection> fails_to_start(const Job& job, const Pipeline& pipeline) {
+  if (stages_after_head(pipeline.chunk_layers) == 0 ||
+      !accumulator_options(job, settings_of(job)).uses_ddp(job.layout.dp))
+    return std::nullopt;
+  return Rejection{"a stage without parameters will not start under DDP",
+                   "nanotron would refuse to wrap a stage with no parameters in DDP"};
+}
+
 void generate(const Generation& out) {
   const Job& job = out.job;
   Workload& workload = out.workload;
@@ -89,10 +97,8 @@ void generate(const Generation& out) {
   const Count pp = job.layout.pp;
   const Count idle = stages_after_head(out.pipeline.chunk_layers);
   for (Count stage = pp - idle; stage < pp; ++stage) {
-    out.warnings.add(
-        fmt::format("nanotron's split leaves stage {} of {} with no parameters: it holds only {}{}", stage, pp,
-                    stage == pp - 1 ? "the loss" : "a cast of the logits",
-                    options.uses_ddp(job.layout.dp) ? ", and so nanotron would refuse to wrap it in DDP" : ""));
+    out.warnings.add(fmt::format("nanotron's split leaves stage {} of {} with no parameters: it holds only {}", stage,
+                                 pp, stage == pp - 1 ? "the loss" : "a cast of the logits"));
   }
 
   const RankGrid grid = make_rank_grid(job.layout);
@@ -147,6 +153,7 @@ const Framework& nanotron_framework() {
       .check = nanotron::check,
       .implement = nanotron::implement,
       .parallelize = nanotron::parallelize,
+      .fails_to_start = nanotron::fails_to_start,
       .generate = nanotron::generate,
       .refinements = {{"pp_engine", "schedule"}},
   };

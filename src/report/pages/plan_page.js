@@ -32,6 +32,9 @@ function layoutTable(layouts, result) {
     { title: "SP", of: (layout) => (layout.sequence_parallel ? "yes" : "no"), optional: true }, plain("ZeRO", "zero_stage"),
     plain("group", "shard_group"), { ...plain("offload"), text: true }, { ...plain("recompute"), text: true },
     { title: "split", of: (layout) => (layout.stage_layers.length ? "own" : "even"), optional: true, text: true },
+    ...["schedule", "dispatcher"].map((key) => ({ ...plain(key), of: (layout) => layout[key] ?? "default", text: true })),
+    { title: "overlap", of: (layout) => `${layout.overlap ? "yes" : "no"}${layout.ep_overlap ? "+ep" : ""}`, optional: true, text: true },
+    { title: "tie", of: (layout) => (layout.tie ? (layout.simplest ? "simplest" : "yes") : ""), optional: true, text: true },
     { title: "step", of: (layout) => layout.step_time_s, show: seconds },
     { ...plain("tok/s/GPU", "tokens_per_s_per_gpu", false), show: whole }, { title: "MFU", of: (layout) => layout.mfu, show: percent },
     { title: "GiB", of: (layout) => layout.peak_memory_gib, show: gibibytes }, { ...plain("host GiB", "host_memory_gib"), show: gibibytes },
@@ -43,21 +46,21 @@ function layoutTable(layouts, result) {
 
 function planPage(result) {
   const layouts = result.layouts.map((layout, i) => ({ ...layout, place: i + 1 }));
-  const counts = [["drawn here", layouts.length], [result.best_of_each_count ? "slower than the best of their count" : "slower than those", result.outranked],
+  const counts = [["drawn here", layouts.length], [result.best_of_each_count ? "slower than the best of their count" : "slower than those, or their variants", result.outranked],
     ...result.rejected.map((each) => [`rejected: ${each.reason}`, each.layouts])].filter(([, count]) => count > 0);
   const tally = card(`Of ${whole(result.considered)} layouts`, "", html("table", {},
     counts.map(([reason, count]) => html("tr", {}, html("td", { style: "width:1%" }, whole(count)), html("td", { class: "text" }, reason)))));
   if (layouts.length === 0) {
-    return { title: result.title, notes: [result.cluster], content: [
+    return { title: result.title, notes: [result.cluster, result.headroom.text], content: [
       figures(figure("No layout fits; the nearest needs", `${tenths(result.nearest.peak_memory_gib)} GiB`, result.nearest.layout, "bad")),
       card("What would help", "", result.changes.map((each) => html("p", {}, `${each.change} (${tenths(each.peak_memory_gib)} GiB${
         each.host_memory_gib > 0 ? ` and ${whole(each.host_memory_gib)} GiB of the host's` : ""}, ${seconds(each.step_time_s)} a step)`))), tally] };
   }
   const [best, table] = [layouts[0], layoutTable(layouts, result)];
   const measure = distinct(layouts.map((layout) => layout.global_batch)).length > 1 ? throughput : stepTime;
-  const dots = result.best_of_each_count ? "Each dot is the best layout of a GPU count" : "Each dot is a layout that fits, and the best is ringed";
+  const dots = result.best_of_each_count ? "Each dot is the best layout of a GPU count" : "Each dot is one of the fastest layouts that fit, and the best is ringed";
   const unplanned = (result.gpus_without_layout ?? []).map(({ gpus, reason }) => `On ${counted(gpus, "GPU")}, ${reason}`);
-  return { title: result.title, notes: [result.cluster, best.trust, best.assumes, ...unplanned], content: [
+  return { title: result.title, notes: [result.cluster, best.trust, best.assumes, result.headroom.text, ...unplanned], content: [
     figures(figure(result.best_of_each_count ? `Best on ${counted(best.gpus, "GPU")}` : "Best layout", `${best.dp} \u00d7 ${best.tp} \u00d7 ${best.pp}`, `dp \u00d7 tp \u00d7 pp; vpp ${best.vpp}, cp ${best.cp}, micro-batch ${best.micro_batch}, ZeRO ${best.zero_stage}`
       + (best.offload === "none" ? "" : `, offload of the ${best.offload}`) + (result.any_framework ? `, under ${best.framework}` : "")),
       figure("Step time", seconds(best.step_time_s), best.step_time_range_s?.map(seconds).join(" to ")),
