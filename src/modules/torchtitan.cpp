@@ -1,5 +1,7 @@
 #include "modules/torchtitan.hpp"
 
+#include <algorithm>
+
 #include "base/numbers.hpp"
 #include "modules/tree_builder.hpp"
 
@@ -22,6 +24,14 @@ Kernels torchtitan_kernels(const Model& model, const TorchtitanOptions& options)
           .compiled = compiled};
 }
 
+/// As in DeepSeek-V3 and gpt-oss. The other models' layers register them last.
+bool registers_norms_after_attention(const Model& model) {
+  return std::ranges::any_of(model.decoder.types.front(), [](const ResidualBlock& block) {
+    const auto* attention = std::get_if<AttentionBlock>(&block.body);
+    return attention != nullptr ? attention->sinks : std::holds_alternative<LatentAttentionBlock>(block.body);
+  });
+}
+
 class TorchtitanBuilder final : public TreeBuilder {
  public:
   TorchtitanBuilder(const Model& model, const TorchtitanOptions& options)
@@ -35,7 +45,9 @@ class TorchtitanBuilder final : public TreeBuilder {
   using Input = op::Linear::Input;
 
   Module embeddings() const override { return embedding_tables("tok_embeddings", "positions"); }
-  std::string_view registration_order() const override { return "attention feed_forward moe"; }
+  std::string_view registration_order() const override {
+    return registers_norms_after_attention(model_) ? "attention attention_norm ffn_norm" : "attention feed_forward moe";
+  }
   NormNames norm_names(const ResidualBlock& block) const override {
     if (is_feed_forward(block)) return {"ffn_norm", "ffn_output_norm"};
     return {"attention_norm", "attention_output_norm"};
@@ -159,16 +171,21 @@ class TorchtitanBuilder final : public TreeBuilder {
     const op::Domain domain = options_.expert_parallel ? op::Domain::sequence : op::Domain::replicated;
     const op::RoutedTokens tokens{block.experts,  block.top_k,         model_.hidden,
                                   kernels_.fused, block.router_groups, block.top_groups};
-    if (!options_.expert_parallel) module.add(gather(input));
+    if (!options_.expert_parallel) {
+      // torchtitan takes the routed experts' gradients of their inputs for whole ones, so that only shared experts make
+      // backward sum anything. gather_columns moves as many elements, and is silent in backward.
+      using enum op::Redistribute::Kind;
+      module.add(function(
+          op::Redistribute{block.shared_expert_ffn > 0 ? column_input : gather_columns, model_.hidden, input}));
+    }
 
     Module& router = module.add({.name = "router"});
-    Module& gate = router.add(linear("gate", {.labels = input,
-                                              .in = model_.hidden,
-                                              .out = block.experts,
-                                              .bias = block.router_logit_bias,
-                                              .domain = domain,
-                                              .quantizable = false}));
-    for (Parameter& parameter : gate.parameters) parameter.partial = Parameter::Partial::always;
+    router.add(linear("gate", {.labels = input,
+                               .in = model_.hidden,
+                               .out = block.experts,
+                               .bias = block.router_logit_bias,
+                               .domain = domain,
+                               .quantizable = false}));
     router.add(function(op::Route{block.experts, domain, op::Route::Loss::none, kernels_.fused}));
 
     Module& routed = module.add({.name = "routed_experts", .takes_adapter = false});

@@ -31,7 +31,8 @@ void rewrite_tree(const Job& job, Implementation& implementation, FreezingOption
   if (!job.finetuning.freezes()) return;
   implementation.unmatched_targets = unmatched_targets(tree, job.finetuning.lora);
   if (!implementation.unmatched_targets.empty()) implementation.target_names = lora_target_names(tree);
-  freezing.embedding_needs_gradient = job.recompute != Recompute::none;
+  // torchtitan's checkpoints are not reentrant, and so need no input with a gradient.
+  freezing.embedding_needs_gradient = job.recompute != Recompute::none && tree.code_base != "torchtitan";
   freeze(tree, job.finetuning, freezing);
 }
 

@@ -134,7 +134,7 @@ FsdpOptions fsdp_options(const Job& job) {
                       .shards = mesh.shards,
                       .expert_shards = layout.ep > 1 ? mesh.shards * layout.tp / layout.ep : 0,
                       .shards_ends_apart = true,
-                      .repeats_tied = true,
+                      .repeats_tied = layout.tp > 1,  // Sharding over tp makes two tensors of it.
                       .shards_expert_rows = true,
                       .reshard_layers = layout.zero_stage == 3,
                       // A pipeline reshards only if it is told to do so always.

@@ -37,7 +37,7 @@ Parallelization parallelize(const Job& job, const ModuleTree& tree) {
 }
 
 // The ranks are (pp, replicas, shards, cp, tp), and cp counts among the shards. Experts divide a replica's ranks again.
-FsdpMesh add_mesh(Workload& workload, const Layout& layout, const FsdpOptions& options) {
+FsdpMesh add_mesh(Workload& workload, const Layout& layout, const FsdpOptions& options, GroupId ep) {
   const RankGrid grid = make_rank_grid(layout);
   const Count replica_ranks = layout.tp * options.shards;
   FsdpMesh mesh;
@@ -47,7 +47,9 @@ FsdpMesh add_mesh(Workload& workload, const Layout& layout, const FsdpOptions& o
   mesh.pp = workload.add_role("pp", {grid.pp});
   if (layout.ep > 1) {
     mesh.expert_shard = workload.add_role("efsdp", {Axis{layout.ep, options.expert_shards}});
-    mesh.expert_holders = layout.tp == 1 ? mesh.shard : workload.add_role("efsdp-ep", {Axis{1, replica_ranks}});
+    // DTensor joins two sums only if a flattened mesh has just their ranks, and the loss's is the only such mesh.
+    const bool is_flattened = layout.tp == 1 && options.replicas == 1;
+    mesh.expert_holders = is_flattened ? std::vector{mesh.shard} : std::vector{mesh.expert_shard, ep};
   }
   if (options.optimizer.on_host) mesh.host.emplace(workload, true);
   return mesh;
@@ -74,11 +76,31 @@ void warn_of_faults(const Generation& out) {
         "without sequence parallelism, torchtitan's backward pass also gathers wo, w2 and their inputs, which is not "
         "modelled; the real step will be slower");
   }
-  if (stated_settings(job).chunked_loss && splits_backward(out.pipeline)) {
+  if (job.layout.tp > 1 && job.layout.ep == 1 && job.model.has_experts()) {
+    out.warnings.add(
+        "with tp and without ep, torchtitan does not sum the gradients of the routed experts' inputs over the "
+        "tensor-parallel ranks, so that they are wrong; give --ep");
+  }
+  if (!splits_backward(out.pipeline)) return;
+  if (stated_settings(job).chunked_loss) {
     out.warnings.add(
         "with the chunked loss and a split backward pass, torchtitan leaves the final norm without a gradient; add "
-        "--set "
-        "loss=CrossEntropyLoss");
+        "--set loss=CrossEntropyLoss");
+  }
+  if (job.layout.zero_stage == 3) {
+    out.warnings.add(
+        "with resharding after forward and a split backward pass, torchtitan leaves the last stage without gradients; "
+        "give --zero-stage 2");
+  }
+  if (job.recompute == Recompute::selective_op) {
+    out.warnings.add(
+        "with selective-op recomputation and a split backward pass, torchtitan on PyTorch 2.13 fails with 'Trying to "
+        "backward an extra time'; give another --recompute or --schedule");
+  }
+  if (job.recompute == Recompute::full) {
+    out.warnings.add(
+        "with a split backward pass, PyTorch recomputes a layer once more for each of its weights; a schedule with "
+        "whole backward passes will be faster");
   }
 }
 
@@ -90,14 +112,15 @@ void generate(const Generation& out) {
   const FsdpOptions options = fsdp_options(job);
   const RankGrid grid = make_rank_grid(layout);
   workload.program_stride = grid.pp.stride;
-  const FsdpMesh mesh = add_mesh(workload, layout, options);
+  const GroupId ep = workload.add_role("ep", {grid.ep});
+  const FsdpMesh mesh = add_mesh(workload, layout, options, ep);
   const GroupId world = workload.add_role("world", {grid.tp, grid.cp, grid.dp, grid.pp});
   const GroupId batch = workload.add_role("dp", {grid.dp});
   const GroupId loss = layout.cp > 1 ? workload.add_role("dp-cp", {grid.cp, grid.dp}) : batch;
   LayerGroups groups = LayerGroups::all(workload.add_role("self", std::vector<Axis>()));
   groups.tp = mesh.tp;
   groups.cp = workload.add_role("cp", {grid.cp});
-  groups.ep = groups.etp_ep = workload.add_role("ep", {grid.ep});
+  groups.ep = groups.etp_ep = ep;
   const Stages stages = out.lower(groups);
 
   std::unique_ptr<P2p> p2p;

@@ -33,8 +33,8 @@ struct FsdpMesh {
   GroupId backward_shard = 0;
   GroupId replica = 0;
   GroupId tp = 0;
-  GroupId expert_shard = 0;    ///< These two with FsdpOptions::expert_shards.
-  GroupId expert_holders = 0;  ///< The ranks that together hold each of a stage's experts once.
+  GroupId expert_shard = 0;             ///< These two with FsdpOptions::expert_shards.
+  std::vector<GroupId> expert_holders;  ///< A sum over these, in turn, takes in each of a stage's experts once.
   std::optional<GroupId> pp;
   std::optional<HostLink> host;  ///< With offload.
 };

@@ -48,32 +48,37 @@ Count FsdpHooks::kept_bytes(const FsdpUnit& unit) const {
   return keeps ? gathered_bytes(unit) / options_->backward_shards : 0;
 }
 
-void FsdpHooks::post_gather(BlockBuilder& block, const FsdpUnit& unit, bool backward, Slot slot,
+void FsdpHooks::post_gather(BlockBuilder& block, const FsdpGroup& group, bool backward, Slot slot,
                             bool issued_late) const {
-  for_each_group(unit, backward, [&](const FsdpGroup& group) {
-    const Count ranks = backward && !group.of_experts ? options_->backward_shards : group.shards;
-    const Count shard_bytes = gathered_bytes(group) / ranks;
-    // A group of several types is gathered as bytes.
-    const DType dtype = group.fp8_elems > 0 ? DType::uint8 : job_->dtype();
-    run_hook(block, group.tensors, gather_operations);
-    const bool from_host = mesh_.host && ranks == group.shards;
-    if (from_host) mesh_.host->to_device(block, "parameters", group.stored_bytes, slot);
-    block.compute("all-gather copy-in", ElementwiseKernel{group.stored_bytes + shard_bytes});
-    const GroupId dense = backward ? mesh_.backward_shard : mesh_.shard;
-    block.comm(backward ? "unshard for backward" : "unshard", {.op = Collective::all_gather,
-                                                               .dtype = dtype,
-                                                               .slot = slot,
-                                                               .after = from_host ? slot : no_slot,
-                                                               .issued_late = issued_late,
-                                                               .group = group.of_experts ? mesh_.expert_shard : dense,
-                                                               .in_elems = shard_bytes / bytes_of(dtype),
-                                                               .out_elems = shard_bytes / bytes_of(dtype) * ranks});
-  });
+  const Count ranks = backward && !group.of_experts ? options_->backward_shards : group.shards;
+  const Count shard_bytes = gathered_bytes(group) / ranks;
+  // A group of several types is gathered as bytes.
+  const DType dtype = group.fp8_elems > 0 ? DType::uint8 : job_->dtype();
+  run_hook(block, group.tensors, gather_operations);
+  const bool from_host = mesh_.host && ranks == group.shards;
+  if (from_host) mesh_.host->to_device(block, "parameters", group.stored_bytes, slot);
+  block.compute("all-gather copy-in", ElementwiseKernel{group.stored_bytes + shard_bytes});
+  const GroupId dense = backward ? mesh_.backward_shard : mesh_.shard;
+  block.comm(backward ? "unshard for backward" : "unshard", {.op = Collective::all_gather,
+                                                             .dtype = dtype,
+                                                             .slot = slot,
+                                                             .after = from_host ? slot : no_slot,
+                                                             .issued_late = issued_late,
+                                                             .group = group.of_experts ? mesh_.expert_shard : dense,
+                                                             .in_elems = shard_bytes / bytes_of(dtype),
+                                                             .out_elems = shard_bytes / bytes_of(dtype) * ranks});
 }
 
 void FsdpHooks::start_gather(BlockBuilder& block, const FsdpUnit& unit, bool backward, std::size_t lane) const {
   block.allocate(MemoryKind::buffers, gathered_bytes(unit));
-  post_gather(block, unit, backward, posted(slot_of_lane(lane)));
+  for_each_group(unit, backward,
+                 [&](const FsdpGroup& group) { post_gather(block, group, backward, posted(slot_of_lane(lane))); });
+}
+
+void FsdpHooks::gather_for_backward(BlockBuilder& block, const FsdpUnit& unit) const {
+  block.allocate(MemoryKind::buffers, gathered_bytes(unit));
+  for (const FsdpGroup& group : unit.groups) post_gather(block, group, true, posted(unshard_slot));
+  finish_gather(block, unit);
 }
 
 void FsdpHooks::finish_gather(BlockBuilder& block, const FsdpUnit& unit, std::size_t lane) const {
@@ -99,8 +104,10 @@ void FsdpHooks::reshard(BlockBuilder& block, const FsdpUnit& unit) const {
 // starts as soon as this one has ended.
 void FsdpHooks::before_forward(BlockBuilder& block, const FsdpUnit& unit, const FsdpUnit* next) const {
   block.wait(posted(unshard_slot));
-  if (next != nullptr)
-    post_gather(block, *next, false, posted(unshard_slot), job_->overlap && !options_->prefetches_forward);
+  if (next != nullptr) {
+    for (const FsdpGroup& group : next->groups)
+      post_gather(block, group, false, posted(unshard_slot), job_->overlap && !options_->prefetches_forward);
+  }
   copy_out(block, unit);
   if (next != nullptr) block.allocate(MemoryKind::buffers, gathered_bytes(*next));
 }

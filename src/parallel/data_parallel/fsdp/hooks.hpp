@@ -20,6 +20,8 @@ class FsdpHooks {
   /// Gathers that are waited for apart need different lanes.
   void start_gather(BlockBuilder& block, const FsdpUnit& unit, bool backward, std::size_t lane = 0) const;
   void finish_gather(BlockBuilder& block, const FsdpUnit& unit, std::size_t lane = 0) const;
+  /// For a unit that nothing has prefetched. Unlike a prefetch, it takes the groups from the first to the last.
+  void gather_for_backward(BlockBuilder& block, const FsdpUnit& unit) const;
   void reshard(BlockBuilder& block, const FsdpUnit& unit) const;
 
   /// Waits for the unit, and starts to gather `next` if there is one.
@@ -47,7 +49,8 @@ class FsdpHooks {
   Count kept_bytes(const FsdpUnit& unit) const;
   Count reduced_bytes(const FsdpUnit& unit) const { return unit.whole_elems() * bytes_of(options_->reduce_dtype); }
   void copy_out(BlockBuilder& block, const FsdpUnit& unit) const;
-  void post_gather(BlockBuilder& block, const FsdpUnit& unit, bool backward, Slot slot, bool issued_late = false) const;
+  void post_gather(BlockBuilder& block, const FsdpGroup& group, bool backward, Slot slot,
+                   bool issued_late = false) const;
   void reduce_group(BlockBuilder& block, const FsdpGroup& group, DType dtype, FsdpSync sync) const;
   Slot posted(Slot slot) const { return job_->overlap ? slot : no_slot; }
 

@@ -24,7 +24,7 @@ class PipelinedFsdp final : public FsdpShards {
  public:
   PipelinedFsdp(Workload& workload, const Job& job, const Stage& stage, Count rounds, const FsdpMesh& mesh,
                 const FsdpOptions& options)
-      : FsdpShards(workload, job, stage, mesh, options), accumulates_(rounds > 1) {}
+      : FsdpShards(workload, job, stage, mesh, options), accumulates_(rounds > 1), has_input_(stage.has_input()) {}
 
   // Gradients that several rounds add to are there for all but the first, and count as if they stayed.
   void allocate(BlockBuilder& block) override {
@@ -74,7 +74,12 @@ class PipelinedFsdp final : public FsdpShards {
       } else if (kind == Kind::forward) {
         run_forward(block, units, state);
       } else if (Action{kind}.is_pass()) {
-        run_backward(block, units, Action{kind}, state);
+        // The first chunk's input has no gradient, so that its whole backward is left to the pass for the weights.
+        if (!has_input_ || chunk > 0) {
+          run_backward(block, units, Action{kind}, state);
+        } else if (kind != Kind::input_gradient) {
+          run_backward(block, units, Action{Kind::backward}, state);
+        }
       } else {
         reshard(block, units, state);
         if (kind == Kind::reduce) reduce(block, units, state);
@@ -127,17 +132,25 @@ class PipelinedFsdp final : public FsdpShards {
     if (units.head && gathers) block.run(units.head->layer->backward);
     units.run_members(workload_, block, true,
                       [&](BlockBuilder& own, const Member& member, const FsdpUnit* before, const FsdpUnit* after) {
-                        if (missing(member.unit)) {
-                          if (after == nullptr) hooks_.start_gather(own, *member.unit, true);
-                          hooks_.finish_gather(own, *member.unit);
-                        }
+                        if (missing(member.unit) && after == nullptr) hooks_.gather_for_backward(own, *member.unit);
+                        if (missing(member.unit) && after != nullptr) hooks_.finish_gather(own, *member.unit);
                         if (missing(before)) hooks_.start_gather(own, *before, true);
-                        for (const LoweredLayer* layer : member.layers | std::views::reverse)
+                        for (const LoweredLayer* layer : member.layers | std::views::reverse) {
+                          if (!gathers && layer->recomputation) recompute_for_weights(own, *layer, *member.unit);
                           run_backward_of(own, *layer, action.kind);
+                        }
                         if (action.finds_weight_gradient()) accumulate(own, in_backward(units, *member.unit), state);
                       });
     if (gathers) state.gathered = state.kept = state.has_norm_gradient = true;
     state.has_gradients = state.has_gradients || action.finds_weight_gradient();
+  }
+
+  /// Each tensor's gradient is a call of autograd's own, and every such call recomputes the whole layer.
+  static void recompute_for_weights(BlockBuilder& block, const LoweredLayer& layer, const FsdpUnit& unit) {
+    for (Count tensor = 0; tensor < unit.total(&FsdpGroup::trained_tensors); ++tensor) {
+      block.run(layer.forward);
+      block.free(MemoryKind::activations, layer.saved_bytes);
+    }
   }
 
   void accumulate(BlockBuilder& block, const FsdpUnit& unit, const ChunkState& state) const {
@@ -160,6 +173,7 @@ class PipelinedFsdp final : public FsdpShards {
   }
 
   bool accumulates_;
+  bool has_input_;
   std::map<std::tuple<Kind, std::size_t, ChunkState>, std::pair<BlockId, ChunkState>> blocks_;
 };
 

@@ -28,7 +28,7 @@ void FsdpShards::inspect_gradients(BlockBuilder& block) {
     if (tensors > 0) block.all_reduce("gradient norm", group, groups_.widest_dtype(), tensors);
   };
   groups_.write_norm(block);
-  sum(mesh_.expert_holders, expert_tensors_);
+  for (const GroupId group : mesh_.expert_holders) sum(group, expert_tensors_);
   sum(mesh_.shard, groups_.tensors() - expert_tensors_);
   sum(mesh_.tp, groups_.tensors() - expert_tensors_);
   if (mesh_.pp) block.all_reduce("gradient norm", *mesh_.pp, job_.storage_dtype, 1);

@@ -21,7 +21,7 @@ FsdpUnit make_unit(FsdpUnits::Layers layers, bool reshards, const Layout& layout
                    Gradients gradients = Gradients::all) {
   FsdpUnit unit{.groups = {{.shards = options.shards}, {.of_experts = true, .shards = options.expert_shards}},
                 .reshards = reshards};
-  const auto add = [&](const LocalParameter& local, bool is_repeated) {
+  const auto add = [&](const LocalParameter& local, Gradients source, bool is_repeated = false) {
     FsdpGroup& group = unit.groups[is_apart(local, options) ? 1 : 0];
     const Count shard = padded_shard(local, layout, options);
     const Count bytes = is_repeated ? 0 : shard * bytes_of(local.dtype);
@@ -29,8 +29,7 @@ FsdpUnit make_unit(FsdpUnits::Layers layers, bool reshards, const Layout& layout
     group.shard_elems += shard;
     group.stored_bytes += bytes;
     if (options.fp8_all_gather && local.fp8 && local.experts == 0) group.fp8_elems += shard;
-    const bool of_head = is_repeated || local.parameter->tie == Parameter::Tie::head;
-    if (!local.trained() || gradients == (of_head ? Gradients::of_others : Gradients::of_head)) return;
+    if (!local.trained() || (gradients != Gradients::all && source != Gradients::all && source != gradients)) return;
     ++group.trained_tensors;
     group.trained_elems += shard;
     group.trained_bytes += bytes;
@@ -41,9 +40,15 @@ FsdpUnit make_unit(FsdpUnits::Layers layers, bool reshards, const Layout& layout
     if (layer->module != nullptr && layer->module->is_decoder)
       unit.input_needs_gradient = layer->module->root.input_needs_gradient;
     for (const LocalParameter& local : layer->parameters) {
-      add(local, false);
-      if (options.repeats_tied && local.parameter->tie == Parameter::Tie::embedding && is_tied(layers))
-        add(local, true);
+      const Parameter::Tie tie = local.parameter->tie;
+      if (tie != Parameter::Tie::embedding || !is_tied(layers)) {
+        add(local, tie == Parameter::Tie::head ? Gradients::of_head : Gradients::of_others);
+      } else if (options.repeats_tied) {
+        add(local, Gradients::of_others);
+        add(local, Gradients::of_head, true);
+      } else {
+        add(local, Gradients::all);
+      }
     }
   }
   std::erase_if(unit.groups, [](const FsdpGroup& group) { return group.tensors == 0; });

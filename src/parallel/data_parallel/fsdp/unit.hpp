@@ -84,7 +84,7 @@ class FsdpUnits {
     const LoweredLayer* layer = nullptr;  ///< Which is in none of the lists above.
     const FsdpUnit* unit = nullptr;
     FsdpUnit own;     ///< The unit with only the head's gradient.
-    FsdpUnit others;  ///< And with all but that.
+    FsdpUnit others;  ///< And with those of the backward pass.
   };
   std::optional<Head> head;
 
