@@ -90,7 +90,11 @@ class TorchtitanBuilder final : public TreeBuilder {
 
   static Module local_linear(std::string_view name, op::Linear op, bool is_local = true) {
     op.local = is_local;
-    return linear(name, op);
+    Module module = linear(name, op);
+    // Each rank adds a tp-th of a row-parallel bias before the sum, and so finds the whole gradient.
+    if (op.bias && op.parallel == op::Linear::Parallel::row)
+      module.parameters.back().partial = Parameter::Partial::never;
+    return module;
   }
 
   void add_attention(Module& module, const AttentionBlock& block) const {
@@ -157,12 +161,15 @@ class TorchtitanBuilder final : public TreeBuilder {
       Module& added = module.add(local_linear(experts > 0 ? "" : name, op, local));
       if (experts > 0) added.parameters.front().name = name;
     };
-    op::Linear first = up_projection(up, model_.hidden, block.ffn, block.bias, experts);
+    // Only gpt-oss's experts have biases. One matrix finds both halves of their activation, which clamps them.
+    const bool joined = experts > 0 && block.gated && block.bias;
+    op::Linear first = up_projection(up, model_.hidden, (joined ? 2 : 1) * block.ffn, block.bias, experts);
     add("w1", first);
     first.input = Input::shared;
-    if (block.gated) add("w3", first);
-    module.add(activation(kernels_.activation, {experts > 0 ? op::Domain::experts : op::Domain::heads, block.ffn},
-                          block.gated));
+    if (block.gated && !joined) add("w3", first);
+    const ActivationKernel kernel =
+        joined && !options_.compiled ? ActivationKernel::eager_clamped : kernels_.activation;
+    module.add(activation(kernel, {experts > 0 ? op::Domain::experts : op::Domain::heads, block.ffn}, block.gated));
     add("w2", down_projection(down, block.ffn, model_.hidden, block.bias, experts));
   }
 

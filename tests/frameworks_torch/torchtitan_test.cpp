@@ -91,6 +91,21 @@ TEST(Torchtitan, AFileOfActionsRunsAsTheScheduleThatItLists) {
   EXPECT_REFUSED(load_job(options, warnings), "bad.csv: rank 1 lacks 1B0");
 }
 
+TEST(Torchtitan, WarnsOfWhatTheTrainerGetsWrong) {
+  const auto warnings_of = [](std::string_view more) {
+    Warnings warnings;
+    make_workload(titan_job(more), warnings);
+    return join(warnings.messages(), "\n");
+  };
+  const std::string split = "dp=2 pp=2 schedule=zbv micro_batches=4 set=loss=CrossEntropyLoss ";
+  EXPECT_EQ(warnings_of(split + "recompute=none"), "");
+  EXPECT_TRUE(contains(warnings_of(split + "zero_stage=3"), "the last stage without gradients"));
+  EXPECT_TRUE(contains(warnings_of(split + "recompute=selective-op"), "backward an extra time"));
+  EXPECT_TRUE(contains(warnings_of(split + "recompute=full"), "for each of its weights"));
+  EXPECT_TRUE(contains(warnings_of("tp=2 experts=8 top_k=2"), "does not sum the gradients"));
+  EXPECT_EQ(warnings_of("tp=2 ep=2 experts=8 top_k=2"), "");
+}
+
 TEST(Torchtitan, RefusesWhatWouldNotStart) {
   EXPECT_REFUSED(titan_job("pp=2 micro_batches=2 tied_embeddings=true"), "tied embeddings has no pipeline");
   EXPECT_REFUSED(titan_job("pp=4 micro_batches=3"), "1f1b needs a micro-batch for each stage");

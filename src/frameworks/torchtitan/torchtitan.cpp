@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "frameworks/common/finetuning.hpp"
 #include "frameworks/common/plain_pytorch.hpp"
@@ -55,13 +56,13 @@ FsdpMesh add_mesh(Workload& workload, const Layout& layout, const FsdpOptions& o
   return mesh;
 }
 
-/// Of all the stage's layers together.
-Count count_experts(const Stage& stage) {
-  Count experts = 0;
+/// Of each of the stage's layers that has any.
+std::vector<Count> count_experts(const Stage& stage) {
+  std::vector<Count> experts;
   for (const Chunk* chunk : stage.chunks) {
     for (const LoweredLayer* layer : chunk->layers) {
       for (const LoweredOp& op : layer->ops) {
-        if (const auto* route = operator_of<op::Route>(*op.leaf)) experts += route->experts;
+        if (const auto* route = operator_of<op::Route>(*op.leaf)) experts.push_back(route->experts);
       }
     }
   }
@@ -138,8 +139,12 @@ void generate(const Generation& out) {
   };
   const auto end_step = [&](BlockBuilder& block, const Stage& stage, DataParallel& shards) {
     shards.inspect_gradients(block);
-    if (const Count experts = count_experts(stage); experts > 0) {
-      if (layout.ep > 1) block.all_reduce("tokens per expert", mesh.tp, DType::fp32, experts);
+    if (const std::vector<Count> by_layer = count_experts(stage); !by_layer.empty()) {
+      const Count experts = std::reduce(by_layer.begin(), by_layer.end());
+      // A recomputed layer counts twice, and halving its counts makes DTensor sum them over tp on the spot.
+      for (const Count counts : job.recompute == Recompute::none ? std::vector{experts} : by_layer) {
+        if (layout.ep > 1) block.all_reduce("tokens per expert", mesh.tp, DType::fp32, counts);
+      }
       block.all_reduce("tokens per expert", loss, DType::fp32, experts);
     }
     shards.update(block);

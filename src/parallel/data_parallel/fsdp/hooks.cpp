@@ -200,7 +200,11 @@ void FsdpHooks::end_backward(BlockBuilder& block, const FsdpUnit& last, FsdpSync
 void FsdpHooks::run_chunked_loss(BlockBuilder& block, const FsdpUnits::Head& head, const FsdpUnit& reduced) const {
   start_gather(block, *head.unit, false);
   finish_gather(block, *head.unit);
+  // In forward, a gather's buffer lasts until the next gather or the root's end, and here neither comes.
+  const Count buffer_bytes = options_->shards > 1 ? gathered_bytes(*head.unit) : 0;
+  block.allocate(MemoryKind::buffers, buffer_bytes);
   block.run(head.layer->forward);
+  block.free(MemoryKind::buffers, buffer_bytes);
   reshard(block, *head.unit);
   block.allocate(MemoryKind::gradients, reduced_bytes(head.own));
   reduce(block, reduced, options_->reduce_dtype, nullptr, {});

@@ -51,7 +51,7 @@ class FsdpHooks {
   void copy_out(BlockBuilder& block, const FsdpUnit& unit) const;
   void post_gather(BlockBuilder& block, const FsdpGroup& group, bool backward, Slot slot,
                    bool issued_late = false) const;
-  void reduce_group(BlockBuilder& block, const FsdpGroup& group, DType dtype, FsdpSync sync) const;
+  void reduce_group(BlockBuilder& block, const FsdpGroup& group, DType from, FsdpSync sync) const;
   Slot posted(Slot slot) const { return job_->overlap ? slot : no_slot; }
 
   const Job* job_;

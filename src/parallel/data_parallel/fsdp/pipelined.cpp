@@ -115,8 +115,11 @@ class PipelinedFsdp final : public FsdpShards {
     units.run_members(workload_, block, false,
                       [&](BlockBuilder& own, const Member& member, const FsdpUnit* before, const FsdpUnit* after) {
                         if (missing(member.unit) != nullptr) {
-                          if (missing(before) == nullptr) hooks_.start_gather(own, *member.unit, false);
+                          const bool is_posted = (options_.prefetches_forward ? before : missing(before)) != nullptr;
+                          if (!is_posted) hooks_.start_gather(own, *member.unit, false);
                           hooks_.before_forward(own, *member.unit, missing(after));
+                        } else if (options_.prefetches_forward && missing(after) != nullptr) {
+                          hooks_.start_gather(own, *after, false);
                         }
                         for (const LoweredLayer* layer : member.layers) own.run(layer->forward);
                         hooks_.after_forward(own, *member.unit);
