@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/text.hpp"
 #include "frameworks/common/finetuning.hpp"
 #include "frameworks/common/plain_pytorch.hpp"
 #include "frameworks/torchtitan/settings.hpp"
@@ -69,6 +70,33 @@ std::vector<Count> count_experts(const Stage& stage) {
   return experts;
 }
 
+// A job that starts, and then trains with wrong gradients, is no better.
+std::optional<Rejection> fails_to_start(const Job& job, const Pipeline& pipeline) {
+  std::vector<std::string_view> faults;
+  if (job.layout.tp > 1 && job.layout.ep == 1 && job.model.has_experts()) {
+    faults.emplace_back(
+        "with tp and without ep, torchtitan does not sum the gradients of the routed experts' inputs over the "
+        "tensor-parallel ranks, so that they are wrong: give --ep");
+  }
+  if (splits_backward(pipeline) && stated_settings(job).chunked_loss) {
+    faults.emplace_back(
+        "with the chunked loss and a split backward pass, torchtitan leaves the final norm without a gradient: add "
+        "--set loss=CrossEntropyLoss");
+  }
+  if (splits_backward(pipeline) && job.layout.zero_stage == 3) {
+    faults.emplace_back(
+        "with resharding after forward and a split backward pass, torchtitan leaves the last stage without gradients: "
+        "give --zero-stage 2");
+  }
+  if (splits_backward(pipeline) && job.recompute == Recompute::selective_op) {
+    faults.emplace_back(
+        "with selective-op recomputation and a split backward pass, torchtitan on PyTorch 2.13 fails with 'Trying to "
+        "backward an extra time': give another --recompute or --schedule");
+  }
+  if (faults.empty()) return std::nullopt;
+  return Rejection{"torchtitan would fail or find wrong gradients", join(faults, "; ")};
+}
+
 void warn_of_faults(const Generation& out) {
   const Job& job = out.job;
   warn_of_wide_heads(job, out.warnings);
@@ -77,28 +105,7 @@ void warn_of_faults(const Generation& out) {
         "without sequence parallelism, torchtitan's backward pass also gathers wo, w2 and their inputs, which is not "
         "modelled; the real step will be slower");
   }
-  if (job.layout.tp > 1 && job.layout.ep == 1 && job.model.has_experts()) {
-    out.warnings.add(
-        "with tp and without ep, torchtitan does not sum the gradients of the routed experts' inputs over the "
-        "tensor-parallel ranks, so that they are wrong; give --ep");
-  }
-  if (!splits_backward(out.pipeline)) return;
-  if (stated_settings(job).chunked_loss) {
-    out.warnings.add(
-        "with the chunked loss and a split backward pass, torchtitan leaves the final norm without a gradient; add "
-        "--set loss=CrossEntropyLoss");
-  }
-  if (job.layout.zero_stage == 3) {
-    out.warnings.add(
-        "with resharding after forward and a split backward pass, torchtitan leaves the last stage without gradients; "
-        "give --zero-stage 2");
-  }
-  if (job.recompute == Recompute::selective_op) {
-    out.warnings.add(
-        "with selective-op recomputation and a split backward pass, torchtitan on PyTorch 2.13 fails with 'Trying to "
-        "backward an extra time'; give another --recompute or --schedule");
-  }
-  if (job.recompute == Recompute::full) {
+  if (job.recompute == Recompute::full && splits_backward(out.pipeline)) {
     out.warnings.add(
         "with a split backward pass, PyTorch recomputes a layer once more for each of its weights; a schedule with "
         "whole backward passes will be faster");
@@ -200,6 +207,7 @@ const Framework& torchtitan_framework() {
       .check = torchtitan::check,
       .implement = torchtitan::implement,
       .parallelize = torchtitan::parallelize,
+      .fails_to_start = torchtitan::fails_to_start,
       .generate = torchtitan::generate,
       .refinements = {{"parallelism.pipeline_parallel_first_stage_less_layers", "stage_layers"},
                       {"parallelism.pipeline_parallel_last_stage_less_layers", "stage_layers"},

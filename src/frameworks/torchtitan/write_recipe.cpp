@@ -110,7 +110,7 @@ class RecipeWriter {
   }
 
   std::string loss() {
-    const std::string plain =
+    std::string plain =
         fmt::format("{}.Config(global_vocab_size={}(model))", use("components.loss", "CrossEntropyLoss"),
                     use("models.common.config_utils", "decoder_vocab_size"));
     if (!set_.chunked_loss) return plain;
