@@ -33,7 +33,7 @@ int main() {
     Warnings warnings;
     const ServingSearch search{read_job(options, warnings), read_options(options, read_serving_limits)};
     ServingPlan plan;
-    const double plan_s = least_cpu_s([&] { plan = plan_serving(search, model, cluster); });
+    const double plan_s = least_cpu_s([&] { plan = plan_serving(search, model, cluster, warnings); });
     const Job job = std::ranges::find(plan.frontier, false, [](const Deployment& each) {
                       return each.prefill.has_value();
                     })->pool.job;

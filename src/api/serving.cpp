@@ -127,7 +127,7 @@ ServingPlanRequest read_serving_plan(const Options& given, Options options, cons
 
 std::variant<ServingPlanResult, Exported> plan(const ServingPlanRequest& request, Context& context) {
   const ServingSearch& search = request.search;
-  ServingPlan found = plan_serving(search, request.model, request.cluster);
+  ServingPlan found = plan_serving(search, request.model, request.cluster, context.warnings);
   if (request.to.format) {
     if (found.best.empty()) fail<Error>("no layout meets the limits, so there is none to write");
     const Pool& pool = found.best.front().pool;

@@ -14,6 +14,6 @@ constexpr ScopedValue serving_table[] = {
 
 std::span<const ScopedValue> fitted_serving_values() { return serving_table; }
 
-ServingErrors serving_errors() { return {{0.328, 0.695}, {0.100, 0.349}, {0.237, 0.804}}; }
+ServingErrors serving_errors() { return {{0.326, 0.695}, {0.099, 0.349}, {0.237, 0.804}}; }
 
 }  // namespace tutti

@@ -7,13 +7,16 @@
 namespace tutti {
 namespace {
 
+// In a pipeline, each piece of a prompt follows the last at once.
 Prefiller prefiller_of(Server& server, Count prompts) {
   const Count length = server.engine.job().load.prompt_len;
   const Count pieces = ceil_div(length, server.engine.limits().step_tokens);
   const StepBatch step = with_prompts({}, static_cast<double>(prompts * ceil_div(length, pieces)), length);
-  const Count batches = std::clamp<Count>(server.fitting / prompts, 1, server.layout().pp);
-  const double latency_s = static_cast<double>(pieces) * server.engine.step_s(step, batches);
-  return {&server, prompts, latency_s, static_cast<double>(server.layout().dp * batches * prompts) / latency_s};
+  const double interval_s = server.engine.interval_s(step);
+  const double latency_s = server.engine.step_s(step) + static_cast<double>(pieces - 1) * interval_s;
+  const Count held = server.fitting / prompts;
+  const double service_s = std::max(static_cast<double>(pieces) * interval_s, latency_s / static_cast<double>(held));
+  return {&server, prompts, latency_s, service_s, static_cast<double>(server.layout().dp * prompts) / service_s};
 }
 
 /// Of one GPU, by RDMA, or over NVLink if all GPUs share a domain.
@@ -75,26 +78,30 @@ Count Disaggregation::most_decode_servers() const {
   while (servers > 0 &&
          static_cast<double>(servers) * decode_rate_ >= static_cast<double>(prefill_servers(servers)) * prefill_rate_)
     --servers;
-  return servers;
+  return servers == 0 && decoder_.batch == 1 && prefill_servers(1) > 0 ? 1 : servers;
 }
 
-// Requests reach the prefill servers at random and take equal times: half of Sakasegawa's wait for M/M/c. The clients'
-// first requests wait for half of all others' prompts.
+// Requests reach the prefill servers at random and take equal times: half of Sakasegawa's wait for M/M/c. The lightest
+// load has too few clients for that. They wait at most as Little's law says of the fewest that give its rate. The
+// clients' first requests wait for half of all others' prompts.
 LoadFigures Disaggregation::figures(Count decode_servers) const {
-  const Engine& engine = decoder_.server->engine;
   const auto servers = static_cast<double>(prefill_servers(decode_servers));
-  const double rate = static_cast<double>(decode_servers) * decode_rate_;
+  const double rate = std::min(static_cast<double>(decode_servers) * decode_rate_, servers * prefill_rate_);
   const double busy = rate / (servers * prefill_rate_);
-  const double queues = servers * static_cast<double>(prefiller_.server->layout().pp);
   const double first_share = 1 / static_cast<double>(load_.requests);
   const double decode_s = static_cast<double>(load_.output_len - 1) * decoder_.tpot_s;
+  const double unqueued_s = front_end_s(decoder_.server->engine.cluster()) + prefiller_.latency_s + transfer_s_;
+  double wait_s =
+      busy < 1 ? prefiller_.service_s * std::pow(busy, std::sqrt(2 * (servers + 1)) - 1) / (2 * servers * (1 - busy))
+               : HUGE_VAL;
+  if (const double cycle_s = unqueued_s + decode_s; decode_servers == 1 && decoder_.batch == 1)
+    wait_s = std::min(wait_s, std::ceil(rate * cycle_s) / rate - cycle_s);
 
   LoadFigures figures{.tpot_s = decoder_.tpot_s,
                       .output_tokens_per_s = rate * static_cast<double>(load_.output_len),
+                      .queue_s = (1 - first_share) * wait_s,
                       .running = static_cast<double>(decoder_.batch)};
-  figures.queue_s = (1 - first_share) * prefiller_.latency_s * std::pow(busy, std::sqrt(2 * (queues + 1)) - 1) /
-                    (2 * queues * (1 - busy));
-  const double steady_s = front_end_s(engine.cluster()) + figures.queue_s + prefiller_.latency_s + transfer_s_;
+  const double steady_s = unqueued_s + figures.queue_s;
   const double of_cycle = first_share * busy / 2;
   figures.start_s = of_cycle * (steady_s + decode_s) / (1 - of_cycle);
   figures.ttft_s = steady_s + figures.start_s;

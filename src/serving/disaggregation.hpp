@@ -11,6 +11,7 @@ struct Prefiller {
   const Server* server = nullptr;
   Count prompts = 1;
   double latency_s = 0;       ///< From a prompt's first step to its last.
+  double service_s = 0;       ///< Of that, until the next prompts may start.
   double requests_per_s = 0;  ///< With every stage busy.
 };
 
@@ -35,7 +36,8 @@ class Disaggregation {
   Disaggregation(const Prefiller& prefiller, const Decoder& decoder, Count gpus);
 
   Count prefill_servers(Count decode_servers) const;
-  /// The most that leave prefill servers enough to keep up. May be 0.
+  /// The most that leave prefill servers enough to keep up. One with a batch of 1 may outrun them, and is then
+  /// idle at times. May be 0.
   Count most_decode_servers() const;
   /// For at most that many.
   LoadFigures figures(Count decode_servers) const;

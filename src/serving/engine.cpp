@@ -61,14 +61,14 @@ double Engine::step_s(const StepBatch& step, Count batches) {
   return std::max(known->second.latency_s, static_cast<double>(batches) * known->second.busiest_stage_s);
 }
 
-// Windows hold more while a prompt goes through them, which one step's tokens do at a time.
+// Windows hold more while a prompt goes through them, which the tokens of one step in each stage do at a time.
 std::vector<CacheRoom> Engine::stage_rooms(Count length) const {
   const ModuleTree& tree = implementation_.tree;
   std::vector<std::pair<Count, Count>> of_type;
   of_type.reserve(tree.types.size());
   for (const LayerModule& layer : tree.types)
     of_type.emplace_back(cache_bytes(layer.root, job_, length, 1),
-                         cache_bytes(layer.root, job_, length, limits_.step_tokens));
+                         cache_bytes(layer.root, job_, length, limits_.step_tokens * job_.layout.pp));
   const Count reserved = std::llround((1 - limits_.memory_share) * costs_.memory_bytes() + costs_.reserved_bytes(0));
   std::vector<CacheRoom> rooms;
   std::size_t place = 0;

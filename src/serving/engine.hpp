@@ -30,6 +30,10 @@ class Engine {
 
   /// From one step of a batch to its next, with so many such batches in the pipeline. Each is simulated once.
   double step_s(const StepBatch& step, Count batches = 1);
+  /// From the start of one such step to that of the next, if that need not wait for its result.
+  double interval_s(const StepBatch& step) {
+    return step_s(step, job_.layout.pp) / static_cast<double>(job_.layout.pp);
+  }
 
   /// For sequences of that length, by stage.
   std::vector<CacheRoom> stage_rooms(Count length) const;

@@ -42,13 +42,13 @@ std::vector<Count> rising_counts(Count most, double factor) {
 
 class ServingSearcher {
  public:
-  ServingSearcher(const ServingSearch& search, const Model& model, const Cluster& cluster)
+  ServingSearcher(const ServingSearch& search, const Model& model, const Cluster& cluster, Warnings& warnings)
       : search_(search),
         limits_(search.limits),
         load_(search.job.serving.load),
         gpus_(*search.job.gpus),
         plan_{.least_ttft_s = HUGE_VAL, .least_tpot_s = HUGE_VAL},
-        servers_(list_servers(search, model, cluster, plan_)) {}
+        servers_(list_servers(search, model, cluster, plan_, warnings)) {}
 
   ServingPlan run() && {
     if (limits_.disaggregated != true) {
@@ -145,7 +145,8 @@ class ServingSearcher {
       const Count servers =
           highest_that(1, most, [&](Count each) { return limits_.allow_first_token(pools.figures(each)); });
       const Candidate candidate{&server, servers, decoder.batch, &prefiller, pools.figures(servers)};
-      if (!best || std::pair(servers, -candidate.figures.ttft_s) > std::pair(best->servers, -best->figures.ttft_s))
+      if (!best ||
+          std::pair(candidate.rate(), -candidate.figures.ttft_s) > std::pair(best->rate(), -best->figures.ttft_s))
         best = candidate;
     }
     return best;
@@ -253,8 +254,8 @@ ServingLimits read_serving_limits(OptionReader& in) {
       .disaggregated = in.toggle({"disaggregated", "", "Prefill on GPUs of its own (default: try with and without)"})};
 }
 
-ServingPlan plan_serving(const ServingSearch& search, const Model& model, const Cluster& cluster) {
-  return ServingSearcher(search, model, cluster).run();
+ServingPlan plan_serving(const ServingSearch& search, const Model& model, const Cluster& cluster, Warnings& warnings) {
+  return ServingSearcher(search, model, cluster, warnings).run();
 }
 
 }  // namespace tutti

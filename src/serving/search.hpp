@@ -56,6 +56,6 @@ struct ServingPlan {
 };
 
 /// Throws InputError if no layout is valid, or none holds a sequence.
-ServingPlan plan_serving(const ServingSearch& search, const Model& model, const Cluster& cluster);
+ServingPlan plan_serving(const ServingSearch& search, const Model& model, const Cluster& cluster, Warnings& warnings);
 
 }  // namespace tutti

@@ -54,15 +54,14 @@ std::vector<JobOptions> list_layouts(const ServingSearch& search, const Model& m
 }  // namespace
 
 std::deque<Server> list_servers(const ServingSearch& search, const Model& model, const Cluster& cluster,
-                                ServingPlan& plan) {
+                                ServingPlan& plan, Warnings& warnings) {
   require_room_for(cluster, *search.job.gpus);
   std::deque<Server> servers;
   std::string fault = "the degrees that are held or limited suit no server of so many GPUs";
   std::optional<Engine> roomiest;
   Count most_room = std::numeric_limits<Count>::min();
   for (const JobOptions& layout : list_layouts(search, model, cluster)) {
-    Warnings unheard;
-    Job job = draft_job(layout, model, unheard);
+    Job job = draft_job(layout, model, warnings);
     std::optional<Rejection> rejection = check_job(job);
     if (!rejection) rejection = check_dispatcher(job, cluster);
     if (rejection) {

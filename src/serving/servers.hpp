@@ -17,6 +17,6 @@ struct Server {
 
 /// Every valid layout that holds a sequence. Counts the others in the plan. Throws InputError if there is none.
 std::deque<Server> list_servers(const ServingSearch& search, const Model& model, const Cluster& cluster,
-                                ServingPlan& plan);
+                                ServingPlan& plan, Warnings& warnings);
 
 }  // namespace tutti

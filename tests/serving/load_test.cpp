@@ -21,50 +21,97 @@ TEST(Load, OfOneClientIsItsPrefillAndThenItsDecodes) {
             predict(keywords("model=llama-3-8b phase=decode seq_len=1050")).data.at("step_time_s").as_number());
 }
 
-/// Follows the scheduler step by step, for clients that send so many requests each.
-LoadFigures scheduled(Engine& engine) {
+/// Follows the scheduler step by step, for clients that send so many requests each. It starts a step whenever fewer
+/// than the stages are under way and any request can go on, and otherwise waits for the oldest. The last stage is the
+/// slowest, and the others take equal times.
+class Scheduler {
+ public:
+  explicit Scheduler(Engine& engine)
+      : engine_(engine),
+        load_(engine.job().load),
+        way_s_(load_.requests == 1 ? 0 : front_end_s(engine.cluster())),
+        fitting_(engine.require_room().sequences),
+        waiting_(load_.concurrency, {.left = load_.requests}),
+        free_s_(engine.job().layout.pp) {}
+
+  LoadFigures run() && {
+    while (!waiting_.empty() || !running_.empty()) {
+      if (running_.empty()) now_s_ = std::max(now_s_, waiting_.front().sent_s + way_s_);
+      if (ends_s_.size() == free_s_.size() || !start_step()) end_step();
+    }
+    const auto requests = static_cast<double>(load_.concurrency * load_.requests);
+    return {sums_.ttft_s / requests, sums_.tpot_s / requests,
+            requests * static_cast<double>(load_.output_len) / now_s_};
+  }
+
+ private:
   struct Request {
     double sent_s = 0;
     double first_s = 0;
-    Count done = 0;
+    Count done = 0;  ///< Tokens that were scheduled.
     Count left = 0;  ///< Of its client's requests.
+    std::optional<Count> awaited_step;
   };
-  const ServerLoad& load = engine.job().load;
-  const double way_s = load.requests == 1 ? 0 : front_end_s(engine.cluster());
-  const Count fitting = engine.require_room().sequences;
-  std::deque<Request> waiting(load.concurrency, {.left = load.requests});
-  std::vector<Request> running;
-  LoadFigures sums;
-  double now_s = 0;
-  while (!waiting.empty() || !running.empty()) {
-    if (running.empty()) now_s = std::max(now_s, waiting.front().sent_s + way_s);
-    StepBatch step{.context = load.prompt_len + load.output_len / 2};
-    step.decodes = std::ranges::count_if(running, [&](const Request& each) { return each.done >= load.prompt_len; });
-    Count budget = engine.limits().step_tokens - step.decodes;
+
+  bool start_step() {
+    StepBatch step{.context = load_.prompt_len + load_.output_len / 2};
+    Count budget = engine_.limits().step_tokens;
     const auto advance = [&](Request& request) {
-      const Count piece = std::min(budget, load.prompt_len - request.done);
-      request.done += piece > 0 ? piece : request.done >= load.prompt_len ? 1 : 0;
-      budget -= std::max<Count>(piece, 0);
+      if (request.awaited_step || budget == 0) return;
+      const Count tokens = std::clamp<Count>(load_.prompt_len - request.done, 1, budget);
+      step.decodes += request.done >= load_.prompt_len ? 1 : 0;
+      request.done += tokens;
+      budget -= tokens;
+      if (request.done >= load_.prompt_len) request.awaited_step = ended_ + std::ssize(ends_s_);
     };
-    for (Request& request : running) advance(request);
-    for (; budget > 0 && std::ssize(running) < fitting && !waiting.empty() && waiting.front().sent_s + way_s <= now_s;
-         waiting.pop_front())
-      advance(running.emplace_back(waiting.front()));
-    const Count prompt_tokens = engine.limits().step_tokens - step.decodes - budget;
-    now_s += engine.step_s(prompt_tokens > 0 ? with_prompts(step, static_cast<double>(prompt_tokens), load.prompt_len)
-                                             : step);
-    std::erase_if(running, [&](Request& request) {
-      if (request.done == load.prompt_len) request.first_s = now_s;
-      if (request.done < load.prompt_len + load.output_len - 1) return false;
-      sums.ttft_s += request.first_s - request.sent_s;
-      sums.tpot_s += (now_s - request.first_s) / static_cast<double>(load.output_len - 1);
-      if (request.left > 1) waiting.push_back({.sent_s = now_s, .left = request.left - 1});
+    for (Request& request : running_) advance(request);
+    for (; budget > 0 && std::ssize(running_) < fitting_ && !waiting_.empty() &&
+           waiting_.front().sent_s + way_s_ <= now_s_;
+         waiting_.pop_front())
+      advance(running_.emplace_back(waiting_.front()));
+    if (budget == engine_.limits().step_tokens) return false;
+    if (const Count tokens = engine_.limits().step_tokens - step.decodes - budget; tokens > 0)
+      step = with_prompts(step, static_cast<double>(tokens), load_.prompt_len);
+    double end_s = now_s_;
+    const double slowest_s = engine_.interval_s(step);
+    for (double& free_s : free_s_) {
+      const double stage_s = &free_s == &free_s_.back()
+                                 ? slowest_s
+                                 : (engine_.step_s(step) - slowest_s) / static_cast<double>(free_s_.size() - 1);
+      end_s = free_s = std::max(end_s, free_s) + stage_s;
+    }
+    ends_s_.push_back(end_s);
+    return true;
+  }
+
+  void end_step() {
+    now_s_ = ends_s_.front();
+    ends_s_.pop_front();
+    std::erase_if(running_, [&](Request& request) {
+      if (request.awaited_step != ended_) return false;
+      request.awaited_step.reset();
+      if (request.done == load_.prompt_len) request.first_s = now_s_;
+      if (request.done < load_.prompt_len + load_.output_len - 1) return false;
+      sums_.ttft_s += request.first_s - request.sent_s;
+      sums_.tpot_s += (now_s_ - request.first_s) / static_cast<double>(load_.output_len - 1);
+      if (request.left > 1) waiting_.push_back({.sent_s = now_s_, .left = request.left - 1});
       return true;
     });
+    ++ended_;
   }
-  const auto requests = static_cast<double>(load.concurrency * load.requests);
-  return {sums.ttft_s / requests, sums.tpot_s / requests, requests * static_cast<double>(load.output_len) / now_s};
-}
+
+  Engine& engine_;
+  const ServerLoad& load_;
+  double way_s_;
+  Count fitting_;
+  std::deque<Request> waiting_;
+  std::vector<Request> running_;
+  std::vector<double> free_s_;  ///< By stage.
+  std::deque<double> ends_s_;   ///< Of the steps under way.
+  Count ended_ = 0;
+  double now_s_ = 0;
+  LoadFigures sums_;
+};
 
 // Requests of one length stay in bunches, which lengthens the scheduler's first tokens unless they queue anyway.
 TEST(Load, AgreesWithTheSchedulerStepByStep) {
@@ -73,25 +120,71 @@ TEST(Load, AgreesWithTheSchedulerStepByStep) {
         {"prompt_len=20000 output_len=20 concurrency=60 one_batch=true", 0.1},
         {"prompt_len=8000 output_len=100 concurrency=24", 0.5},
         {"prompt_len=8000 output_len=200 concurrency=150", 0.15},
-        {"prompt_len=30000 output_len=4 concurrency=10", 0.15}}) {
+        {"prompt_len=30000 output_len=4 concurrency=10", 0.15},
+        {"prompt_len=8000 output_len=200 concurrency=150 requests_per_client=2", 0.15}}) {
     SCOPED_TRACE(words);
     Engine engine(served(std::string("model=llama-3-8b ") + words), h100());
     const LoadFigures ours = predict_load(engine);
-    const LoadFigures followed = scheduled(engine);
+    const LoadFigures followed = Scheduler(engine).run();
     EXPECT_NEAR(ours.output_tokens_per_s / followed.output_tokens_per_s, 1, 0.06);
     EXPECT_NEAR(ours.tpot_s / followed.tpot_s, 1, 0.2);
     EXPECT_NEAR(ours.ttft_s / followed.ttft_s, 1, first_token_within);
   }
 }
 
+// The few clients of a steady load stay in one bunch, for whose prompts they wait longer than predicted.
+TEST(Load, OnAPipelineAgreesWithTheScheduler) {
+  for (const auto& [words, first_token_within] :
+       {std::pair("pp=4 prompt_len=100000 output_len=100", 0.05),
+        {"pp=4 prompt_len=100000 output_len=100 concurrency=3", 0.5},
+        {"pp=4 prompt_len=100000 output_len=100 concurrency=8", 0.3},
+        {"pp=2 prompt_len=50000 output_len=100 concurrency=4", 0.5},
+        {"pp=4 prompt_len=30000 output_len=4 concurrency=10", 0.15},
+        {"pp=4 prompt_len=100000 output_len=100 concurrency=4 one_batch=true", 0.1},
+        {"pp=4 prompt_len=1000 output_len=50 concurrency=64 one_batch=true", 0.1},
+        {"pp=4 prompt_len=100 output_len=50 concurrency=64 one_batch=true", 0.1}}) {
+    SCOPED_TRACE(words);
+    Engine engine(served(std::string("model=llama-3-8b ") + words), h100());
+    const LoadFigures ours = predict_load(engine);
+    const LoadFigures followed = Scheduler(engine).run();
+    EXPECT_NEAR(ours.output_tokens_per_s / followed.output_tokens_per_s, 1, first_token_within / 2);
+    EXPECT_NEAR(ours.tpot_s / followed.tpot_s, 1, 0.2);
+    EXPECT_NEAR(ours.ttft_s / followed.ttft_s, 1, first_token_within);
+  }
+}
+
+TEST(Load, BeyondTheCacheStartsAsOneBatchDoes) {
+  const std::string job = "model=llama-3-8b prompt_len=7680 output_len=512 concurrency=200 requests_per_client=";
+  const double first_s = figures_of(job + "1").ttft_s + front_end_s(h100());
+  const double later_s = figures_of(job + "1000000").ttft_s;
+  EXPECT_GT(later_s, 1.5 * first_s);
+  EXPECT_NEAR(figures_of(job + "2").ttft_s, (first_s + later_s) / 2, 1e-3);
+}
+
+TEST(Load, OnReplicasWithExpertsCountsNoPromptsOfIdleOnes) {
+  const std::string job = "model=qwen3-30b-a3b dp=8 ep=8 prompt_len=8000 output_len=500 ";
+  Engine engine(served(job), h100());
+  // One replica's prompt, and a dummy token of each other.
+  EXPECT_NEAR(predict_load(engine).ttft_s - front_end_s(h100()),
+              engine.step_s({.prompts = 1, .prompt_tokens = 8000, .mean_tokens = 1001}), 1e-9);
+  for (const Count requests : {1, 10}) {
+    double last_s = 0;
+    for (const Count clients : {1, 2, 4, 8, 16}) {
+      const double ttft_s = predict_load(engine, {8000, 500, clients, requests}, 50).ttft_s;
+      EXPECT_GT(ttft_s, last_s) << clients << " clients of " << requests;
+      last_s = ttft_s;
+    }
+  }
+}
+
 TEST(Load, BeyondTheCacheOnlyQueues) {
-  const std::string job = "model=llama-3-8b prompt_len=7680 output_len=512 concurrency=";
+  const std::string job = "model=llama-3-8b prompt_len=7680 output_len=512 requests_per_client=1000000 concurrency=";
   const LoadFigures full = figures_of(job + "100");
   const LoadFigures twice = figures_of(job + "200");
   EXPECT_EQ(figures_of(job + "40").queue_s, 0);
   EXPECT_DOUBLE_EQ(twice.tpot_s, full.tpot_s);
   EXPECT_DOUBLE_EQ(twice.output_tokens_per_s, full.output_tokens_per_s);
-  EXPECT_NEAR(twice.ttft_s - full.ttft_s, 100 * 512 / full.output_tokens_per_s, 1e-6);
+  EXPECT_NEAR(twice.ttft_s - full.ttft_s, 100 * 512 / full.output_tokens_per_s, 1e-4);
 }
 
 TEST(Load, OnDenseReplicasIsDivided) {
@@ -172,6 +265,28 @@ TEST(ServingPlan, MovesTheCacheOverEachGpusShareOfTheNetwork) {
           .at(0);
   // 2.7 GB over eight links of 400 Gbit/s.
   EXPECT_NEAR(best.at("cache_transfer_ms").as_number() * h100().constants.network.efficiency, 6.71, 0.01);
+}
+
+TEST(ServingPlan, LetsThePoolForPrefillSetTheRate) {
+  const std::string job = "model=llama-3-8b tp=1 prompt_len=32000 output_len=10 disaggregated=true ";
+  for (const Count stages : {1, 2}) {
+    const std::string degree = fmt::format("pp={} ", stages);
+    const Value best =
+        plan(keywords(job + degree + fmt::format("gpus={}", 2 * stages))).data.at("layouts").as_array().at(0);
+    Engine engine(served("model=llama-3-8b prompt_len=32000 output_len=10 " + degree), h100());
+    const double prompt_s = 4 * engine.interval_s(with_prompts({}, 8000, 32000));
+    EXPECT_NEAR(best.at("output_tokens_per_s").as_number(), 10 / prompt_s, 1e-6);
+    // Two clients keep it busy, so each waits for less than the other's prompt.
+    EXPECT_EQ(best.at("concurrency").as_count(), 2);
+    EXPECT_THAT(best.at("ttft_ms").as_number() / 1e3 / prompt_s, testing::AllOf(testing::Gt(1), testing::Lt(2.1)));
+  }
+}
+
+TEST(ServingPlan, WarnsOfTheJobAsPredictDoes) {
+  const std::string job = "model=gpt2 prompt_len=4000 output_len=200 ";
+  const std::vector<std::string> warnings = predict(keywords(job)).warnings;
+  EXPECT_THAT(warnings, testing::ElementsAre(testing::HasSubstr("table of 1024 positions")));
+  EXPECT_EQ(plan(keywords(job + "gpus=2")).warnings, warnings);
 }
 
 TEST(ServingPlan, SaysHowNearItCameToLimitsThatNothingMeets) {
