@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "inputs/cluster_file.hpp"
+#include "inputs/hugging_face.hpp"
 #include "inputs/job_source.hpp"
 
 namespace tutti::api {
@@ -118,6 +119,7 @@ ServingPlanRequest read_serving_plan(const Options& given, Options options, cons
   search.max_ep = in.count({"max_ep"});
   search.top = read_top(in, "").value_or(default_top);
   in.attempt([&] { request.model = load_model(options, warnings); });
+  in.attempt([&] { follow_quantization(request.model, options, warnings); });
   in.attempt([&] { request.cluster = load_cluster(options, warnings); });
   if (!in.has("phase") && in.attempt([&] { search.job = read_job(options, warnings); }))
     restrict_disaggregation(in, search, request.to.format.has_value(), warnings);

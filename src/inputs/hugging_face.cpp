@@ -104,7 +104,6 @@ void warn_of_unmodelled_keys(const Value& config, std::string_view source, Warni
     double neutral = 0;
   };
   constexpr std::array unmodelled = std::to_array<Unmodelled>({
-      {"quantization_config", "weights are trained in --dtype and --storage-dtype"},
       {"vision_config audio_config", "only the language model is counted"},
       {"num_nextn_predict_layers mtp_num_hidden_layers num_mtp_layers num_mtp_modules",
        "multi-token prediction is not counted; --mtp-layers N adds it"},
@@ -128,6 +127,18 @@ void warn_of_unmodelled_keys(const Value& config, std::string_view source, Warni
       !name.ends_with("ForConditionalGeneration")) {
     warnings.add(fmt::format("{}: {} is counted as a causal language model, with that head", source, name));
   }
+}
+
+/// Empty if the weights are not quantised.
+std::string quantization_in(const Value& config) {
+  const Value* section = config.find("quantization_config");
+  if (!is_set(section)) return "";
+  const Value* method = present(*section, "quant_method");
+  const std::string name = method != nullptr ? lower(trim(method->to_text())) : "";
+  if (name.empty()) return "an unnamed method";
+  const Value* experts = present(config, "expert_dtype");
+  return experts == nullptr || experts->to_text() == name ? name
+                                                          : fmt::format("{} with {} experts", name, experts->to_text());
 }
 
 /// The file's name without .json, or for a config.json its folder's.
@@ -161,6 +172,8 @@ Model read_model(const Value& document, std::string_view source, Warnings& warni
   if (cap != nullptr ? is_set(cap) : family.type == "gemma2") options.set("capped_logits", "true");
   Model model = make_model(options, std::nullopt, UnusedOptions::drop);
   model.name = name_from_path(source, family.type);
+  model.checkpoint = {quantization_in(is_set(document.find("quantization_config")) ? document : text),
+                      std::string(source)};
   try {
     count_model(model);
   } catch (const InputError& error) {
@@ -185,6 +198,34 @@ bool is_hugging_face_config(const Value& document) {
 
 Model read_hugging_face_config(const Value& document, std::string_view source, Warnings& warnings) {
   return hugging_face::read_model(document, source, warnings);
+}
+
+void warn_of_quantization(const Model& model, Warnings& warnings) {
+  const auto& [quantization, config] = model.checkpoint;
+  if (quantization.empty() || config.empty()) return;
+  warnings.add(
+      fmt::format("{}: quantization_config is ignored: weights are trained in --dtype and --storage-dtype", config));
+}
+
+void follow_quantization(const Model& model, Options& options, Warnings& warnings) {
+  const auto& [quantization, config] = model.checkpoint;
+  if (quantization.empty()) return;
+  const bool is_fp8 = quantization == "fp8";
+  if (!options.has("dtype") && !config.empty()) {
+    if (!is_fp8) {
+      fail(
+          "{}: quantization_config: serving weights in {} is not modelled, only in fp8; give --dtype fp8 or --dtype "
+          "bf16 "
+          "to count them so",
+          config, quantization);
+    }
+    options.set("dtype", "fp8", config + ": quantization_config");
+  }
+  const std::string dtype = lower(trim(options.text("dtype").value_or("bf16")));
+  if (dtype == quantization) return;
+  warnings.add(fmt::format("{}: the checkpoint is in {}, but the weights are counted in {}; {}",
+                           config.empty() ? model.name : config, quantization, dtype,
+                           is_fp8 ? "--dtype fp8 follows the checkpoint" : "its own type is not modelled"));
 }
 
 }  // namespace tutti

@@ -227,9 +227,11 @@ Model named_model(const Options& options, std::string_view name, Warnings& warni
                              nearest.empty() ? "." : fmt::format("; did you mean {}?", nearest), join(presets, ", ")));
 }
 
-}  // namespace
+bool is_served(const Options& options) {
+  return is_serving_engine(lower(trim(options.text("framework").value_or(""))));
+}
 
-Model load_model(const Options& options, Warnings& warnings) {
+Model stated_model(const Options& options, Warnings& warnings) {
   if (const auto base = options.object<Model>("model")) return with_size_checked(make_model(options, *base), options);
   if (const auto name = options.text("model")) {
     return with_size_checked(make_model(options, named_model(options, *name, warnings)), options);
@@ -241,6 +243,14 @@ Model load_model(const Options& options, Warnings& warnings) {
     warnings.add(fmt::format("--ffn is not given: taking {}", *taken));
   }
   if (!options.has("vocab")) warnings.add(fmt::format("--vocab is not given: taking {}", model.vocab));
+  return model;
+}
+
+}  // namespace
+
+Model load_model(const Options& options, Warnings& warnings) {
+  Model model = stated_model(options, warnings);
+  if (!is_served(options)) warn_of_quantization(model, warnings);
   return model;
 }
 
@@ -279,7 +289,7 @@ std::optional<FineTuning> JobSource::fine_tuning(const Options& given) const {
 Options with_job_source(const Options& given, Warnings& warnings) { return JobSource(given).beneath(given, warnings); }
 
 Job load_job(const Options& given, Warnings& warnings, LastRead<Model>* last_model) {
-  const Options options = with_job_source(given, warnings);
+  Options options = with_job_source(given, warnings);
   OptionReader in(options);
   for (const OptionSpec& spec : import_option_specs()) {
     if (!in.has("workload")) in.refuse_any({spec.name}, "is for reading a workload file, and none is given");
@@ -290,10 +300,11 @@ Job load_job(const Options& given, Warnings& warnings, LastRead<Model>* last_mod
   }
   Model model;
   JobOptions stated;
-  const auto read_model = [&](Warnings& own) { return load_model(options, own); };
+  const auto read_model = [&](Warnings& own) { return stated_model(options, own); };
   in.attempt([&] {
     model = last_model != nullptr ? last_model->of(options, {model_option_specs()}, warnings, read_model)
                                   : read_model(warnings);
+    is_served(options) ? follow_quantization(model, options, warnings) : warn_of_quantization(model, warnings);
   });
   in.attempt([&] { stated = read_job(options, warnings); });
   in.finish();

@@ -44,6 +44,8 @@ struct CacheBytes {
   Count in_flight;
 };
 
+Count state_width(const auto& shape, const Job& job) { return bytes_of(shape.fp32_state ? DType::fp32 : job.dtype()); }
+
 }  // namespace
 
 Count cached_elems(const op::Attention& op, Count tp) {
@@ -53,11 +55,12 @@ Count cached_elems(const op::Attention& op, Count tp) {
 
 Count state_bytes(const op::DeltaRule& op, const Job& job) {
   const LinearAttentionBlock& shape = op.shape;
-  return ceil_div(shape.value_heads, job.layout.tp) * shape.key_head_dim * shape.value_head_dim * bytes_of(job.dtype());
+  return ceil_div(shape.value_heads, job.layout.tp) * shape.key_head_dim * shape.value_head_dim *
+         state_width(shape, job);
 }
 
 Count state_bytes(const op::StateSpaceScan& op, const Job& job) {
-  return ceil_div(op.shape.heads, job.layout.tp) * op.shape.head_dim * op.shape.state_size * bytes_of(job.dtype());
+  return ceil_div(op.shape.heads, job.layout.tp) * op.shape.head_dim * op.shape.state_size * state_width(op.shape, job);
 }
 
 Count cache_bytes(const Module& layer, const Job& job, Count length, Count in_flight) {

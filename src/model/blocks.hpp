@@ -135,6 +135,7 @@ struct LinearAttentionBlock {
   Count key_head_dim = 128;
   Count value_head_dim = 128;
   Count conv_kernel = 4;
+  bool fp32_state = false;  ///< Inference keeps each sequence's state so, and not in the type of the activations.
 
   bool operator==(const LinearAttentionBlock&) const = default;
 
@@ -145,6 +146,7 @@ struct LinearAttentionBlock {
     visit("key_head_dim", self.key_head_dim, 1);
     visit("value_head_dim", self.value_head_dim, 1);
     visit("conv_kernel", self.conv_kernel, 1);
+    visit("fp32_state", self.fp32_state);
   }
 };
 
@@ -158,6 +160,7 @@ struct MambaBlock {
   Count chunk_size = 128;
   bool conv_bias = true;
   bool projection_bias = false;
+  bool fp32_state = false;  ///< As in linear attention.
 
   bool operator==(const MambaBlock&) const = default;
 
@@ -171,6 +174,7 @@ struct MambaBlock {
     visit("chunk_size", self.chunk_size, 1);
     visit("conv_bias", self.conv_bias);
     visit("projection_bias", self.projection_bias);
+    visit("fp32_state", self.fp32_state);
   }
 };
 

@@ -38,10 +38,11 @@ bool has_kind(const Model& model, std::string_view kind) {
   return std::ranges::any_of(model.decoder.types, is_in) || std::ranges::any_of(model.mtp.stack.types, is_in);
 }
 
+/// Those that bear on training.
 std::vector<std::string> keys_of(const ResidualBlock& block) {
   std::vector<std::string> keys;
   const auto add = [&](std::string_view key, auto value, auto... /*least*/) {
-    keys.push_back(fmt::format("{}={}", key, value));
+    if (key != "fp32_state") keys.push_back(fmt::format("{}={}", key, value));
   };
   std::visit([&]<typename Body>(const Body& body) { Body::fields(body, add); }, block.body);
   add("input_norm", block.input_norm);
@@ -119,11 +120,14 @@ std::optional<std::string> first_lost_feature(const Model& model, const Model& o
   }
   if (auto key = first_other_key(model, other)) return key;
   for (Count layer = 0; layer < model.layers(); ++layer) {
-    if (model.decoder[layer] != other.decoder[layer]) {
-      return lost_in_layer(model.decoder[layer], other.decoder[layer], layer);
-    }
+    if (model.decoder[layer] == other.decoder[layer]) continue;
+    if (auto lost = lost_in_layer(model.decoder[layer], other.decoder[layer], layer)) return lost;
   }
-  if (model.mtp != other.mtp) return "mtp_pattern other than the last layer";
+  const Stack& mtp = model.mtp.stack;
+  bool keeps_mtp = mtp.size() == other.mtp.stack.size();
+  for (Count layer = 0; keeps_mtp && layer < mtp.size(); ++layer)
+    keeps_mtp = !lost_in_layer(mtp[layer], other.mtp.stack[layer], layer);
+  if (!keeps_mtp) return "mtp_pattern other than the last layer";
   return std::nullopt;
 }
 

@@ -125,6 +125,7 @@ Model make_model(const Options& options, const std::optional<Model>& base, Unuse
     for (const LayerType& type : layers.types) read_layer(type, reader);
     drop_unused_options(options, reader, unused, model.options);
   }
+  if (base) model.checkpoint = base->checkpoint;
   model.name = !base ? "custom" : same_architecture(model, *base) ? base->name : base->name + " (modified)";
   return model;
 }

@@ -63,6 +63,12 @@ struct MtpHead {
   bool operator==(const MtpHead&) const = default;
 };
 
+/// How a model's weights are published. It is no part of the architecture.
+struct Checkpoint {
+  std::string quantization;  ///< Such as fp8 or awq; empty for none.
+  std::string config;        ///< The file that says so; empty for a preset.
+};
+
 /// The architecture of a decoder-only language model. How a code base implements it is in modules/.
 struct Model {
   std::string name;
@@ -79,6 +85,7 @@ struct Model {
   MtpHead mtp;
   /// The options from which `make_model` makes this model again. They serve only to store it and to vary it.
   Options options;
+  Checkpoint checkpoint;
 
   Count layers() const { return decoder.size(); }
 

@@ -44,9 +44,6 @@ constexpr std::string_view llama4_family =
     "module_layout=llama4";
 constexpr std::string_view qwen3_5_moe_family =
     "kv_heads=2 head_dim=256 vocab=248320 qk_norm=1 shared_expert_gate=1 module_layout=qwen3_5";
-constexpr std::string_view qwen3_next_layers =
-    "linear: linear_attention key_heads=16 value_heads=32 + experts; "
-    "full: attention output_gate=true rotary_dim=64 + experts";
 constexpr std::string_view gemma4_family =
     "head_dim=256 vocab=262144 sliding_window=1024 tied_embeddings=1 qk_norm=1 sandwich_norms=1 module_layout=gemma4 "
     "capped_logits=1";
@@ -138,17 +135,22 @@ constexpr std::array model_presets = std::to_array<ModelPreset>({
     {"qwen3-next-80b-a3b", qwen3_5_moe_family,
      "layers=48 hidden=2048 heads=16 vocab=151936 experts=512 top_k=10 expert_ffn=512 shared_expert_ffn=512 "
      "module_layout=qwen3_next",
-     qwen3_next_layers, "linear*3 full"},
+     "linear: linear_attention key_heads=16 value_heads=32 + experts; "
+     "full: attention output_gate=true rotary_dim=64 + experts",
+     "linear*3 full"},
     {"qwen3.5-27b", "",
      "layers=64 hidden=5120 ffn=17408 heads=24 kv_heads=4 head_dim=256 vocab=248320 qk_norm=1 module_layout=qwen3_5",
-     "linear: linear_attention key_heads=16 value_heads=48 + mlp; full: attention output_gate=true rotary_dim=64 + mlp",
+     "linear: linear_attention key_heads=16 value_heads=48 fp32_state=true + mlp; "
+     "full: attention output_gate=true rotary_dim=64 + mlp",
      "linear*3 full"},
     {"qwen3.5-35b-a3b", qwen3_5_moe_family,
-     "layers=40 hidden=2048 heads=16 experts=256 top_k=8 expert_ffn=512 shared_expert_ffn=512", qwen3_next_layers,
+     "layers=40 hidden=2048 heads=16 experts=256 top_k=8 expert_ffn=512 shared_expert_ffn=512",
+     "linear: linear_attention key_heads=16 value_heads=32 fp32_state=true + experts; "
+     "full: attention output_gate=true rotary_dim=64 + experts",
      "linear*3 full"},
     {"qwen3.5-397b-a17b", qwen3_5_moe_family,
      "layers=60 hidden=4096 heads=32 experts=512 top_k=10 expert_ffn=1024 shared_expert_ffn=1024",
-     "linear: linear_attention key_heads=16 value_heads=64 + experts; "
+     "linear: linear_attention key_heads=16 value_heads=64 fp32_state=true + experts; "
      "full: attention output_gate=true rotary_dim=64 + experts",
      "linear*3 full"},
     {"gemma-4-31b", gemma4_family, "layers=60 hidden=5376 ffn=21504 heads=32 kv_heads=16",
@@ -168,19 +170,25 @@ constexpr std::array model_presets = std::to_array<ModelPreset>({
      "full: attention rotary_dim=64 qk_norm_across_heads=true + experts"},
     {"nemotron-3-nano", nemotron_h_family,
      "hidden=2688 ffn=1856 heads=32 kv_heads=2 experts=128 top_k=6 shared_expert_ffn=3712 router_bias=1",
-     "mamba: mamba mamba_heads=64; moe: experts; full: attention rotary_dim=0",
+     "mamba: mamba mamba_heads=64 fp32_state=true; moe: experts; full: attention rotary_dim=0",
      "(((mamba moe)*2 mamba full moe)*5 (mamba moe)*3 mamba full moe (mamba moe)*4)"},
     {"nemotron-3-super", nemotron_h_family,
      "hidden=4096 ffn=2688 heads=32 kv_heads=2 experts=512 top_k=22 shared_expert_ffn=5376 router_bias=1",
-     "mamba: mamba mamba_heads=128; moe: experts latent_size=1024; full: attention rotary_dim=0",
+     "mamba: mamba mamba_heads=128 fp32_state=true; moe: experts latent_size=1024; full: attention rotary_dim=0",
      "(((mamba moe)*3 mamba full moe)*3 ((mamba moe)*4 mamba full moe)*4 (mamba moe)*3 mamba full moe (mamba moe)*4)",
      "full moe"},
     {"nemotron-h-56b", nemotron_h_family, "hidden=8192 ffn=32768 heads=64 kv_heads=8",
-     "mamba: mamba mamba_heads=256 state_size=256; dense: mlp; full: attention rotary_dim=0",
+     "mamba: mamba mamba_heads=256 state_size=256 fp32_state=true; dense: mlp; full: attention rotary_dim=0",
      "(mamba dense)*3 (mamba full dense (mamba dense)*4)*10 mamba dense"},
     {"olmo-2-7b", "", "layers=32 hidden=4096 ffn=11008 heads=32 vocab=100352 sandwich_norms=1 module_layout=olmo2",
      "full: attention qk_norm_across_heads=true input_norm=false + mlp input_norm=false"},
 });
+
+/// Those whose makers publish the weights quantised.
+constexpr std::pair<std::string_view, std::string_view> quantized_presets[] = {
+    {"deepseek-v3", "fp8"},   {"deepseek-v3.2", "fp8"}, {"deepseek-v4-flash", "fp8 with fp4 experts"},
+    {"kimi-k2", "fp8"},       {"minimax-m2", "fp8"},    {"gpt-oss-20b", "mxfp4"},
+    {"gpt-oss-120b", "mxfp4"}};
 
 /// Llama-3-8B, llama3_8b and llama-3-8b are one name.
 std::string preset_key(std::string_view name) {
@@ -208,6 +216,9 @@ std::optional<Model> find_model_preset(std::string_view name) {
     }
     Model model = make_model(options);
     model.name = preset.name;
+    for (const auto& [quantized, method] : quantized_presets) {
+      if (quantized == preset.name) model.checkpoint.quantization = method;
+    }
     return model;
   }
   return std::nullopt;

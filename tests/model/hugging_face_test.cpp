@@ -90,12 +90,13 @@ TEST(HuggingFace, ReadsFamiliesWhoseCodeComesWithTheModel) {
 
 TEST(HuggingFace, PresetsAreTheModelsThatClassesDefaultTo) {
   const std::vector<std::pair<std::string_view, std::string_view>> pairs{
-      {"deepseek_v3", "deepseek-v3"},    {"deepseek_v32", "deepseek-v3.2"}, {"glm_moe_dsa", "glm-5"},
-      {"gpt_oss", "gpt-oss-120b"},       {"llama4_text", "llama-4-scout"},  {"qwen3_next", "qwen3-next-80b-a3b"},
-      {"qwen3_5_moe", "qwen3.5-35b-a3b"}};
+      {"deepseek_v3", "deepseek-v3"}, {"deepseek_v32", "deepseek-v3.2"}, {"glm_moe_dsa", "glm-5"},
+      {"gpt_oss", "gpt-oss-120b"},    {"llama4_text", "llama-4-scout"},  {"qwen3_next", "qwen3-next-80b-a3b"}};
   for (const auto& [type, preset] : pairs) {
     EXPECT_TRUE(same_architecture(family_model(type), find_model_preset(preset).value())) << preset;
   }
+  EXPECT_TRUE(same_architecture(family_model("qwen3_5_moe", R"("mamba_ssm_dtype": "float32")"),
+                                find_model_preset("qwen3.5-35b-a3b").value()));
 }
 
 TEST(HuggingFace, PresetsHaveTheParametersOfTheirPublishedConfigs) {
@@ -169,8 +170,8 @@ TEST(HuggingFace, MultiTokenPredictionIsLeftToItsFlag) {
 
 TEST(HuggingFace, WarnsOfWhatIsNotCounted) {
   EXPECT_THAT(warnings_of(R"({"model_type": "llava", "tie_word_embeddings": true, "vision_config": {},
-      "quantization_config": {"bits": 4}, "text_config": {"model_type": "llama"}})"),
-              ElementsAre(HasSubstr("quantization_config"), HasSubstr("vision_config")));
+      "text_config": {"model_type": "llama"}})"),
+              ElementsAre(HasSubstr("vision_config")));
   EXPECT_THAT(warnings_of(R"({"model_type": "mistral3", "text_config": {"tie_word_embeddings": false}})"),
               ElementsAre(HasSubstr("--no-tied-embeddings"), HasSubstr("only the language model")));
   EXPECT_THAT(warnings_of(R"({"model_type": "granite", "logits_scaling": 8, "residual_multiplier": 1.0})"),

@@ -1,5 +1,6 @@
 #include "serving.hpp"
 #include "support/scratch.hpp"
+#include "traces/aicb/aiob.hpp"
 #include "traces/workload_formats.hpp"
 
 namespace tutti {
@@ -59,6 +60,63 @@ TEST(ServingTable, MixesLoadsStepsAndTraining) {
   EXPECT_EQ(rows.at(2).at("step_time_s"),
             predict(keywords("model=llama-3-8b phase=decode seq_len=100")).data.at("step_time_s"));
   EXPECT_GT(rows.at(3).at("step_time_s").as_number(), 0);
+}
+
+Count sequence_bytes(const Job& job) { return Engine(job, h100()).room(1024).sequence; }
+
+TEST(RecurrentState, HasTheTypeThatTheEngineTakesFromTheConfig) {
+  const std::string load = " prompt_len=900 output_len=124";
+  // 48 layers of 48 x 128 x 128 floats and 3 x 10,240 halves, and 16 of 4 KiB a token.
+  EXPECT_EQ(sequence_bytes(served("model=qwen3.5-27b" + load)), 221'052'928);
+  const Scratch folder;
+  const auto bytes_of_config = [&](std::string_view type, std::string_view key, std::string_view value) {
+    const std::string config =
+        fmt::format(R"({{"model_type": "{}", "num_hidden_layers": 4, "{}": "{}"}})", type, key, value);
+    Warnings warnings;
+    const Job job =
+        load_job(options_from("framework=vllm model=" + folder.file("config.json", config) + load), warnings);
+    EXPECT_EQ(sequence_bytes(load_job(read_job_file(to_job_file(job), "job.yaml"), warnings)), sequence_bytes(job));
+    return sequence_bytes(job);
+  };
+  for (const auto& [type, gain] : {std::pair<std::string_view, Count>("qwen3_5", 3 * 32 * 128 * 128 * 2),
+                                   {"qwen3_5_moe", 3 * 32 * 128 * 128 * 2},
+                                   {"qwen3_next", 0}})
+    EXPECT_EQ(bytes_of_config(type, "mamba_ssm_dtype", "float32") - bytes_of_config(type, "dtype", "bfloat16"), gain);
+  EXPECT_EQ(bytes_of_config("nemotron_h", "dtype", "bfloat16") -
+                bytes_of_config("nemotron_h", "mamba_ssm_cache_dtype", "float16"),
+            128 * 64 * 128 * 2);
+  EXPECT_REFUSED(bytes_of_config("qwen3_5", "mamba_ssm_dtype", "int4"), "mamba_ssm_dtype int4");
+}
+
+TEST(QuantizedCheckpoint, IsServedInFp8OrRefusedByName) {
+  using testing::ElementsAre;
+  using testing::HasSubstr;
+  const Scratch folder;
+  const std::string load = " prompt_len=100 output_len=10 ";
+  const auto config = [&](std::string_view method, std::string_view more = "") {
+    return "model=" + folder.file("config.json", fmt::format(R"({{"model_type": "llama", "num_hidden_layers": 2, {}
+        "quantization_config": {{"quant_method": "{}"}}}})",
+                                                             more, method));
+  };
+  const auto result = predict(keywords(config("fp8") + load));
+  EXPECT_EQ(result.data.at("job").at("dtype"), Value("fp8"));
+  EXPECT_THAT(result.warnings, testing::IsEmpty());
+  EXPECT_THAT(
+      plan(keywords(config("fp8") + load + "gpus=1")).data.at("layouts").as_array().at(0).at("flags").as_string(),
+      HasSubstr("--dtype fp8"));
+  EXPECT_THAT(predict(keywords(config("fp8") + load + "dtype=bf16")).warnings,
+              ElementsAre(HasSubstr("is in fp8, but the weights are counted in bf16")));
+
+  EXPECT_REFUSED(predict(keywords(config("awq") + load)), "weights in awq is not modelled");
+  EXPECT_REFUSED(plan(keywords(config("mxfp4") + load + "gpus=1")), "weights in mxfp4 is not modelled");
+  EXPECT_REFUSED(predict(keywords(config("fp8", R"("expert_dtype": "fp4",)") + load)), "fp8 with fp4 experts");
+  EXPECT_THAT(predict(keywords(config("awq") + load + "dtype=fp8")).warnings, ElementsAre(HasSubstr("is in awq")));
+  EXPECT_THAT(predict(keywords("model=gpt-oss-20b" + load)).warnings, ElementsAre(HasSubstr("is in mxfp4")));
+
+  Warnings of_training;
+  EXPECT_FALSE(load_job(options_from(config("fp8") + " seq_len=8"), of_training).uses_fp8());
+  load_job(options_from("model=gpt-oss-20b seq_len=8"), of_training);
+  EXPECT_THAT(of_training.messages(), ElementsAre(HasSubstr("quantization_config is ignored")));
 }
 
 class AicbInference : public testing::Test {
@@ -123,6 +181,35 @@ TEST_F(AicbInference, VidurFileListsEveryStagesLayers) {
                         "^layer_id\tlayer_name\tcomp_time\tcomm_size\n0\tattention\t[0-9]+\t458752\n0\tmlp\t"));
   EXPECT_THAT(text, testing::ContainsRegex("\n60\tmoe\t[0-9]+\t1390592\n$"));
   EXPECT_REFUSED(written(workload_of(job_from("model=gpt2 seq_len=8")), "vidur"), "holds a step of inference");
+}
+
+// AICB's generators add up the sections by these parts of their names, and give the sum to so many rows.
+TEST_F(AicbInference, AiobFileGivesTheirRowsTheLayersWholeTime) {
+  using Rows = std::vector<std::pair<std::string_view, double>>;
+  for (const auto& [model, rows] :
+       {std::pair("deepseek-v3 tp=8",
+                  Rows{{"atten_norm", 0}, {"atten", 61}, {"mlp", 61}, {"moe_norm", 0}, {"moe_route", 0}, {"moe", 58}}),
+        {"qwen3-next-80b-a3b pp=2",
+         {{"atten_norm", 48}, {"gdn", 36}, {"atten", 12}, {"moe_norm", 48}, {"moe_route", 48}, {"moe", 48}}}}) {
+    for (const std::string phase : {"prefill", "decode"}) {
+      SCOPED_TRACE(model + (" " + phase));
+      const Workload workload = workload_of(served(fmt::format("model={} phase={} seq_len=512", model, phase)));
+      const std::string text = written(workload, "aiob");
+      EXPECT_THAT(text, testing::StartsWith("inference_term:" + phase + "\n"));
+      double total_us = 0;
+      for (const AiobTimes::Section& section : parse_aiob_times(text, "out").sections) {
+        const auto row =
+            std::ranges::find_if(rows, [&](const auto& each) { return contains(section.name, each.first); });
+        ASSERT_NE(row, rows.end()) << section.name;
+        total_us += row->second * section.mean_us;
+      }
+      double layers_ns = 0;
+      const std::string vidur = written(workload, "vidur");
+      for (const std::string_view line : split(trim(text_after(vidur, "\n")), '\n'))
+        layers_ns += std::stod(std::string(split(line, '\t').at(2)));
+      EXPECT_NEAR(total_us * 1e3 / layers_ns, 1, 1e-4);
+    }
+  }
 }
 
 TEST_F(AicbInference, OwnFileKeepsTheStep) {

@@ -12,8 +12,8 @@
 #include "inputs/job_source.hpp"
 #include "inputs/log_options.hpp"
 #include "io/files.hpp"
-#include "io/versioned.hpp"
 #include "io/toml.hpp"
+#include "io/versioned.hpp"
 #include "io/yaml.hpp"
 #include "job/job_options.hpp"
 #include "logs/training_log.hpp"
@@ -76,11 +76,13 @@ InspectedFile inspected_job(const std::string& path, const std::string& text, co
 
 InspectedFile inspected_model(const Value& config, const std::string& path, const Options& options,
                               Warnings& warnings) {
+  const Model model = read_hugging_face_config(config, path, warnings);
+  warn_of_quantization(model, warnings);
   return {.source = path,
           .kind = "model",
           .format = "hugging-face",
           .description = "Hugging Face model",
-          .model = make_model(options, read_hugging_face_config(config, path, warnings))};
+          .model = make_model(options, model)};
 }
 
 InspectedFile inspected_own_workload(Workload workload, const std::string& path) {

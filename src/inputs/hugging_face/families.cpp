@@ -107,11 +107,13 @@ constexpr std::array family_table = std::to_array<Family>({
       "layers=48 hidden=2048 ffn=5632 kv_heads=2 vocab=151936 experts=512 top_k=10 module_layout=qwen3_next"},
      qwen3_next_layers},
     {"qwen3_5",
-     {delta_net, partial_rotary, "layers=32 hidden=4096 ffn=12288 kv_heads=4 vocab=248320 module_layout=qwen3_5"},
+     {delta_net, partial_rotary,
+      "layers=32 hidden=4096 ffn=12288 kv_heads=4 vocab=248320 module_layout=qwen3_5 state_dtype<mamba_ssm_dtype"},
      qwen3_next_layers},
     {"qwen3_5_moe",
      {delta_net, partial_rotary, routed, gated_shared_expert,
-      "layers=40 hidden=2048 kv_heads=2 vocab=248320 experts=256 top_k=8 module_layout=qwen3_5"},
+      "layers=40 hidden=2048 kv_heads=2 vocab=248320 experts=256 top_k=8 module_layout=qwen3_5 "
+      "state_dtype<mamba_ssm_dtype"},
      qwen3_next_layers},
 
     {"gemma",
@@ -217,7 +219,8 @@ constexpr std::array family_table = std::to_array<Family>({
       "conv_bias<use_conv_bias,mamba_conv_bias projection_bias<use_bias experts=8 top_k=2 router_bias=1 "
       "expert_ffn=7688<moe_intermediate_size shared_expert_ffn=7688<moe_shared_expert_intermediate_size "
       "latent_size<moe_latent_size mtp_depth<num_nextn_predict_layers mtp_kinds<mtp_layers_block_type "
-      "mtp_letters<mtp_hybrid_override_pattern tied_embeddings< module_layout=nemotron_h"},
+      "mtp_letters<mtp_hybrid_override_pattern tied_embeddings< module_layout=nemotron_h "
+      "state_dtype=float32<mamba_ssm_cache_dtype"},
      nemotron_h_layers},
     {"mamba2",
      {"layers=64 hidden=4096 vocab=32768 heads< mamba_heads=128<num_heads mamba_head_dim=64<head_dim expand=2<expand "

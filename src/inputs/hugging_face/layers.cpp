@@ -48,6 +48,15 @@ NamedBlock attention_block(const Config& config, bool windowed = false, bool has
   return block;
 }
 
+/// A block with a recurrent state, whose type is that which vLLM takes from the config.
+template <typename Body>
+NamedBlock recurrent_block(const Config& config, std::string_view name) {
+  constexpr std::string_view types[] = {"float32", "float16", "bfloat16", "auto"};
+  NamedBlock block = block_of<Body>(config, name);
+  if (config.settings().choice("state_dtype", types) == 0) block.spec.keys.set("fp32_state", "true");
+  return block;
+}
+
 NamedBlock mamba_block(Config& config) {
   if (config.has("expand")) {
     const Count inner = config.count("expand") * config.count("hidden");
@@ -58,7 +67,7 @@ NamedBlock mamba_block(Config& config) {
                                                           config.count("mamba_head_dim"), inner));
     }
   }
-  return block_of<MambaBlock>(config, "mamba");
+  return recurrent_block<MambaBlock>(config, "mamba");
 }
 
 NamedBlock feed_forward_block(const Config& config, bool has_experts) {
@@ -327,7 +336,7 @@ LayerList deepseek_v4_layers(Config& config) {
 LayerList qwen3_next_layers(Config& config) {
   const std::vector<bool> is_linear =
       listed_or_periodic(config, second_kind(config, "kinds", "full_attention", "linear_attention"), "linear_period");
-  const NamedBlock linear = block_of<LinearAttentionBlock>(config, "linear");
+  const NamedBlock linear = recurrent_block<LinearAttentionBlock>(config, "linear");
   const NamedBlock full = attention_block(config);
   LayerList list = with_feed_forwards(config, [&](std::size_t layer) { return is_linear[layer] ? linear : full; });
   list.mtp = {{full, list.decoder.back().back()}};
