@@ -15,9 +15,9 @@ TEST(InferenceStep, OfEveryBlockPassesTheCheck) {
          {"gpus=1", "tp=2 pp=2", "tp=2 dp=2", "tp=2 dp=2 ep=4", "dp=2 ep=2 dispatcher=deepep"}) {
       for (const std::string step :
            {" phase=prefill batch=3 seq_len=70", " phase=decode batch=5 seq_len=70 dtype=fp8"}) {
-        SCOPED_TRACE(std::string(small.shape) + " " + layout + step);
+        SCOPED_TRACE(fmt::format("{} {}{}", small.shape, layout, step));
         Warnings warnings;
-        const Job job = draft_job(read_job(options_from("framework=vllm " + layout + step), warnings),
+        const Job job = draft_job(read_job(options_from(fmt::format("framework=vllm {}{}", layout, step)), warnings),
                                   make_model(small.options()), warnings);
         if (layout != "gpus=1" && check_job(job)) continue;
         const Workload workload = workload_of(job);
