@@ -106,6 +106,7 @@ CalibrationErrors calibrate_on_rows(Cluster& cluster, std::span<const TableRow> 
          cluster.device.name);
   }
   const RunCalibration calibration(std::move(runs));
+  calibration.check(warnings);
   calibration.apply_to(cluster);
   return calibration.errors();
 }
@@ -159,7 +160,7 @@ CalibrationResult calibrate(const CalibrateRequest& request, Context& context) {
   for (CalibrationStage& stage : calibrate_on_benchmarks(cluster, calls, inputs.overlaps, request.line_rate_stated))
     stages.push_back(std::move(stage));
   if (!inputs.runs.empty()) stages.push_back({"runs", calibrate_on_rows(cluster, inputs.runs, warnings)});
-  warn_of_poor_fit(stages, warnings);
+  check_fit(stages, warnings);
   if (!request.save.empty()) save_cluster(cluster, request.save);
   return result;
 }

@@ -13,6 +13,7 @@
 #include "inputs/job_source.hpp"
 #include "inputs/kernel_table.hpp"
 #include "predict/timed_share.hpp"
+#include "predict/traits.hpp"
 
 namespace tutti::api {
 namespace {
@@ -26,7 +27,8 @@ class DeviceCalibrations {
     for (Observation& run : observe_run_rows(measured, clusters, warnings)) {
       runs[run.cluster.device.name].push_back(std::move(run));
     }
-    for (auto& [device, own] : runs) by_device_.emplace(device, RunCalibration(std::move(own)));
+    for (auto& [device, own] : runs)
+      by_device_.emplace(device, RunCalibration(std::move(own))).first->second.check(warnings);
   }
 
   void apply_to(Cluster& cluster, Warnings& warnings) const {
@@ -94,14 +96,15 @@ RunRows predict(const RunTable& table, Context& context) {
     if (job.mode != Mode::train) return predict_serving_row(std::move(job), cluster, warnings);
     const Workload workload = make_workload(job, warnings);
     const Prediction prediction = tutti::predict(workload, cluster);
-    return RunFigures{.step_time_s = prediction.step_time_s,
-                      .peak_memory_gib = prediction.peak_memory_gib,
-                      .fits = prediction.fits,
-                      .calibrated = !cluster.calibrated_on.empty(),
-                      .error = workload.framework == dlrm::framework_name ? std::nullopt : expected_error(cluster),
-                      .measured_share = cluster.timed_kernels
-                                            ? std::optional(timed_share(workload, costs_for(workload, cluster)))
-                                            : std::nullopt};
+    const Traits traits = traits_of(&job, workload.ranks, cluster);
+    return RunFigures{
+        .step_time_s = prediction.step_time_s,
+        .peak_memory_gib = prediction.peak_memory_gib,
+        .fits = prediction.fits,
+        .calibrated = !cluster.calibrated_on.empty(),
+        .error = workload.framework == dlrm::framework_name ? std::nullopt : expected_error(cluster, traits),
+        .measured_share =
+            cluster.timed_kernels ? std::optional(timed_share(workload, costs_for(workload, cluster))) : std::nullopt};
   });
 }
 

@@ -89,6 +89,7 @@ void forget_calibration(Cluster& cluster, std::string_view part, Warnings& warni
                            cluster.name, part));
   cluster.calibrated_on.clear();
   cluster.calibration_runs = 0;
+  cluster.calibration_error.reset();
 }
 
 void change_device(Cluster& cluster, const DeviceSpec& device, Warnings& warnings) {

@@ -12,6 +12,7 @@
 #include "base/warnings.hpp"
 #include "cluster/constants.hpp"
 #include "cluster/device_spec.hpp"
+#include "cluster/measured_error.hpp"
 #include "cluster/nccl_environment.hpp"
 #include "cluster/tiers.hpp"
 
@@ -52,6 +53,7 @@ struct Cluster {
 
   std::vector<std::string> calibrated_on;  ///< What the constants were fitted to, in words. Empty for a preset.
   Count calibration_runs = 0;              ///< How many training runs were among that.
+  std::optional<CalibratedError> calibration_error;
 };
 
 /// --cluster and the options that describe one.

@@ -22,7 +22,9 @@ Count staged_bytes(Collective op, Count bytes, Count ranks) {
 Cost CostModel::as_call(Cost on_links, const Placement& placement) const {
   const DeviceConstants& device = cluster_->constants.device;
   const double doublings = std::log2(static_cast<double>(placement.ranks));
-  on_links.device_s = (on_links.device_s + doublings * framework_->skew_us * 1e-6) * device.time_scale;
+  // The latest of n normally spread arrivals grows with the root of log n.
+  const double skews = cluster_->version_1_collectives ? doublings : std::sqrt(doublings);
+  on_links.device_s = (on_links.device_s + skews * framework_->skew_us * 1e-6) * device.time_scale;
   for (double& seconds : on_links.wire_s) seconds *= device.time_scale;
   on_links.host_s = serves_ ? 0 : framework_->call_us * 1e-6 * device.host_slowdown * device.time_scale;
   return on_links;

@@ -40,6 +40,7 @@ class CollectiveTimer {
         local_(cluster.constants.nvlink),
         net_(cluster.constants.network),
         network_share_(framework.network_share),
+        congestion_(framework.congestion),
         size_(bytes),
         ranks_(static_cast<double>(placement.ranks)),
         domains_(static_cast<double>(networked_domains(cluster, placement))),
@@ -166,7 +167,9 @@ class CollectiveTimer {
       cost.device_s = start_s() + local_hops_s + transfer_s(cost);
       return cost;
     }
-    cost.wire_s[network] = volume / domain_rate(TrafficPattern::ring, rails_);
+    // Published steps show this in gathers and scatters, and not in all-reduces.
+    const double slowest_link = laps > 1 ? 1 : 1 + congestion_ * std::log2(domains_);
+    cost.wire_s[network] = slowest_link * volume / domain_rate(TrafficPattern::ring, rails_);
     cost.bytes[network] = volume / per_domain_;
     cost.bytes[nvlink] = volume - cost.bytes[network];
     const double messages_s = laps * (ranks_ - 1) * messages * message_s();
@@ -267,6 +270,7 @@ class CollectiveTimer {
   const NvlinkConstants& local_;
   const NetworkConstants& net_;
   double network_share_;
+  double congestion_;
   double size_;
   double ranks_;
   double domains_;

@@ -18,8 +18,11 @@ struct DeviceConstants {
   double tile;
   double sustained_rate;
   double sustained_fp8_rate;
+  double sustained_width;
+  double sustained_pass_rate;
   double reserved_gib;
   double fragmentation;
+  double retry_slowdown;
   double host_slowdown;
   double time_scale;
 };
@@ -50,6 +53,7 @@ struct FrameworkConstants {
   double skew_us;
   double nvlink_share;
   double network_share;
+  double congestion;
   double overlap_share;
   double pass_efficiency;
 };

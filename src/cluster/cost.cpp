@@ -32,9 +32,10 @@ CostModel::CostModel(const Cluster& cluster, std::string_view framework, Count g
     : cluster_(&cluster),
       framework_(&constants_of_framework(cluster.constants, framework)),
       serves_(is_serving_engine(framework)),
+      retries_(framework == "fsdp1" || framework == "deepspeed" || framework == "nanotron"),
       usual_attention_(usual_attention_of(framework)),
-      kernel_scale_(cluster.constants.device.time_scale *
-                    (1 + framework_->straggler_share * std::log2(static_cast<double>(gpus)))),
+      doublings_(std::log2(static_cast<double>(gpus))),
+      kernel_scale_(cluster.constants.device.time_scale * (1 + framework_->straggler_share * doublings_)),
       host_bytes_per_s_(cluster.constants.host.memory_gb_per_s * 1e9 /
                         static_cast<double>(std::min(gpus, cluster.gpus_per_node))) {}
 
@@ -67,7 +68,15 @@ double CostModel::memory_bytes() const { return cluster_->device.memory_gib * gi
 double CostModel::reserved_bytes(double peak_bytes) const {
   if (serves_) return cluster_->constants.engine.reserved_gib * gib;
   const DeviceConstants& device = cluster_->constants.device;
-  return device.reserved_gib * gib + device.fragmentation * peak_bytes;
+  const double communicators = 2.0 / 3 * std::min(doublings_ / 3, 1.0);
+  return device.reserved_gib * gib * (1.0 / 3 + communicators) + device.fragmentation * peak_bytes;
+}
+
+double CostModel::retry_slowdown(double peak_bytes) const {
+  constexpr double onset = 0.8;  // Of the device's memory.
+  if (!retries_ || doublings_ == 0) return 0;
+  const double fill = (peak_bytes + reserved_bytes(peak_bytes)) / memory_bytes();
+  return cluster_->constants.device.retry_slowdown * std::clamp((fill - onset) / (1 - onset), 0.0, 1.0);
 }
 
 }  // namespace tutti

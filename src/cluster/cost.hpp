@@ -80,6 +80,11 @@ class CostModel {
   /// Device memory that tensors cannot have when they peak at `peak_bytes`: context, communicators, fragmentation.
   double reserved_bytes(double peak_bytes) const;
 
+  /// Whether the framework frees tensors that another stream still uses. Its allocator then holds more than they need.
+  bool retries_allocations() const { return retries_; }
+  /// The share by which a step takes longer for that, when tensors peak at `peak_bytes`.
+  double retry_slowdown(double peak_bytes) const;
+
   const Cluster& cluster() const { return *cluster_; }
 
  private:
@@ -94,7 +99,9 @@ class CostModel {
   const Cluster* cluster_;
   const FrameworkConstants* framework_;
   bool serves_;
+  bool retries_;
   AttentionLibrary usual_attention_;
+  double doublings_;  ///< Of the job's GPUs.
   double kernel_scale_;
   double host_bytes_per_s_;  ///< One rank's share of the host's memory.
 };

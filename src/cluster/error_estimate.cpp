@@ -3,21 +3,33 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
+#include "base/text.hpp"
 #include "base/units.hpp"
 
 namespace tutti {
 namespace {
 
-/// What the measurements behind a GPU lack. Empty if they hold its whole steps.
-std::string missing_evidence(const Cluster& cluster) {
-  const DeviceSpec& device = cluster.device;
-  if (rests_on_data_sheet(cluster)) return fmt::format("{} rests on its data sheet alone", device.name);
-  if (cluster.calibration_runs > 0 || (is_preset(device) && has_fitted_steps(device))) return {};
-  return fmt::format("only single kernels of {} were fitted", device.name);
+int sources_with(std::string_view trait) {
+  const auto found = std::ranges::find(fitted_traits(), trait, &TraitSources::trait);
+  return found == fitted_traits().end() ? 0 : found->sources;
+}
+
+/// A trait that nobody measured adds half the deviation of an unknown cluster. Each source then helps as in a mean.
+double variance_of(int sources) { return 0.25 / (1 + sources); }
+
+bool is_calibrated_on(const Cluster& cluster, std::string_view trait) {
+  return cluster.calibration_error && std::ranges::count(cluster.calibration_error->traits, trait) > 0;
 }
 
 }  // namespace
+
+double error_factor(std::span<const int> sources) {
+  double variance = 1;  // Of a cluster and its software, which no trait tells.
+  for (const int each : sources) variance += variance_of(each);
+  return std::sqrt(variance);
+}
 
 bool rests_on_data_sheet(const Cluster& cluster) {
   const DeviceSpec& device = cluster.device;
@@ -27,36 +39,50 @@ bool rests_on_data_sheet(const Cluster& cluster) {
   return !is_preset(device) || !(has_timed_kernels(device) || has_fitted_steps(device));
 }
 
-std::optional<MeasuredError> expected_error(const Cluster& cluster) {
-  const std::string_view family = cluster.device.family;
-  if (family == "cpu") return std::nullopt;
-  if (cluster.calibration_runs >= calibrated_error_runs) return calibrated_error();
-  if (!is_preset(cluster.device)) return std::nullopt;
-  // A family has few sources, so a better figure of its own may be luck.
-  const auto own = std::ranges::find(family_errors(), family, &FamilyError::family);
-  if (own == family_errors().end()) return std::nullopt;
-  return MeasuredError{std::max(left_out_error().median, own->error.median),
-                       std::max(left_out_error().p90, own->error.p90)};
+// A calibration's own error grows by what the presets know of each trait that its runs lack.
+std::optional<MeasuredError> expected_error(const Cluster& cluster, const Traits& traits) {
+  if (cluster.device.is_cpu()) return std::nullopt;
+  std::vector<int> sources;
+  for (const std::string& trait : traits) {
+    if (!is_calibrated_on(cluster, trait)) sources.push_back(sources_with(trait));
+  }
+  const MeasuredError unit = unit_error();
+  const double factor = error_factor(sources);
+  if (!cluster.calibration_error) return MeasuredError{unit.median * factor, unit.p90 * factor};
+  const MeasuredError& own = cluster.calibration_error->left_out;
+  const double unseen = std::sqrt(factor * factor - 1);
+  return MeasuredError{std::hypot(own.median, unit.median * unseen), std::hypot(own.p90, unit.p90 * unseen)};
 }
 
-std::string error_estimate_text(const Cluster& cluster) {
+Traits unmeasured_traits(const Cluster& cluster, const Traits& traits) {
+  Traits unmeasured;
+  for (const std::string& trait : traits) {
+    if (sources_with(trait) == 0 && !is_calibrated_on(cluster, trait)) unmeasured.push_back(trait);
+  }
+  return unmeasured;
+}
+
+std::string error_estimate_text(const Cluster& cluster, const Traits& traits) {
   const bool calibrated = !cluster.calibrated_on.empty();
-  const std::optional<MeasuredError> error = expected_error(cluster);
-  if (cluster.device.is_cpu()) {
+  const std::optional<MeasuredError> error = expected_error(cluster, traits);
+  if (!error) {
     return calibrated ? "Calibrated. There is no general figure for the error on CPUs."
                       : "Not calibrated: this CPU's rates are stand-ins. See tutti calibrate.";
   }
-  const bool on_runs = cluster.calibration_runs >= calibrated_error_runs;
-  const std::string missing = missing_evidence(cluster);
-  const std::string state = !calibrated ? "Not calibrated"
-                            : on_runs
-                                ? "Calibrated"
-                                : fmt::format("Calibrated, on fewer than {} training runs", calibrated_error_runs);
-  const std::string expect = error ? fmt::format("expect step times off by {}{} in the median",
-                                                 missing.empty() ? "" : "at least ", percent(error->median))
-                                   : "there is no figure for its error";
-  return fmt::format("{}{}{}: {}.{}", state, missing.empty() ? "" : ", and ", missing, expect,
-                     calibrated ? "" : " See tutti calibrate.");
+  const std::string state =
+      !calibrated ? "Not calibrated"
+      : cluster.calibration_error
+          ? "Calibrated"
+          : fmt::format("Calibrated, on fewer than {} different training runs", calibrated_error_runs);
+  std::string text = fmt::format("{}: expect step times off by {} in the median.{}", state, percent(error->median),
+                                 calibrated ? "" : " See tutti calibrate.");
+  const Traits unmeasured = unmeasured_traits(cluster, traits);
+  if (!unmeasured.empty()) {
+    text += fmt::format("\nNo measured step had {}.",
+                        join(std::vector<std::string_view>(unmeasured.begin(), unmeasured.end()), ", nor "));
+  }
+  if (rests_on_data_sheet(cluster)) text += fmt::format(" {} rests on its data sheet alone.", cluster.device.name);
+  return text;
 }
 
 }  // namespace tutti

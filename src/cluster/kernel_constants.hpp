@@ -71,6 +71,7 @@ struct AttentionConstants {
   double backward_wide_efficiency;
   double flash2_efficiency;
   double flash2_backward_efficiency;
+  double flash2_softmax;
   double fp8_softmax;
   double mxfp8_softmax;
   double prefill_efficiency;

@@ -45,7 +45,8 @@ class KernelTimer {
   }
 
   KernelWork operator()(const ElementwiseKernel& kernel) const {
-    return streamed(kernel.bytes, kernel.launches, kernels_.memory_efficiency * framework_.pass_efficiency);
+    const double sustained = pace_ == Pace::sustained ? cluster_.constants.device.sustained_pass_rate : 1;
+    return streamed(kernel.bytes, kernel.launches, kernels_.memory_efficiency * framework_.pass_efficiency * sustained);
   }
 
   KernelWork operator()(const OptimizerKernel& kernel) const {

@@ -10,11 +10,17 @@ namespace {
 
 /// A kernel that starts from idle has felt half of the power limit's effect after this long.
 constexpr double throttle_onset_s = 800e-6;
+/// A server alternates prompts with decoding, which is bound by memory and draws less power.
+constexpr double felt_in_serving = 0.5;
 /// Of the time to read operands from memory, what reading them from the cache saves.
 constexpr double cache_saving = 0.75;
 
-double throttled(const Cluster& cluster, double burst_s, double throttle, Pace pace) {
-  if (pace != Pace::alone) return burst_s * (1 + throttle) / cluster.constants.device.sustained_rate;
+/// In a step of training, the kernel feels the share `felt` of what `sustained_rate` takes away.
+double throttled(const Cluster& cluster, double burst_s, double throttle, Pace pace, double felt) {
+  if (pace != Pace::alone) {
+    const double share = pace == Pace::served ? felt_in_serving : felt;
+    return burst_s * (1 + throttle) / std::lerp(1.0, cluster.constants.device.sustained_rate, share);
+  }
   const double square = burst_s * burst_s;
   return burst_s * (1 + throttle * square / (square + throttle_onset_s * throttle_onset_s));
 }
@@ -94,13 +100,15 @@ double matmul_seconds(const Cluster& cluster, const Matmul& matmul, OperandType 
     rate *= narrow->efficiency;
     ramp *= narrow->ramp;
     latency_us *= narrow->latency;
-    if (pace != Pace::alone) rate *= cluster.constants.device.sustained_fp8_rate;
+    if (pace != Pace::alone && width == 1) rate *= cluster.constants.device.sustained_fp8_rate;
   }
   if (matmul.grouped) rate *= gemm.grouped_efficiency;
   // In a weight's gradient, k counts tokens, which are rows and need no alignment.
   const bool aligned = matmul.n % 8 == 0 && (matmul.k % 8 == 0 || matmul.accumulate || matmul.grouped);
   if (width <= 2 && !aligned) rate *= gemm.unaligned_efficiency;
-  const double arithmetic_s = throttled(cluster, 2 * (outputs + idle) * (k + ramp) / rate, gemm.throttle, pace);
+  const double side = std::min({m, n, k});
+  const double felt = side / (side + cluster.constants.device.sustained_width);
+  const double arithmetic_s = throttled(cluster, 2 * (outputs + idle) * (k + ramp) / rate, gemm.throttle, pace, felt);
 
   const double bytes = batch * ((m + n) * k * width + m * n * std::max(width, 2.0));
   double memory_s = bytes / (device.memory_gb_per_s * 1e9 * gemm.memory_efficiency);
@@ -133,8 +141,10 @@ double attention_seconds(const Cluster& cluster, const LoneAttention& attention,
   }
   if (qk > 128) rate *= shape.backward ? own.backward_wide_efficiency : own.wide_efficiency;
   if (width < 2) softmax *= type == OperandType::mxfp8 ? own.mxfp8_softmax : own.fp8_softmax;
+  double gemm_depth = (shape.backward ? 3 * qk + 2 * v : qk + v) * wide_peak / peak;
   if (shape.library == AttentionLibrary::flash2) {
-    rate *= own.flash2_efficiency * (shape.backward ? own.flash2_backward_efficiency : 1);
+    gemm_depth /= own.flash2_efficiency * (shape.backward ? own.flash2_backward_efficiency : 1);
+    softmax *= own.flash2_softmax;
   } else if (shape.library == AttentionLibrary::flash3 || attention.prefill) {
     rate *= own.prefill_efficiency;
     ramp *= own.prefill_ramp;
@@ -142,9 +152,8 @@ double attention_seconds(const Cluster& cluster, const LoneAttention& attention,
 
   const double idle_rows = std::min(own.tail * (device.multiprocessors - 1) * cluster.constants.device.tile, rows);
   const double pairs = (rows + idle_rows) * (keys * shape.visible + ramp);
-  const double depth =
-      overlapped((shape.backward ? 3 * qk + 2 * v : qk + v) * wide_peak / peak, softmax, own.softmax_blend);
-  const double arithmetic_s = throttled(cluster, 2 * pairs * depth / rate, own.throttle, pace);
+  const double depth = overlapped(gemm_depth, softmax, own.softmax_blend);
+  const double arithmetic_s = throttled(cluster, 2 * pairs * depth / rate, own.throttle, pace, 1);
 
   const double bytes_per_s = device.memory_gb_per_s * 1e9 * cluster.constants.gemm.memory_efficiency;
   const double kv_s = static_cast<double>(attention.kv_heads) * keys * (qk + v) * width / bytes_per_s;

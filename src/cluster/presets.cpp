@@ -33,7 +33,12 @@ void set_cpu_constants(Constants& constants) {
   attention.backward_softmax_width = 120;
   attention.softmax_blend = 1;
   // A job's sockets are those of a benchmark, and what they take from its core is `overlap_slowdown`.
-  for (FrameworkConstants& framework : constants.frameworks) framework.network_share = 1;
+  for (FrameworkConstants& framework : constants.frameworks) {
+    framework.network_share = 1;
+    framework.congestion = 0;
+    if (framework.operation_us > 0) framework.launch_us = framework.operation_us;  // An operation launches nothing.
+  }
+  constants.device.retry_slowdown = constants.device.sustained_width = 0;
 }
 
 struct ResolvedValue {

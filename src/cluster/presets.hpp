@@ -7,6 +7,7 @@
 #include "cluster/constants.hpp"
 #include "cluster/device_spec.hpp"
 #include "cluster/link_presets.hpp"
+#include "cluster/measured_error.hpp"
 
 namespace tutti {
 
@@ -27,23 +28,16 @@ void scale_kernels(const DeviceSpec& reference, const DeviceSpec& device, Consta
 /// What scripts/refit found in whole steps. Later values win.
 std::span<const ScopedValue> fitted_values();
 
-/// Fractions of the step time.
-struct MeasuredError {
-  double median = 0;
-  double p90 = 0;
+/// Of the sources of whole steps, how many have a run with that trait.
+struct TraitSources {
+  std::string_view trait;
+  int sources = 0;
 };
+std::span<const TraitSources> fitted_traits();
 
-struct FamilyError {
-  std::string_view family;
-  MeasuredError error;
-};
-
-/// On sources that were left out of the fit.
-MeasuredError left_out_error();
-/// The same on the runs of each family of devices.
-std::span<const FamilyError> family_errors();
-inline constexpr int calibrated_error_runs = 6;
-/// On a cluster's other runs, after calibrating on that many.
+/// On sources that were left out of the fit, over each job's `error_factor`.
+MeasuredError unit_error();
+/// On a cluster's other runs, after calibrating on `calibrated_error_runs`.
 MeasuredError calibrated_error();
 
 /// What scripts/refit found in measurements of serving.

@@ -9,6 +9,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "cluster/cluster_options.hpp"
+#include "cluster/presets.hpp"
 #include "inputs/cluster_tiers.hpp"
 #include "inputs/device_file.hpp"
 #include "inputs/timed_kernels_file.hpp"
@@ -35,8 +36,9 @@ std::vector<std::string_view> cluster_file_options() {
 }
 
 Options cluster_options_in(const Value& document, std::string_view source) {
-  constexpr std::array<std::string_view, 8> others{
-      "format", "version", "name", "tiers", "constants", "calibrated_on", "calibration_runs", "timed_kernels"};
+  constexpr std::array<std::string_view, 9> others{
+      "format",           "version",           "name",         "tiers", "constants", "calibrated_on",
+      "calibration_runs", "calibration_error", "timed_kernels"};
   std::vector<std::string_view> known = cluster_file_options();
   Options options;
   for (const auto& [key, value] : document.as_object(source)) {
@@ -80,8 +82,9 @@ Value typed_cluster_option(const std::string& text) {
 
 /// Version 1 must not seem to take what it did not have, which its migration would overwrite.
 void refuse_later_keys(const Value& document, std::string_view source) {
-  constexpr auto later = std::to_array<std::string_view>(
-      {"tiers", "topology", "placement", "pcie_between_domains", "version_1_collectives", "timed_kernels"});
+  constexpr auto later =
+      std::to_array<std::string_view>({"tiers", "topology", "placement", "pcie_between_domains",
+                                       "version_1_collectives", "timed_kernels", "calibration_error"});
   for (const std::string_view key : later) {
     if (document.find(key) != nullptr) fail("{}: the key {} needs version: 2", source, key);
   }
@@ -109,6 +112,24 @@ std::optional<Cluster> named_cluster(const Options& options, Warnings& warnings)
     options.reject("cluster", fmt::format("is neither a file nor a preset ({})", join(cluster_preset_names(), ", ")));
   }
   return read_cluster_document(read_document(path), path, warnings);
+}
+
+CalibratedError read_calibration_error(const Value& value, const std::string& where) {
+  CalibratedError error;
+  for (const auto& [key, each] : value.as_object(where)) {
+    const std::string place = fmt::format("{}.{}", where, key);
+    if (key == "traits") {
+      for (const Value& trait : each.as_array(place)) error.traits.push_back(trait.to_text());
+    } else if (key == "median" || key == "p90") {
+      (key == "median" ? error.left_out.median : error.left_out.p90) = each.as_number(place);
+    } else {
+      fail("{}: unknown key {}; it has median, p90 and traits", where, key);
+    }
+  }
+  const auto [median, p90] = error.left_out;
+  if (!(median > 0 && p90 >= median && p90 < 1e6))
+    fail("{}: median {} and p90 {}: the first must be above 0, and the second no less", where, median, p90);
+  return error;
 }
 
 }  // namespace
@@ -139,6 +160,11 @@ Value cluster_document(const Cluster& cluster) {
   content.set("device", device_keys(cluster.device));
   content.set("calibrated_on", Value::array_of(cluster.calibrated_on));
   content.set("calibration_runs", cluster.calibration_runs);
+  if (const auto& error = cluster.calibration_error) {
+    content.set("calibration_error", Value::object({{"median", error->left_out.median},
+                                                    {"p90", error->left_out.p90},
+                                                    {"traits", Value::array_of(error->traits)}}));
+  }
   Value::Object sections;
   for (const Constant& constant : all_constants()) {
     if (sections.empty() || sections.back().first != constant.section) sections.emplace_back(constant.section, Value());
@@ -172,8 +198,11 @@ Cluster read_cluster_document(const Value& document, std::string_view source, Wa
     if (cluster.calibration_runs < 0)
       fail("{}: calibration_runs {}: must be at least 0", source, cluster.calibration_runs);
   }
+  if (const Value* error = document.find("calibration_error"))
+    cluster.calibration_error = read_calibration_error(*error, fmt::format("{}: calibration_error", source));
   const Value* constants = document.find("constants");
   if (version == 1) {
+    if (cluster.calibration_runs >= calibrated_error_runs) cluster.calibration_error = {calibrated_error()};
     migrate_links(document, source, cluster);
     if (constants != nullptr) migrate_compute_constants(*constants, source, cluster, warnings);
     name_other_device(device, source, cluster);

@@ -146,10 +146,6 @@ Cluster RowClusters::read(const Options& options, Warnings& warnings) {
   return starting_from(known->second);
 }
 
-Workload workload_of_row(const TableRow& row, Warnings& warnings, LastRead<Model>* last_model) {
-  return make_workload(load_job(row.options, warnings, last_model), warnings);
-}
-
 MeasuredCollective collective_of_row(const TableRow& row, const Cluster& cluster) {
   const Options& options = row.options;
   const auto name = options.text("op");
@@ -172,8 +168,9 @@ std::vector<Observation> observe_run_rows(std::span<const TableRow> rows, RowClu
     try {
       const auto step_time_s = row.options.number("step_time_s", 1e-6, 1e6);
       if (!step_time_s) continue;
-      auto workload = std::make_shared<const Workload>(workload_of_row(row, warnings));
-      runs.push_back(observe_run(std::move(workload), clusters.of(row, warnings), *step_time_s));
+      const Job job = load_job(row.options, warnings);
+      auto workload = std::make_shared<const Workload>(make_workload(job, warnings));
+      runs.push_back(observe_run(std::move(workload), clusters.of(row, warnings), *step_time_s, &job));
       runs.back().predict_s(runs.back().cluster);  // Refuses here, with the line, what the cluster cannot run.
     } catch (const InputError& error) {
       fail("{}: {}", row.where, error.what());

@@ -6,7 +6,7 @@
 
 #include "inputs/last_read.hpp"
 #include "job/job.hpp"
-#include "plan/calibration.hpp"
+#include "plan/run_calibration.hpp"
 
 // Tables with a job or a collective in each row. A column is the option of the same name.
 
@@ -42,8 +42,6 @@ class RowClusters {
   std::optional<Cluster> base_;
   std::map<std::string, Cluster, std::less<>> named_;
 };
-
-Workload workload_of_row(const TableRow& row, Warnings& warnings, LastRead<Model>* last_model = nullptr);
 
 /// Leaves `seconds` at 0. `sendrecv`, where each rank sends to the next, is a send over the slowest link on the way.
 MeasuredCollective collective_of_row(const TableRow& row, const Cluster& cluster);

@@ -80,7 +80,8 @@ Version1Kernels version_1_preset(const DeviceSpec& device) {
 
 void set_version_1_kernels(const Version1Kernels& old, Constants& constants) {
   constants.device.sustained_rate = old.clock;
-  constants.device.sustained_fp8_rate = 1;
+  constants.device.sustained_fp8_rate = constants.device.sustained_pass_rate = 1;
+  constants.device.sustained_width = constants.device.retry_slowdown = 0;
   constants.kernels.gap_us = old.gap_us;
   constants.kernels.memory_efficiency = old.memory_efficiency;
   constants.gemm = {.launch_us = old.gap_us,
@@ -113,6 +114,7 @@ void set_version_1_kernels(const Version1Kernels& old, Constants& constants) {
                          .backward_wide_efficiency = 1,
                          .flash2_efficiency = old.portable_attention_efficiency / old.attention_efficiency,
                          .flash2_backward_efficiency = 1,
+                         .flash2_softmax = old.attention_efficiency / old.portable_attention_efficiency,
                          .fp8_softmax = preset.fp8_softmax,
                          .mxfp8_softmax = preset.mxfp8_softmax,
                          .prefill_efficiency = preset.prefill_efficiency,

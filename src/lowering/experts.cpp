@@ -21,8 +21,14 @@ void lower(LayerWriter& out, const op::Route& op) {
   }
 }
 
+// The host counts, splits and reshapes around the kernels, mostly once it has waited for the counts of tokens.
 void lower(LayerWriter& out, const op::Dispatch& op) {
+  constexpr HostOperations forward{80};
+  constexpr HostOperations backward{40};
   out.enter_experts(op.tokens.experts, out.options().dispatcher->dispatch(out, op.tokens));
+  if (out.options().step) return;  // An engine does that on the device.
+  out.forward([&](BlockBuilder& block) { block.compute("dispatcher", forward); });
+  out.backward().compute("dispatcher", backward);
 }
 
 void lower(LayerWriter& out, const op::Combine& op) {

@@ -54,6 +54,7 @@ class LinearRule {
     if (regathers()) out_.use_gather_buffer(input_elems() * batch_.width);
     out_.forward_scratch(infers() ? (input_elems() + output_elems()) * width_ : unpacked_bytes());
     out_.forward([&](BlockBuilder& block) {
+      go_through_experts(block, 1);
       write_kernel(block, "cast", forward_casts());
       unpack(block);
     });
@@ -73,6 +74,7 @@ class LinearRule {
     out_.backward_scratch(scratch_bytes());
     if (trains_) out_.hold_for_weight_gradient(((shares_input_ ? 0 : own_input_elems()) + output_elems()) * width_);
     BlockBuilder& block = out_.backward();
+    go_through_experts(block, trains_ ? 2 : 1);
     write_kernel(block, "cast", backward_casts());
     if (finds_input_gradient_) unpack(block);
     if (reduces_input_ && batch_.tp > 1 && finds_input_gradient_) {
@@ -131,6 +133,14 @@ class LinearRule {
            batch_.width * (batch_.state_elems + (own_weight_gradient ? weight_elems() : 0));
   }
 
+  bool is_grouped() const { return op_.experts > 0 && options_.grouped_gemm; }
+
+  /// Transformer Engine's grouped linear issues each expert's GEMMs, and casts its rows, from within one call.
+  void go_through_experts(BlockBuilder& block, Count gemms) const {
+    if (!is_grouped() || !options_.weights_by_expert) return;
+    block.compute("go through experts", HostOperations{local_.matrices * (gemms + (op_.fp8 ? 2 : 0))});
+  }
+
   /// Experts are unpacked one at a time.
   Count unpacked_bytes() const {
     return op_.quantization == Quantization::none ? 0 : local_.in * local_.out * batch_.width;
@@ -147,8 +157,9 @@ class LinearRule {
   /// blocks take a launch to lay out. NVFP4 has both.
   ElementwiseKernel quantization(Count activation_elems) const {
     const Count elems = activation_elems + (options_.keeps_fp8_weights ? 0 : weight_elems());
-    if (nvfp4_) return {2 * (elems * batch_.width + with_scales(elems)), local_.matrices * 4};
-    return {elems * ((microscaled_ ? 1 : 2) * batch_.width + 2), local_.matrices * 3};
+    const Count calls = is_grouped() ? 1 : local_.matrices;
+    if (nvfp4_) return {2 * (elems * batch_.width + with_scales(elems)), calls * 4};
+    return {elems * ((microscaled_ ? 1 : 2) * batch_.width + 2), calls * 3};
   }
 
   ElementwiseKernel forward_casts() const {

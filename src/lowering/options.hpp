@@ -47,7 +47,8 @@ struct LinearOptions {
   bool overlap_tp = false;       ///< All traffic is cut into the GEMMs that it serves.
   /// A row-parallel linear finds its input's gradient for its own tokens only, and gathers that too.
   bool gathers_input_gradient = false;
-  bool grouped_gemm = true;         ///< One launch for all of a rank's experts.
+  bool grouped_gemm = true;         ///< One call for all of a rank's experts.
+  bool weights_by_expert = false;   ///< Each expert's matrix is a tensor of its own, which that call goes through.
   bool keeps_fp8_weights = false;   ///< They are cast once in a step, and not for every use.
   bool fused_accumulation = false;  ///< The weight-gradient GEMM adds to the gradient buffer itself.
   bool dummy_gradients = false;     ///< Autograd is then handed a stand-in, of which one is kept for each shape.

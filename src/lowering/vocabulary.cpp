@@ -38,7 +38,7 @@ LossCosts loss_costs(const op::Loss& op) {
     case in_place:
       return {reduction + unary + on_targets(2), unary, false};
     case compiled:
-      return {2 * reduction + on_targets(1), unary, false, 0, 1};
+      return {2 * reduction + on_targets(1), unary, false, op.extra_copies, 1};
     case eager:  // The log-softmax is saved. Backward holds its gradient, mostly zeros, and that of its input.
       return {cast + op::binary + on_targets(4), cast + op::kernel(0, 1) + op::binary + on_targets(2), true, 1, 2};
     case sharded_fused:  // The maximum, the exponential with its sum, and the division.

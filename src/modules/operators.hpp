@@ -295,7 +295,7 @@ struct Loss {
   Count vocab = 0;
   Kernel kernel = Kernel::eager;
   Reduction reduction = Reduction::gather_logits;
-  Count extra_copies = 0;  ///< Of the fp32 logits, at the forward's peak.
+  Count extra_copies = 0;  ///< Of the logits as it saves them, at the forward's peak.
 };
 
 /// The head and the loss as one function that goes through the tokens in chunks, as Liger's does.

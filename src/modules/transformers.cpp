@@ -95,9 +95,10 @@ class TransformersBuilder final : public TreeBuilder {
                                         eagerly * (2 * op::unary + op::binary),
                                         eagerly}));
     }
-    root.add(
-        function(Loss{vocab_, options_.compiled ? Loss::Kernel::compiled : eager,
-                      options_.loss_parallel ? Loss::Reduction::three_all_reduces : Loss::Reduction::gather_logits}));
+    Loss loss{vocab_, options_.compiled ? Loss::Kernel::compiled : eager,
+              options_.loss_parallel ? Loss::Reduction::three_all_reduces : Loss::Reduction::gather_logits};
+    if (options_.compiled && options_.upcasts_logits) loss.extra_copies = 3;  // To two fp32 tensors in all.
+    root.add(function(loss));
   }
 
   void add_body(Module& layer, const ResidualBlock& block) const override {

@@ -9,6 +9,8 @@ struct TransformersOptions {
   bool flash_attention = true;
   /// As torchtitan rewrites Llama 4: each token goes only to its own experts, and attention skips what a chunk hides.
   bool torchtitan = false;
+  /// Beside a fused loss kernel, the logits are still copied to fp32, by the model's own code or by Accelerate.
+  bool upcasts_logits = true;
   // For DTensor's parallelism.
   Count tp = 1;
   bool loss_parallel = false;

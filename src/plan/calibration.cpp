@@ -8,7 +8,6 @@
 #include "base/units.hpp"
 #include "cluster/error_estimate.hpp"
 #include "cluster/placement.hpp"
-#include "predict/predict.hpp"
 
 namespace tutti {
 namespace {
@@ -39,65 +38,6 @@ std::vector<Unknown> link_unknowns() {
           {"network.ll128_share", 0.2},      {"network.ll128_latency", 0.4},    {"network.simple_latency", 0.4},
           {"network.tree_efficiency", 0.2},  {"network.tree_fill", 0.7},        {"network.all_to_all_efficiency", 0.4},
           {"network.channel_gb_per_s", 0.4}};
-}
-
-// A step time mixes all causes. The overall scale takes any large difference, and the others move only if the runs tell
-// them apart. The spreads gave the least error on other runs, over random draws of six published runs of a cluster.
-std::vector<Unknown> run_unknowns() {
-  return {{.key = "device.time_scale", .spread = 0.02, .may_jump = true},
-          {.key = "device.host_slowdown", .spread = 0.05, .may_jump = true},
-          {"device.sustained_rate", 0.15},
-          {"device.sustained_fp8_rate", 0.08},
-          {"gemm.efficiency", 0.17},
-          {"gemm.ramp", 0.7},
-          {"gemm.accumulate_ramp", 0.6},
-          {"attention.efficiency", 0.3},
-          {"attention.flash2_efficiency", 0.35},
-          {"kernels.optimizer_efficiency", 0.3},
-          {"kernels.overlap_slowdown", 0.4},
-          {"nvlink.efficiency", 0.05},
-          {"*.pass_efficiency", 0.15},
-          {"*.network_share", 0.7},
-          {"*.skew_us", 0.15},
-          {"*.step_ms", 0.5},
-          {"*.straggler_share", 0.5}};
-}
-
-Adjustment fit_runs(std::span<const Observation> runs) {
-  return fit_unknowns(runs, Adjustment(run_unknowns()), {.noise = 0.02});
-}
-
-// A step's traffic mixes all sizes, so only each link's rate and latency are left open.
-Adjustment fit_traffic(std::span<const Observation> replays) {
-  return fit_unknowns(replays, Adjustment({{"nvlink.efficiency", 0.5},
-                                           {"nvlink.start_us", 0.7},
-                                           {"network.efficiency", 1},
-                                           {"network.latency_us", 1.5}}));
-}
-
-std::vector<double> errors_under(std::span<const Observation> observations, const Adjustment& adjustment) {
-  std::vector<double> errors;
-  for (const Observation& observation : observations) errors.push_back(error_of(observation, adjustment));
-  return errors;
-}
-
-CalibrationErrors errors_before(std::span<const Observation> observations) {
-  CalibrationErrors errors{.before = errors_under(observations, {})};
-  for (const Observation& observation : observations) errors.measured_s.push_back(observation.measured_s);
-  return errors;
-}
-
-/// `fitted` is what `fit` gave for all the runs.
-CalibrationErrors errors_of_runs(std::span<const Observation> runs, const Adjustment& fitted,
-                                 Adjustment (*fit)(std::span<const Observation>)) {
-  CalibrationErrors errors = errors_before(runs);
-  errors.after = errors_under(runs, fitted);
-  for_each_fold(runs, [&](std::span<const Observation> seen, std::span<const std::size_t> unseen) {
-    const Adjustment partial = fit(seen);
-    errors.left_out.resize(runs.size());
-    for (const std::size_t i : unseen) errors.left_out[i] = error_of(runs[i], partial);
-  });
-  return errors;
 }
 
 /// Fits from `cluster`, whatever the observations held, and gives the errors that remain.
@@ -158,13 +98,16 @@ void take_line_rate_from(std::span<const MeasuredCollective> measured, Cluster& 
 
 }  // namespace
 
-Observation observe_run(std::shared_ptr<const Workload> workload, Cluster cluster, double step_time_s) {
-  require_room_for(cluster, workload->ranks);
-  Observation observation{.cluster = std::move(cluster), .framework = workload->framework, .measured_s = step_time_s};
-  observation.predict_s = [workload = std::move(workload)](const Cluster& tried) {
-    return predict_step_time_s(*workload, CostModel(tried, workload->framework, workload->ranks));
-  };
-  return observation;
+std::vector<double> errors_under(std::span<const Observation> observations, const Adjustment& adjustment) {
+  std::vector<double> errors;
+  for (const Observation& observation : observations) errors.push_back(error_of(observation, adjustment));
+  return errors;
+}
+
+CalibrationErrors errors_before(std::span<const Observation> observations) {
+  CalibrationErrors errors{.before = errors_under(observations, {})};
+  for (const Observation& observation : observations) errors.measured_s.push_back(observation.measured_s);
+  return errors;
 }
 
 Observation observe_collective(const MeasuredCollective& measured, Cluster cluster) {
@@ -241,34 +184,21 @@ std::vector<CalibrationStage> calibrate_on_benchmarks(Cluster& cluster, std::spa
   return stages;
 }
 
-CalibrationErrors calibrate_on_traffic(Cluster& cluster, std::span<const Observation> replays) {
-  const Adjustment fitted = fit_traffic(replays);
-  fitted.apply_to(cluster);
-  cluster.calibrated_on.push_back("the traffic of " + counted(std::ssize(replays), "replayed job"));
-  return errors_of_runs(replays, fitted, fit_traffic);
-}
-
-void warn_of_poor_fit(std::span<const CalibrationStage> stages, Warnings& warnings) {
+void check_fit(std::span<const CalibrationStage> stages, Warnings& warnings) {
   constexpr double most_trusted = 0.2;
+  constexpr double most_usable = 1;
   for (const CalibrationStage& stage : stages) {
-    const double left = error_quantile(stage.errors.after, 0.5);
+    std::vector<double> errors = stage.errors.after;
+    for (double& error : errors) error = larger_over_smaller(error);
+    const double left = error_quantile(std::move(errors), 0.5);
     if (left <= most_trusted) continue;
-    warnings.add(fmt::format(
-        "the {} are still off by {} in the median: check the cluster's description, and the measurements for noise",
-        stage.measured, percent(left)));
+    const std::string message = fmt::format(
+        "the {} are still off by {} in the median: check the cluster's description, and the measurements for noise and "
+        "for their unit",
+        stage.measured, percent(left));
+    if (left > most_usable) fail<Error>("{}. Nothing is saved", message);
+    warnings.add(message);
   }
 }
-
-RunCalibration::RunCalibration(std::vector<Observation> runs) : runs_(std::move(runs)), adjustment_(fit_runs(runs_)) {
-  if (runs_.empty()) fail("there is no measured run to calibrate on");
-}
-
-void RunCalibration::apply_to(Cluster& cluster) const {
-  adjustment_.apply_to(cluster);
-  cluster.calibrated_on.push_back(counted(std::ssize(runs_), "training run"));
-  cluster.calibration_runs += static_cast<Count>(runs_.size());
-}
-
-CalibrationErrors RunCalibration::errors() const { return errors_of_runs(runs_, adjustment_, fit_runs); }
 
 }  // namespace tutti

@@ -62,7 +62,9 @@ void for_each_fold(std::span<const Item> items, Visit visit) {
   }
 }
 
-Observation observe_run(std::shared_ptr<const Workload> workload, Cluster cluster, double step_time_s);
+std::vector<double> errors_under(std::span<const Observation> observations, const Adjustment& adjustment);
+CalibrationErrors errors_before(std::span<const Observation> observations);
+
 Observation observe_collective(const MeasuredCollective& measured, Cluster cluster);
 
 /// Fits the kernels' constants. A CPU has no data sheet, so its peaks are taken from the profile too.
@@ -80,24 +82,7 @@ CalibrationErrors calibrate_overlap(Cluster& cluster, std::span<const MeasuredOv
 std::vector<CalibrationStage> calibrate_on_benchmarks(Cluster& cluster, std::span<const MeasuredCollective> calls,
                                                       std::span<const MeasuredOverlap> overlaps, bool line_rate_stated);
 
-/// Fits the links to replays of whole steps without compute. These are no training runs, and do not count as such where
-/// a prediction states its error.
-CalibrationErrors calibrate_on_traffic(Cluster& cluster, std::span<const Observation> replays);
-
-/// Warns of each stage whose measurements the fit has left far off.
-void warn_of_poor_fit(std::span<const CalibrationStage> stages, Warnings& warnings);
-
-/// What training runs on one kind of device say about it. The runs may differ in the shape of their clusters.
-class RunCalibration {
- public:
-  explicit RunCalibration(std::vector<Observation> runs);
-
-  void apply_to(Cluster& cluster) const;
-  CalibrationErrors errors() const;
-
- private:
-  std::vector<Observation> runs_;
-  Adjustment adjustment_;
-};
+/// Warns of each stage whose measurements the fit has left far off, and throws Error if by more than a factor of two.
+void check_fit(std::span<const CalibrationStage> stages, Warnings& warnings);
 
 }  // namespace tutti

@@ -206,8 +206,7 @@ class Fitter {
     std::vector<JacobianRow> all(observations_.size());
     for (std::size_t row = 0; row < all.size(); ++row) {
       if (observations_[row].weight == 0) continue;
-      const Observation& observation = observations_[row];
-      const auto& predict_s = observation.sketch_s ? observation.sketch_s : observation.predict_s;
+      const auto& predict_s = observations_[row].predict_s;
       Cluster cluster = cluster_at(row, steps);
       const double time_s = predict_s(cluster);
       for (const auto& parameter : parameters_[row]) {

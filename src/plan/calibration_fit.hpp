@@ -58,10 +58,9 @@ struct Observation {
   Cluster cluster;        ///< Before the adjustment.
   std::string framework;  ///< The only one whose constants bear on it.
   std::function<double(const Cluster&)> predict_s;
-  /// A cheaper prediction that changes by nearly the same shares, which then gives the Jacobian. May be empty.
-  std::function<double(const Cluster&)> sketch_s;
   double measured_s = 0;
   double weight = 1;  ///< How many independent measurements it counts for.
+  Traits traits;      ///< Of a training run.
 };
 
 /// Of one observation's log error, by unknown.
@@ -80,6 +79,9 @@ Adjustment fit_unknowns(std::span<const Observation> observations, Adjustment st
 
 /// Predicted over measured, less one.
 double error_of(const Observation& observation, const Adjustment& adjustment = {});
+
+/// The share by which the larger of the two exceeds the smaller.
+inline double larger_over_smaller(double error) { return error < 0 ? -error / (1 + error) : error; }
 
 /// The value that this share of the errors' magnitudes lies below; 0 if there are none.
 double error_quantile(std::vector<double> errors, double share);

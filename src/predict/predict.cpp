@@ -14,11 +14,22 @@ double last_end_s(const std::vector<RankState>& states) {
   return end_s;
 }
 
+/// What the host adds to the time in which the programs end.
+double host_overhead_s(const CostModel& costs, std::span<const MemoryPeak> peaks, double end_s) {
+  Count peak_bytes = 0;
+  for (const MemoryPeak& peak : peaks) peak_bytes = std::max(peak_bytes, peak.bytes);
+  return costs.step_overhead_s() + end_s * costs.retry_slowdown(static_cast<double>(peak_bytes));
+}
+
 }  // namespace
 
 CostModel costs_for(const Workload& workload, const Cluster& cluster) {
   require_room_for(cluster, workload.ranks);
   return {cluster, workload.framework, workload.ranks};
+}
+
+double peak_flops_for(const JobFacts& facts, const CostModel& costs) {
+  return facts.nvfp4 ? costs.cluster().device.fp4_tflops * 1e12 : costs.peak_flops(facts.matmul_dtype);
 }
 
 bool fits_in_memory(const CostModel& costs, Count bytes) {
@@ -27,7 +38,9 @@ bool fits_in_memory(const CostModel& costs, Count bytes) {
 }
 
 double predict_step_time_s(const Workload& workload, const CostModel& costs) {
-  return last_end_s(Simulator(workload, costs, {}).run_step()) + costs.step_overhead_s();
+  const double end_s = last_end_s(Simulator(workload, costs, {}).run_step());
+  const auto peaks = costs.retries_allocations() ? memory_peaks(workload) : std::vector<MemoryPeak>();
+  return end_s + host_overhead_s(costs, peaks, end_s);
 }
 
 Prediction predict(const Workload& workload, const Cluster& cluster) {
@@ -38,7 +51,7 @@ Prediction predict(const Workload& workload, const Cluster& cluster) {
 Prediction predict(const Workload& workload, const CostModel& costs, std::span<const MemoryPeak> peaks) {
   std::vector<RankState> states = Simulator(workload, costs, {.split_by_group = true}).run_step();
   const double end_s = last_end_s(states);
-  const double overhead_s = costs.step_overhead_s();
+  const double overhead_s = host_overhead_s(costs, peaks, end_s);
 
   Prediction prediction{.step_time_s = end_s + overhead_s, .gpus = workload.ranks, .facts = workload.facts};
   prediction.group_names.reserve(workload.groups.size());
@@ -58,8 +71,7 @@ Prediction predict(const Workload& workload, const CostModel& costs, std::span<c
     prediction.host_memory_gib =
         std::max(prediction.host_memory_gib, node_ranks * static_cast<double>(peaks[program].host_bytes) / gib);
   }
-  prediction.peak_flops =
-      workload.facts.nvfp4 ? costs.cluster().device.fp4_tflops * 1e12 : costs.peak_flops(workload.facts.matmul_dtype);
+  prediction.peak_flops = peak_flops_for(workload.facts, costs);
   prediction.reserved_gib = costs.reserved_bytes(prediction.peak_memory_gib * gib) / gib;
   prediction.device_memory_gib = costs.memory_bytes() / gib;
   prediction.segment_nodes = segment_nodes(workload, costs.cluster());

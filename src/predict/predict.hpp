@@ -66,6 +66,9 @@ CostModel costs_for(const Workload& workload, const Cluster& cluster);
 /// The step time alone, which is cheaper.
 double predict_step_time_s(const Workload& workload, const CostModel& costs);
 
+/// Of one GPU, dense, in the type of the job's GEMMs.
+double peak_flops_for(const JobFacts& facts, const CostModel& costs);
+
 /// Whether tensors that peak at `bytes` fit beside the runtime's reserve.
 bool fits_in_memory(const CostModel& costs, Count bytes);
 

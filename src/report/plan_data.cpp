@@ -197,7 +197,7 @@ Value layout_value(const PlannedLayout& planned, const PlanContext& context) {
                                {"ep_overlap", job.ep_overlap},
                                {"layout", layout_text(job)},
                                {"flags", flags}});
-  const Value headline = headline_value(planned.prediction, context.cluster);
+  const Value headline = headline_value(planned.prediction, &job, context.cluster);
   for (const auto& [key, figure] : headline.as_object()) value.set(key, figure);
   if (context.budget.is_given())
     add_training_time(training_time(context.budget, &job, planned.prediction, context.cluster), value);

@@ -7,6 +7,7 @@
 #include "io/versioned.hpp"
 #include "job/job_options.hpp"
 #include "predict/timed_share.hpp"
+#include "predict/traits.hpp"
 #include "report/job_text.hpp"
 #include "report/page.hpp"
 #include "report/prediction_report.hpp"
@@ -93,7 +94,7 @@ Value prediction_value(const PredictResult& result) {
                           Value::object({{"parameters", prediction.facts.parameters},
                                          {"gpus", prediction.gpus},
                                          {"cluster", describe(result.cluster)}}));
-  const Value headline = headline_value(prediction, result.cluster);
+  const Value headline = headline_value(prediction, result.input.job ? &*result.input.job : nullptr, result.cluster);
   for (const auto& [key, figure] : headline.as_object()) value.set(key, figure);
   if (prediction.facts.trained_parameters > 0) value.set("trained_parameters", prediction.facts.trained_parameters);
   if (result.training) add_training_time(*result.training, value);
@@ -122,8 +123,9 @@ Value prediction_value(const PredictResult& result) {
 
 }  // namespace
 
-Value headline_value(const Prediction& prediction, const Cluster& cluster) {
-  const std::optional<MeasuredError> error = expected_error(cluster);
+Value headline_value(const Prediction& prediction, const Job* job, const Cluster& cluster) {
+  const Traits traits = traits_of(job, prediction.gpus, cluster);
+  const std::optional<MeasuredError> error = expected_error(cluster, traits);
   const double step_s = prediction.step_time_s;
   const auto if_known = [](double value) { return value > 0 ? Value(value) : Value(); };
   return Value::object({{"step_time_s", step_s},
@@ -131,7 +133,8 @@ Value headline_value(const Prediction& prediction, const Cluster& cluster) {
                          error ? Value(Value::Array{step_s / (1 + error->p90), step_s * (1 + error->p90)}) : Value()},
                         {"median_error", error ? Value(error->median) : Value()},
                         {"calibrated", !cluster.calibrated_on.empty()},
-                        {"trust", error_estimate_text(cluster)},
+                        {"trust", error_estimate_text(cluster, traits)},
+                        {"unmeasured", Value::array_of(unmeasured_traits(cluster, traits))},
                         {"tokens_per_s", if_known(prediction.tokens_per_s())},
                         {"tokens_per_s_per_gpu", if_known(prediction.tokens_per_s_per_gpu())},
                         {"mfu", if_known(prediction.mfu())},

@@ -9,7 +9,7 @@ namespace tutti {
 Report report_of(PredictResult result);
 
 /// Step time with its error range, throughput, MFU, memory and the time split.
-Value headline_value(const Prediction& prediction, const Cluster& cluster);
+Value headline_value(const Prediction& prediction, const Job* job, const Cluster& cluster);
 
 /// Sets `steps`, `hours`, `days`, `gpu_hours`, `assumes` and, with a price, `cost`.
 void add_training_time(const TrainingTime& time, Value& value);

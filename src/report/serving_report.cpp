@@ -19,8 +19,8 @@ constexpr int serving_version = 1;
 
 /// The measurements are of NVIDIA's data-centre GPUs.
 bool has_serving_errors(const Cluster& cluster) {
-  return is_preset(cluster.device) &&
-         std::ranges::count(family_errors(), cluster.device.family, &FamilyError::family) > 0;
+  const std::string_view family = cluster.device.family;
+  return is_preset(cluster.device) && (family == "ampere" || family == "hopper" || family == "blackwell");
 }
 
 Value cache_value(const CacheRoom& room) {

@@ -7,6 +7,7 @@
 #include "frameworks/framework.hpp"
 #include "inputs/calibration_inputs.hpp"
 #include "inputs/job_file.hpp"
+#include "plan/run_calibration.hpp"
 #include "sweep/create.hpp"
 
 namespace tutti::sweep {
@@ -21,7 +22,7 @@ std::vector<Observation> observe_results(std::span<const RunResult> results, Mea
     Workload workload = kind == Measured::traffic ? traffic_of(*result.job, cluster, changes)
                                                   : make_workload(*result.job, told_at_creation);
     Observation observation =
-        observe_run(std::make_shared<const Workload>(std::move(workload)), cluster, result.step_time_s);
+        observe_run(std::make_shared<const Workload>(std::move(workload)), cluster, result.step_time_s, &*result.job);
     // One GPU has no traffic to learn from.
     if (observation.predict_s(cluster) > 0) observations.push_back(std::move(observation));
   }
@@ -73,11 +74,12 @@ std::vector<CalibrationStage> calibrate_on_results(const Settings& settings, Clu
   }
   if (auto runs = observe_results(results, Measured::training, cluster); !runs.empty()) {
     const RunCalibration calibration(std::move(runs));
+    calibration.check(warnings);
     calibration.apply_to(cluster);
     stages.push_back({"runs", calibration.errors()});
   }
   if (stages.empty()) fail("no run has completed with a time to calibrate on; see tutti sweep report");
-  warn_of_poor_fit(stages, warnings);
+  check_fit(stages, warnings);
   return stages;
 }
 

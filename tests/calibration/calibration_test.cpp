@@ -1,4 +1,4 @@
-#include "plan/calibration.hpp"
+#include "plan/run_calibration.hpp"
 
 #include "cluster/placement.hpp"
 #include "frameworks/framework.hpp"

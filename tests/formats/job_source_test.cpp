@@ -246,7 +246,8 @@ TEST(RunTable, GivesARowTheJobThatItsFlagsWould) {
       warnings);
   const Options flags{{"layers", "2"},  {"hidden", "64"}, {"heads", "2"},        {"ffn", "128"},
                       {"vocab", "256"}, {"seq_len", "8"}, {"gated_mlp", "false"}};
-  EXPECT_EQ(workload_of_row(rows.at(0), warnings).facts.parameters, load_workload(flags, warnings).facts.parameters);
+  EXPECT_EQ(load_workload(rows.at(0).options, warnings).facts.parameters,
+            load_workload(flags, warnings).facts.parameters);
 }
 
 TEST(JobSource, RefusesMoreKeysThanTheLimit) {

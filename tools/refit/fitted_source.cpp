@@ -4,17 +4,15 @@
 
 namespace tutti::refit {
 
-std::string fitted_source(std::span<const Estimate> estimates, MeasuredError left_out,
-                          std::span<const FamilyError> families, MeasuredError calibrated) {
+std::string fitted_source(std::span<const Estimate> estimates, const std::map<std::string, int>& trait_sources,
+                          MeasuredError unit, MeasuredError calibrated) {
   std::string lines;
   for (const Estimate& estimate : estimates) {
     lines += fmt::format("    {{\"{}\", \"{}\", {:.3g}}},\n", estimate.scope, estimate.key, estimate.value);
   }
-  std::string family_lines;
-  for (const auto& [family, error] : families) {
-    family_lines +=
-        fmt::format("    {{\"{}\", {{.median = {:.3f}, .p90 = {:.3f}}}}},\n", family, error.median, error.p90);
-  }
+  std::string trait_lines;
+  for (const auto& [trait, sources] : trait_sources)
+    trait_lines += fmt::format("    {{\"{}\", {}}},\n", trait, sources);
   return fmt::format(R"(// Written by scripts/refit. constants.cpp says what each constant means.
 
 #include "cluster/presets.hpp"
@@ -25,20 +23,20 @@ namespace {{
 constexpr ScopedValue fitted_table[] = {{
 {}}};
 
-constexpr FamilyError family_table[] = {{
+constexpr TraitSources trait_table[] = {{
 {}}};
 
 }}  // namespace
 
 std::span<const ScopedValue> fitted_values() {{ return fitted_table; }}
 
-MeasuredError left_out_error() {{ return {{.median = {:.3f}, .p90 = {:.3f}}}; }}
-std::span<const FamilyError> family_errors() {{ return family_table; }}
+std::span<const TraitSources> fitted_traits() {{ return trait_table; }}
+MeasuredError unit_error() {{ return {{.median = {:.3f}, .p90 = {:.3f}}}; }}
 MeasuredError calibrated_error() {{ return {{.median = {:.3f}, .p90 = {:.3f}}}; }}
 
 }}  // namespace tutti
 )",
-                     lines, family_lines, left_out.median, left_out.p90, calibrated.median, calibrated.p90);
+                     lines, trait_lines, unit.median, unit.p90, calibrated.median, calibrated.p90);
 }
 
 }  // namespace tutti::refit

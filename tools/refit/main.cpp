@@ -1,18 +1,13 @@
-#include <algorithm>
-#include <cmath>
 #include <iostream>
-#include <map>
 
 #include "base/fail.hpp"
-#include "base/numbers.hpp"
-#include "base/statistics.hpp"
-#include "base/units.hpp"
 #include "cluster/presets.hpp"
 #include "inputs/run_table.hpp"
 #include "io/files.hpp"
 #include "kernels.hpp"
 #include "links.hpp"
 #include "problem.hpp"
+#include "ranges.hpp"
 #include "report/table.hpp"
 #include "serving.hpp"
 
@@ -20,7 +15,7 @@ namespace tutti::refit {
 namespace {
 
 constexpr std::string_view usage =
-    R"(usage: scripts/refit KERNELS.csv COLLECTIVES.csv RUNS.csv [--only LAYER] [--quick] [--write FOLDER] [--errors FILE]
+    R"(usage: scripts/refit KERNELS.csv COLLECTIVES.csv RUNS.csv... [--only LAYER] [--quick] [--write FOLDER] [--errors FILE]
        scripts/refit SERVING.csv --only serving [--quick] [--write FOLDER] [--errors FILE]
   --only LAYER    Fit only kernels, links, steps or serving. The other layers stay as they are in the presets.
   --quick         Leave nothing out. The errors written are then those of the presets as they are.
@@ -28,48 +23,23 @@ constexpr std::string_view usage =
   --errors FILE   Write each row's error as CSV
 )";
 
-constexpr std::size_t most_rows_of_source = 120;
+constexpr std::size_t most_rows_of_source = 60;
+/// Whole steps differ more between sources than collectives do. From 10 to 20, the left-out error moves by one point.
+constexpr double runs_of_source = 14;
 
-/// A long pipeline takes long to simulate, and depends on the constants much as a short one does.
-void add_sketch(TableRow row, Observation& run) {
-  const auto count = [&](std::string_view name) { return row.options.count(name).value_or(1); };
-  const Count few = round_up(std::max<Count>(2 * count("pp"), 16), count("pp")) * count("dp") * count("micro_batch");
-  const Count passes = count("pp") * count("vpp") * count("global_batch") / count("dp") / count("micro_batch");
-  if (!row.options.has("dp") || passes < 2000 || few >= count("global_batch")) return;
-  row.options.set("global_batch", std::to_string(few));
-  Warnings of_job;
-  try {
-    run.sketch_s =
-        observe_run(std::make_shared<const Workload>(workload_of_row(row, of_job)), run.cluster, 0).predict_s;
-  } catch (const InputError&) {
-    run.sketch_s = nullptr;  // The schedule does not allow that batch.
-  }
-}
-
-Samples read_runs(const std::string& path, Warnings& warnings) {
+Samples read_runs(std::span<const std::string> paths, Warnings& warnings) {
   Samples samples;
   RowClusters clusters;
-  for (const TableRow& row : read_run_table(path, {}, warnings)) {
-    if (!row.options.has("step_time_s")) continue;
-    Warnings of_job;
-    samples.push_back(sample_of(row, observe_run_rows({&row, 1}, clusters, of_job).front()));
-    add_sketch(row, samples.back().observation);
+  for (const std::string& path : paths) {
+    const std::size_t before = samples.size();
+    for (const TableRow& row : read_run_table(path, {}, warnings)) {
+      if (!row.options.has("step_time_s")) continue;
+      Warnings of_job;
+      samples.push_back(sample_of(row, observe_run_rows({&row, 1}, clusters, of_job).front()));
+    }
+    if (samples.size() == before) fail("{}: no row has a step_time_s", path);
   }
-  if (samples.empty()) fail("{}: no row has a step_time_s", path);
   return samples;
-}
-
-std::vector<FamilyError> by_family(const Samples& samples, const Errors& errors) {
-  std::map<std::string_view, Errors> of_family;
-  for (std::size_t i = 0; i < samples.size(); ++i) {
-    const std::string_view family = samples[i].observation.cluster.device.family;
-    of_family.try_emplace(family, samples.size()).first->second[i] = errors[i];
-  }
-  std::vector<FamilyError> families;
-  for (const auto& [family, own] : of_family) {
-    if (const auto error = mean_over_sources(samples, own)) families.push_back({family, *error});
-  }
-  return families;
 }
 
 Options read_arguments(std::span<char*> words) {
@@ -86,25 +56,22 @@ Options read_arguments(std::span<char*> words) {
       options.add("tables", std::string(word));
     }
   }
-  if (options.all("tables").size() != (options.text("only") == "serving" ? 1 : 3)) fail("{}", usage);
+  const std::size_t tables = options.all("tables").size();
+  if (options.text("only") == "serving" ? tables != 1 : tables < 3) fail("{}", usage);
   return options;
 }
 
 /// Prints the constants and the errors, and gives the text of src/cluster/fitted.cpp.
 std::string refit_steps(Samples runs, bool leave_out, Table& errors) {
-  const Problem steps(std::move(runs), step_unknowns(), most_rows_of_source, 0.03);
+  const Problem steps(std::move(runs), step_unknowns(), most_rows_of_source, 0.03, {.of_source = runs_of_source});
   const std::vector<Estimate> estimates = steps.estimates();
   print_estimates("constant of steps", estimates);
   const Scores scores = score(steps, leave_out, leave_out);
   print_scores("step times", steps.samples, scores);
   add_error_rows(steps.samples, scores, errors);
-  if (!leave_out) return fitted_source(estimates, left_out_error(), family_errors(), calibrated_error());
-
-  const std::vector<FamilyError> families = by_family(steps.samples, scores.left_out);
-  for (const auto& [family, error] : families)
-    std::cout << fmt::format("{}, left out: {}, p90 {}\n", family, percent(error.median), percent(error.p90));
-  return fitted_source(estimates, mean_over_sources(steps.samples, scores.left_out).value_or(left_out_error()),
-                       families, mean_over_sources(steps.samples, scores.calibrated).value_or(calibrated_error()));
+  return fitted_source(estimates, trait_sources(steps.samples),
+                       leave_out ? fit_unit_error(steps.samples, scores.left_out) : unit_error(),
+                       mean_over_sources(steps.samples, scores.calibrated).value_or(calibrated_error()));
 }
 
 void run(const Options& options) {
@@ -130,7 +97,7 @@ void run(const Options& options) {
     write("fitted_links.cpp", links->source);
   }
   if (fits("steps")) {
-    Samples runs = read_runs(tables[2], warnings);
+    Samples runs = read_runs(std::span(tables).subspan(2), warnings);
     for (Sample& run : runs) {
       Cluster& cluster = run.observation.cluster;
       if (kernels) kernels->apply_to(cluster, kernel_reference(cluster.device));

@@ -4,18 +4,17 @@
 #include <cmath>
 #include <future>
 #include <iostream>
+#include <numeric>
 #include <set>
 
 #include "base/statistics.hpp"
 #include "base/units.hpp"
+#include "cluster/error_estimate.hpp"
 
 namespace tutti::refit {
 namespace {
 
-/// One source's rows share a cluster and its software, so together they tell no more than this many independent ones.
-constexpr double weight_of_source = 20;
-
-constexpr std::size_t calibration_draws = 8;
+constexpr std::size_t calibration_draws = 4;
 
 /// One observation for each job of these rows, at its median time. Repeats count for less than other jobs would.
 std::vector<Observation> distinct_jobs(const Samples& samples, std::span<const std::size_t> rows, std::size_t most) {
@@ -35,7 +34,7 @@ std::vector<Observation> distinct_jobs(const Samples& samples, std::span<const s
   return jobs;
 }
 
-void score_calibrated(const Samples& samples, const std::string& source, const Adjustment& adjustment, Errors& errors) {
+void score_calibrated(const Samples& samples, const std::string& source, const Adjustment& adjustment, Scores& scores) {
   const auto cluster_of = [](const Sample& sample) {
     return sample.source + '/' + sample.stack + '/' + sample.observation.cluster.device.name;
   };
@@ -55,7 +54,10 @@ void score_calibrated(const Samples& samples, const std::string& source, const A
         const std::size_t unseen = (i + calibrated_error_runs) % runs.size();
         Observation run = runs[unseen];
         calibration.apply_to(run.cluster);
-        errors[rows[unseen]] = error_of(run);
+        const double error = error_of(run);
+        scores.calibrated[rows[unseen]] = error;
+        if (const auto range = expected_error(run.cluster, run.traits); range && run.cluster.calibration_error)
+          scores.within_calibrated[rows[unseen]] = larger_over_smaller(error) <= range->p90 ? 1 : 0;
       }
     }
   }
@@ -84,7 +86,7 @@ Sample sample_of(const TableRow& row, Observation observation) {
 }
 
 Problem::Problem(Samples all, std::vector<Unknown> unknowns, std::size_t most_jobs_of_source, double noise,
-                 std::optional<double> row_weight)
+                 Weights weights)
     : samples(std::move(all)),
       start_(std::move(unknowns)),
       options_{.noise = noise, .tolerance = 0.01, .shared_jacobian = &jacobian_} {
@@ -93,7 +95,7 @@ Problem::Problem(Samples all, std::vector<Unknown> unknowns, std::size_t most_jo
     double total = 0;
     for (const Observation& job : jobs) total += job.weight;
     for (Observation& job : jobs) {
-      observations_.emplace_back(std::move(job)).weight *= row_weight.value_or(weight_of_source / total);
+      observations_.emplace_back(std::move(job)).weight *= weights.of_row.value_or(weights.of_source / total);
       sources_.push_back(source);
     }
   }
@@ -111,7 +113,8 @@ Adjustment Problem::fit_without(std::string_view source) const {
 Scores score(const Problem& problem, bool leave_out, bool calibrate) {
   const Adjustment& fitted = problem.fitted;
   const Samples& samples = problem.samples;
-  Scores scores{Errors(samples.size()), Errors(samples.size()), Errors(samples.size())};
+  const Errors none(samples.size());
+  Scores scores{none, none, none, none};
   const auto sources = grouped(samples, &Sample::source);
   const auto score_source = [&](const std::string& source) {
     const Adjustment without = leave_out ? problem.fit_without(source) : fitted;
@@ -120,7 +123,7 @@ Scores score(const Problem& problem, bool leave_out, bool calibrate) {
       scores.fitted[row] = error_of(samples[row].observation, fitted);
       if (leave_out) scores.left_out[row] = error_of(samples[row].observation, without);
     }
-    if (calibrate) score_calibrated(samples, source, without, scores.calibrated);
+    if (calibrate) score_calibrated(samples, source, without, scores);
   };
   std::vector<std::future<void>> work;
   work.reserve(sources.size());
@@ -159,6 +162,19 @@ void print_scores(std::string title, const Samples& samples, const Scores& score
   }
   add_row("mean", "", [&](const Errors& errors) { return mean_over_sources(samples, errors); });
   table.print(std::cout);
+  std::vector<double> shares;
+  for (const auto& [source, rows] : grouped(samples, &Sample::source)) {
+    const auto count = [&, &own = rows](double value) {
+      return static_cast<double>(
+          std::ranges::count(own, value, [&](auto row) { return scores.within_calibrated[row]; }));
+    };
+    if (count(0) + count(1) > 0) shares.push_back(count(1) / (count(0) + count(1)));
+  }
+  if (!shares.empty()) {
+    std::cout << fmt::format("A calibration's own range holds {} of a source's runs in the mean, and at least {}.\n",
+                             percent(std::reduce(shares.begin(), shares.end()) / static_cast<double>(shares.size())),
+                             percent(std::ranges::min(shares)));
+  }
   std::cout << std::endl;  // NOLINT(performance-avoid-endl): the next fit takes minutes.
 }
 

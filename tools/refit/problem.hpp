@@ -31,11 +31,17 @@ std::map<std::string, std::vector<std::size_t>> grouped(const Samples& samples, 
   return groups;
 }
 
+/// Every source counts the same, unless each row is given a weight.
+struct Weights {
+  /// One source's rows share a cluster and its software, so together they tell no more than this many independent ones.
+  double of_source = 20;
+  std::optional<double> of_row;
+};
+
 class Problem {
  public:
-  /// Every source counts the same, unless each row is given a weight.
   Problem(Samples all, std::vector<Unknown> unknowns, std::size_t most_jobs_of_source, double noise,
-          std::optional<double> row_weight = std::nullopt);
+          Weights weights = {});
   Problem(const Problem&) = delete;
   Problem& operator=(const Problem&) = delete;
 
@@ -58,7 +64,8 @@ class Problem {
 struct Scores {
   Errors fitted;
   Errors left_out;
-  Errors calibrated;  ///< Left out, and then calibrated on a few runs of the same cluster.
+  Errors calibrated;         ///< Left out, and then calibrated on a few runs of the same cluster.
+  Errors within_calibrated;  ///< 1 where that error lies in the calibration's own range, and otherwise 0.
 };
 
 Scores score(const Problem& problem, bool leave_out, bool calibrate);

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "cluster/presets.hpp"
 #include "estimates.hpp"
-#include "plan/calibration.hpp"
+#include "plan/run_calibration.hpp"
 
 // Refits the presets' constants to tables of measurements. scripts/refit runs it.
 
@@ -23,7 +24,7 @@ struct Sample {
 std::vector<Unknown> step_unknowns();
 
 /// The text of src/cluster/fitted.cpp.
-std::string fitted_source(std::span<const Estimate> estimates, MeasuredError left_out,
-                          std::span<const FamilyError> families, MeasuredError calibrated);
+std::string fitted_source(std::span<const Estimate> estimates, const std::map<std::string, int>& trait_sources,
+                          MeasuredError unit, MeasuredError calibrated);
 
 }  // namespace tutti::refit

@@ -57,7 +57,7 @@ Samples read_serving(const std::string& path, Warnings& warnings) {
            id,
            std::string(row.options.text("source").value_or("unnamed")),
            std::string(figure.column),
-           {cluster, job.framework, predict, {}, *measured * figure.unit, figure.weight * (is_fitted ? 1 : 0)}});
+           {cluster, job.framework, predict, *measured * figure.unit, figure.weight * (is_fitted ? 1 : 0)}});
     }
   }
   return samples;
@@ -102,7 +102,7 @@ std::string refit_serving(const std::string& path, bool leave_out, Table& errors
                          {"engine.graph_saving_us", 0.5},
                          {"engine.all_reduce_us", 0.5},
                          {"engine.request_ms", 1}},
-                        every_row, 0.03, row_weight);
+                        every_row, 0.03, {.of_row = row_weight});
   const std::vector<Estimate> estimates = problem.estimates();
   print_estimates("constant of serving", estimates);
   const Scores scores = score(problem, leave_out, false);

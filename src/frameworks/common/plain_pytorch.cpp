@@ -69,9 +69,8 @@ std::optional<DType> read_gradient_dtype(OptionReader& in, const OptionSpec& spe
 
 Optimizer torch_optimizer(const Job& job, std::optional<OptimizerForm> form, bool clips) {
   const bool on_host = job.layout.offload != Offload::none;
-  const OptimizerForm on_device = job.fused_kernels ? OptimizerForm::fused : OptimizerForm::foreach;
   return {.rule = rule_of(job.optimizer),
-          .form = form.value_or(on_host ? OptimizerForm::loop : on_device),
+          .form = form.value_or(on_host ? OptimizerForm::loop : OptimizerForm::foreach),
           .weight_dtype = job.storage_dtype,
           .gradient_dtype = job.storage_dtype,
           .state_dtype = job.storage_dtype,

@@ -37,7 +37,7 @@ std::optional<double> read_clip_grad_norm(OptionReader& in);
 std::optional<DType> read_gradient_dtype(OptionReader& in, const OptionSpec& spec);
 
 /// The job's, from torch.optim, which keeps no master copy: gradients and moments have the type of the weights. Without
-/// a stated form it is fused with the job's kernels, and on the host a loop. clip_grad_norm_ scales the gradients in
+/// a stated form it takes PyTorch's: foreach, and on the host a loop. clip_grad_norm_ scales the gradients in
 /// every step, if only by 1.
 Optimizer torch_optimizer(const Job& job, std::optional<OptimizerForm> form, bool clips);
 

@@ -53,6 +53,8 @@ StatedSettings read_settings(OptionReader& in) {
                      "Each of LoRA's factors is a unit, as by PEFT's policy (default: without use_orig_params)"}),
       .sync_module_states = in.toggle({"sync_module_states", "", "Set-up broadcasts the model"}, false),
       .no_sync = in.toggle({"no_sync", "", "Only the last micro-batch reduces gradients"}, false),
+      .use_reentrant = in.toggle(
+          {"use_reentrant", "", "Reentrant checkpointing goes around each unit, as under Transformers 4"}, true),
       .reduce_dtype = read_gradient_dtype(in, {"reduce_dtype", "TYPE", "The type in which gradients are reduced"}),
       .clip_grad_norm = read_clip_grad_norm(in),
       .optimizer_form = read_optimizer_form(in),
@@ -82,6 +84,7 @@ FlatFsdpOptions settings_of(const Job& job) {
           .wraps_trained_modules = job.finetuning.has_adapters() && set.wrap_adapters.value_or(!set.use_orig_params),
           .sync_module_states = set.sync_module_states,
           .no_sync = set.no_sync,
+          .reentrant_checkpoints = set.use_reentrant,
           .overlaps = job.overlap,
           .dtype = job.dtype(),
           .reduce_dtype = set.reduce_dtype.value_or(job.dtype()),

@@ -18,6 +18,7 @@ struct StatedSettings {
   std::optional<bool> wrap_adapters;
   bool sync_module_states{};
   bool no_sync{};
+  bool use_reentrant{};
   std::optional<DType> reduce_dtype;
   std::optional<double> clip_grad_norm;
   std::optional<OptimizerForm> optimizer_form;

@@ -9,6 +9,7 @@ Implementation implement(const Job& job) {
   const Settings settings = settings_of(job);
   Implementation implementation =
       plain_implementation(job, {.torchtitan = settings.torchtitan,
+                                 .upcasts_logits = false,
                                  .loss_parallel = job.layout.tp > 1 && settings.loss_parallel,
                                  .context_exchange = settings.context_exchange});
   implementation.options.adapter_dtype = DType::fp32;

@@ -106,7 +106,8 @@ Settings settings_of(const Job& job) {
   settings.sync_every_microbatch = set.requires_gradient_sync;
   settings.all_reduce_every_microbatch = set.requires_all_reduce;
   settings.clip_grad_norm = set.clip_grad_norm.value_or(settings.torchtitan ? 1 : 0);
-  const bool fuses = settings.torchtitan && !set.optimizer_form;
+  const bool compiled = job.fused_kernels && job.layout.offload == Offload::none;
+  const bool fuses = (settings.torchtitan || compiled) && !set.optimizer_form;
   settings.optimizer =
       torch_optimizer(job, fuses ? OptimizerForm::fused : set.optimizer_form, settings.clip_grad_norm > 0);
   // An operation on DTensors is dispatched, then looked up for its sharding, and dispatched again on the local shards.

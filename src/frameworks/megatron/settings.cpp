@@ -143,6 +143,7 @@ void choose_experts(const Job& job, const StatedSettings& set, Settings& out) {
   out.routing.seed = set.moe_imbalance_seed;
   out.routing.probability_dtype = set.moe_router_dtype;
   out.modules.grouped_gemm = out.linears.grouped_gemm = set.moe_grouped_gemm.value_or(job.fused_kernels);
+  out.linears.weights_by_expert = true;
   if (job.dispatcher != DispatcherKind::unnamed) out.dispatcher = job.dispatcher;
   out.deepep = deepep_options(job);
   if (out.deepep) {

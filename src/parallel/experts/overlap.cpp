@@ -13,6 +13,9 @@ namespace {
 constexpr Slot forward_traffic_slot = first_free_slot - 2;
 constexpr Slot backward_traffic_slot = first_free_slot - 1;
 
+/// At each turn the host changes streams, records and awaits events, detaches tensors and enters autograd anew.
+constexpr HostOperations turn_operations{30};
+
 /// A pass from the end of one dispatch or combine to the start of the next.
 struct Turn {
   std::vector<Op> work;
@@ -120,6 +123,7 @@ class PairWriter {
     if (turn > 0) block_.wait(slot);
     append(turns[turn].work);
     if (turns[turn].traffic == no_block) return;
+    if (!workload_.blocks[turns[turn].traffic].ops.front().in_graph) block_.compute("switch passes", turn_operations);
     for (Op op : workload_.blocks[turns[turn].traffic].ops) {
       std::get<Comm>(op.action).slot = slot;
       block_.append(op);

@@ -60,6 +60,7 @@ class FlatFsdp final : public DataParallel {
     Hooks hooks(wrapping_, groups_, options_, position, block);
     hooks.begin_backward();
     std::optional<std::size_t> delayed;
+    Count held_bytes = 0;
     for (std::size_t place = wrapping_.events.size(); place-- > 0;) {
       const auto [kind, layer, index] = wrapping_.events[place];
       if (kind == Event::Kind::leave) hooks.before_backward(index);
@@ -67,13 +68,23 @@ class FlatFsdp final : public DataParallel {
         const std::optional<std::size_t> done = options_.forward_prefetch ? std::exchange(delayed, index) : index;
         if (done) hooks.after_backward(*done);
       }
+      if (kind == Event::Kind::layer || kind == Event::Kind::end_ops)
+        block.allocate(MemoryKind::activations, checkpoint_bytes(*layer));
       if (kind == Event::Kind::layer) block.run(layer->backward);
       if (kind == Event::Kind::op) {
         if (layer->recomputation && index == layer->recomputation->last_op) recompute(place, hooks);
         block.run(layer->ops[index].backward);
       }
-      if (kind == Event::Kind::layer || kind == Event::Kind::begin_ops) blocks_.end_piece();
+      if (kind != Event::Kind::layer && kind != Event::Kind::begin_ops) continue;
+      // The hook that reshards a frozen unit holds as much, its input and that gradient, until backward ends.
+      if (options_.wraps_trained_modules) {
+        held_bytes += checkpoint_bytes(*layer);
+      } else {
+        block.free(MemoryKind::activations, checkpoint_bytes(*layer));
+      }
+      blocks_.end_piece();
     }
+    block.free(MemoryKind::activations, held_bytes);
     if (delayed) hooks.after_backward(*delayed);
     hooks.end_backward();
     return blocks_.finish("backward");
@@ -93,6 +104,12 @@ class FlatFsdp final : public DataParallel {
 
  private:
   bool offloads() const { return options_.optimizer.on_host; }
+
+  /// A reentrant checkpoint holds the layer's output and its gradient throughout the layer's backward.
+  Count checkpoint_bytes(const LoweredLayer& layer) const {
+    const bool holds = options_.reentrant_checkpoints && layer.recomputation;
+    return holds ? 2 * layer.input_elems * bytes_of(layer.input_dtype) : 0;
+  }
 
   void run_forward(const Event& event, Hooks& hooks) {
     const auto [kind, layer, index] = event;

@@ -19,6 +19,7 @@ struct FlatFsdpOptions {
   bool wraps_trained_modules = false;  ///< Each is a unit of its own, as under PEFT's policy.
   bool sync_module_states = false;
   bool no_sync = false;
+  bool reentrant_checkpoints = false;
   bool overlaps = true;
   DType dtype = DType::bf16;  ///< In which units are gathered.
   DType reduce_dtype = DType::bf16;

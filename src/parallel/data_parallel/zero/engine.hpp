@@ -5,6 +5,12 @@
 
 namespace tutti::zero {
 
+// The host's time in ZeRO's hooks, as so many operations of eager PyTorch on the same host. DeepSpeed 0.19 was timed
+// so.
+inline constexpr Count module_operations = 10;   ///< To enter and leave a module, in stage 3.
+inline constexpr Count gather_operations = 18;   ///< To gather a parameter and drop it, beside the call.
+inline constexpr Count gradient_operations = 8;  ///< To take a gradient.
+
 /// What all stages of ZeRO work from.
 struct Engine {
   Workload& workload;

@@ -113,6 +113,8 @@ class Partitioned final : public DataParallel {
       switch (visit.kind) {
         case Visit::Kind::enter: {
           const auto [needed, prefetched] = coordinator.enter(visit);
+          const Count parameters = std::ssize(needed) + std::ssize(prefetched);
+          blocks_.piece().compute("hooks", HostOperations{module_operations + parameters * gather_operations});
           gathers.start("fetch", needed);
           gathers.wait_for(visit);
           gathers.start("prefetch", prefetched);
@@ -122,6 +124,7 @@ class Partitioned final : public DataParallel {
           gathers.drop(coordinator.leave(visit));
           break;
         case Visit::Kind::gradient:
+          blocks_.piece().compute("hooks", HostOperations{gradient_operations});
           reductions.add(visit.first);
           break;
         case Visit::Kind::compute:

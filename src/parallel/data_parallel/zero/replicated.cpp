@@ -62,6 +62,7 @@ class Replicated final : public DataParallel {
     std::size_t ready = 0;
     std::size_t sent = 0;
     write_backward(blocks_, engine_.chunk, [&](std::size_t parameter) {
+      block.compute("hooks", HostOperations{reduces ? gradient_operations : 1});
       keep_gradient(block, parameter, position.first);
       // A bucket goes when the gradient that no longer fits is ready.
       if (reduces && reduces_during_backward() && ready++ == buckets_[sent].end)
