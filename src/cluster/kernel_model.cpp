@@ -18,8 +18,9 @@ constexpr double cache_saving = 0.75;
 /// In a step of training, the kernel feels the share `felt` of what `sustained_rate` takes away.
 double throttled(const Cluster& cluster, double burst_s, double throttle, Pace pace, double felt) {
   if (pace != Pace::alone) {
+    const double rate = cluster.constants.device.sustained_rate;
     const double share = pace == Pace::served ? felt_in_serving : felt;
-    return burst_s * (1 + throttle) / std::lerp(1.0, cluster.constants.device.sustained_rate, share);
+    return burst_s * (1 + throttle) / std::max(rate, std::lerp(1.0, rate, share));
   }
   const double square = burst_s * burst_s;
   return burst_s * (1 + throttle * square / (square + throttle_onset_s * throttle_onset_s));

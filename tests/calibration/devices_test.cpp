@@ -68,12 +68,12 @@ TEST_F(Devices, APresetsFileReadsAsThePresetAndHasASourceBesideEachFigure) {
   }
 }
 
-TEST_F(Devices, OnesOwnIsShownUnderItsNameAndClaimsNoError) {
+TEST_F(Devices, OnesOwnIsShownUnderItsNameWithALargerError) {
   const Value step = step_of({{"device", file("d.yaml", own_device)}});
   EXPECT_THAT(step.at("cluster").as_string(), HasSubstr("8 prototype"));
   EXPECT_EQ(step.at("peak_tflops").as_number(), 500);
   EXPECT_GT(step.at("step_time_s").as_number(), 1.3 * step_of({{"device", "h100"}}).at("step_time_s").as_number());
-  EXPECT_TRUE(step.at("median_error").is_null());
+  EXPECT_GT(step.at("median_error").as_number(), step_of({{"device", "h100"}}).at("median_error").as_number());
   EXPECT_THAT(step.at("trust").as_string(), HasSubstr("prototype rests on its data sheet alone"));
 }
 
@@ -95,9 +95,12 @@ TEST_F(Devices, OnesOwnIsKeptInAClusterFile) {
 }
 
 TEST_F(Devices, APredictionSaysWhatWasNotMeasured) {
-  const auto trust = [](std::string_view name) { return error_estimate_text(*find_cluster_preset(name)); };
+  const auto trust = [](std::string_view name) {
+    const Cluster cluster = *find_cluster_preset(name);
+    return error_estimate_text(cluster, {cluster.device.name});
+  };
   EXPECT_THAT(trust("h20"), HasSubstr("h20 rests on its data sheet alone"));
-  EXPECT_THAT(trust("l40s"), HasSubstr("only single kernels of l40s"));
+  EXPECT_THAT(trust("l40s"), HasSubstr("No measured step had l40s."));
   EXPECT_THAT(trust("h100"), testing::StartsWith("Not calibrated: expect"));
   step_of({{"runs", file("runs.csv", "device\na10\n")}});
   EXPECT_THAT(call_.warnings.messages(), Contains(HasSubstr("a10 rests on its data sheet alone")));

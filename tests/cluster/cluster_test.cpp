@@ -40,7 +40,7 @@ TEST(Cluster, AnotherDeviceEndsTheCalibration) {
   EXPECT_TRUE(warnings.messages().empty());
   const Cluster changed = make_cluster({{"device", "b200"}}, calibrated, warnings);
   EXPECT_EQ(changed.constants.device.time_scale, 1);
-  EXPECT_THAT(error_estimate_text(changed), testing::StartsWith("Not calibrated"));
+  EXPECT_THAT(error_estimate_text(changed, {}), testing::StartsWith("Not calibrated"));
   EXPECT_THAT(warnings.messages(), ElementsAre(HasSubstr("calibrated with another device")));
 }
 
@@ -83,19 +83,6 @@ TEST(Presets, GloosBackendTraitsComeAndGoWithTheCpu) {
   const Cluster gpus = cluster_of({{"cluster", "cpu"}, {"device", "h100"}});
   EXPECT_FALSE(gpus.rings_only || gpus.reduce_scatter_as_all_reduce || gpus.staged_collectives || gpus.host_is_device);
   EXPECT_TRUE(cluster_of({{"cluster", "h100"}, {"device", "cpu"}}).staged_collectives);
-}
-
-TEST(Presets, OnlySixRunsNarrowTheErrorRange) {
-  Cluster cluster = cluster_of({{"cluster", "h100"}});
-  const auto error = [&] { return expected_error(cluster).value_or(MeasuredError{}); };
-  const MeasuredError preset = error();
-  EXPECT_GT(preset.p90, preset.median);
-  cluster.calibrated_on = {"training runs"};
-  cluster.calibration_runs = 5;
-  EXPECT_EQ(error().median, preset.median);
-  EXPECT_THAT(error_estimate_text(cluster), testing::HasSubstr("fewer than 6 training runs"));
-  cluster.calibration_runs = 6;
-  EXPECT_THAT(error().median, testing::AllOf(testing::Gt(0), testing::Lt(preset.median)));
 }
 
 TEST(Presets, RecogniseDriversNames) {

@@ -41,7 +41,7 @@ TEST(KernelCost, AnElementwiseKernelIsItsBytesAndItsLaunches) {
   cluster.device.memory_gb_per_s = 2000;
   cluster.constants.kernels.memory_efficiency = 0.5;
   cluster.constants.kernels.gap_us = 2;
-  cluster.constants.device.host_slowdown = 1;
+  cluster.constants.device.host_slowdown = cluster.constants.device.sustained_pass_rate = 1;
   const Cost apart = CostModel(cluster, "").kernel(ElementwiseKernel{1'000'000'000, 3});
   EXPECT_DOUBLE_EQ(apart.device_s, 1006e-6);
   EXPECT_DOUBLE_EQ(apart.host_s, 15e-6);

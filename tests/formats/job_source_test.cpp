@@ -192,8 +192,8 @@ TEST(JobExport, WarnsOfOrRefusesAModelThatTheConfigCannotDescribe) {
   config_of("nanotron", "gemma-2-9b");
   EXPECT_THAT(warnings.messages(), ::testing::Contains(::testing::HasSubstr("head_dim=256")));
   EXPECT_THAT(config_of("fsdp2", "qwen3-8b"), ::testing::HasSubstr("flavor = \"8B\""));
-  EXPECT_THAT(config_of("fsdp2", "gpt-oss-20b"), ::testing::HasSubstr("FILL IN"));
-  EXPECT_REFUSED(config_of("fsdp2", "qwen3.5-27b"), "linear_attention blocks");
+  EXPECT_THAT(config_of("fsdp2", "mistral-7b"), ::testing::HasSubstr("FILL IN"));
+  EXPECT_REFUSED(config_of("fsdp2", "qwen3.5-27b"), "it has linear_attention");
 }
 
 TEST(JobSource, ReadsAPipe) {

@@ -202,7 +202,8 @@ TEST(TorchFrameworks, FusedAdamMovesSevenValuesAndClippingThreeMore) {
     }
     return bytes / (4 * small_total);
   };
-  for (const std::string framework : {"--framework ddp", "--framework fsdp2"}) {
+  EXPECT_EQ(values("--framework ddp"), 20);  // PyTorch's default is foreach.
+  for (const std::string framework : {"--framework ddp --set fused=true", "--framework fsdp2"}) {
     EXPECT_EQ(values(framework), 7);
     EXPECT_EQ(values(framework + " --set clip_grad_norm=1"), 10);
   }

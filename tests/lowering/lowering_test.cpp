@@ -49,7 +49,7 @@ void add_kernel(Tally& tally, const Kernel& kernel) {
         (shape->backward ? 4 : 2) * shape->visible * static_cast<double>(pairs * (shape->qk_dim + shape->v_dim));
   } else if (const auto* pass = std::get_if<ElementwiseKernel>(&kernel)) {
     tally.moved_bytes += pass->bytes;
-  } else {
+  } else if (!std::holds_alternative<HostOperations>(kernel)) {
     tally.moved_bytes += std::get<OptimizerKernel>(kernel).bytes;
   }
 }

@@ -45,7 +45,9 @@ Workload mixed_workload(Count tp, Count dp) {
   block.broadcast("weights", outer, DType::boolean, 9);
   const BlockId setup = block.finish();
   block.run(layer, 3);
-  block.comm("norm", {Collective::reduce, DType::fp16, no_slot, 0, false, false, inner, no_splits, tp - 1, 5, 5});
+  block.comm(
+      "norm",
+      {.op = Collective::reduce, .dtype = DType::fp16, .group = inner, .peer = tp - 1, .in_elems = 5, .out_elems = 5});
   block.comm("tokens", {.op = Collective::all_to_all,
                         .dtype = DType::fp8,
                         .group = outer,

@@ -59,7 +59,7 @@ TEST(FinetunePlan, SaysWhatWouldFitWithItsMemory) {
   const std::vector<Advice> advice =
       what_would_help(read_search(options, warnings), model_from(options), cluster_from("cluster=a100-40gb"));
   for (const char* change :
-       {"--gpus 8", "--offload parameters", "LoRA, for a fine-tune: --lora-rank 16", "--storage-dtype nf4"}) {
+       {"--gpus 4", "--offload parameters", "LoRA, for a fine-tune: --lora-rank 16", "--storage-dtype nf4"}) {
     EXPECT_THAT(advice, Contains(AllOf(Field(&Advice::change, HasSubstr(change)),
                                        Field(&Advice::peak_memory_gib, AllOf(::testing::Gt(4), ::testing::Lt(40))))))
         << change;

@@ -95,7 +95,9 @@ TEST(Search, TakesAForksSchedulesOnlyIfAsked) {
   EXPECT_THAT(schedules("schedule=zbv"), UnorderedElementsAre(zbv));
   EXPECT_THAT(schedules("fork_schedules=1"),
               UnorderedElementsAre(one_f_one_b, interleaved, zb_h1, zb_h2, zbv, dualpipev));
-  EXPECT_THAT(schedules("framework=torchtitan"),
+  // The chunked loss goes wrong with a split backward pass.
+  EXPECT_THAT(schedules("framework=torchtitan"), UnorderedElementsAre(gpipe, one_f_one_b, interleaved));
+  EXPECT_THAT(schedules("framework=torchtitan set=loss=CrossEntropyLoss"),
               UnorderedElementsAre(gpipe, one_f_one_b, interleaved, interleaved_zero_bubble, zbv, dualpipev));
 }
 
@@ -204,7 +206,7 @@ TEST(StageSplit, IsTheBestOfAllSplits) {
 
 TEST(StageSplit, MovesLayersOffAStageThatOverflows) {
   const Cluster cluster = cluster_from("cluster=h100");
-  Job job = job_from("model=llama-3-8b seq_len=8192 pp=4 micro_batches=16");
+  Job job = job_from("model=llama-3-8b seq_len=8448 pp=4 micro_batches=16");
   ASSERT_FALSE(predict(workload_of(job), cluster).fits);
   job.layout.stage_layers = best_split(job, cluster);
   EXPECT_TRUE(predict(workload_of(job), cluster).fits);

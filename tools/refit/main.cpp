@@ -24,8 +24,17 @@ constexpr std::string_view usage =
 )";
 
 constexpr std::size_t most_rows_of_source = 60;
-/// Whole steps differ more between sources than collectives do. From 10 to 20, the left-out error moves by one point.
+/// Whole steps differ more between sources than collectives do.
 constexpr double runs_of_source = 14;
+
+/// A part that differs from its relative only in its links, as the H800 does from the H100, shares its constants.
+void fit_as_its_twin(DeviceSpec& device) {
+  const auto chip = [](const DeviceSpec& each) {
+    return std::tuple(each.peak_tflops, each.multiprocessors, each.memory_gb_per_s, each.power_w);
+  };
+  if (const DeviceSpec& relative = kernel_reference(device); chip(device) == chip(relative))
+    device.name = relative.name;
+}
 
 Samples read_runs(std::span<const std::string> paths, Warnings& warnings) {
   Samples samples;
@@ -36,6 +45,7 @@ Samples read_runs(std::span<const std::string> paths, Warnings& warnings) {
       if (!row.options.has("step_time_s")) continue;
       Warnings of_job;
       samples.push_back(sample_of(row, observe_run_rows({&row, 1}, clusters, of_job).front()));
+      fit_as_its_twin(samples.back().observation.cluster.device);
     }
     if (samples.size() == before) fail("{}: no row has a step_time_s", path);
   }
@@ -63,7 +73,8 @@ Options read_arguments(std::span<char*> words) {
 
 /// Prints the constants and the errors, and gives the text of src/cluster/fitted.cpp.
 std::string refit_steps(Samples runs, bool leave_out, Table& errors) {
-  const Problem steps(std::move(runs), step_unknowns(), most_rows_of_source, 0.03, {.of_source = runs_of_source});
+  const Problem steps(std::move(runs), step_unknowns(), most_rows_of_source, 0.03,
+                      {.of_source = runs_of_source, .most_of_job = 1});
   const std::vector<Estimate> estimates = steps.estimates();
   print_estimates("constant of steps", estimates);
   const Scores scores = score(steps, leave_out, leave_out);

@@ -95,7 +95,8 @@ Problem::Problem(Samples all, std::vector<Unknown> unknowns, std::size_t most_jo
     double total = 0;
     for (const Observation& job : jobs) total += job.weight;
     for (Observation& job : jobs) {
-      observations_.emplace_back(std::move(job)).weight *= weights.of_row.value_or(weights.of_source / total);
+      observations_.emplace_back(std::move(job)).weight *=
+          weights.of_row.value_or(std::min(weights.of_source / total, weights.most_of_job));
       sources_.push_back(source);
     }
   }

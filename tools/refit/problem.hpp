@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <optional>
 #include <random>
@@ -35,6 +36,7 @@ std::map<std::string, std::vector<std::size_t>> grouped(const Samples& samples, 
 struct Weights {
   /// One source's rows share a cluster and its software, so together they tell no more than this many independent ones.
   double of_source = 20;
+  double most_of_job = HUGE_VAL;  ///< So that a source of very few jobs counts for less.
   std::optional<double> of_row;
 };
 

@@ -231,7 +231,7 @@ void add_ds_offload(const Job& job, Value& config) {
 
 /// Those that are not as in a job that states nothing.
 void add_ds_script_options(const Job& job, Value& config) {
-  const Options usual = options_of(Job{.storage_dtype = job.dtype()});
+  const Options usual = options_of(Job{.seq_len = job.seq_len, .storage_dtype = job.dtype()});
   const Options own = options_of(job);
   for (const std::string_view name : ds_script_options) {
     const auto text = own.text(name);

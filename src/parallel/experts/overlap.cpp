@@ -115,8 +115,15 @@ class PairWriter {
   }
 
  private:
+  /// The work between two calls becomes a block of its own, which the simulator need not walk.
   void append(const std::vector<Op>& ops) {
-    for (const Op& op : ops) block_.append(op);
+    BlockBuilder work(workload_);
+    for (const Op& op : ops) {
+      const bool is_call = std::holds_alternative<Comm>(op.action);
+      if (is_call) block_.run(work.finish());
+      (is_call ? block_ : work).append(op);
+    }
+    block_.run(work.finish());
   }
 
   void take_turn(const std::vector<Turn>& turns, std::size_t turn, Slot slot) {
