@@ -113,7 +113,8 @@ class ProfileMerger {
   std::string name_of_group(const TraceGroup& group, Count rank) const {
     for (std::size_t id = 0; job_ != nullptr && id < job_->groups.size(); ++id) {
       const Group& role = job_->groups[id];
-      if (role.size == group.size && role.size > 1 && role.name != "world" && members_of(role, rank) == group.members)
+      if (role.size == group.size && role.size > 1 && role.name != "world" &&
+          members_of(role, rank) == group.members.ranks())
         return std::string(role.name);
     }
     if (!group.description.empty()) return group.description;
@@ -127,7 +128,7 @@ class ProfileMerger {
   Index group_of(const TraceEntry& call, const RankTrace& part, Index index) {
     const Worker& worker = run_.workers[index];
     const TraceGroup& listed = part.groups[call.group];
-    CallGroup group{name_of_group(listed, worker.rank), listed.size, listed.members};
+    CallGroup group{name_of_group(listed, worker.rank), listed.size, listed.members.ranks()};
     std::string id = listed.id;
     const std::optional<Count> peer = peer_rank(call, listed);
     if (is_point_to_point(call.op) && peer) {

@@ -15,11 +15,10 @@ inline constexpr Count script_bytes = 4 * mib;  ///< Of a shell script; four tim
 inline constexpr Count string_bytes = 64 * mib;
 inline constexpr int nesting = 128;
 inline constexpr Count columns = 1024;
-inline constexpr Count values = 20'000'000;                ///< In one document, or one event of a trace.
-inline constexpr Count aliased_bytes = 64 * mib;           ///< That YAML aliases or a pickle's references may copy.
-inline constexpr Count ranks = Count{1} << 20;             ///< Of an imported workload.
-inline constexpr Count call_bytes = Count{1} << 44;        ///< Of one imported call.
-inline constexpr Count listed_members = 100'000'000;       ///< Of all groups in all files of one import.
-inline constexpr Count exported_operations = 500'000'000;  ///< Of all ranks that an export spells out.
+inline constexpr Count values = 20'000'000;           ///< In one document, or one event of a trace.
+inline constexpr Count aliased_bytes = 64 * mib;      ///< That YAML aliases or a pickle's references may copy.
+inline constexpr Count ranks = Count{1} << 20;        ///< Of an imported workload.
+inline constexpr Count call_bytes = Count{1} << 44;   ///< Of one imported call.
+inline constexpr Count listed_members = 100'000'000;  ///< Of all groups in all files of one import.
 
 }  // namespace tutti::limits

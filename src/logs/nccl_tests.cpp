@@ -284,9 +284,13 @@ std::vector<LoggedRun> read_nccl_tests_json(const Value& document, std::string_v
   }
   const Value* config = document.find("config");
   if (const Value* devices = config != nullptr ? config->find("devices") : nullptr) {
+    // The list has one entry for each process.
+    const Fields stated(*config, {source});
+    const Count gpus = std::max<Count>(stated.count_or("ngpus", 1024, 1) * stated.count_or("nthreads", 1024, 1), 1);
     for (const Value& device : devices->as_array(fmt::format("{}: config.devices", source))) {
       const Fields fields(device, {source});
-      run.hosts.push_back(fields.text("hostname"));
+      run.hosts.insert(run.hosts.end(), gpus, fields.text("hostname"));
+      if (std::ssize(run.hosts) > limits::ranks) fail("{}: lists more than {} ranks", source, limits::ranks);
       run.device = fields.text("device_info");
     }
   }

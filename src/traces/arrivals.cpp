@@ -18,8 +18,8 @@ struct GroupCalls {
   std::map<Count, MemberCalls> members;  ///< By rank.
 };
 
-std::map<std::pair<std::string, std::vector<Count>>, GroupCalls> collectives_by_group(const Trace& trace) {
-  std::map<std::pair<std::string, std::vector<Count>>, GroupCalls> groups;
+std::map<std::pair<std::string, RankList>, GroupCalls> collectives_by_group(const Trace& trace) {
+  std::map<std::pair<std::string, RankList>, GroupCalls> groups;
   for (const RankTrace& part : trace.parts) {
     std::vector<std::map<Count, const TraceEntry*>> calls(part.groups.size());
     for (const TraceEntry& entry : part.entries) {

@@ -151,8 +151,8 @@ class Assembler {
   GroupId add_group(const TraceGroup& group) {
     const std::string_view name = workload_.keep(group.name());
     if (!group.axes.empty()) return workload_.add_role(name, group.axes);
-    if (!shared_ && part_->span == 1) return workload_.add_explicit_group(name, group.members);
-    const auto axes = role_of_members(group.members, workload_.ranks);
+    if (!shared_ && part_->span == 1) return workload_.add_explicit_group(name, group.members.ranks());
+    const auto axes = role_of_members(group.members.ranks(), workload_.ranks);
     if (!axes) {
       lacks(
           fmt::format("the members of the group {} follow no pattern that gives the other ranks their groups; give "
@@ -163,12 +163,12 @@ class Assembler {
   }
 
   Count position_of_peer(const TraceEntry& entry, const Comm& comm) const {
-    const std::vector<Count>& members = part_->groups[entry.group].members;
+    const RankList& members = part_->groups[entry.group].members;
     const Group& group = workload_.groups[comm.group];
     Count position = entry.peer;
     if (entry.peer_is == TraceEntry::Peer::rank) {
-      position =
-          members.empty() ? position_in(group, entry.peer) : std::ranges::find(members, entry.peer) - members.begin();
+      const bool is_role = group.members.empty() && !members.empty();  // Which has a place for any rank.
+      position = is_role ? std::ranges::find(members, entry.peer) - members.begin() : position_in(group, entry.peer);
     }
     if (position < 0 || position >= group.size) {
       lacks(fmt::format("a {} names rank {}, which is not in its group {}", name_of(entry.op), entry.peer, group.name));
@@ -243,7 +243,7 @@ class Assembler {
   Workload workload_;
   const RankTrace* part_ = nullptr;
   std::vector<std::optional<GroupId>> group_ids_;  ///< By the present part's index.
-  std::map<std::pair<std::string, std::vector<Count>>, GroupId> ids_by_identity_;
+  std::map<std::pair<std::string, RankList>, GroupId> ids_by_identity_;
 };
 
 /// A set-up that does not fit together, as AICB's of a pipeline never does, is dropped if the step is sound.

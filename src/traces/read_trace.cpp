@@ -7,6 +7,7 @@
 #include "io/limits.hpp"
 #include "io/place.hpp"
 #include "traces/assemble.hpp"
+#include "traces/group_file.hpp"
 #include "traces/readers.hpp"
 
 namespace tutti {
@@ -46,6 +47,7 @@ Trace resolved(Trace trace, FileKind kind, const ImportOptions& options, Warning
     fail("{}: no communication was found in this {}", trace.source, description_of(kind));
   }
   trace.kind = kind;
+  if (kind == FileKind::chakra || kind == FileKind::param) read_group_files(trace);
   resolve(trace, options);
   if (kind == FileKind::flight_recorder) split_uneven_all_to_alls(trace, warnings);
   warn_of_shares(trace, warnings);

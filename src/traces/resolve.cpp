@@ -46,7 +46,7 @@ void resolve_ranks(Trace& trace, const ImportOptions& options) {
     least = std::max(least, part.least_world);
     for (const TraceGroup& group : part.groups) {
       if (!group.lack.empty()) continue;
-      least = std::max(least, group.members.empty() ? group.size : std::ranges::max(group.members) + 1);
+      least = std::max(least, group.members.empty() ? group.size : group.members.highest() + 1);
     }
   }
   trace.ranks_implied = trace.ranks == 0 && !gpus && !options.started_ranks && trace.parts.size() == 1;
@@ -73,9 +73,9 @@ void apply_given_groups(Trace& trace, const ImportOptions& options) {
 }
 
 /// Where every rank is listed, a group's members are the ranks that make calls in it.
-std::map<std::string_view, std::vector<Count>> callers_by_group(const Trace& trace) {
+std::map<std::string_view, RankList> callers_by_group(const Trace& trace) {
+  if (!trace.complete()) return {};
   std::map<std::string_view, std::vector<Count>> callers;
-  if (!trace.complete()) return callers;
   for (const RankTrace& part : trace.parts) {
     std::vector<bool> called(part.groups.size());
     for (const TraceEntry& entry : part.entries) {
@@ -84,14 +84,14 @@ std::map<std::string_view, std::vector<Count>> callers_by_group(const Trace& tra
       callers[part.groups[entry.group].id].push_back(std::max<Count>(part.rank, 0));
     }
   }
-  return callers;
+  return {callers.begin(), callers.end()};
 }
 
-void resolve_group(TraceGroup& group, Count ranks, const std::vector<Count>& callers) {
+void resolve_group(TraceGroup& group, const RankList& everyone, const RankList& callers) {
+  const Count ranks = std::ssize(everyone);
   if (group.members.empty() && group.axes.empty() && group.lack.empty()) {
     if (ranks > 0 && (group.everyone || group.size == ranks)) {
-      group.members.resize(ranks);
-      std::iota(group.members.begin(), group.members.end(), 0);
+      group.members = everyone;
     } else if (!callers.empty() && (group.size == 0 || group.size == std::ssize(callers))) {
       group.members = callers;
     } else if (group.size != 1) {
@@ -113,11 +113,15 @@ void resolve(Trace& trace, const ImportOptions& options) {
   const Count steps = std::max<Count>(std::ssize(trace.parts.front().step_starts), 1);
   if (options.step.value_or(1) > steps) options.step.reject(fmt::format("must be at most {}", steps));
   auto callers = callers_by_group(trace);
+  std::vector<Count> all(trace.ranks);
+  std::iota(all.begin(), all.end(), 0);
+  const RankList everyone(std::move(all));
+  std::set<const void*> lists;
   Count members = 0;
   for (RankTrace& part : trace.parts) {
     for (TraceGroup& group : part.groups) {
-      resolve_group(group, trace.ranks, callers[group.id]);
-      members += std::ssize(group.members);
+      resolve_group(group, everyone, callers[group.id]);
+      if (lists.insert(&group.members.ranks()).second) members += std::ssize(group.members);
       if (members > limits::listed_members) {
         fail("{}: its groups have more than {} members in all, which is the limit; give fewer ranks' files",
              trace.source, limits::listed_members);

@@ -6,6 +6,15 @@
 
 namespace tutti {
 
+RankList::RankList(std::vector<Count> ranks) : ranks_(std::make_shared<std::vector<Count>>(std::move(ranks))) {
+  if (!empty()) highest_ = std::ranges::max(*ranks_);
+}
+
+const std::vector<Count>& RankList::ranks() const {
+  static const std::vector<Count> none;
+  return ranks_ ? *ranks_ : none;
+}
+
 std::string TraceGroup::name() const {
   if (!description.empty()) return description;
   return id.find_first_not_of("0123456789") == std::string::npos ? "group " + id : id;

@@ -19,14 +19,35 @@ namespace tutti {
 
 inline constexpr Count unlisted = -1;
 
+/// A group's members. Copies share one list, so that N ranks of one group do not take N x N numbers.
+class RankList {
+ public:
+  RankList() = default;
+  RankList(std::vector<Count> ranks);  // NOLINT(*-explicit-*): it stands for the vector.
+
+  const std::vector<Count>& ranks() const;
+  auto begin() const { return ranks().begin(); }
+  auto end() const { return ranks().end(); }
+  std::size_t size() const { return ranks().size(); }
+  bool empty() const { return ranks().empty(); }
+  Count operator[](std::size_t position) const { return ranks()[position]; }
+  /// -1 if it is empty.
+  Count highest() const { return highest_; }
+  bool operator<(const RankList& other) const { return ranks_ != other.ranks_ && ranks() < other.ranks(); }
+
+ private:
+  std::shared_ptr<const std::vector<Count>> ranks_;
+  Count highest_ = -1;
+};
+
 struct TraceGroup {
-  std::string id;              ///< The file's name for it, which --group takes.
-  std::string description;     ///< Its purpose, if the file says.
-  Count size = 0;              ///< 0 if unknown.
-  std::vector<Count> members;  ///< Empty if unknown, or given by `axes`.
-  std::vector<Axis> axes;      ///< If the format names groups by role.
-  bool everyone = false;       ///< All ranks, however many those turn out to be.
-  std::string lack;            ///< Why the members are unknown, and what supplies them.
+  std::string id;           ///< The file's name for it, which --group takes.
+  std::string description;  ///< Its purpose, if the file says.
+  Count size = 0;           ///< 0 if unknown.
+  RankList members;         ///< Empty if unknown, or given by `axes`.
+  std::vector<Axis> axes;   ///< If the format names groups by role.
+  bool everyone = false;    ///< All ranks, however many those turn out to be.
+  std::string lack;         ///< Why the members are unknown, and what supplies them.
 
   std::string name() const;
 };

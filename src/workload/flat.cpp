@@ -34,6 +34,10 @@ void apply_splits(RankCall& call, const Splits& splits, const Group& group, Coun
 
 Count position_in(const Group& group, Count rank) {
   if (!group.members.empty()) {
+    // Most lists have one stride, which spares the search.
+    const Count stride = group.members.size() > 1 ? group.members[1] - group.members[0] : 0;
+    const Count guess = stride > 0 ? (rank - group.members[0]) / stride : 0;
+    if (guess >= 0 && guess < std::ssize(group.members) && group.members[guess] == rank) return guess;
     const auto found = std::find(group.members.begin(), group.members.end(), rank);
     return found == group.members.end() ? -1 : found - group.members.begin();
   }

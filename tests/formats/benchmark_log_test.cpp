@@ -34,6 +34,14 @@ TEST(BenchmarkLogs, SurviveNoiseAndInferWhatIsNotSaid) {
                  "line 11: this result row is cut short");
 }
 
+TEST(BenchmarkLogs, CountEachGpuOfAProcessInJson) {
+  const Scratch scratch;
+  const std::string log = scratch.file("log.json", R"({"version": 1, "args": ["all_reduce_perf"],
+      "config": {"nthreads": 2, "ngpus": 4, "devices": [{"hostname": "a"}, {"hostname": "b"}]},
+      "results": [{"size": 64, "count": 16, "type": "float", "redop": "sum", "out_of_place": {"time": 7.5}}]})");
+  EXPECT_THAT(fact(log, "runs"), HasSubstr(R"("ranks":16)"));
+}
+
 TEST(BenchmarkLogs, AreNotMisledByAShortenedListOfRanks) {
   const Scratch scratch;
   const auto log = [&](std::string_view last_rank, std::string_view bandwidths) {

@@ -1,6 +1,7 @@
 #include <map>
 #include <sstream>
 
+#include "base/units.hpp"
 #include "inputs/cluster_file.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
@@ -8,15 +9,18 @@
 #include "support/random_jobs.hpp"
 #include "support/recordings.hpp"
 #include "support/scratch.hpp"
+#include "traces/export/writers.hpp"
 #include "traces/perfetto.hpp"
 #include "traces/trace.hpp"
 #include "traces/workload_formats.hpp"
+#include "workload/flat.hpp"
 #include "workload/totals.hpp"
 
 namespace tutti {
 namespace {
 
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 Workload through(std::string_view format, const Workload& workload) {
   const Scratch scratch;
@@ -44,18 +48,73 @@ std::map<Collective, Count> bytes_by_operation(const Workload& workload, Count r
   return bytes;
 }
 
-TEST(RoundTrip, ChakraAndParamKeepEveryCallOfEveryRank) {
-  for_random_workloads([](const Job&, const Workload& workload) {
-    for (const std::string_view format : {"chakra", "param"}) {
-      const Workload copy = through(format, workload);
-      RC_ASSERT(copy.ranks == workload.ranks);
-      for (Count rank = 0; rank < workload.ranks; ++rank) {
-        std::string calls = join(recorded_form(workload, rank, Phase::step), "\n");
-        if (format == "param") calls = replace_all(calls, ",fp8,", ",uint8,");  // PARAM has no FP8.
-        RC_ASSERT(join(recorded_form(copy, rank, Phase::step), "\n") == calls);
+TEST(RoundTrip, ChakraKeepsEveryCallOfEveryRank) {
+  for_random_workloads([](const Job&, Workload workload) {
+    for (Block& block : workload.blocks) {
+      for (Op& op : block.ops) {
+        if (auto* comm = std::get_if<Comm>(&op.action)) comm->issued_late = false;  // A graph has calls as they start.
       }
     }
+    const Workload copy = through("chakra", workload);
+    RC_ASSERT(copy.ranks == workload.ranks);
+    for (Count rank = 0; rank < workload.ranks; ++rank)
+      RC_ASSERT(recorded_form(copy, rank, Phase::step) == recorded_form(workload, rank, Phase::step));
   });
+}
+
+/// A rank's collectives in order, and apart from them what it sends to and receives from each peer.
+std::map<std::pair<Collective, Count>, std::vector<std::string>> calls_by_peer(const Workload& workload, Count rank) {
+  std::map<std::pair<Collective, Count>, std::vector<std::string>> calls;
+  OpCursor cursor(workload, rank, Phase::step);
+  while (const Op* op = cursor.next()) {
+    const auto* comm = std::get_if<Comm>(&op->action);
+    if (comm == nullptr) continue;
+    const RankCall call = call_of_rank(workload, *comm, rank);
+    const std::string text = fmt::format("{} {}", name_of(comm->op), call.bytes(comm->dtype));
+    if (is_point_to_point(comm->op)) {
+      calls[{comm->op, call.peer_rank}].push_back(text);
+    } else {
+      calls[{}].push_back(text + " " + join_counts(members_of(workload.groups[comm->group], rank), ","));
+    }
+  }
+  return calls;
+}
+
+const std::string small = "layers=8 hidden=64 ffn=64 heads=4 vocab=128 seq_len=16 ";
+
+TEST(RoundTrip, ParamKeepsEveryCallInAnOrderForBlockingCalls) {
+  const auto check = [](const Job&, const Workload& workload) {
+    const Scratch scratch;
+    Warnings warnings;
+    export_workload(workload, "param", scratch.path("export"), {}, warnings);
+    const Workload copy = import_workload(scratch.path("export"), {}, warnings);
+    EXPECT_THAT(join(warnings.messages(), "\n"), Not(HasSubstr("deadlock")));
+    for (Count rank = 0; rank < workload.ranks; ++rank)
+      EXPECT_EQ(calls_by_peer(copy, rank), calls_by_peer(workload, rank));
+    for (const Block& block : copy.blocks) {
+      for (const Op& op : block.ops) {
+        const auto* comm = std::get_if<Comm>(&op.action);
+        if (comm == nullptr || !is_point_to_point(comm->op)) continue;
+        EXPECT_TRUE(comm->slot == no_slot && !comm->batch_continues && copy.groups[comm->group].size == 2);
+      }
+    }
+  };
+  for_random_workloads(check);
+  for (const std::string layout :
+       {"pp=4 vpp=2 micro_batches=8", "cp=4 pp=2 micro_batches=2", "cp=3 seq_len=24",
+        "pp=4 framework=nanotron micro_batches=4", "pp=2 framework=torchtitan schedule=dualpipev micro_batches=4"}) {
+    check({}, workload_of(job_from(small + layout)));
+  }
+}
+
+TEST(RoundTrip, ParamListsTheGroupsOfManyRanksOnce) {
+  const Workload workload = workload_of(job_from("layers=2 hidden=8 ffn=8 heads=2 vocab=8 seq_len=4 tp=2 dp=130"));
+  const Scratch scratch;
+  Warnings warnings;
+  export_workload(workload, "param", scratch.path("export"), {}, warnings);
+  EXPECT_THAT(join(warnings.messages(), "\n"), HasSubstr("comm_groups.json"));
+  EXPECT_THAT(read_text(scratch.path("export/259.json")), Not(HasSubstr("global_ranks")));
+  EXPECT_EQ(calls_by_peer(import_workload(scratch.path("export"), {}, warnings), 259), calls_by_peer(workload, 259));
 }
 
 TEST(RoundTrip, AicbKeepsEachStagesTraffic) {
@@ -123,8 +182,38 @@ TEST(Export, SimaiHasEveryHeaderKeyAndTheSameTrafficWithTimes) {
                  "SimAI reads at most");
 }
 
-TEST(Export, AicbOrdersAPlainPipelineForBlockingCalls) {
-  EXPECT_THAT(exported_text(pipelined, "aicb"), ::testing::Not(HasSubstr("must not wait")));
+TEST(Export, AicbOrdersPipelinesForBlockingCallsUnderOneHeader) {
+  for (const std::string layout : {"pp=2 tp=2 dp=2", "pp=4 vpp=2", "pp=4 framework=nanotron", "tp=2", "dp=4"}) {
+    const Workload workload = workload_of(job_from(small + "micro_batches=8 " + layout));
+    const Scratch scratch;
+    Warnings warnings;
+    export_workload(workload, "aicb", scratch.path("export"), {}, warnings);
+    const std::string text = read_text(scratch.path("export"));
+    EXPECT_TRUE(text.starts_with("comm_type,") && !contains(text, "[")) << layout;
+    EXPECT_EQ(import_workload(scratch.path("export"), {}, warnings).ranks, workload.ranks) << layout;
+    EXPECT_THAT(join(warnings.messages(), "\n"), Not(HasSubstr("deadlock"))) << layout;
+  }
+  const Scratch scratch;
+  Warnings warnings;
+  const std::string gap = "comm_type,comm_group,msg_size,ranks\nbarrier,all,0,0~1\nbarrier,all,0,4~5\n";
+  EXPECT_REFUSED(import_workload(scratch.file("gap", gap), {}, warnings), "must cover the ranks in order");
+}
+
+TEST(Export, SimaiTakesTheDegreesOfTheJob) {
+  const std::string experts = small + "experts=8 top_k=2 gpus=16 ";
+  for (const auto& [job, header] : {std::pair{experts + "ep=8", "group: 1 ep: 8"},
+                                    {experts + "ep=8 tp=2 etp=1 sequence_parallel=true", "group: 2 ep: 4"},
+                                    {experts + "ep=4 tp=2 sequence_parallel=true", "group: 2 ep: 4"}}) {
+    const std::string text = exported_text(job, "simai");
+    EXPECT_THAT(text, ::testing::AllOf(HasSubstr(header), HasSubstr("ALLTOALL_EP"), Not(HasSubstr("hold all_to_all"))));
+  }
+  EXPECT_THAT(exported_text(small + "cp=2 dp=2", "simai"), HasSubstr("group: 1 ep: 1"));
+}
+
+TEST(Export, RefusesWhatCouldNotBeReadBack) {
+  EXPECT_REFUSED(exported_text(small + "dp=2097152", "simai"), "ranks, past the limit");
+  EXPECT_REFUSED(exported_text(small + "dp=2 micro_batches=1000000", "aicb"), "operations on one rank");
+  EXPECT_REFUSED(require_readable_size("AICB", (Count{256} << 20) + 1), "256 MiB");
 }
 
 TEST(Export, ChakraWritesTheTypesThatSimulatorsRead) {

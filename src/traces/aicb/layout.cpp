@@ -59,6 +59,8 @@ bool is_role_name(std::string_view name, std::string_view role) {
   return name == role || (name.starts_with(role) && name.substr(role.size()) == "_group");
 }
 
+bool joins_experts(const Group& group) { return is_role_name(group.name, "ep") || group.name == "etp-ep"; }
+
 Group group_of_axis(Axis axis) { return {.axes = {axis}, .size = axis.ends_only ? 2 : axis.size}; }
 
 }  // namespace
@@ -114,18 +116,21 @@ RoleMap::RoleMap(const Workload& workload) : workload_(workload), degrees_{.gpus
   if (by_role && !all_replicas && programs * workload.program_stride == workload.ranks) degrees_.pp = programs;
   const Count stage = workload.ranks / degrees_.pp;
   Count neighbours = 1;
+  Count expert_span = 1;
   for (const Group& group : workload.groups) {
-    if (position_in(group, 0) != 0 || stage % group.size != 0) continue;
+    if (group.size == 1 || position_in(group, 0) != 0 || stage % group.size != 0) continue;
+    const Count last = member_at(group, 0, group.size - 1);
     if (is_role_name(group.name, "tp")) degrees_.tp = group.size;
-    if (is_role_name(group.name, "ep")) {
-      degrees_.ep = group.size;
-    } else if (neighbours == 1 && group.size < stage && member_at(group, 0, group.size - 1) == group.size - 1) {
-      neighbours = group.size;
-    }
+    if (joins_experts(group)) expert_span = std::max(expert_span, last + member_at(group, 0, 1));
+    const bool has_role = !workload.framework.empty() || joins_experts(group) || group.name.starts_with("dp") ||
+                          is_role_name(group.name, "cp");
+    if (!has_role && neighbours == 1 && group.size < stage && last == group.size - 1) neighbours = group.size;
   }
+  // A trace may not name its groups.
   if (degrees_.tp == 0) degrees_.tp = neighbours;
   degrees_.dp = stage / degrees_.tp;
-  if (degrees_.dp % degrees_.ep != 0) degrees_.ep = 1;
+  // These formats always split an expert over tp, so their ep is what spans the same ranks with that.
+  if (expert_span % degrees_.tp == 0 && stage % expert_span == 0) degrees_.ep = expert_span / degrees_.tp;
 }
 
 std::optional<Role> RoleMap::role_of(GroupId group, Count rank, std::initializer_list<Role> allowed,
@@ -140,11 +145,18 @@ std::optional<Role> RoleMap::role_of(GroupId group, Count rank, std::initializer
     const bool holds_all = std::ranges::all_of(members, [&](Count member) {
       return position_in(candidate, member) >= 0 && member_at(candidate, member, 0) == member_at(candidate, rank, 0);
     });
-    const bool named = candidate.size == best_size && name_of(role).starts_with(own.name) && role != Role::ep_dp &&
-                       role != Role::ep_tp;
+    const bool named =
+        candidate.size == best_size &&
+        (role == Role::ep ? joins_experts(own)
+                          : name_of(role).starts_with(own.name) && role != Role::ep_dp && role != Role::ep_tp);
     if (!holds_all || (best_size != 0 && candidate.size >= best_size && !named)) continue;
     best_size = candidate.size;
     known->second = role;
+  }
+  // Each rank sends as much among every tp-th of the same ranks, so about the same leaves each node.
+  if (!known->second && joins_experts(own) && degrees_.ep > 1) {
+    known->second = Role::ep;
+    best_size = degrees_.ep;
   }
   if (known->second && best_size != own.size) {
     warnings.add(fmt::format("the format has no group like {}, of {} ranks, so its calls are written for {}, of {}",

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -21,6 +22,8 @@ constexpr auto typed_columns = std::to_array<CsvColumn>({{"comm_type", CsvColumn
                                                          {"elapsed_time", CsvColumn::Kind::number},
                                                          {"algbw", CsvColumn::Kind::number},
                                                          {"busbw", CsvColumn::Kind::number}});
+
+constexpr std::string_view in_order_rule = "the sections must cover the ranks in order, with equally many each";
 
 struct Section {
   std::string_view text;
@@ -55,7 +58,7 @@ std::vector<Section> sections_of(std::string_view text, std::string_view source)
       Section& last = sections.back();
       last.text = {last.text.begin(), line.begin()};
       if (section->ranks != last.ranks || section->first_rank != last.first_rank + last.ranks) {
-        place.reject("the sections must cover the ranks in order, with equally many each");
+        place.reject(in_order_rule);
       }
     }
     section->text = text.substr(std::min(text.size(), static_cast<std::size_t>(line.end() - text.begin()) + 1));
@@ -96,14 +99,32 @@ class SectionReader {
     }
     part_.source = source;
     part_.rank = section.first_rank;
+    part_.span = section.ranks;
   }
 
-  RankTrace read(Warnings& warnings) {
+  /// The span of a part is 0 if the file does not name its ranks.
+  void read(Parts& parts, Warnings& warnings) {
+    std::string_view ranks;
     for (const CsvRow& row : table_.rows) {
       row_ = &row;
       place_.number = row.line;
+      if (cell("ranks") != ranks && enum_cell("comm_type") != "comm_type") {
+        if (!ranks.empty()) end_part(parts, warnings);
+        ranks = cell("ranks");
+        part_.rank = place_.count(trim(text_before(ranks, "~")), "the first of ranks", limits::ranks - 1);
+        part_.span =
+            place_.count(trim(text_after(ranks, "~")), "the last of ranks", limits::ranks - 1) + 1 - part_.rank;
+        if (part_.span < 1 ||
+            (!parts.empty() && (part_.span != parts.back().span || part_.rank != parts.back().rank + part_.span)))
+          place_.reject(in_order_rule);
+      }
       take_row();
     }
+    end_part(parts, warnings);
+  }
+
+ private:
+  void end_part(Parts& parts, Warnings& warnings) {
     // The last mark closes a step and opens none.
     if (!part_.step_starts.empty() && part_.step_starts.back() == part_.entries.size()) {
       part_.step_starts.pop_back();
@@ -111,10 +132,9 @@ class SectionReader {
       warnings.add(fmt::format("{}: line {}: no epoch_end closes step {}, so the file may be cut short", place_.source,
                                place_.number, part_.step_starts.size()));
     }
-    return std::move(part_);
+    parts.push_back(std::exchange(part_, {.source = std::string(place_.source)}));
   }
 
- private:
   /// Empty for None.
   std::string_view cell(std::string_view column) const {
     const auto found = std::ranges::find(table_.columns, column);
@@ -186,11 +206,11 @@ class SectionReader {
   RankTrace part_;
 };
 
-Degrees stated_degrees(const std::vector<Section>& sections, const std::array<Count, role_names.size()>& sizes) {
+Degrees stated_degrees(const Parts& parts, const std::array<Count, role_names.size()>& sizes) {
   const auto size_of = [&](Role role) { return sizes.at(static_cast<std::size_t>(role)); };
   Degrees degrees{size_of(Role::all), size_of(Role::tp), size_of(Role::dp), size_of(Role::pp), size_of(Role::ep)};
-  if (sections.back().ranks > 0) degrees.gpus = sections.back().first_rank + sections.back().ranks;
-  if (sections.size() > 1) degrees.pp = std::ssize(sections);
+  if (parts.back().span > 0) degrees.gpus = parts.back().rank + parts.back().span;
+  if (parts.size() > 1) degrees.pp = std::ssize(parts);
   if (degrees.ep == 0 && size_of(Role::ep_dp) > 0) degrees.ep = degrees.dp / size_of(Role::ep_dp);
   if (degrees.ep == 0 && size_of(Role::ep_tp) > 0) degrees.ep = size_of(Role::ep_tp) / std::max<Count>(degrees.tp, 1);
   return degrees;
@@ -206,11 +226,11 @@ Parts read_aicb(Input& input, const ImportOptions& options, Warnings& warnings) 
   const std::vector<aicb::Section> sections = aicb::sections_of(text, input.source());
   std::array<Count, aicb::role_names.size()> sizes{};
   Parts parts;
-  for (const aicb::Section& section : sections) {
-    parts.push_back(aicb::SectionReader(section, input.source(), sizes, warnings).read(warnings));
-    if (sections.size() > 1) parts.back().span = section.ranks;
-  }
-  for (RankTrace& part : parts) aicb::place_groups(part, aicb::stated_degrees(sections, sizes), options);
+  for (const aicb::Section& section : sections)
+    aicb::SectionReader(section, input.source(), sizes, warnings).read(parts, warnings);
+  const aicb::Degrees degrees = aicb::stated_degrees(parts, sizes);
+  if (parts.size() == 1) parts.back().span = 1;
+  for (RankTrace& part : parts) aicb::place_groups(part, degrees, options);
   return parts;
 }
 

@@ -39,6 +39,8 @@ class SimaiWriter {
     if (backward_s_ > 0) add_row("compute", Column::input_gradient, "NONE", 0);
     if (forward_.empty() && backward_.empty()) fail("the workload has nothing that SimAI can hold");
     omissions_.report("SimAI", warnings_);
+    constexpr Count values_in_row = 12;
+    require_readable_size("SimAI", bytes_, values_in_row * (std::ssize(forward_) + std::ssize(backward_) + 1));
   }
 
   void write(std::ostream& out) const {
@@ -101,8 +103,9 @@ class SimaiWriter {
     columns.fill("1\tNONE\t0");
     columns.at(static_cast<std::size_t>(column)) =
         fmt::format("{}\t{}\t{}", std::llround(std::clamp(seconds * 1e9, 1.0, 9e18)), collective, bytes);
-    (column == Column::forward ? forward_ : backward_)
-        .push_back(fmt::format("{}\t-1\t{}\t{}\t{}\t100\n", name, columns[0], columns[1], columns[2]));
+    std::vector<std::string>& rows = column == Column::forward ? forward_ : backward_;
+    rows.push_back(fmt::format("{}\t-1\t{}\t{}\t{}\t100\n", name, columns[0], columns[1], columns[2]));
+    bytes_ += std::ssize(rows.back());
   }
 
   const Workload& workload_;
@@ -112,6 +115,7 @@ class SimaiWriter {
   Omissions omissions_;
   Count rank_ = 0;
   Count pipeline_bytes_ = 0;
+  Count bytes_ = 256;  ///< Of the file, with room for its header.
   double forward_s_ = 0;
   double backward_s_ = 0;
   std::vector<std::string> forward_;

@@ -1,5 +1,4 @@
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -7,8 +6,6 @@
 
 #include "chakra.pb.h"
 #include "io/fields.hpp"
-#include "io/files.hpp"
-#include "io/json.hpp"
 #include "io/limits.hpp"
 #include "traces/chakra/chakra.hpp"
 #include "traces/readers.hpp"
@@ -229,27 +226,13 @@ class GraphReader {
   bool device_computes_ = false;
 };
 
-void read_group_file(RankTrace& part) {
-  const std::string path = part.source.substr(0, part.source.rfind('/') + 1) + std::string(group_file);
-  if (::access(path.c_str(), F_OK) != 0) return;
-  const Value file = parse_json(read_text(path), path);
-  for (const auto& [name, listed] : file.as_object(path)) {
-    std::vector<Count> members = counts_in(listed, "a group", limits::ranks - 1, {path, 1});
-    if (!members.empty()) part.least_world = std::max(part.least_world, std::ranges::max(members) + 1);
-    const auto index = part.group_index.find(name);
-    if (index != part.group_index.end()) part.groups[index->second].members = std::move(members);
-  }
-}
-
 }  // namespace
 }  // namespace tutti::chakra
 
 namespace tutti {
 
 Parts read_chakra(Input& input, const ImportOptions& /*options*/, Warnings& /*warnings*/) {
-  RankTrace part = chakra::GraphReader(input).read();
-  chakra::read_group_file(part);
-  return one_part(std::move(part));
+  return one_part(chakra::GraphReader(input).read());
 }
 
 }  // namespace tutti

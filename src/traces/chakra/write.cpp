@@ -10,6 +10,7 @@
 #include "io/json.hpp"
 #include "traces/chakra/chakra.hpp"
 #include "traces/export/writers.hpp"
+#include "traces/group_file.hpp"
 #include "workload/flat.hpp"
 
 namespace tutti::chakra {
@@ -131,7 +132,7 @@ class GraphWriter {
     add_attribute(node, "comm_size").set_int64_value(comm.bytes());
     add_attribute(node, "comm_src").set_int32_value(static_cast<int>(sends ? rank_ : call.peer_rank));
     add_attribute(node, "comm_dst").set_int32_value(static_cast<int>(sends ? call.peer_rank : rank_));
-    add_attribute(node, "comm_tag").set_int32_value(static_cast<int>(groups_.of(comm.group, rank_)));
+    add_attribute(node, "comm_tag").set_int32_value(static_cast<int>(groups_.of(comm, rank_)));
     if (comm.batch_continues) add_attribute(node, "tutti_batch").set_bool_value(true);
   }
 
@@ -164,7 +165,7 @@ class GraphWriter {
     } else {
       describe_collective(node, comm, call);
     }
-    add_attribute(node, "pg_name").set_text_value(std::to_string(groups_.of(comm.group, rank_)));
+    add_attribute(node, "pg_name").set_text_value(std::to_string(groups_.of(comm, rank_)));
     add_attribute(node, "tutti_group").set_text_value(plain_word(workload_.groups[comm.group].name));
     add_attribute(node, "tutti_dtype").set_text_value(std::string(name_of(comm.dtype)));
     emit(node);
@@ -210,13 +211,7 @@ void write_chakra(const Workload& workload, const std::string& folder, const Clu
                        chakra::GraphWriter(workload, rank, groups, out, warnings).write(times);
                      }});
   }
-  files.push_back({std::string(chakra::group_file), [&](std::ostream& out) {
-                     Value::Object numbered;
-                     for (const std::vector<Count>& members : groups.members()) {
-                       numbered.emplace_back(std::to_string(numbered.size() + 1), Value::array_of(members));
-                     }
-                     out << to_json(numbered, -1) << '\n';
-                   }});
+  files.push_back({std::string(group_file), [&](std::ostream& out) { groups.write(out); }});
   write_folder(folder, files, ".et");
   warnings.add("Chakra holds one step, without set-up, memory or the host's time");
 }

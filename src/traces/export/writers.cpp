@@ -1,11 +1,12 @@
 #include "traces/export/writers.hpp"
 
 #include <algorithm>
-#include <set>
+#include <ostream>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "base/units.hpp"
+#include "io/json.hpp"
 #include "io/limits.hpp"
 #include "predict/predict.hpp"
 #include "workload/flat.hpp"
@@ -51,50 +52,68 @@ Comm evened(const Workload& workload, Comm comm, Warnings& warnings) {
   return comm;
 }
 
-GroupNumbers::GroupNumbers(const Workload& workload) : workload_(workload) {
-  std::vector<std::set<GroupId>> used;
+GroupNumbers::GroupNumbers(const Workload& workload, bool pairs) : workload_(workload), pairs_(pairs) {
+  // Of each program, one call for each group that it uses, and for each peer there.
+  std::vector<std::map<std::pair<GroupId, Count>, const Comm*>> used;
   for (const Program& program : workload.programs) {
-    std::set<GroupId>& groups = used.emplace_back();
-    const std::vector<Count> runs = run_counts(workload, program.step);
-    for (BlockId block = 0; block < runs.size(); ++block) {
-      if (runs[block] == 0) continue;
-      for (const Op& op : workload.blocks[block].ops) {
-        if (const auto* comm = std::get_if<Comm>(&op.action)) groups.insert(comm->group);
-      }
+    auto& calls = used.emplace_back();
+    OpCursor cursor(workload, program.step);
+    while (const Op* op = cursor.next()) {
+      if (const auto* comm = std::get_if<Comm>(&op->action))
+        calls.try_emplace({comm->group, is_point_to_point(comm->op) ? comm->peer : 0}, comm);
     }
   }
   for (Count rank = 0; rank < workload.ranks; ++rank) {
-    for (const GroupId id : used[workload.program_axis().position(rank)]) {
-      const Group& group = workload.groups[id];
-      if (numbers_.try_emplace({id, member_at(group, rank, 0)}, std::ssize(members_) + 1).second) {
-        members_.push_back(members_of(group, rank));
-      }
+    for (const auto& [unused, comm] : used[workload.program_axis().position(rank)]) {
+      const auto [group, first, second] = key_of(*comm, rank);
+      if (numbers_.try_emplace({group, first, second}, std::ssize(members_) + 1).second)
+        members_.push_back(second < 0 ? members_of(workload.groups[group], rank) : std::vector{first, second});
     }
   }
 }
 
-Count GroupNumbers::of(GroupId group, Count rank) const {
-  return numbers_.at({group, member_at(workload_.groups[group], rank, 0)});
+GroupNumbers::Key GroupNumbers::key_of(const Comm& comm, Count rank) const {
+  if (!pairs_ || !is_point_to_point(comm.op)) return {comm.group, member_at(workload_.groups[comm.group], rank, 0), -1};
+  const Count peer = call_of_rank(workload_, comm, rank).peer_rank;
+  return {comm.group, std::min(rank, peer), std::max(rank, peer)};
 }
 
-void require_writable_size(const Workload& workload, Count copies, Count extra) {
-  double operations = 0;
+void GroupNumbers::write(std::ostream& out) const {
+  Value::Object numbered;
+  for (const std::vector<Count>& members : members_)
+    numbered.emplace_back(std::to_string(numbered.size() + 1), Value::array_of(members));
+  out << to_json(numbered, -1) << '\n';
+}
+
+void require_writable_size(const Workload& workload, Count copies) {
+  const auto require = [](double amount, Count limit, std::string_view what) {
+    if (amount <= static_cast<double>(limit)) return;
+    fail(
+        "spelled out, the workload has {} {}, past the limit of {}; export fewer ranks or micro-batches, or use --to "
+        "tutti",
+        human_count(amount), what, human_count(static_cast<double>(limit)));
+  };
+  require(static_cast<double>(workload.ranks), limits::ranks, "ranks");
+  double all = 0;
   for (const Program& program : workload.programs) {
-    operations += static_cast<double>(extra);
+    double operations = 0;
     for (const Phase phase : {Phase::init, Phase::step}) {
       const std::vector<Count> runs = run_counts(workload, program.block_of(phase));
       for (BlockId block = 0; block < runs.size(); ++block) {
+        if (runs[block] == 0) continue;
         operations += static_cast<double>(runs[block]) * static_cast<double>(workload.blocks[block].ops.size());
       }
     }
+    require(operations, limits::values, "operations on one rank");
+    all += operations;
   }
-  operations *= static_cast<double>(copies);
-  if (operations > limits::exported_operations) {
-    fail(
-        "spelled out for each rank, the workload has {} operations, past the limit of {}; export fewer ranks or "
-        "micro-batches, or use --to tutti",
-        human_count(operations), human_count(limits::exported_operations));
-  }
+  require(all * static_cast<double>(copies), most_walked_operations, "operations");
+}
+
+void require_readable_size(std::string_view format, Count bytes, Count values) {
+  if (bytes <= limits::whole_file_bytes && values <= limits::values) return;
+  fail("the file for {} would be past the limit of {} MiB or {} values; export fewer micro-batches, or use --to tutti",
+       format, limits::whole_file_bytes / mib, human_count(limits::values));
 }
 
 std::string plain_word(std::string_view label) {

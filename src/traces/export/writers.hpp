@@ -1,7 +1,9 @@
 #pragma once
 
+#include <iosfwd>
 #include <map>
 #include <optional>
+#include <tuple>
 
 #include "cluster/cost.hpp"
 #include "workload/workload.hpp"
@@ -52,20 +54,31 @@ Comm evened(const Workload& workload, Comm comm, Warnings& warnings);
 /// Numbers each instance of each group from 1, in the order of the ranks.
 class GroupNumbers {
  public:
-  explicit GroupNumbers(const Workload& workload);
+  /// With `pairs`, sends and receives are in groups of their two ranks.
+  explicit GroupNumbers(const Workload& workload, bool pairs = false);
 
-  Count of(GroupId group, Count rank) const;
+  /// Of the group in which the rank makes the call.
+  Count of(const Comm& comm, Count rank) const { return numbers_.at(key_of(comm, rank)); }
   /// By number less one.
   const std::vector<std::vector<Count>>& members() const { return members_; }
+  /// The file `group_file`.
+  void write(std::ostream& out) const;
 
  private:
+  using Key = std::tuple<GroupId, Count, Count>;  ///< With the first member, and a pair's second or else -1.
+  Key key_of(const Comm& comm, Count rank) const;
+
   const Workload& workload_;
-  std::map<std::pair<GroupId, Count>, Count> numbers_;
+  bool pairs_;
+  std::map<Key, Count> numbers_;
   std::vector<std::vector<Count>> members_;
 };
 
-/// Throws InputError if `copies` of each program, with `extra` operations each, are too many to write.
-void require_writable_size(const Workload& workload, Count copies, Count extra = 0);
+// These two throw InputError for an export that the readers would refuse.
+/// For `copies` of each program.
+void require_writable_size(const Workload& workload, Count copies);
+/// For a file that is read whole.
+void require_readable_size(std::string_view format, Count bytes, Count values = 0);
 
 /// A label as one word of letters, digits and ._- that no spreadsheet takes for a formula.
 std::string plain_word(std::string_view label);

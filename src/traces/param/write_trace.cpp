@@ -6,11 +6,20 @@
 
 #include "io/files.hpp"
 #include "io/json.hpp"
+#include "traces/export/blocking_order.hpp"
 #include "traces/export/writers.hpp"
+#include "traces/group_file.hpp"
 #include "workload/flat.hpp"
+
+// PARAM ends each call before it starts the next, with a barrier in the call's group on both sides of it. So sends and
+// receives are lone calls, in an order in which they pair up, and in groups of their two ranks.
 
 namespace tutti {
 namespace {
+
+/// PyTorch makes each group on all ranks together, so every file declares every group. That grows as the square of the
+/// ranks, and above so many the groups are listed once.
+constexpr Count most_declaring_ranks = 256;
 
 /// A type that PARAM lacks becomes one of the same size.
 std::string_view param_dtype(DType dtype) {
@@ -20,9 +29,7 @@ std::string_view param_dtype(DType dtype) {
   return names.at(static_cast<std::size_t>(dtype));
 }
 
-std::string_view param_name(const Comm& comm, bool batched) {
-  const bool posted = batched || comm.slot != no_slot || comm.buffered;
-  if (is_point_to_point(comm.op) && posted) return comm.op == Collective::send ? "isend" : "irecv";
+std::string_view param_name(const Comm& comm) {
   if (comm.op == Collective::all_gather) return "all_gather_base";
   if (comm.op == Collective::reduce_scatter) return "reduce_scatter_base";
   return comm.op == Collective::all_to_all ? "all_to_allv" : name_of(comm.op);
@@ -33,21 +40,37 @@ class ParamWriter {
   ParamWriter(const Workload& workload, Count rank, const GroupNumbers& groups, std::ostream& out, Warnings& warnings)
       : workload_(workload), rank_(rank), groups_(groups), out_(out), warnings_(warnings) {}
 
-  /// Every rank declares every group, since PyTorch makes a group on all ranks together.
-  void write(const std::string& declarations) {
+  void write(const std::string& declarations, std::span<const ListedOp> ops) {
     out_ << "[\n" << declarations;
-    OpCursor cursor(workload_, rank_, Phase::step);
-    while (const Op* op = cursor.next()) {
+    for (const ListedOp& listed : ops) {
+      const Op* op = listed.op;
+      const auto* comm = std::get_if<Comm>(&op->action);
+      if (comm != nullptr && stays_in_program(workload_, *comm, rank_)) {
+        exchange_.push_back(op);
+        continue;
+      }
+      if (std::holds_alternative<Memory>(op->action)) continue;
+      write_exchange();
       if (const auto* kernel = std::get_if<Kernel>(&op->action)) write_kernel(*kernel);
-      if (const auto* comm = std::get_if<Comm>(&op->action)) write_call(*comm, op->label);
+      if (comm != nullptr) write_call(*comm, op->label);
       if (const auto* wait = std::get_if<Wait>(&op->action)) write_waits(wait->slot);
     }
+    write_exchange();
     for (const auto& [slot, posted] : slots_) write_waits(slot);
     out_ << "\n]\n";
   }
 
  private:
-  static constexpr Slot until_the_end = slot_count;
+  /// All ranks of a ring sort its messages alike: those from even places go first.
+  void write_exchange() {
+    std::ranges::stable_sort(exchange_, {}, [&](const Op* op) {
+      const Comm& comm = std::get<Comm>(op->action);
+      const Count sender = comm.op == Collective::send ? position_in(workload_.groups[comm.group], rank_)
+                                                       : call_of_rank(workload_, comm, rank_).peer_position;
+      return std::tuple{comm.group, sender % 2, sender};
+    });
+    for (const Op* op : std::exchange(exchange_, {})) write_call(std::get<Comm>(op->action), op->label);
+  }
 
   void write_kernel(const Kernel& kernel) {
     if (const auto* matmul = std::get_if<Matmul>(&kernel)) {
@@ -74,7 +97,6 @@ class ParamWriter {
   }
 
   std::string sizes_of(const Comm& comm, const RankCall& call) const {
-    const Count size = workload_.groups[comm.group].size;
     const auto sizes = [&](Count in_elems, Count out_elems) {
       return fmt::format(R"(,"in_msg_size":{},"out_msg_size":{},"dtype":"{}")", in_elems, out_elems,
                          param_dtype(comm.dtype));
@@ -85,9 +107,8 @@ class ParamWriter {
       const Comm even = evened(workload_, comm, warnings_);
       return sizes(even.in_elems, even.out_elems);
     }
-    const auto shares = [&](std::span<const Count> listed) {
-      return to_json(listed.empty() ? Value::Array(size, call.in_elems / size) : Value::array_of(listed), -1);
-    };
+    // Without shares, the call is even.
+    const auto shares = [](std::span<const Count> listed) { return to_json(Value::array_of(listed), -1); };
     return sizes(call.in_elems, call.out_elems) +
            fmt::format(R"(,"in_split":{},"out_split":{})", shares(call.send_elems), shares(call.recv_elems));
   }
@@ -95,27 +116,21 @@ class ParamWriter {
   void write_call(const Comm& comm, std::string_view label) {
     if (comm.after != no_slot) write_waits(comm.after);
     const RankCall call = call_of_rank(workload_, comm, rank_);
-    const Count group = groups_.of(comm.group, rank_);
-    const bool batched = std::exchange(in_batch_, comm.batch_continues) || comm.batch_continues;
+    const Count group = groups_.of(comm, rank_);
     out_ << fmt::format(
                 ",\n"
                 R"({{"comms":"{}","req":{},"pg_id":{},"world_size":{},"markers":["{}"])",
-                param_name(comm, batched), ++request_, group, workload_.groups[comm.group].size, plain_word(label))
+                param_name(comm), ++request_, group, groups_.members()[group - 1].size(), plain_word(label))
          << sizes_of(comm, call);
     if (has_root(comm.op)) out_ << R"(,"root":)" << call.peer_rank;
     if (is_point_to_point(comm.op)) {
       const bool sends = comm.op == Collective::send;
-      out_ << fmt::format(R"(,"src_rank":{},"dst_rank":{},"use_batch":{})", sends ? rank_ : call.peer_rank,
-                          sends ? call.peer_rank : rank_, batched);
+      out_ << fmt::format(R"(,"src_rank":{},"dst_rank":{},"use_batch":false)", sends ? rank_ : call.peer_rank,
+                          sends ? call.peer_rank : rank_);
+    } else {
+      slots_[comm.slot].emplace_back(request_, group);
     }
     out_ << '}';
-    if (comm.batch_continues) return;
-    if (batched)
-      out_ << fmt::format(
-          ",\n"
-          R"({{"comms":"batch_isend_irecv","req":{},"pg_id":{}}})",
-          ++request_, group);
-    slots_[comm.buffered ? until_the_end : comm.slot].emplace_back(request_, group);
     write_waits(no_slot);
   }
 
@@ -126,7 +141,7 @@ class ParamWriter {
   Warnings& warnings_;
   std::map<Slot, std::vector<std::pair<Count, Count>>> slots_;  ///< Requests with their groups.
   Count request_ = 0;
-  bool in_batch_ = false;
+  std::vector<const Op*> exchange_;  ///< Neighbouring transfers among the ranks of this program.
   bool warned_ = false;
 };
 
@@ -139,22 +154,32 @@ std::string param_declaration(Count number, const std::vector<Count>& members) {
 
 void write_param_traces(const Workload& workload, const std::string& folder, const Cluster* /*cluster*/,
                         Warnings& warnings) {
-  require_writable_size(workload, workload.ranks / std::ssize(workload.programs), workload.ranks);
-  const GroupNumbers groups(workload);
-  std::string declarations =
-      param_declaration(0, members_of({.axes = {{1, workload.ranks}}, .size = workload.ranks}, 0));
-  Count number = 0;
-  for (const std::vector<Count>& members : groups.members())
-    declarations += ",\n" + param_declaration(++number, members);
+  require_writable_size(workload, workload.ranks / std::ssize(workload.programs));
+  const GroupNumbers groups(workload, true);
+  const std::vector<std::vector<ListedOp>> programs = blocking_order(workload, Phase::step);
   std::vector<FolderFile> files;
-  files.reserve(workload.ranks);
+  std::string declarations = fmt::format(R"({{"comms":"init","pg_id":0,"world_size":{}}})", workload.ranks);
+  if (workload.ranks <= most_declaring_ranks) {
+    declarations = param_declaration(0, members_of({.axes = {{1, workload.ranks}}, .size = workload.ranks}, 0));
+    Count number = 0;
+    for (const std::vector<Count>& members : groups.members())
+      declarations += ",\n" + param_declaration(++number, members);
+  } else {
+    files.push_back({std::string(group_file), [&](std::ostream& out) { groups.write(out); }});
+    warnings.add(fmt::format(
+        "the groups of more than {} ranks are listed once, in {}. PARAM needs them in each file, so give rank R the "
+        "output of: jq -s '[.[0] | to_entries[] | {{comms: \"init\", pg_id: (.key | tonumber), global_ranks: .value}}] "
+        "+ .[1][1:]' {} R.json",
+        most_declaring_ranks, group_file, group_file));
+  }
   for (Count rank = 0; rank < workload.ranks; ++rank) {
     files.push_back({fmt::format("{}.json", rank), [&, rank](std::ostream& out) {
-                       ParamWriter(workload, rank, groups, out, warnings).write(declarations);
+                       ParamWriter(workload, rank, groups, out, warnings)
+                           .write(declarations, programs[workload.program_axis().position(rank)]);
                      }});
   }
   write_folder(folder, files, ".json");
-  warnings.add("a PARAM trace holds one step, without set-up or memory");
+  warnings.add("a PARAM trace holds one step, without set-up or memory, and its sends and receives block");
 }
 
 }  // namespace tutti

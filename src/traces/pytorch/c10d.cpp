@@ -96,7 +96,7 @@ GroupGuesser::GroupGuesser(RankTrace& part) : part_(part) {
   for (std::uint32_t index = 0; index < part.groups.size(); ++index) {
     const TraceGroup& group = part.groups[index];
     const bool everyone = group.everyone || group.size == part.world;
-    if (group.size > 1 && seen.insert(everyone ? std::vector<Count>() : group.members).second)
+    if (group.size > 1 && seen.insert(everyone ? std::vector<Count>() : group.members.ranks()).second)
       distinct_.push_back(index);
   }
 }

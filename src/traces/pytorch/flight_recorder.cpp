@@ -190,7 +190,7 @@ void split_uneven_all_to_alls(Trace& trace, Warnings& warnings) {
   for (RankTrace& part : trace.parts) {
     for (TraceEntry& call : part.entries) {
       if (call.op != Collective::all_to_all || call.sequence == unlisted) continue;
-      const std::vector<Count>& members = part.groups[call.group].members;
+      const RankList& members = part.groups[call.group].members;
       const auto position = std::ranges::find(members, part.rank);
       if (position == members.end() || members.size() > trace.parts.size()) continue;
       pytorch::MemberEntries& calls = all_to_alls[{part.groups[call.group].id, members.size(), call.sequence}];
