@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "frameworks/framework.hpp"
 #include "inputs/job_export.hpp"
+#include "inputs/megatron_patch.hpp"
 #include "plan/advice.hpp"
 #include "predict/cluster_warnings.hpp"
 
@@ -140,6 +141,24 @@ PlanResult search_layouts(const PlanRequest& request, Context& context) {
   return result;
 }
 
+/// A file is for one version of its framework, which may lack what the first layout uses.
+Exported export_best(const Export& to, const PlanResult& result, Warnings& warnings) {
+  std::string lack;
+  for (const PlannedLayout& layout : result.plan.layouts) {
+    try {
+      Exported file = export_to(to, layout.job, result.cluster, warnings);
+      if (!lack.empty()) {
+        warnings.add(fmt::format("this is layout {} of the plan, since the first cannot be written: {}",
+                                 &layout - result.plan.layouts.data() + 1, lack));
+      }
+      return file;
+    } catch (const InputError& error) {
+      if (lack.empty()) lack = error.what();
+    }
+  }
+  throw InputError(lack);
+}
+
 }  // namespace
 
 const OptionGroups& plan_options() {
@@ -151,7 +170,7 @@ const OptionGroups& plan_options() {
 PlanRequest read_plan(const Options& given, Warnings& warnings) {
   OptionReader in(given);
   check_values(in, plan_options());
-  PlanRequest request{.settings = read_plan_settings(in), .beside_file = given.has("from_file")};
+  PlanRequest request{.settings = read_plan_settings(in), .given = given, .beside_file = given.has("from_file")};
   const Options options = with_framework_of_export(given, request.settings.to.format.value_or("job"));
   in.attempt([&] { request.input = load_search_input(options, warnings, true); });
   if (const Options& spelled = request.input.spelled; serves(spelled)) {
@@ -182,7 +201,11 @@ PlanOutcome plan(const PlanRequest& request, Context& context) {
   if (const Export& to = request.settings.to; to.format) {
     if (!fits) fail<Error>("no layout fits, so there is none to write; leave out --to to see what would help");
     if (input.file && to.format == "config") return write_back(*input.file, first, to.path, context.warnings);
-    return export_to(to, first, input.cluster, context.warnings);
+    if (to.format == "config" || to.format == "megatron") {
+      if (auto script = patch_megatron_script(*input.source, request.given, first, context.warnings))
+        return Exported{.text = std::move(*script)};
+    }
+    return export_best(to, result, context.warnings);
   }
   if (!fits) {
     if (!result.why.empty()) context.warnings.add("no layout fits, so there is none to compare with");

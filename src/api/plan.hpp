@@ -19,6 +19,7 @@ struct PlanSettings {
 struct PlanRequest {
   SearchInput input;
   PlanSettings settings;
+  Options given;  ///< To read a script again, once the plan is in it.
   Budget budget;
   std::optional<SearchOptions> rival;  ///< Of --why, unless `rival_fault` says why that is no job.
   std::string rival_fault;

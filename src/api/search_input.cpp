@@ -132,7 +132,7 @@ SearchInput load_search_input(const Options& given, Warnings& warnings, bool may
   Options flags = given;
   if (lower(given.text("framework").value_or("")) == "all") flags.set("framework", "all");
   const JobSource source(given);
-  SearchInput input{.file = source.fine_tuning(flags)};
+  SearchInput input{.file = source.fine_tuning(flags), .source = source};
   const bool moves_file = input.file && flags.text("framework").value_or("all") == "all";
   if (moves_file) {
     if (flags.has("framework") && flags.has("set"))

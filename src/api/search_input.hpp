@@ -2,7 +2,7 @@
 
 #include "api/context.hpp"
 #include "api/option_groups.hpp"
-#include "inputs/finetuning/finetuning.hpp"
+#include "inputs/job_source.hpp"
 #include "plan/search.hpp"
 
 // What `plan` and `sweep` make of their options before they search.
@@ -17,6 +17,7 @@ struct SearchInput {
   SearchOptions search;  ///< For the first of those counts.
   Options spelled;       ///< What all this was read from, for a sweep to store and for --why to vary.
   std::optional<FineTuning> file;
+  std::optional<JobSource> source;
 };
 
 /// A command's own groups, followed by the limits', the job's with a list for --gpus, the model's and the cluster's.

@@ -13,4 +13,10 @@ void report_lost_feature(const Model& model, std::string_view format, std::strin
   warnings.add(fmt::format("{} cannot hold {}, so the file describes another model", format, feature));
 }
 
+void warn_of_lost_constants(const Model& model, const ModelConstants& written, std::string_view format,
+                            Warnings& warnings) {
+  for (const std::string& lost : lost_constants(model, written))
+    warnings.add(fmt::format("the file describes another model: {} cannot hold {}", format, lost));
+}
+
 }  // namespace tutti

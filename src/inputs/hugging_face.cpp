@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "inputs/hugging_face/constants.hpp"
 #include "inputs/hugging_face/families.hpp"
 #include "inputs/hugging_face/shape_options.hpp"
 #include "modules/counts.hpp"
@@ -165,6 +166,7 @@ Model read_model(const Value& document, std::string_view source, Warnings& warni
   Config config = read_config(text, family, fmt::format("{}: {}", source, nested != nullptr ? "text_config." : ""));
   const LayerList layers = family.layers(config);
   Options options = shape_options(config, layers);
+  add_constants(text, family.type, options);
   if (nested != nullptr) {
     options.set("tied_embeddings", ties_embeddings(document, composite, config, source, warnings) ? "true" : "false");
   }

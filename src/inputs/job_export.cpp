@@ -4,7 +4,9 @@
 #include <functional>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "frameworks/configs.hpp"
+#include "frameworks/framework.hpp"
 #include "inputs/job_file.hpp"
 #include "io/yaml.hpp"
 
@@ -28,29 +30,60 @@ std::span<const std::string_view> job_export_formats() {
   return formats;
 }
 
+Warnings export_warnings(const Job& job, std::string_view format) {
+  if (const std::string_view flag = beyond_format(job, format); !flag.empty())
+    fail("--to {}: its file has no place for {}; use --to job", format, flag);
+  Warnings warnings;
+  const Framework& framework = framework_named(job.framework);
+  if (framework.fails_to_start == nullptr) return warnings;
+  if (const auto fault =
+          framework.fails_to_start(job, framework.parallelize(job, framework.implement(job).tree).pipeline))
+    warnings.add(fault->message);
+  return warnings;
+}
+
+std::string with_header(std::string text, const Warnings& notes, Warnings& warnings) {
+  std::string header;
+  for (const std::string& note : notes.messages()) {
+    warnings.add(note);
+    header += fmt::format("# Warning: {}\n", join(split_words(note), " "));
+  }
+  if (text.starts_with('{')) return text;  // JSON has no comments.
+  return text.insert(text.starts_with("#!") ? text.find('\n') + 1 : 0, header);
+}
+
 std::string export_job(const Job& job, std::string_view format, Warnings& warnings, Count node_gpus) {
+  Warnings notes;
   struct Writer {
     std::string_view format;
     std::string_view framework;
     std::function<std::string()> write;
   };
-  const Writer writers[] = {{"megatron", "megatron", [&] { return to_megatron_flags(job, node_gpus, warnings); }},
-                            {"deepspeed", "deepspeed", [&] { return to_deepspeed_config(job, warnings); }},
-                            {"nanotron", "nanotron", [&] { return to_nanotron_config(job, warnings); }},
-                            {"torchtitan", "torchtitan", [&] { return to_torchtitan_config(job, warnings); }},
-                            {"torchtitan", "fsdp2", [&] { return fsdp2_to_torchtitan_config(job, warnings); }},
-                            {"torchtitan-recipe", "torchtitan", [&] { return to_torchtitan_recipe(job, warnings); }}};
+  const Writer writers[] = {{"megatron", "megatron", [&] { return to_megatron_flags(job, node_gpus, notes); }},
+                            {"deepspeed", "deepspeed", [&] { return to_deepspeed_config(job, notes); }},
+                            {"nanotron", "nanotron", [&] { return to_nanotron_config(job, notes); }},
+                            {"torchtitan", "torchtitan", [&] { return to_torchtitan_config(job, notes); }},
+                            {"torchtitan", "fsdp2", [&] { return fsdp2_to_torchtitan_config(job, notes); }},
+                            {"torchtitan-recipe", "torchtitan", [&] { return to_torchtitan_recipe(job, notes); }}};
   if (format == "job") return to_yaml(to_job_file(job));
+  std::string lack = fmt::format("{} has no file of settings", job.framework);
   for (const Writer& writer : writers) {
-    if (writer.framework == job.framework && (format == writer.format || format == "config")) {
-      if (const std::string_view flag = beyond_format(job, writer.format); !flag.empty())
-        fail("--to {}: a config of {} has no place for {}; use --to job", format, writer.format, flag);
-      return writer.write();
+    if (writer.framework != job.framework || (format != writer.format && format != "config")) continue;
+    if (const std::string_view flag = beyond_format(job, writer.format); format == "config" && !flag.empty()) {
+      lack = fmt::format("a config of {} has no place for {}", writer.format, flag);
+      continue;
     }
+    if (format == "config" && writer.format == "torchtitan" && job.framework == "torchtitan" &&
+        !beyond_torchtitan_config(job).empty())
+      continue;
+    notes = export_warnings(job, writer.format);
+    std::string text = writer.write();
+    return with_header(std::move(text), notes, warnings);
   }
   if (const Writer* writer = std::ranges::find(writers, format, &Writer::format); writer != std::end(writers))
     fail("--to {} needs --framework {}, but the job's is {}", format, writer->framework, job.framework);
-  fail("--to {}: {} has no file of settings; use --to job", format, job.framework);
+  notes.add(lack + ", so this is tutti's job file: it lists what your training program must set");
+  return with_header(to_yaml(to_job_file(job)), notes, warnings);
 }
 
 }  // namespace tutti

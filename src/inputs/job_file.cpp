@@ -11,6 +11,7 @@
 #include "cluster/cluster.hpp"
 #include "io/versioned.hpp"
 #include "job/job_options.hpp"
+#include "model/constants.hpp"
 #include "model/layer_types.hpp"
 
 namespace tutti {
@@ -165,7 +166,8 @@ void migrate_job_options(Options& options, Count version) {
 Value to_job_file(const Job& job) {
   if (!job.is_language_model()) return versioned("job", job_file_version, to_value(options_of(job)));
   const std::optional<Model> preset = find_model_preset(job.model.name);
-  const bool is_preset = preset && preset->name == job.model.name && same_architecture(*preset, job.model);
+  const bool is_preset = preset && preset->name == job.model.name && same_architecture(*preset, job.model) &&
+                         constants_of(*preset) == constants_of(job.model);
   Value content = is_preset ? Value::object({{"model", preset->name}}) : Value::object();
   for (const Value& part : {shape_value(is_preset ? *preset : job.model), to_value(options_of(job))}) {
     for (const auto& [key, value] : part.as_object()) content.set(key, value);

@@ -18,6 +18,10 @@ class JobSource {
   explicit JobSource(const Options& given);
   JobSource(std::string path, std::string text) : path_(std::move(path)), text_(std::move(text)) {}
 
+  const std::string& path() const { return path_; }
+  /// Absent for a preset.
+  const std::optional<std::string>& text() const { return text_; }
+
   /// The given options, with its own beneath them.
   Options beneath(const Options& given, Warnings& warnings) const;
 

@@ -59,6 +59,7 @@ std::vector<std::string> keys_of(const Model& model) {
           fmt::format("positions={}", model.positions),
           fmt::format("tied_embeddings={}", model.tied_embeddings),
           fmt::format("head_bias={}", model.head_bias),
+          fmt::format("capped_logits={}", model.capped_logits),
           fmt::format("norm={}", model.norm == Norm::rms ? "rms" : "layer")};
 }
 

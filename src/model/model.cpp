@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "model/block_reader.hpp"
+#include "model/constants.hpp"
 
 namespace tutti {
 namespace {
@@ -82,7 +83,7 @@ void drop_unused_options(const Options& given, const BlockReader& reader, Unused
     const std::string_view name = spec.name;
     const bool stands_in = (name == "bias" && reader.takes("mlp_bias")) ||
                            (name == "ffn" && reader.takes("expert_ffn") && kept.text("ffn") == kept.text("expert_ffn"));
-    if (is_of_whole_model(name) || reader.takes(name) || stands_in) continue;
+    if (is_of_whole_model(name) || is_constant_option(name) || reader.takes(name) || stands_in) continue;
     if (given.has(name) && unused == UnusedOptions::refuse) {
       given.reject(name, "no block of this model's layer types takes it; tutti inspect --model NAME shows them");
     }

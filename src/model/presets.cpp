@@ -2,6 +2,7 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "model/constants.hpp"
 #include "model/model.hpp"
 
 namespace tutti {
@@ -203,7 +204,7 @@ std::optional<Model> find_model_preset(std::string_view name) {
   const std::string key = preset_key(name);
   for (const ModelPreset& preset : model_presets) {
     if (preset_key(preset.name) != key) continue;
-    Options options;
+    Options options = constants_of_preset(preset.name);
     for (const std::string_view words : {preset.family, preset.shape}) {
       for (const std::string_view word : split_words(words)) {
         options.set(text_before(word, "="), std::string(text_after(word, "=")));

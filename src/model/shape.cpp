@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/option_reader.hpp"
+#include "model/constants.hpp"
 
 namespace tutti {
 namespace {
@@ -110,6 +111,9 @@ Shape read_fields(OptionReader& in, Shape shape) {
   for (const TextField& field : text_fields) {
     if (const auto value = in.text({field.name, "TEXT", field.help})) shape.*field.member = *value;
   }
+  Options constants = read_constant_options(in);
+  constants.fill_from(shape.constants);
+  shape.constants = std::move(constants);
   return shape;
 }
 
@@ -301,6 +305,7 @@ Options options_of(const Shape& shape) {
   for (const TextField& field : text_fields) {
     if (!(shape.*field.member).empty()) options.add(field.name, shape.*field.member);
   }
+  options.fill_from(shape.constants);
   return options;
 }
 

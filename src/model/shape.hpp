@@ -54,6 +54,8 @@ struct Shape {
   std::string layer_pattern;
   std::string mtp_pattern;
 
+  Options constants;  ///< See constants.hpp.
+
   bool has_experts(Count layer) const;
   bool has_window(Count layer) const;
   /// The one given, or else that of the best-known model of this shape.

@@ -79,12 +79,12 @@ with_tutti bench "$SWEEP_BENCH" "${largest[@]}" --iterations "$SWEEP_STEPS" --wa
 }
 
 ConfigFile framework_config(const Job& job, Count steps, Count node_gpus, Warnings& warnings) {
-  if (job.framework == "megatron") return {"megatron.sh", export_job(job, "config", warnings, node_gpus)};
+  if (job.framework == "megatron") return {"megatron.sh", export_job(job, "megatron", warnings, node_gpus)};
   if (job.framework == "deepspeed") return {"ds_config.json", export_job(job, "config", warnings)};
   if (job.framework == "fsdp2" || job.framework == "torchtitan")
-    return {"torchtitan.toml", export_job(job, "config", warnings)};
+    return {"torchtitan.toml", export_job(job, "torchtitan", warnings)};
   if (job.framework == "nanotron")
-    return {"config.yaml", runnable_nanotron_config(export_job(job, "config", warnings), steps)};
+    return {"config.yaml", runnable_nanotron_config(export_job(job, "nanotron", warnings), steps)};
   return {};
 }
 

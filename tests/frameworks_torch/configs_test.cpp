@@ -161,10 +161,11 @@ TEST(DeepSpeedConfig, ReadsBackAsTheSameJob) {
 
 TEST(TorchtitanConfig, HoldsTheLayout) {
   Warnings warnings;
-  const Job job = load_job(
-      options_of_flags("--model llama-3-70b --framework fsdp2 --gpus 256 --tp 8 --cp 2 --sequence-parallel --dtype fp8 "
-                       "--seq-len 8192 --global-batch 64 --recompute selective-op --set mesh_shape=2,16"),
-      warnings);
+  const Job job =
+      load_job(options_of_flags(
+                   "--model llama-3.1-70b --framework fsdp2 --gpus 256 --tp 8 --cp 2 --sequence-parallel --dtype fp8 "
+                   "--seq-len 8192 --global-batch 64 --recompute selective-op --set mesh_shape=2,16"),
+               warnings);
   const std::string text = fsdp2_to_torchtitan_config(job, warnings);
   for (const char* line : {"flavor = \"70B\"", "data_parallel_replicate_degree = 2", "data_parallel_shard_degree = 8",
                            "tensor_parallel_degree = 8", "context_parallel_degree = 2", "global_batch_size = 64",

@@ -124,7 +124,7 @@ TEST(Finetuning, ATargetThatIsNotThereIsNamed) {
 TEST(Finetuning, AConfigWithoutAPlaceForAdaptersIsRefused) {
   Warnings warnings;
   EXPECT_REFUSED(export_job(small_job("--lora-rank 4"), "megatron", warnings), "no place for --lora-rank");
-  EXPECT_REFUSED(export_job(small_job("--framework fsdp2 --optimizer sgd"), "config", warnings),
+  EXPECT_REFUSED(export_job(small_job("--framework fsdp2 --optimizer sgd"), "torchtitan", warnings),
                  "no place for --optimizer");
 }
 

@@ -54,7 +54,7 @@ TEST(TorchtitanToml, ReadsBackWhatItWrites) {
         "--model llama-3.1-8b --gpus 16 --pp 2 --vpp 3 --micro-batches 8 --set local_batch_size=4 --zero-stage 3",
         "--model llama-3.1-8b --gpus 8 --pp 2 --cp 2 --schedule zbv --micro-batches 4 --stage-layers 7,9,9,7 --set "
         "context_parallel_rotate_method=alltoall --kernels basic --set compile.components=loss",
-        "--model qwen3-30b-a3b --gpus 32 --pp 2 --ep 8 --schedule dualpipev --micro-batches 4 --dispatcher deepep "
+        "--model deepseek-v2-lite --gpus 32 --pp 2 --ep 8 --schedule dualpipev --micro-batches 4 --dispatcher deepep "
         "--ep-overlap --dtype mxfp8 --set quantize.grouped_mm=true --recompute full --storage-dtype bf16"}) {
     const Job job = job_of_titan_flags(fmt::format("{} --set loss=CrossEntropyLoss", flags));
     Warnings warnings;

@@ -106,7 +106,8 @@ TEST(Search, ListsNothingThatWillNotStart) {
        {std::pair("model=mistral-7b layers=4 gpus=8 seq_len=32768 global_batch=2", " set=cp_comm_type=a2a"),
         {"model=llama-3.2-1b framework=ddp gpus=2 seq_len=512 global_batch=8 set=static_graph=true",
          " set=no_sync=false"},
-        {"model=llama-3.2-1b layers=8 framework=nanotron gpus=16 seq_len=512 global_batch=32 tp=1", " zero_stage=1"}}) {
+        {"model=llama-3.2-1b layers=8 framework=nanotron gpus=16 seq_len=512 global_batch=32 tp=1",
+         " zero_stage=1 set=version=0.5"}}) {
     const auto will_not_start =
         ::testing::Contains(::testing::Field(&RejectionCount::reason, ::testing::HasSubstr("will not start")));
     const Plan plan = plan_of(job, {.top = 1000});

@@ -160,6 +160,7 @@ class DeepSpeedConfigReader {
 
   void read_setting(const Options::Entry& key) {
     std::string_view name = key.name;
+    if (name == "tutti.warning") return;
     const bool in_zero_section = name.starts_with(ds_zero_prefix);
     if (in_zero_section) name.remove_prefix(ds_zero_prefix.size());
     if (name.starts_with("tutti.") && is_script_setting(text_after(name, "."))) {
@@ -265,11 +266,7 @@ std::string to_deepspeed_config(const Job& job, Warnings& warnings) {
     set_ds_path(config, fmt::format("{}{}", prefix, spec.name), typed_ds_value(spec, job.settings));
   }
   add_ds_offload(job, config);
-  if (job.layout.cp > 1) {
-    config.set(ds_ulysses, job.layout.cp);
-    warnings.add("for --cp, the training script must register UlyssesSPAttentionHF and cut each sequence");
-  }
-  if (job.uses_fp8()) warnings.add("DeepSpeed's config cannot hold FP8; the training script must convert the linears");
+  if (job.layout.cp > 1) config.set(ds_ulysses, job.layout.cp);
   const deepspeed::StatedSettings& set = deepspeed::stated_settings(job);
   if (!job.settings.has("gradient_clipping")) config.set("gradient_clipping", set.gradient_clipping);
   if (job.optimizer == OptimizerKind::muon) set_ds_path(config, "optimizer.type", "Muon");
@@ -280,6 +277,13 @@ std::string to_deepspeed_config(const Job& job, Warnings& warnings) {
     warnings.add(fmt::format("DeepSpeed does not read the section \"tutti\"; the training script must see to {}",
                              to_json(*section, -1)));
   }
+  std::vector<std::string_view> duties;
+  if (job.layout.cp > 1)
+    duties.emplace_back("for --cp, the training script must register UlyssesSPAttentionHF and cut each sequence");
+  if (job.uses_fp8())
+    duties.emplace_back("DeepSpeed's config cannot hold FP8; the training script must convert the linears");
+  for (const std::string_view duty : duties) warnings.add(std::string(duty));
+  if (!duties.empty()) set_ds_path(config, "tutti.warning", join(duties, ". "));
   return to_json(config) + "\n";
 }
 

@@ -49,7 +49,7 @@ constexpr std::string_view idle_switches = R"(
   masked_softmax_fusion bias_gelu_fusion bias_swiglu_fusion bias_dropout_fusion rope_fusion moe_permute_fusion
   moe_router_fusion moe_router_pre_softmax moe_router_force_load_balancing moe_apply_probs_on_input moe_use_upcycling
   clone_scatter_output_in_embedding async_tensor_model_parallel_allreduce gradient_reduce_div_fusion
-  disable_bf16_reduced_precision_matmul
+  disable_bf16_reduced_precision_matmul reuse_grad_buf_for_mxfp8_param_ag
   use_contiguous_buffers_in_ddp barrier_with_level_1_timing check_for_spiky_loss check_for_large_grads
   workload_only enable_visual computation_enable aiob_enable amp_enabled overlap_version gated_linear_unit)";
 
@@ -84,7 +84,7 @@ constexpr std::string_view approximated_flags = R"(
   tp_comm_overlap_rs* tp_comm_split_* disable_tp_comm_* hierarchical_context_parallel_sizes
   moe_shared_expert_overlap overlap_dispatch_backward_with_experts_wgrad moe_flex_* moe_deepep_* moe_hybridep_*
   moe_permute_fusion_into_hybridep moe_expert_rank_capacity_factor moe_router_padding_* moe_router_force_biased moe_use_legacy_grouped_gemm
-  fp8_wgrad fp8_output_proj first_last_layers_bf16 num_layers_at_* reuse_grad_buf_for_mxfp8_param_ag
+  fp8_wgrad fp8_output_proj first_last_layers_bf16 num_layers_at_*
   te_precision_config_file cuda_graph_use_single_mempool disable_jit_fuser use_transformer_engine_op_fuser qk_l2_norm qk_clip*
   softmax_type attention_output_gate no_rope_freq spec use_checkpoint_args use_mp_args_from_checkpoint_args
   data_parallel_sharding_strategy deepspeed deepspeed_* no_pipeline_parallel embed_layernorm

@@ -7,6 +7,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "frameworks/megatron/constant_flags.hpp"
 #include "frameworks/megatron/flag_names.hpp"
 #include "frameworks/megatron/patterns.hpp"
 #include "frameworks/megatron/settings.hpp"
@@ -87,6 +88,7 @@ class Translation {
     recomputed_modules();
     graphs();
     limits();
+    translate_constants(flags_, out_);
     return std::move(out_);
   }
 

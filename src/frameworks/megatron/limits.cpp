@@ -4,6 +4,7 @@
 
 #include "frameworks/megatron/settings.hpp"
 #include "frameworks/megatron/split.hpp"
+#include "model/constants.hpp"
 
 namespace tutti::megatron {
 namespace {
@@ -180,6 +181,52 @@ std::optional<Rejection> check(const Job& job) {
     if (auto rejection = part(job, settings)) return rejection;
   }
   return check_chunks(job);
+}
+
+std::optional<Rejection> fails_to_start(const Job& job, const Pipeline& /*pipeline*/) {
+  const Settings settings = settings_of(job);
+  bool has_window = false;
+  job.model.for_each<AttentionBlock>(
+      [&](const AttentionBlock& block) { has_window = has_window || block.sliding_window > 0; });
+  if (job.layout.cp > 1 && has_window && settings.modules.context_exchange == op::ContextExchange::ring) {
+    return Rejection{
+        "cp over a sliding window will not start without --set cp_comm_type=a2a",
+        "Transformer Engine refuses a sliding window with cp_comm_type p2p; for a job that runs, add --set "
+        "cp_comm_type=a2a or all_gather"};
+  }
+  const Model& model = job.model;
+  const bool local = !job.fused_kernels;
+  const auto* latent = model.find<LatentAttentionBlock>();
+  const bool experimental =
+      model.find<LinearAttentionBlock>() != nullptr || (latent != nullptr && latent->indexer.top_k > 0);
+  const RecomputedModules& recomputed = settings.recomputed;
+  const GraphedModules& graphed = settings.graphed;
+  const bool whole_step = settings.graph_impl == GraphImpl::full_iteration;
+  const bool recomputes_in_graph = (recomputed.core_attn && (whole_step || graphed.attn)) ||
+                                   (recomputed.mlp && (whole_step || graphed.mlp)) ||
+                                   (recomputed.moe && (whole_step || graphed.moe));
+  const std::pair<bool, std::string_view> refusals[] = {
+      {local && job.layout.sequence_parallel && model.norm == Norm::rms,
+       "sequence parallelism with the local RMSNorm (--kernels basic)"},
+      {local && experimental, "linear or sparse attention with the local layers (--kernels basic)"},
+      {settings.modules.loss == op::Loss::Kernel::in_place, "cross_entropy_fusion_impl=te"},
+      {model.mtp.depth > 0 &&
+           (model.positions > 0 || (latent == nullptr && constants_of(model).rope_scaling.name == "yarn")),
+       "multi-token prediction with learned positions, or with YaRN outside latent attention"},
+      {job.layout.offload != Offload::none && job.uses_fp8() && settings.buffers.fp8_param_gather &&
+           !settings.delayed_scaling,
+       "--offload with FP8 weights, unless fp8_recipe is delayed or fp8_param_gather false"},
+      {settings.delayed_scaling && (recomputed.layernorm || recomputed.moe_act),
+       "recomputing layernorm or moe_act under fp8_recipe delayed"},
+      {job.cuda_graphs && settings.dropout > 0 && recomputes_in_graph,
+       "dropout in a module that is both graphed and recomputed"},
+      {settings.routing.capacity_factor > 0 && settings.balancing == Balancing::sinkhorn,
+       "a capacity factor with sinkhorn"},
+  };
+  for (const auto& [asked, what] : refusals) {
+    if (asked) return Rejection{what, fmt::format("Megatron 0.19 refuses {}", what)};
+  }
+  return std::nullopt;
 }
 
 }  // namespace tutti::megatron

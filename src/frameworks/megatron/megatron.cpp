@@ -59,15 +59,13 @@ std::optional<GradientBufferGroups::Instances> add_instances(Workload& workload,
   return groups;
 }
 
-std::optional<Rejection> fails_to_start(const Job& job, const Pipeline& /*pipeline*/) {
-  bool has_window = false;
-  job.model.for_each<AttentionBlock>(
-      [&](const AttentionBlock& block) { has_window = has_window || block.sliding_window > 0; });
-  if (job.layout.cp == 1 || !has_window || settings_of(job).modules.context_exchange != op::ContextExchange::ring)
-    return std::nullopt;
-  return Rejection{"cp over a sliding window will not start without --set cp_comm_type=a2a",
-                   "Transformer Engine refuses a sliding window with cp_comm_type p2p; for a job that runs, add --set "
-                   "cp_comm_type=a2a or all_gather"};
+// Megatron's local layers have no flash attention, though those of older versions had.
+void normalize_with_defaults(Options& options, Warnings& warnings) {
+  normalize(options, warnings);
+  if (lower(trim(options.text("kernels").value_or(""))) == "basic" && !options.has("flash_attention") &&
+      !options.has("attention_kernel")) {
+    options.set("flash_attention", "false", "--kernels basic");
+  }
 }
 
 void warn_of_guesses(const Job& job, const Settings& settings, Warnings& warnings) {
@@ -216,7 +214,7 @@ const Framework& megatron_framework() {
                     .recomputes = {Recompute::none, Recompute::selective, Recompute::moe, Recompute::full}},
       .settings = specs_of<megatron::read_settings>(),
       .read_settings = read_any<megatron::read_settings>,
-      .normalize = megatron::normalize,
+      .normalize = megatron::normalize_with_defaults,
       .check = megatron::check,
       .implement = megatron::implement,
       .parallelize = megatron::parallelize,

@@ -18,7 +18,10 @@ constexpr std::pair<std::string_view, std::string_view> shape_keys[] = {{"num_hi
                                                                         {"vocab_size", "vocab"},
                                                                         {"tie_word_embeddings", "tied_embeddings"},
                                                                         {"attention_bias", "qkv_bias"},
-                                                                        {"sliding_window_size", "sliding_window"}};
+                                                                        {"sliding_window_size", "sliding_window"},
+                                                                        {"rope_theta", "rope_theta"},
+                                                                        {"rms_norm_eps", "norm_eps"},
+                                                                        {"hidden_act", "activation"}};
 
 // Keys and whole sections, by their last names, that have no bearing on a step's traffic, time or memory.
 constexpr std::string_view idle_keys = R"(
@@ -26,8 +29,8 @@ constexpr std::string_view idle_keys = R"(
   project run seed step consumed_train_samples consumed_train_tokens benchmark_csv_path log_level log_level_replica
   init_method learning_rate_scheduler weight_decay weight_decay_exclude_named_params adam_beta1 adam_beta2 adam_eps
   train_steps val_check_interval limit_val_batches limit_test_batches
-  bos_token_id eos_token_id pad_token_id hidden_act initializer_range is_llama_config is_qwen2_config
-  max_position_embeddings pretraining_tp rms_norm_eps rope_scaling rope_theta rope_interleaved use_cache
+  bos_token_id eos_token_id pad_token_id initializer_range is_llama_config is_qwen2_config
+  max_position_embeddings pretraining_tp rope_scaling rope_interleaved use_cache
   rope_seq_len_interpolation_factor z_loss_coefficient no_rope_layer log_attn_probs ring_attn_heads_k_stride
   _fused_rotary_emb _fused_rms_norm _use_qkv_packed interleaved_rotary)";
 
@@ -46,7 +49,7 @@ class ConfigReader {
     walk(document, "");
     require(given);
     assume({{"layers", "32"}, {"hidden", "4096"}, {"ffn", "11008"}, {"heads", "32"}, {"vocab", "32000"}});
-    assume({{"framework", "nanotron"}, {"overlap", "false"}});
+    assume({{"norm_eps", "1e-06"}, {"framework", "nanotron"}, {"overlap", "false"}});
     Options settings;
     for (const std::string_view setting : {"pp_engine=afab", "tp_recompute_allgather=true"}) {
       settings.add("set", std::string(setting), fmt::format("{}: by default", source_));
@@ -85,7 +88,7 @@ class ConfigReader {
     const auto* shape = std::ranges::find(shape_keys, key, [](const auto& pair) { return pair.first; });
     const bool is_setting = find_spec(specs_of<read_settings>(), key) != nullptr;
     if (shape != std::end(shape_keys)) {
-      options_.set(shape->second, text, origin);
+      options_.set(shape->second, key == "hidden_act" && text == "gelu_new" ? "gelu_tanh" : text, origin);
     } else if (is_setting || find_setting_rule(setting_rules(), key) != nullptr) {
       options_.add("set", fmt::format("{}={}", key, text), origin);
     } else if (key == "name") {
@@ -105,6 +108,16 @@ class ConfigReader {
   bool has_model_ = false;
 };
 
+/// nanotron takes rope_scaling, but none of its models reads it.
+void add_constants(const Model& model, bool version_0_5, Value& config, Warnings& warnings) {
+  const ModelConstants wanted = constants_of(model);
+  ModelConstants written{.norm_eps = wanted.norm_eps, .activation = {wanted.activation.name}};
+  config.set("hidden_act", wanted.activation.name == "gelu_tanh" ? "gelu_new" : wanted.activation.name);
+  config.set("rms_norm_eps", wanted.norm_eps);
+  if (!version_0_5) config.set("rope_theta", written.rope_theta = wanted.rope_theta);
+  warn_of_lost_constants(model, written, version_0_5 ? "nanotron 0.5" : "nanotron", warnings);
+}
+
 Value model_config(const Job& job, Warnings& warnings) {
   const Model& model = job.model;
   const auto* attention = model.find<AttentionBlock>();
@@ -119,6 +132,8 @@ Value model_config(const Job& job, Warnings& warnings) {
                         warnings);
   }
   const bool qwen2 = attention->qkv_bias || attention->sliding_window > 0;
+  const bool version_0_5 = stated_settings(job).version_0_5;
+  if (qwen2 && version_0_5) refuse_export(model, "the config of nanotron 0.5", "biases or a sliding window");
   Value config = Value::object({{qwen2 ? "is_qwen2_config" : "is_llama_config", true},
                                 {"num_hidden_layers", model.layers()},
                                 {"hidden_size", model.hidden},
@@ -137,6 +152,7 @@ Value model_config(const Job& job, Warnings& warnings) {
   }
   if (const auto lost = first_lost_feature(model, make_model(written)))
     report_lost_feature(model, format, *lost, warnings);
+  add_constants(model, version_0_5, config, warnings);
   return config;
 }
 
@@ -167,14 +183,15 @@ Value optimizer_section(const Job& job, const Settings& settings) {
 }
 
 Value parallelism_section(const Job& job, const Settings& settings) {
-  return Value::object({{"dp", job.layout.dp},
-                        {"tp", job.layout.tp},
-                        {"pp", job.layout.pp},
-                        {"pp_engine", settings.all_forward_all_backward ? "afab" : "1f1b"},
-                        {"tp_mode", job.layout.sequence_parallel ? "REDUCE_SCATTER" : "ALL_REDUCE"},
-                        {"tp_linear_async_communication", settings.async_tp},
-                        {"tp_recompute_allgather", settings.regather_inputs},
-                        {"recompute_layer", job.recompute == Recompute::full}});
+  Value section = Value::object({{"dp", job.layout.dp},
+                                 {"tp", job.layout.tp},
+                                 {"pp", job.layout.pp},
+                                 {"pp_engine", settings.all_forward_all_backward ? "afab" : "1f1b"},
+                                 {"tp_mode", job.layout.sequence_parallel ? "REDUCE_SCATTER" : "ALL_REDUCE"},
+                                 {"tp_linear_async_communication", settings.async_tp}});
+  if (settings.version_0_5) return section;
+  return section.set("tp_recompute_allgather", settings.regather_inputs)
+      .set("recompute_layer", job.recompute == Recompute::full);
 }
 
 void warn_of_losses(const Job& job, const Settings& settings, Warnings& warnings) {
@@ -185,9 +202,6 @@ void warn_of_losses(const Job& job, const Settings& settings, Warnings& warnings
       {settings.version_0_5, "the version: give --set version=0.5 beside it"}};
   for (const auto& [lost, what] : losses) {
     if (lost) warnings.add(fmt::format("nanotron's config cannot hold {}", what));
-  }
-  if (job.layout.zero_stage == 1 && job.layout.dp > 1 && settings.accumulates_in_fp32 && !settings.version_0_5) {
-    warnings.add("ZeRO-1 with fp32 accumulation runs in nanotron 0.5; its main branch has not implemented it");
   }
 }
 

@@ -82,8 +82,15 @@ Count stages_after_head(const std::vector<Count>& split) {
 }
 
 std::optional<Rejection> fails_to_start(const Job& job, const Pipeline& pipeline) {
-  if (stages_after_head(pipeline.chunk_layers) == 0 ||
-      !accumulator_options(job, settings_of(job)).uses_ddp(job.layout.dp))
+  const Settings settings = settings_of(job);
+  if (!settings.version_0_5 && job.layout.zero_stage == 1 && job.layout.dp > 1 && settings.accumulates_in_fp32) {
+    return Rejection{"ZeRO-1 will not start without --set version=0.5",
+                     "nanotron's main branch refuses ZeRO-1 with fp32 accumulation; for a job that runs, add --set "
+                     "version=0.5 or --set accumulate_grad_in_fp32=false"};
+  }
+  if (settings.version_0_5 && job.recompute != Recompute::none)
+    return Rejection{"version 0.5 does not recompute", "nanotron 0.5 has no recompute_layer"};
+  if (stages_after_head(pipeline.chunk_layers) == 0 || !accumulator_options(job, settings).uses_ddp(job.layout.dp))
     return std::nullopt;
   return Rejection{"a stage without parameters will not start under DDP",
                    "nanotron would refuse to wrap a stage with no parameters in DDP"};

@@ -101,6 +101,8 @@ std::optional<Rejection> check(const Job& job) {
   if (set.compiled && (set.compiled == Compiled::model) != job.fused_kernels)
     return fixed_rule("compile.components=model is --kernels fused, and loss is basic");
   if (set.quantizes_experts && !quantizes(job)) return fixed_rule("quantize.grouped_mm needs a narrow --dtype");
+  if (set.async_tensor_parallel && layout.tp > 1 && !layout.sequence_parallel)
+    return fixed_rule("enable_async_tensor_parallel needs sequence parallelism");
   if (set.async_tensor_parallel && layout.tp > 1 && !job.fused_kernels)
     return fixed_rule("enable_async_tensor_parallel needs the compiler (--kernels fused)");
   if (const Count tokens = job.seq_len / layout.cp; set.chunked_loss && tokens % set.loss_chunks != 0) {

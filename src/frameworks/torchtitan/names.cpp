@@ -53,7 +53,10 @@ Flavor flavor_of(const Model& model, Warnings& warnings) {
   if (!feature.empty()) refuse_export(model, "torchtitan's config", feature);
   for (const Flavor& flavor : flavors) {
     const std::optional<Model> preset = find_model_preset(flavor.preset);
-    if (preset && same_architecture(*preset, model)) return flavor;
+    if (!preset || !same_architecture(*preset, model)) continue;
+    warn_of_lost_constants(model, constants_of(*preset), fmt::format("torchtitan's flavor {}", flavor.flavor),
+                           warnings);
+    return flavor;
   }
   // Left out, they would mean torchtitan's debugging model.
   warnings.add("torchtitan defines models in code, and tutti knows no flavor of this shape; fill in [model]");

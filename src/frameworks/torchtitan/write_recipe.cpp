@@ -194,6 +194,10 @@ class RecipeWriter {
         pairs.push_back(fmt::format("{}: {}", use("models.common.attention", kernel),
                                     use("models.common.attention.cp_attention", gathering)));
       }
+      if (job_.model.find<LatentAttentionBlock>() != nullptr) {
+        pairs.push_back(fmt::format("{}: {}", use("models.common.attention.mla", "MLAAttention"),
+                                    use("models.common.attention.cp_mla", "AllGatherKVMLAFlexAttention")));
+      }
       add("ContextParallelTransform", fmt::format("inner_attention_map={{{}}}", join(pairs, ", ")));
     }
     if (set_.async_tensor_parallel && layout_.tp > 1)

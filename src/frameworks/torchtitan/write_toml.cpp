@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "frameworks/configs.hpp"
 #include "frameworks/torchtitan/names.hpp"
@@ -84,13 +86,8 @@ std::string other_tables(const Job& job) {
 
 void check_version_0_2(const Job& job, Warnings& warnings) {
   const StatedSettings& set = stated_settings(job);
-  const std::pair<bool, std::string_view> lacked[] = {
-      {job.precision == Precision::nvfp4, "--dtype nvfp4"},
-      {job.dispatcher == DispatcherKind::hybridep, "--dispatcher hybridep"},
-      {job.cuda_graphs, "--cuda-graphs"}};
-  for (const auto& [asked, flag] : lacked) {
-    if (asked) fail("--to torchtitan: version 0.2 has no {}; use --to torchtitan-recipe", flag);
-  }
+  if (const std::string_view lack = beyond_torchtitan_config(job); !lack.empty())
+    fail("--to torchtitan: version 0.2 has no {}; use --to torchtitan-recipe", lack);
   refuse_listed_schedule(job);
   const auto lacks = [&](bool asked, std::string_view what) {
     if (asked) warnings.add(fmt::format("torchtitan has no setting for {}; the file leaves it out", what));
@@ -114,6 +111,24 @@ void check_version_0_2(const Job& job, Warnings& warnings) {
 }  // namespace tutti::torchtitan
 
 namespace tutti {
+
+std::string_view beyond_torchtitan_config(const Job& job) {
+  Warnings unheard;
+  const std::string_view name = torchtitan::flavor_of(job.model, unheard).name;
+  const Layout& layout = job.layout;
+  const bool is_plainer = name == "qwen3" || name == "gpt_oss";
+  const std::pair<bool, std::string_view> lacked[] = {
+      {job.precision == Precision::nvfp4, "--dtype nvfp4"},
+      {job.dispatcher == DispatcherKind::hybridep, "--dispatcher hybridep"},
+      {job.cuda_graphs, "--cuda-graphs"},
+      {is_plainer && layout.pp > 1, "pipeline for this model"},
+      {is_plainer && job.dispatcher == DispatcherKind::deepep, "DeepEP for this model"},
+      {layout.cp > 1 && (name == "deepseek_v3" || name == "llama4" || name == "gpt_oss"), "--cp for this model"},
+      {layout.tp > 1 && name == "deepseek_v3" && job.precision == Precision::fp8,
+       "--dtype fp8 with tp for this model"}};
+  const auto* found = std::ranges::find(lacked, true, [](const auto& pair) { return pair.first; });
+  return found != std::end(lacked) ? found->second : "";
+}
 
 std::string to_torchtitan_config(const Job& job, Warnings& warnings) {
   using namespace torchtitan;

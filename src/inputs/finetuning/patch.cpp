@@ -119,6 +119,30 @@ std::string patch_json(std::string_view text, const Value& before, const Value& 
   return fmt::format("{}{}{}", text.substr(0, first), join(members, ","), text.substr(last));
 }
 
+/// After the word that the flags follow, or else ahead of the first of them. On a line of its own where they are so.
+void insert_flag(std::string& script, const Flags& flags, const std::string& flag) {
+  std::size_t line = 0;
+  for (int number = 1; number < flags.after.line; ++number) line = line_end(script, line) + 1;
+  const std::string word = flags.after.text.substr(flags.after.text.rfind('/') + 1);
+  std::size_t at = word.empty() ? nowhere : script.find(word, line);
+  while (at != nowhere && !matches_any(script.substr(at + word.size(), 2), "[[:space:]]* [\"'][[:space:]] \\\\*"))
+    at = script.find(word, at + 1);
+  if (at != nowhere && at <= line_end(script, line)) {
+    at = script.find_first_of(" \t\n\\", at + word.size());
+    const std::size_t next = line_end(script, at) + 1;
+    if (trim(std::string_view(script).substr(at, next - at)) != "\\")
+      return static_cast<void>(script.insert(at, " " + flag));
+    script.insert(next, script.substr(next, script.find_first_not_of(" \t", next) - next) + flag + " \\\n");
+    return;
+  }
+  for (const auto& [name, value] : flags.keys.as_object()) {
+    const std::vector<FlagPlace> places = find_flag(script, name);
+    if (!places.empty()) return static_cast<void>(script.insert(places.front().start, flag + " "));
+  }
+}
+
+}  // namespace
+
 /// Where the shell word that starts here ends. A quote or bracket that it did not open ends it too.
 std::size_t word_end(std::string_view script, std::size_t at) {
   std::string closers;
@@ -136,13 +160,6 @@ std::size_t word_end(std::string_view script, std::size_t at) {
   }
   return at;
 }
-
-/// A flag in a script's text, or one of LLaMA-Factory's KEY=VALUE.
-struct FlagPlace {
-  std::size_t start = 0;
-  std::size_t name_end = 0;
-  std::size_t end = 0;
-};
 
 std::vector<FlagPlace> find_flag(std::string_view script, const std::string& name) {
   std::vector<FlagPlace> places;
@@ -184,30 +201,6 @@ void remove_flag(std::string& script, const FlagPlace& place) {
     script.erase(start, place.end - start);
   }
 }
-
-/// After the word that the flags follow, or else ahead of the first of them. On a line of its own where they are so.
-void insert_flag(std::string& script, const Flags& flags, const std::string& flag) {
-  std::size_t line = 0;
-  for (int number = 1; number < flags.after.line; ++number) line = line_end(script, line) + 1;
-  const std::string word = flags.after.text.substr(flags.after.text.rfind('/') + 1);
-  std::size_t at = word.empty() ? nowhere : script.find(word, line);
-  while (at != nowhere && !matches_any(script.substr(at + word.size(), 2), "[[:space:]]* [\"'][[:space:]] \\\\*"))
-    at = script.find(word, at + 1);
-  if (at != nowhere && at <= line_end(script, line)) {
-    at = script.find_first_of(" \t\n\\", at + word.size());
-    const std::size_t next = line_end(script, at) + 1;
-    if (trim(std::string_view(script).substr(at, next - at)) != "\\")
-      return static_cast<void>(script.insert(at, " " + flag));
-    script.insert(next, script.substr(next, script.find_first_not_of(" \t", next) - next) + flag + " \\\n");
-    return;
-  }
-  for (const auto& [name, value] : flags.keys.as_object()) {
-    const std::vector<FlagPlace> places = find_flag(script, name);
-    if (!places.empty()) return static_cast<void>(script.insert(places.front().start, flag + " "));
-  }
-}
-
-}  // namespace
 
 const Value* find_path(const Value& object, std::string_view path) {
   const Value* member = object.find(text_before(path, "."));

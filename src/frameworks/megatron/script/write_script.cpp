@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "frameworks/configs.hpp"
+#include "frameworks/megatron/constant_flags.hpp"
 #include "frameworks/megatron/patterns.hpp"
 #include "frameworks/megatron/settings.hpp"
 #include "frameworks/megatron/split.hpp"
@@ -72,6 +73,7 @@ class ScriptWriter {
     shape();
     architecture();
     experts();
+    constants();
     require_same_model();
     layout();
     expert_traffic();
@@ -88,12 +90,8 @@ class ScriptWriter {
                       "nodes and a last one partly used",
                       gpus, node_gpus, per_node));
     }
-    // Megatron insists on one before Blackwell, so that calls start in the order in which they were posted. Overlapped
-    // expert traffic needs queues of its own.
-    const std::string_view environment = job_.ep_overlap ? "export CUDA_DEVICE_MAX_CONNECTIONS=32\n"
-                                         : job_.layout.tp * job_.layout.cp > 1
-                                             ? "export CUDA_DEVICE_MAX_CONNECTIONS=1\n"
-                                             : "";
+    const std::string_view variable = megatron_environment(job_);
+    const std::string environment = variable.empty() ? "" : fmt::format("export {}\n", variable);
     return fmt::format(
         "#!/bin/bash\n"
         "# Add the tokenizer, the data, the learning rate and the launcher's rendezvous.\n"
@@ -129,12 +127,14 @@ class ScriptWriter {
   void attention_extras(const AttentionBlock& attention);
   void attention_variant();
   void experts();
+  void constants();
   void require_same_model() const;
   void layout();
   void expert_traffic();
   void fork_schedule(bool even, bool ends_fill_slots);
   void split();
   void arithmetic();
+  void fusions();
   void graphs();
   void defaulted_settings();
   void given_settings();
@@ -177,13 +177,9 @@ void ScriptWriter::shape() {
 void ScriptWriter::architecture() {
   const auto* latent = model_.find<LatentAttentionBlock>();
   const auto* attention = model_.find<AttentionBlock>();
-  const auto* mlp = model_.find<MlpBlock>();
-  const auto* experts = model_.find<ExpertsBlock>();
   const bool bias = latent != nullptr ? latent->bias : attention->bias;
-  toggle("swiglu", mlp != nullptr ? mlp->gated : experts != nullptr && experts->gated);
   text("normalization", model_.norm == Norm::rms ? "RMSNorm" : "LayerNorm");
-  text("position-embedding-type", model_.positions > 0 ? "learned_absolute" : "rope");
-  count("max-position-embeddings", model_.positions > 0 ? model_.positions : job_.seq_len);
+  count("max-position-embeddings", std::max(model_.positions, job_.seq_len));
   toggle("untie-embeddings-and-output-weights", !model_.tied_embeddings);
   toggle("disable-bias-linear", !bias);
   toggle("add-qkv-bias", !bias && (latent != nullptr ? latent->qkv_bias : attention->qkv_bias));
@@ -243,6 +239,18 @@ void ScriptWriter::attention_variant() {
   }
 }
 
+void ScriptWriter::constants() {
+  const Options flags = constant_flags(model_, warnings_);
+  for (const Options::Entry& entry : flags.entries()) {
+    const std::string flag = replace_all(entry.name, "_", "-");
+    if (entry.value == "true" || entry.value == "false") {
+      toggle(entry.value == "true" ? flag : "no-" + flag, true);
+    } else {
+      text(flag, entry.value);
+    }
+  }
+}
+
 void ScriptWriter::require_same_model() const {
   Warnings unused;
   const std::string script = fmt::format("MODEL=(\n{})\npython pretrain_gpt.py \"${{MODEL[@]}}\"\n", lines_);
@@ -262,7 +270,6 @@ void ScriptWriter::experts() {
   if (block->latent_size > 0) count("moe-latent-size", block->latent_size);
   toggle("moe-shared-expert-gate", block->shared_expert_gate);
   toggle("moe-router-enable-expert-bias", block->router_bias);
-  if (block->router_bias) text("moe-router-score-function", "sigmoid");
   const std::string digits = layers_where(block_in<ExpertsBlock>);
   if (contains(digits, "0")) text("moe-layer-freq", python_list(digits));
   if (block->top_groups < block->router_groups) {
@@ -368,7 +375,7 @@ void ScriptWriter::arithmetic() {
     text("attention-backend", job_.attention_kernel == AttentionLibrary::cudnn ? "fused" : "flash");
     if (job_.attention_kernel == AttentionLibrary::flash3) text("flash-attention-version", "3");
   }
-  toggle("use-flash-attn", !job_.fused_kernels && job_.flash_attention);
+  fusions();
   if (job_.recompute != Recompute::none)
     text("recompute-granularity", job_.recompute == Recompute::full ? "full" : "selective");
   if (const std::string modules = spell_modules(settings_.recomputed); !modules.empty() && modules != "core_attn")
@@ -379,11 +386,29 @@ void ScriptWriter::arithmetic() {
   }
 }
 
+// Those that are on by default, and that Megatron refuses for this job.
+void ScriptWriter::fusions() {
+  const ModelConstants constants = constants_of(model_);
+  const auto* latent = model_.find<LatentAttentionBlock>();
+  toggle("no-rope-fusion", !job_.fused_kernels || (latent != nullptr && (latent->indexer.top_k > 0 ||
+                                                                         constants.rope_scaling.name != "yarn")));
+  toggle("no-bias-gelu-fusion", constants.activation.name == "relu2");
+  if (job_.fused_kernels) return;
+  toggle("no-persist-layer-norm", true);
+  toggle("use-flash-attn", job_.flash_attention);
+  if (job_.flash_attention) {
+    warnings_.add(
+        "only older versions and forks read --use-flash-attn: Megatron 0.19's local layers hold the whole score "
+        "matrix, and need more memory than predicted; for its figures add --no-flash-attention");
+  }
+}
+
 // Those whose default in tutti is not Megatron's.
 void ScriptWriter::defaulted_settings() {
   toggle("overlap-grad-reduce", settings_.buffers.overlap_grad_reduce);
   toggle("overlap-param-gather", settings_.buffers.overlap_param_gather);
   toggle(settings_.buffers.nvfp4 ? "fp4-param-gather" : "fp8-param-gather", settings_.buffers.fp8_param_gather);
+  toggle("reuse-grad-buf-for-mxfp8-param-ag", settings_.buffers.fp8_param_gather && job_.precision == Precision::mxfp8);
   toggle("grad-reduce-in-bf16", settings_.buffers.optimizer.gradient_dtype == DType::bf16);
   toggle("tp-comm-overlap", settings_.linears.overlap_tp);
   toggle("no-gradient-accumulation-fusion", !settings_.linears.fused_accumulation);
@@ -435,6 +460,13 @@ void ScriptWriter::given_settings() {
 }  // namespace tutti::megatron
 
 namespace tutti {
+
+// Megatron insists on one before Blackwell, so that calls start in the order in which they were posted. Overlapped
+// expert traffic needs queues of its own.
+std::string_view megatron_environment(const Job& job) {
+  if (job.ep_overlap) return "CUDA_DEVICE_MAX_CONNECTIONS=32";
+  return job.layout.tp * job.layout.cp > 1 ? "CUDA_DEVICE_MAX_CONNECTIONS=1" : "";
+}
 
 std::string to_megatron_flags(const Job& job, Count node_gpus, Warnings& warnings) {
   return megatron::ScriptWriter(job, warnings).write(node_gpus);

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "base/warnings.hpp"
+#include "model/model.hpp"
+
+// A model's constants as Megatron's flags, by their canonical names.
+
+namespace tutti::megatron {
+
+/// Adds the options that the flags state.
+void translate_constants(const Options& flags, Options& options);
+
+/// A switch has the value true. Warns of what the flags cannot hold.
+Options constant_flags(const Model& model, Warnings& warnings);
+
+}  // namespace tutti::megatron
