@@ -51,7 +51,8 @@ struct Held {
   std::variant<std::shared_ptr<const Model>, std::shared_ptr<const Cluster>, std::shared_ptr<const StatedJob>,
                std::shared_ptr<const LoadedWorkload>>
       object;
-  std::string_view keyword;  ///< The option for which it stands.
+  std::string_view keyword;         ///< The option for which it stands.
+  std::vector<Omission> omissions;  ///< Of the file that it was made from.
 
   void put_in(Options& options) const {
     // No preset or file has such a name, so a command line that is printed with it cannot mean something else.
@@ -227,7 +228,8 @@ void run_interruptibly(const std::function<void()>& work) {
   }
 }
 
-Options options_of_dict(const PythonCall& call, const nb::dict& keywords, std::vector<std::string> problems) {
+Options options_of_dict(const PythonCall& call, const nb::dict& keywords, std::vector<std::string> problems,
+                        Warnings& warnings) {
   Value::Object plain;
   Options objects;
   std::optional<std::string> output;
@@ -239,6 +241,7 @@ Options options_of_dict(const PythonCall& call, const nb::dict& keywords, std::v
       plain.emplace_back(std::move(name), value_of(value));
     } else if (const Held& held = *nb::inst_ptr<Held>(value); held.keyword == name) {
       held.put_in(objects);
+      for (const Omission& omission : held.omissions) warnings.leave_out(omission.name, omission.message);
     } else {
       problems.push_back(fmt::format("{}: was given an object that stands for {}", name, held.keyword));
     }
@@ -250,9 +253,14 @@ Options options_of_dict(const PythonCall& call, const nb::dict& keywords, std::v
 
 CallResult run_call(std::string_view name, const nb::dict& keywords, std::vector<std::string> problems) {
   const PythonCall& call = call_named(name);
-  const Options options = options_of_dict(call, keywords, std::move(problems));
   CallResult result;
+  const Options options = options_of_dict(call, keywords, std::move(problems), result.context.warnings);
   run_interruptibly([&] { call.run(options, result); });
+  const std::vector<Omission>& omissions = result.context.warnings.omissions();
+  result.report.name_omissions(omissions);
+  // A job or a workload comes first among what is made.
+  if (name == "Job" || name == "Workload") result.made.front().omissions = omissions;
+  for (Held& job : result.jobs) job.omissions = omissions;
   return result;
 }
 

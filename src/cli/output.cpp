@@ -71,6 +71,7 @@ int run_and_print(const Command& command, const Options& options, Invocation& in
   }
   if (report.silent) return report.status;
   finish();
+  report.name_omissions(invocation.warnings.omissions());
   print_report(report, invocation, options, out);
   if (options.has("output")) invocation.progress({});
   return report.status;

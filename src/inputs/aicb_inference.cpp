@@ -151,9 +151,11 @@ Model read_aicb_deepseek_config(const Value& document, std::string_view source, 
   for (const auto& [key, name] : keys) config.set(name, size(key));
   config.set("intermediate_size", size("expert_dim") * (size("moe_router_topk") + size("shared_experts")));
   if (stated.count("duped_expert", 0, most) > 0)
-    warnings.add(fmt::format("{}: duped_expert is ignored: redundant copies of experts are not counted", source));
+    warnings.leave_out("duped_expert",
+                       fmt::format("{}: duped_expert is ignored: redundant copies of experts are not counted", source));
   if (stated.toggle("add_bias_linear") == true)
-    warnings.add(fmt::format("{}: add_bias_linear is ignored: biases are not counted", source));
+    warnings.leave_out("add_bias_linear",
+                       fmt::format("{}: add_bias_linear is ignored: biases are not counted", source));
   return read_hugging_face_config(config, source, warnings);
 }
 

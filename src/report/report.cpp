@@ -3,10 +3,30 @@
 #include <ostream>
 
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "io/json.hpp"
 #include "report/page.hpp"
+#include "report/table.hpp"
 
 namespace tutti {
+
+void Report::name_omissions(std::span<const Omission> omissions) {
+  if (omissions.empty()) return;
+  Value listed;
+  std::vector<std::string> names;
+  for (const Omission& omission : omissions) {
+    listed.push_back(Value::object({{"name", omission.name}, {"message", omission.message}}));
+    names.push_back(omission.name);
+  }
+  if (data.is_object()) data.set("not_modelled", std::move(listed));
+  for (View& view : views) {
+    if (view.format != "table" || is_file) continue;
+    view.write = [table = std::move(view.write), names = join(names, ", ")](std::ostream& out) {
+      table(out);
+      print_wrapped(out << '\n', printable("Not understood or not modelled: " + names), "  ");
+    };
+  }
+}
 
 std::function<void(std::ostream&)> Report::writer(std::string_view format) const {
   for (const View& view : views) {
@@ -28,7 +48,8 @@ Report report_of(Exported exported) {
   const std::string text = is_written ? "Wrote " + exported.path + '\n' : std::move(exported.text);
   return {.data = is_written ? Value::object({{"output", exported.path}}) : Value::object({{"text", text}}),
           .views = {{"table", [text](std::ostream& out) { out << text; }}},
-          .exported = is_written};
+          .exported = is_written,
+          .is_file = !is_written};
 }
 
 }  // namespace tutti

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <iosfwd>
+#include <span>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -26,7 +27,10 @@ struct Report {
   int status = 0;         ///< 1 if a run or a check failed.
   bool silent = false;    ///< Another process prints the result and the warnings.
   bool exported = false;  ///< The command has itself written --output, and the report goes to standard output.
+  bool is_file = false;   ///< Its table is an exported file, to which nothing may be added.
 
+  /// Lists them under "not_modelled" in the data, and in a last line of the table. Does nothing if there are none.
+  void name_omissions(std::span<const Omission> omissions);
   /// Throws InputError if it has no such form. The report must outlive what is returned.
   std::function<void(std::ostream&)> writer(std::string_view format) const;
   void write_html(const Warnings& warnings, std::ostream& out) const;

@@ -70,7 +70,7 @@ void apply_setting_rules(std::span<const SettingRule> rules, Options& options, W
       const std::string message =
           fmt::format("{} {}: tutti does not model {}", setting.origin, shell_quote(setting.value), rule->target);
       if (rule->kind == refused) fail("{}. For the job without it, add --set {}=none", message, setting.name);
-      warnings.add(message + "; the figures are for the job without it");
+      warnings.leave_out(setting.origin, message + "; the figures are for the job without it");
     }
   }
   for (const Options::Entry& setting : kept.entries()) add_setting(options, setting);

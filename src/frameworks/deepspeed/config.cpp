@@ -184,8 +184,9 @@ class DeepSpeedConfigReader {
       const std::string what = keys.size() == 1 ? keys.front() + ": tutti does not know this key"
                                : whole          ? section + ": tutti does not know this section"
                                                 : join(keys, ", ") + ": tutti does not know these keys";
-      warnings_.add(fmt::format("{}; the figures are for the job without {}", origin(what),
-                                keys.size() == 1 || whole ? "it" : "them"));
+      const std::string message = fmt::format("{}; the figures are for the job without {}", origin(what),
+                                              keys.size() == 1 || whole ? "it" : "them");
+      for (const std::string& key : keys) warnings_.leave_out(key, message);
     }
   }
 

@@ -118,7 +118,7 @@ class Translation {
     return (known_wins || !out_.has(option) ? known_ : out_).count(option, 1, largest_count);
   }
   void warn(std::string_view flag, std::string_view text) {
-    warnings_.add(fmt::format("{} {}: {}", origin_of(flag), *flags_.text(flag), text));
+    warnings_.leave_out(origin_of(flag), fmt::format("{} {}: {}", origin_of(flag), *flags_.text(flag), text));
   }
 
   void sort_out(const Options::Entry& flag);
@@ -150,12 +150,14 @@ void Translation::sort_out(const Options::Entry& flag) {
          flag.name.find("fsdp") != std::string::npos ? "; see --framework fsdp2" : "");
   }
   if (kind == FlagKind::approximated && flag.value != "0") {
-    warnings_.add(fmt::format("{} is not modelled; the figures are for the job without it", flag.origin));
+    warnings_.leave_out(flag.origin,
+                        fmt::format("{} is not modelled; the figures are for the job without it", flag.origin));
   }
   if (kind == FlagKind::unknown) {
     const std::string_view nearest = nearest_flag(flag.name);
-    warnings_.add(fmt::format("{} is not a flag that tutti knows, and is left out{}", flag.origin,
-                              nearest.empty() ? "" : fmt::format("; did you mean {}?", flag_of(nearest))));
+    warnings_.leave_out(flag.origin,
+                        fmt::format("{} is not a flag that tutti knows, and is left out{}", flag.origin,
+                                    nearest.empty() ? "" : fmt::format("; did you mean {}?", flag_of(nearest))));
   }
   const bool names_precision = flag.name == "fp8_recipe" && flag.value == "mxfp8";
   const bool is_translated = flag.name == "recompute_modules" || flag.name.starts_with("cuda_graph_");
@@ -179,7 +181,7 @@ void Translation::architecture() {
   }
   if (on("add_bias_linear")) put("qkv_bias", "true", "add_bias_linear");
   if (const auto window = flags_.text("window_size")) {
-    const std::string bare = replace_all(replace_all(*window, "(", ""), ")", "");
+    const std::string bare = replace_all(replace_all(*window, "(", ""), "[", "");
     const auto before = parse_count(trim(split(bare, ',').front()));
     if (!before || *before < -1 || *before > largest_count)
       flags_.reject("window_size", "must be a pair such as 4095,0");

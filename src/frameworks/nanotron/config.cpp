@@ -94,11 +94,12 @@ class ConfigReader {
     } else if (key == "name") {
       if (lower(text) != "adamw" && lower(text) != "adam") fail("{} {}: tutti models only adamW", origin, text);
     } else if (key == "ignore_sanity_checks") {
-      if (!value.as_bool(origin)) warnings_.add(fmt::format("{} false: the checks' traffic is not modelled", origin));
+      if (!value.as_bool(origin))
+        warnings_.leave_out(origin, fmt::format("{} false: the checks' traffic is not modelled", origin));
     } else if (key == "moe_config" || (key.starts_with("is_") && key.ends_with("_config"))) {
       fail("{}: tutti models nanotron's dense Llama and Qwen2 only", origin);
     } else {
-      warnings_.add(fmt::format("{} is not a key that tutti knows, and is left out", origin));
+      warnings_.leave_out(origin, fmt::format("{} is not a key that tutti knows, and is left out", origin));
     }
   }
 

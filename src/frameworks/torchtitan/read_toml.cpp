@@ -250,12 +250,13 @@ class TomlReader {
       setting(table + "enable_fsdp_float8_all_gather", true);
     for (const std::string& name : texts(table + "filter_fqns", {})) {
       if (name != "output" && name != "router.gate")
-        warnings_.add(fmt::format("{} {} is not modelled: all the layers' linears are taken to be quantised",
-                                  origin(table + "filter_fqns"), name));
+        warnings_.leave_out(table + "filter_fqns",
+                            fmt::format("{} {} is not modelled: all the layers' linears are taken to be quantised",
+                                        origin(table + "filter_fqns"), name));
     }
     if (const std::string recipe = text(table + "recipe_name", ""); recipe.starts_with("rowwise"))
-      warnings_.add(
-          fmt::format("{} {} is not modelled, and is taken for tensorwise", origin(table + "recipe_name"), recipe));
+      warnings_.leave_out(table + "recipe_name", fmt::format("{} {} is not modelled, and is taken for tensorwise",
+                                                             origin(table + "recipe_name"), recipe));
     if (toggle(table + "emulate", false)) fail("{}: emulated FP8 is not modelled", origin(table + "emulate"));
   }
 
@@ -285,7 +286,7 @@ class TomlReader {
           idle, [&](std::string_view each) { return each.ends_with('.') ? name.starts_with(each) : name == each; });
       const bool is_off = value == Value(false) || value == Value("");
       if (!is_off && (!is_idle || name == "fault_tolerance.enable"))
-        warnings_.add(fmt::format("{} is not a key that tutti models, and is left out", origin(key)));
+        warnings_.leave_out(key, fmt::format("{} is not a key that tutti models, and is left out", origin(key)));
     }
   }
 

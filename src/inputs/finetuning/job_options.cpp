@@ -135,7 +135,10 @@ class OptionWriter {
     if (!in_.model.value.empty()) options_.add(in_.model);
     if (in_.gpus) set("gpus", *in_.gpus);
     if (!in_.gpus && !given_.has("gpus") && !given_.has("dp"))
-      warn("does not say how many GPUs the job has, so tutti takes one replica; --gpus sets that");
+      warnings_.leave_out(
+          "the GPU count",
+          fmt::format("{}: does not say how many GPUs the job has, so tutti takes one replica; --gpus sets that",
+                      source_));
     if (in_.seq_len) set("seq_len", *in_.seq_len);
     set("micro_batch", in_.micro_batch.value_or(1));
     set("micro_batches", in_.accumulation.value_or(1));

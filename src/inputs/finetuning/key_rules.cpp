@@ -135,16 +135,18 @@ void Keys::warn_of_unread() {
     for (const Feature& feature : warned_features) {
       is_known = is_known || matches_any(key.name, feature.keys);
       if (feature.is_on(key))
-        warn(key.name, fmt::format("tutti does not model {}; the figures are for the job without it", feature.name));
+        leave_out(key.name,
+                  fmt::format("tutti does not model {}; the figures are for the job without it", feature.name));
     }
     const std::string_view origin = key.origin;
     const std::size_t colon = std::min(origin.rfind(": "), origin.size() - 2);
     if (!is_known) unknown[origin.substr(0, colon)].push_back(origin.substr(colon + 2));
   }
   for (const auto& [file, names] : unknown) {
-    warnings_.add(fmt::format("{}: {}: tutti does not know {}; the figures are for the job without {}", file,
-                              join(names, ", "), names.size() == 1 ? "this key" : "these keys",
-                              names.size() == 1 ? "it" : "them"));
+    const std::string message =
+        fmt::format("{}: {}: tutti does not know {}; the figures are for the job without {}", file, join(names, ", "),
+                    names.size() == 1 ? "this key" : "these keys", names.size() == 1 ? "it" : "them");
+    for (const std::string_view name : names) warnings_.leave_out(name, message);
   }
 }
 

@@ -128,6 +128,10 @@ void Keys::warn(std::string_view names, std::string_view remark) {
   warnings_.add(fmt::format("{}: {}", cite(names), remark));
 }
 
+void Keys::leave_out(std::string_view names, std::string_view remark) {
+  warnings_.leave_out(origin(names), fmt::format("{}: {}", cite(names), remark));
+}
+
 void Keys::reject(std::string_view names, std::string_view rule) const { fail("{}: {}", cite(names), rule); }
 
 void Keys::refuse(std::string_view names, std::string_view feature) const {

@@ -39,6 +39,8 @@ class Keys {
   [[noreturn]] void reject(std::string_view names, std::string_view rule) const;
   [[noreturn]] void refuse(std::string_view names, std::string_view feature) const;
   void warn(std::string_view names, std::string_view remark);
+  /// The same for a key that the figures do not reflect.
+  void leave_out(std::string_view names, std::string_view remark);
 
   /// Throws InputError if a key turns on what tutti does not model and cannot leave out.
   void refuse_unmodelled() const;

@@ -206,7 +206,8 @@ class PluginReader {
           "fsdp_auto_wrap_policy",
           "FSDP then gathers the whole model at once, which tutti does not model; it takes TRANSFORMER_BASED_WRAP");
     }
-    if (policy == "size_based_wrap") keys.warn("fsdp_auto_wrap_policy", "tutti makes a unit of each layer instead");
+    if (policy == "size_based_wrap")
+      keys.leave_out("fsdp_auto_wrap_policy", "tutti makes a unit of each layer instead");
   }
 
   void read_accelerate_fsdp(Keys& keys) {

@@ -34,7 +34,7 @@ void read_common_keys(const Reading& in, std::string_view optim, std::string_vie
   if (keys.has(optim)) out.optim = keys.word(optim, "optimizer");
   out.optim_origin = keys.origin(optim);
   if (out.optim == "sgd" && contains(keys.word("optim_args"), "momentum"))
-    keys.warn("optim_args", "tutti leaves out SGD's momentum, which takes as much memory as the trained weights");
+    keys.leave_out("optim_args", "tutti leaves out SGD's momentum, which takes as much memory as the trained weights");
   out.max_grad_norm = keys.number("max_grad_norm").value_or(1);
   out.sync_each_batch = keys.is_on("sync_each_batch");
   out.fused_kernels = keys.word("torch_compile") == "auto" || keys.is_on("torch_compile", "kernels");
@@ -73,7 +73,7 @@ void read_axolotl_plugins(const Reading& in) {
     has_liger = has_liger || plugin.ends_with("LigerPlugin");
     cuts_loss = cuts_loss || plugin.ends_with("CutCrossEntropyPlugin");
     if (!matches_any(plugin, "*.LigerPlugin *.CutCrossEntropyPlugin *.SwanLabPlugin *.LMEvalPlugin *.KernelsPlugin"))
-      keys.warn("plugins", fmt::format("tutti does not model {}; the figures are for the job without it", plugin));
+      keys.leave_out("plugins", fmt::format("tutti does not model {}; the figures are for the job without it", plugin));
   }
   const bool norms = keys.is_on("liger_rms_norm");
   const bool activation = keys.is_on("liger_glu_activation liger_swiglu");
@@ -81,7 +81,7 @@ void read_axolotl_plugins(const Reading& in) {
   out.fused_kernels |= has_liger && norms && activation;
   out.fused_loss = (keys.toggle("cut_cross_entropy").value_or(true) && cuts_loss) || (has_liger && liger_loss);
   if (has_liger && norms != activation && !out.fused_kernels)
-    keys.warn("plugins", "Liger fuses only some of the kernels here, and tutti takes all as eager");
+    keys.leave_out("plugins", "Liger fuses only some of the kernels here, and tutti takes all as eager");
   if (!has_liger && (norms || activation || liger_loss))
     keys.warn("plugins", "without LigerPlugin among them, Axolotl passes over the liger_ keys");
 }
@@ -126,7 +126,7 @@ void read_axolotl_adapter(const Reading& in) {
                      (!keys.has("fsdp_config") || keys.word("fsdp_version") == "2");
   for (const std::string_view kernel : split_words(kernels)) has_kernels |= keys.is_on(kernel);
   if (has_kernels && !out.fused_kernels) {
-    keys.warn("adapter", "tutti does not model Axolotl's own LoRA kernels, which save some time and activations");
+    keys.leave_out("adapter", "tutti does not model Axolotl's own LoRA kernels, which save some time and activations");
   }
 }
 
@@ -160,7 +160,7 @@ void read_axolotl(const Reading& in) {
     out.accumulation = std::max(*batch / *out.micro_batch, Count{1});
   }
   const bool offloads = keys.word("gradient_checkpointing").starts_with("offload");
-  if (offloads) keys.warn("gradient_checkpointing", "tutti keeps the checkpoints on the GPU");
+  if (offloads) keys.leave_out("gradient_checkpointing", "tutti keeps the checkpoints on the GPU");
   out.checkpointing = offloads || keys.is_on("gradient_checkpointing", "recompute");
 
   constexpr std::pair<std::string_view, std::string_view> switches[] = {
@@ -251,7 +251,7 @@ void read_script_adapter(const Reading& in) {
   lora.dropout = keys.number("lora_dropout").value_or(is_trl ? 0.05 : 0);
   lora.targets = keys.has(targets) ? read_lora_targets(keys, targets) : std::vector<std::string>{"q_proj", "v_proj"};
   if (!is_trl && !keys.has(targets) && !given.has("lora_targets"))
-    keys.warn(targets, "tutti takes PEFT's default, q_proj and v_proj; --lora-targets sets others");
+    keys.leave_out(targets, "tutti takes PEFT's default, q_proj and v_proj; --lora-targets sets others");
   finetuning.trainable = read_trained_modules(keys, "lora_modules_to_save modules_to_save");
 }
 

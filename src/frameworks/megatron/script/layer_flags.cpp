@@ -6,6 +6,7 @@
 
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "frameworks/megatron/flag_names.hpp"
 #include "frameworks/megatron/patterns.hpp"
 #include "model/shape.hpp"
 
@@ -186,7 +187,7 @@ class LayerLister {
 
 }  // namespace
 
-bool is_layer_flag(std::string_view name) { return std::ranges::count(split_words(layer_flag_names), name) > 0; }
+bool is_layer_flag(std::string_view name) { return is_listed<layer_flag_names>(name); }
 
 Options take_layer_flags(Options& flags) {
   const bool lists = needs_listing(flags);
@@ -205,16 +206,17 @@ void warn_of_sparse_attention(const Options& layer_flags, Warnings& warnings) {
   if (variant_of(layer_flags) != Variant::sparse) return;
   const std::string_view backend = layer_flags.text("dsa_kernel_backend").value_or("none");
   if (backend != "tilelang" && backend != "cudnn") {
-    warnings.add(
+    warnings.leave_out(
+        "--dsa-kernel-backend",
         fmt::format("--dsa-kernel-backend {} is not modelled: the figures are for tilelang or cudnn, and without "
                     "those the job takes far more time and memory",
                     backend));
   }
   if (layer_flags.number("dsa_indexer_loss_coeff").value_or(0) <= 0 ||
       layer_flags.toggle("dsa_indexer_use_sparse_loss") != true) {
-    warnings.add(
-        "the figures are for an indexer that is trained by --dsa-indexer-loss-coeff with "
-        "--dsa-indexer-use-sparse-loss");
+    warnings.leave_out("--dsa-indexer-loss-coeff",
+                       "the figures are for an indexer that is trained by --dsa-indexer-loss-coeff with "
+                       "--dsa-indexer-use-sparse-loss");
   }
 }
 
