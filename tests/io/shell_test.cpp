@@ -10,9 +10,10 @@ namespace {
 using ::testing::ElementsAre;
 
 /// A line for each command, with ? after each word that is not known.
-std::vector<std::string> commands_of(std::string_view script) {
+std::vector<std::string> commands_of(std::string_view script, const ScriptInput& input = {}) {
   std::vector<std::string> lines;
-  for (const std::vector<ShellWord>& command : parse_shell_script(script, "f")) {
+  for (const ShellCommand& listed : read_shell_script(script, "f", input).commands) {
+    const std::vector<ShellWord>& command = listed.words;
     std::vector<std::string> words;
     words.reserve(command.size());
     for (const ShellWord& word : command) words.push_back(word.text + (word.known ? "" : "?"));
@@ -60,6 +61,33 @@ TEST(Shell, AssignmentsLastAsLongAsInBash) {
   EXPECT_THAT(commands_of("A=1; A=2 run $A; A=3 B=$A eval 'run $A $B'; (A=4; run $A)"),
               ElementsAre("run 1", "run 3 3", "run 4"));
   EXPECT_THAT(commands_of("A=1; cmd && unset A; run ${A:-2}").back(), ::testing::EndsWith("?"));
+}
+
+TEST(Shell, FollowsArguments) {
+  const std::string loop = R"(for word in "$@"; do [[ $word == --a=* ]] || continue; A=${word#*=}; done; run ${A:-0})";
+  EXPECT_THAT(commands_of(loop), ElementsAre("run 0"));
+  EXPECT_THAT(commands_of(loop, {"--a=1 --a=2 x"}), ElementsAre("run 2"));
+  const std::string shifts =
+      "A=0; while [ $# -gt 0 ]; do case $1 in -a) A=$2; shift 2;; *) break;; esac; done; run $A $@";
+  EXPECT_THAT(commands_of(shifts), ElementsAre("run 0"));
+  EXPECT_THAT(commands_of(shifts, {"-a 1 -a 2 x -a 3"}), ElementsAre("run 2 x -a 3"));
+  EXPECT_THAT(commands_of("run ${2%.*} $# ${3:-c} $3", {"a 'b.c.d'"}), ElementsAre("run b.c 2 c $3?"));
+}
+
+TEST(Shell, AnUnsetVariableIsEmptyButAMissingArgumentDecidesNothing) {
+  const std::string choice = "if [ \"$X\" = 1 ]; then A=1; else A=2; fi; run $A";
+  EXPECT_THAT(commands_of(choice), ElementsAre("run 2"));
+  EXPECT_THAT(commands_of(choice, {.variables = {{"X", "1"}}}), ElementsAre("run 1"));
+  EXPECT_THAT(commands_of("X=$1; " + choice), ElementsAre("run 2?"));
+}
+
+TEST(Shell, FunctionsRunWhenTheyAreCalled) {
+  EXPECT_THAT(
+      commands_of("A=1 B=1; f() { local A=$1; B=$A; [ $A = 2 ] && return; B=9; }; run $B; f 2; run $A $B; f 3; run $B"),
+      ElementsAre("run 1", "run 1 2", "run 9"));
+  EXPECT_THAT(commands_of("f() { cd x || return 1; A=2; cmd && return; B=3; }; f; run $A $B").back(), "run 2 3?");
+  EXPECT_THAT(commands_of("function f { python a.py --b; }"), ElementsAre("python a.py --b"));
+  EXPECT_REFUSED(commands_of("f() { f; f; }; f"), "limit of 128");
 }
 
 TEST(Shell, RefusesWhatIsCutOrEndless) {

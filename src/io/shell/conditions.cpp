@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/numbers.hpp"
-#include "io/shell/arithmetic.hpp"
 #include "io/shell/words.hpp"
 
 namespace tutti::shell {
@@ -13,11 +12,18 @@ namespace {
 
 /// A variable that the script does not set counts as empty, as it does in ${NAME:-default}.
 Truth is_empty(std::string_view word) {
-  if (word.starts_with(unset_mark) && word.size() > 2 && name_length(word.substr(2)) == word.size() - 2) return true;
+  if (is_unset(word)) return true;
   return is_known(word) ? Truth(word.empty()) : Truth();
 }
 
+/// A missing argument is more likely forgotten than meant to be empty, and so decides nothing. Nor does a rank.
+bool is_missing_variable(std::string_view word) {
+  return is_unset(word) && !is_digits(word.substr(2)) && !contains(word, "RANK") && !contains(word, "SLURM_");
+}
+
 Truth compare(const std::string& left, std::string_view sign, const std::string& right, bool patterns) {
+  if (is_missing_variable(left) && is_known(right)) return compare("", sign, right, patterns);
+  if (left.empty() && is_one_of(sign, {"-eq", "-gt", "-ge"}) && parse_count(right) > 0) return false;
   if (!is_known(left) || !is_known(right)) return {};
   if (sign == "=" || sign == "==" || sign == "!=") {
     const Truth same = patterns ? matches(left, right) : left == right;
@@ -46,6 +52,7 @@ Truth either(Truth left, Truth right) { return opposite(both(opposite(left), opp
 Truth matches(const std::string& word, const std::string& pattern) {
   constexpr std::size_t longest = 256;  // Matching takes time in the product of the lengths.
   if (pattern == "*") return true;
+  if (is_missing_variable(word)) return matches("", pattern);
   if (!is_known(word) || !is_known(pattern) || word.size() > longest || pattern.size() > longest) return {};
   return ::fnmatch(pattern.c_str(), word.c_str(), 0) == 0;
 }

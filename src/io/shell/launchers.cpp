@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "io/shell/sbatch.hpp"
 
@@ -40,12 +39,15 @@ std::optional<ShellWord> take_inner_script(Command& words) {
   return {};
 }
 
-std::string launch_left_in_variable(const Script& script, const std::vector<Command>& commands) {
-  for (const Command& command : commands) {
-    if (command.empty() || is_one_of(command.front().text, {"echo", "printf"})) continue;
+bool starts_program(const std::vector<ShellCommand>& commands) {
+  return std::ranges::any_of(commands, [](const ShellCommand& command) {
     const auto is_program = [](const ShellWord& word) { return word.text.ends_with(".py"); };
-    if (std::ranges::any_of(command, is_program)) return {};
-  }
+    return !command.words.empty() && !is_one_of(command.words.front().text, {"echo", "printf"}) &&
+           std::ranges::any_of(command.words, is_program);
+  });
+}
+
+std::string launch_left_in_variable(const Script& script) {
   std::string longest;
   for (const auto& [name, items] : script.variables.all()) {
     if (items.size() == 1 && holds_launch(items[0]) && items[0].size() > longest.size()) longest = items[0];
@@ -53,24 +55,19 @@ std::string launch_left_in_variable(const Script& script, const std::vector<Comm
   return longest;
 }
 
-void take_sbatch_lines(std::string_view text, Script& script) {
-  const std::vector<std::string> words = sbatch_words(text);
-  const auto count_of = [&](std::string_view name, std::string_view letter = {}) {
-    return parse_count(sbatch_value(words, name, letter).value_or(""));
-  };
-  const std::optional<Count> nodes = count_of("--nodes", "-N");
-  const std::optional<Count> tasks_per_node = count_of("--ntasks-per-node");
-  const std::optional<Count> gpus_per_node = count_of("--gpus-per-node");
-  std::optional<Count> tasks = count_of("--ntasks", "-n");
-  if (Count all = 0; !tasks && nodes && !__builtin_mul_overflow(*nodes, tasks_per_node.value_or(1), &all)) tasks = all;
+void take_allocation(std::string_view text, Script& script) {
+  const Allocation& asked = script.allocation = allocation_of(text);
   const auto set = [&](std::initializer_list<const char*> names, std::optional<Count> count) {
     for (const char* name : names) {
       if (count) script.variables.set(name, Items{std::to_string(*count)});
     }
   };
-  set({"SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_STEP_NUM_NODES"}, nodes);
-  set({"SLURM_NTASKS", "SLURM_NPROCS"}, tasks);
-  set({"SLURM_GPUS_PER_NODE"}, gpus_per_node);
+  if (sbatch_words(text).empty()) return set({"PBS_NUM_NODES", "NHOSTS"}, asked.nodes);
+  set({"SLURM_JOB_ID", "SLURM_JOBID"}, 1);  // Scripts ask for it to learn whether they run under Slurm.
+  set({"SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_STEP_NUM_NODES"}, asked.nodes);
+  set({"SLURM_NTASKS", "SLURM_NPROCS"}, asked.tasks);
+  set({"SLURM_NTASKS_PER_NODE"}, asked.tasks_per_node);
+  set({"SLURM_GPUS_PER_NODE", "SLURM_GPUS_ON_NODE"}, asked.gpus_per_node);
 }
 
 }  // namespace tutti::shell

@@ -14,10 +14,13 @@ using Command = std::vector<ShellWord>;
 /// Removes and gives the text that a command hands to another shell, as sh -c, ssh and sbatch --wrap do.
 std::optional<ShellWord> take_inner_script(Command& words);
 
-/// The longest variable that holds a launch, if no command starts one: the script then prints it, or pipes it on.
-std::string launch_left_in_variable(const Script& script, const std::vector<Command>& commands);
+/// Whether one of the commands runs a Python program.
+bool starts_program(const std::vector<ShellCommand>& commands);
 
-/// Sets the variables that Slurm derives from the script's own #SBATCH lines.
-void take_sbatch_lines(std::string_view text, Script& script);
+/// The longest variable that holds a launch, for a script that only prints it, or pipes it on.
+std::string launch_left_in_variable(const Script& script);
+
+/// Notes the allocation that the script asks for, and sets the variables that the scheduler derives from it.
+void take_allocation(std::string_view text, Script& script);
 
 }  // namespace tutti::shell

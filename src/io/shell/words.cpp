@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "io/limits.hpp"
 #include "io/shell/arithmetic.hpp"
+#include "io/shell/conditions.hpp"
 
 namespace tutti::shell {
 namespace {
@@ -20,7 +21,32 @@ std::size_t continuation_length(std::string_view text) {
 
 std::string unknown_text(std::string_view shown) { return unknown_mark + std::string(shown); }
 
+std::string with_marked_words(std::string_view text) {
+  std::string marked;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] > ' ' && (at == 0 || (text[at - 1] <= ' ' && text[at - 1] != unknown_mark))) marked += unknown_mark;
+    marked += text[at];
+  }
+  return marked;
+}
+
 }  // namespace
+
+void blur(const Items& before, Items& now) {
+  Items dropped(before.begin() + std::min(std::ssize(now), std::ssize(before)), before.end());
+  for (std::size_t i = 0; i < now.size(); ++i) {
+    const std::string_view old = i < before.size() ? std::string_view(before[i]) : "";
+    if (old == now[i]) continue;
+    const std::size_t kept = now[i].starts_with(old) ? old.size() : 0;
+    std::string marked = now[i].substr(0, kept) + with_marked_words(std::string_view(now[i]).substr(kept));
+    const bool drops_flags = kept == 0 && contains(old, "--") && !marked.ends_with(with_marked_words(old));
+    if (drops_flags && before.size() == 1) marked += ' ' + with_marked_words(old);
+    if (drops_flags && before.size() > 1) dropped.emplace_back(old);
+    if (is_known(marked) && kept == 0 && !trim(old).empty()) marked += unknown_mark;
+    now[i] = std::move(marked);
+  }
+  for (const std::string& item : dropped) now.push_back(item.empty() ? unknown_text("") : with_marked_words(item));
+}
 
 struct WordReader::Fields {
   Items items;
@@ -195,11 +221,17 @@ Items WordReader::expansion() {
 }
 
 Items WordReader::variable(std::string_view name, std::string_view subscript) {
-  if (name == "@" || name == "*") return {};  // The script is read as if it had no arguments.
-  const Items* found = script_.variables.find(name);
-  if (found == nullptr) return {fmt::format("{}${}", unset_mark, name)};
+  const bool is_argument = is_one_of(name, {"@", "*", "#"}) || (is_digits(name) && name != "0");
+  const Items* found = script_.variables.find(is_argument ? "@" : name);
+  const Count position = is_digits(name) ? parse_count(name).value_or(0) : 0;
+  if (found == nullptr || position > std::ssize(*found) || (is_digits(name) && position == 0))
+    return {fmt::format("{}${}", unset_mark, name)};
   const Items& items = *found;
   for (const std::string& item : items) charge(item.size() + 1);
+  if (position > 0) return {items[static_cast<std::size_t>(position - 1)]};
+  if (name == "#" || subscript == "#")
+    return {is_known(join(items, "")) ? std::to_string(items.size()) : unknown_text(fmt::format("${}", name))};
+  if (is_argument) subscript = name;
   if (subscript == "@") return items;
   if (subscript == "*") return {join(items, " ")};
   const std::optional<Count> index = subscript.empty() ? 0 : parse_count(arithmetic(subscript));
@@ -207,7 +239,28 @@ Items WordReader::variable(std::string_view name, std::string_view subscript) {
   return {*index < std::ssize(items) ? items[static_cast<std::size_t>(*index)] : ""};
 }
 
+/// Takes ${NAME#PATTERN} with its three relatives, and ${NAME,,}.
+std::optional<std::string> WordReader::edited(const std::string& value, std::string_view rule) {
+  if (!is_known(value)) return std::nullopt;
+  if (rule == ",,") return lower(value);
+  if (!rule.starts_with('#') && !rule.starts_with('%')) return std::nullopt;
+  const bool longest = rule.size() > 1 && rule[1] == rule[0];
+  const std::string pattern = expand_all(rule.substr(longest ? 2 : 1));
+  for (std::size_t step = 0; step <= value.size(); ++step) {
+    charge(value.size() + pattern.size());
+    const std::size_t length = longest ? value.size() - step : step;
+    const std::size_t start = rule[0] == '#' ? 0 : value.size() - length;
+    const Truth fits = matches(value.substr(start, length), pattern);
+    if (!fits) return std::nullopt;
+    if (*fits) return std::string(value).erase(start, length);
+  }
+  return value;
+}
+
 Items WordReader::parameter(std::string_view body) {
+  if (body == "#") return variable(body, "");
+  if (body.starts_with('#') && (body.ends_with("[@]") || body.ends_with("[*]")))
+    return variable(text_before(body.substr(1), "["), "#");
   const std::size_t length = name_length(body) > 0 ? name_length(body) : body.find_first_not_of("0123456789@*");
   const std::string_view name = body.substr(0, length);
   body.remove_prefix(name.size());
@@ -218,10 +271,12 @@ Items WordReader::parameter(std::string_view body) {
   }
   Items value = variable(name, subscript);
   if (body.empty()) return value;
+  if (const auto changed = value.size() == 1 ? edited(value[0], body) : std::nullopt) return {*changed};
 
   const bool or_empty = body.starts_with(':');
   const std::string_view rule = body.substr(or_empty ? 1 : 0, 1);
-  const bool absent = script_.variables.find(name) == nullptr || (or_empty && join(value, "").empty());
+  const std::string whole = join(value, "");
+  const bool absent = value.empty() || is_unset(whole) || (or_empty && whole.empty());
   if (name.empty() || rule.find_first_of("-=+?") != 0) return {unknown_text(fmt::format("${}", name))};
   if (rule == "?" || (rule != "+" && !absent)) return value;
   if (rule == "+" && absent) return {""};
@@ -249,7 +304,20 @@ std::string WordReader::command_output(std::string_view command) {
   command = trim(command);
   if (command.starts_with('#')) return {};  // The idiom for a comment among continued lines.
   if (command.starts_with("expr ")) return arithmetic(command.substr(5));
-  return unknown_text("$(...)");
+  const std::string_view echoed = text_before(command.substr(std::min(command.size(), std::size_t{5})), "|");
+  if (command.starts_with("echo ") && !contains(command, "|")) return expand_all(trim(echoed));
+  if (command.starts_with("echo ") && trim(text_after(command, "|")) == "bc") return arithmetic(echoed);
+  // The ways in which scripts count what the scheduler gave them.
+  const Allocation& given = script_.allocation;
+  std::optional<Count> count;
+  if (contains(command, "wc -l") && !contains(command, "head")) {
+    if (contains(command, "PBS_NODEFILE"))
+      count = contains(command, "uniq") || contains(command, "sort -u") ? given.nodes : given.tasks;
+    if (contains(command, "scontrol show hostname")) count = given.nodes;
+    if (contains(command, "nvidia-smi -L") || contains(command, "--list-gpus")) count = given.gpus_per_node;
+  }
+  if (contains(command, "torch.cuda.device_count()")) count = given.gpus_per_node;
+  return count ? std::to_string(*count) : unknown_text("$(...)");
 }
 
 }  // namespace tutti::shell

@@ -6,6 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.hpp"
+#include "io/shell/arithmetic.hpp"
+#include "io/shell/script.hpp"
 #include "io/shell/variables.hpp"
 #include "tutti/base/dtype.hpp"
 
@@ -17,14 +20,38 @@ inline constexpr char unset_mark = '\x02';    ///< A variable that the script do
 
 inline bool is_known(std::string_view text) { return text.find_first_of("\x01\x02") == std::string_view::npos; }
 
+/// Whether the text is all of one variable or argument that is not set.
+inline bool is_unset(std::string_view text) {
+  return text.size() > 2 && text[0] == unset_mark &&
+         (name_length(text.substr(2)) == text.size() - 2 || is_digits(text.substr(2)));
+}
+
 inline bool is_one_of(std::string_view word, std::initializer_list<std::string_view> choices) {
   return std::ranges::find(choices, word) != choices.end();
 }
 
+/// Marks every word of `now` that was not already in `before`, for a change that may not have happened. Flags that the
+/// change would drop stay, marked too.
+void blur(const Items& before, Items& now);
+
 /// What all parts of one script share, including text that it hands to eval.
 struct Script {
-  std::string_view source;
-  Variables variables;
+  struct Function {
+    std::string body;
+    int line = 0;
+    bool called = false;
+  };
+
+  std::string_view source;  ///< The file that is being read.
+  const ScriptInput& input;
+  Allocation allocation;
+  Variables variables;  ///< The arguments are the array "@".
+  std::map<std::string, Function, std::less<>> functions;
+  std::vector<Variables::Values> shadowed;  ///< For each function that runs, what its local variables hide.
+  std::vector<ShellCommand> commands;
+  std::vector<std::string> here_documents;
+  std::vector<std::string> written_files;
+  bool skipping = false;  ///< The text does not run, and is read only to find its end.
   Count expanded_bytes = 0;
   int depth = 0;
 };
@@ -37,6 +64,11 @@ class WordReader {
   std::string_view rest() const { return rest_; }
   int line() const { return line_; }
   void advance(std::size_t count);
+  /// Goes back to where a copy of this reader stands.
+  void return_to(const WordReader& copy) {
+    rest_ = copy.rest_;
+    line_ = copy.line_;
+  }
   /// Skips spaces, line continuations and a comment, but not a line end.
   void skip_blanks();
   /// Consumes `text` if it comes next after blanks.
@@ -51,6 +83,9 @@ class WordReader {
   std::string_view enclosed(char opening, char closing);
   /// The result in digits, or marked text.
   std::string arithmetic(std::string_view expression);
+
+  /// The text as one word, with its spaces.
+  std::string expand_all(std::string_view text);
 
   /// Counts text towards the limit on a script's expansion.
   void charge(std::size_t bytes);
@@ -77,8 +112,8 @@ class WordReader {
   Items expansion();
   Items parameter(std::string_view body);
   Items variable(std::string_view name, std::string_view subscript);
+  std::optional<std::string> edited(const std::string& value, std::string_view rule);
   std::string command_output(std::string_view command);
-  std::string expand_all(std::string_view text);
 
   std::string_view rest_;
   int line_;
