@@ -1,5 +1,5 @@
-// libFuzzer targets for the parsers of src/io, src/logs and src/traces, chosen by TUTTI_FUZZ. A parser may accept its
-// input or throw InputError; anything else is a finding.
+// libFuzzer targets for the parsers of src/io, src/logs, src/traces and Megatron's files, chosen by TUTTI_FUZZ. A
+// parser may accept its input or throw InputError; anything else is a finding.
 
 #include <sys/mman.h>
 
@@ -9,6 +9,8 @@
 #include <map>
 
 #include "base/descriptor.hpp"
+#include "base/text.hpp"
+#include "frameworks/megatron/script/documents.hpp"
 #include "io/csv.hpp"
 #include "io/json.hpp"
 #include "io/shell/script.hpp"
@@ -81,6 +83,23 @@ void fuzz_table(std::string_view bytes) {
   parse_csv(bytes, "", columns, warnings);
 }
 
+/// The first line is the script's arguments, and what follows a form feed is every file that it names.
+void fuzz_megatron_script(std::string_view bytes) {
+  const auto open = [&](std::string_view path, std::string_view) {
+    return ScriptInput::File{std::string(path), std::string(text_after(bytes, "\f"))};
+  };
+  const ScriptInput input{std::string(text_before(bytes, "\n")), {{"TP", "2"}}, open};
+  Warnings warnings;
+  megatron::read_launch(megatron::find_launch(text_before(bytes, "\f"), "", warnings, input), "", {}, warnings);
+}
+
+void fuzz_megatron_yaml(std::string_view bytes) {
+  const Value document = parse_yaml(bytes, "");
+  Warnings warnings;
+  if (const auto launch = megatron::find_launch(document, "", {})) megatron::read_launch(*launch, "", {}, warnings);
+  megatron::read_nemo_config(document, "", {}, warnings);
+}
+
 Target chosen_target() {
   std::map<std::string_view, Target> targets{
       {"input", fuzz_file},
@@ -89,6 +108,8 @@ Target chosen_target() {
       {"yaml", [](std::string_view bytes) { parse_yaml(bytes, ""); }},
       {"csv", fuzz_table},
       {"shell", [](std::string_view bytes) { parse_shell_script(bytes, ""); }},
+      {"megatron-script", fuzz_megatron_script},
+      {"megatron-yaml", fuzz_megatron_yaml},
       {"aiob", [](std::string_view bytes) { parse_aiob_times(bytes, ""); }},
       {"benchmark-log", fuzz_benchmark_log},
       {"training-log", fuzz_training_log},

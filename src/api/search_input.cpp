@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "frameworks/dlrm/dlrm.hpp"
 #include "frameworks/framework.hpp"
+#include "frameworks/megatron/script/launch.hpp"
 #include "inputs/cluster_file.hpp"
 #include "inputs/job_source.hpp"
 
@@ -32,8 +33,13 @@ void keep_file_totals(const JobSource& source, const Options& given, const Model
   for (const std::string_view name : searched_option_names()) beside.erase(name);
   if (given.counts("gpus").size() > 1) beside.erase("gpus");
   if (given.text("framework") == "all") beside.erase("framework");
+  beside.erase("strict");
   Warnings heard_before;
-  const Options stated = source.beneath(beside, heard_before);
+  Options stated = options;
+  try {
+    stated = source.beneath(beside, heard_before);
+  } catch (const megatron::IncompleteJob&) {  // NOLINT(bugprone-empty-catch): the flags are then the file's layout.
+  }
   const bool lacks_batch = !options.has("global_batch") && !options.has("batch_tokens") && stated.has("micro_batches");
   const bool lacks_gpus = !given.has("gpus") && (stated.has("gpus") || stated.has("dp"));
   if (lacks_batch && !stated.has("gpus") && !stated.has("dp"))

@@ -106,7 +106,8 @@ std::vector<std::string_view> job_file_keys() {
   for (const auto specs : {model_option_specs(), job_option_specs(), cluster_option_specs()}) {
     for (const OptionSpec& spec : specs) keys.push_back(spec.name);
   }
-  std::erase(keys, "from_file");
+  for (const std::string_view of_reading : {"from_file", "script_args", "script_env", "strict"})
+    std::erase(keys, of_reading);
   return keys;
 }
 

@@ -12,12 +12,14 @@
 #include "frameworks/dlrm/dlrm.hpp"
 #include "frameworks/framework.hpp"
 #include "frameworks/job_presets.hpp"
+#include "frameworks/megatron/script/documents.hpp"
 #include "inputs/aicb_inference.hpp"
 #include "inputs/cluster_file.hpp"
 #include "inputs/hub.hpp"
 #include "inputs/hugging_face.hpp"
 #include "inputs/job_file.hpp"
 #include "inputs/logged_job.hpp"
+#include "inputs/script_input.hpp"
 #include "io/files.hpp"
 #include "io/place.hpp"
 #include "io/toml.hpp"
@@ -48,7 +50,9 @@ bool is_deepspeed_config(const Value& document) {
   return 2 * known > std::ssize(document.as_object());
 }
 
-Options read_job_text(const std::string& text, const std::string& path, const Options& given, Warnings& warnings) {
+/// Sets `takes_input` if the file's reader uses --script-args and --script-env.
+Options read_job_text(const std::string& text, const std::string& path, const Options& given, bool& takes_input,
+                      Warnings& warnings) {
   if (trim(text).empty()) fail("--from {}: the file is empty", path);
   if (trim(text).starts_with("```"))
     fail("--from {}: line 1 opens a Markdown code block; remove it and the line that closes it", path);
@@ -63,9 +67,15 @@ Options read_job_text(const std::string& text, const std::string& path, const Op
   }
   if (!is_document && dlrm::is_script(text)) return dlrm::read_script(text, path, given, warnings);
   if (!is_document && starts_aicb_inference(text)) return read_aicb_inference(text, path, given, warnings);
+  const Value document = is_document ? parse_document(text, path) : Value();
+  if (auto options = megatron::read_nemo_config(document, path, given, warnings)) return *options;
   if (const auto file = FineTuning::read(text, path, given, warnings)) return file->options(given, warnings);
-  if (!is_document) return read_megatron_script(text, path, given, warnings);
-  const Value document = parse_document(text, path);
+  const ScriptInput input = script_input(given);
+  if (const auto launch = is_document ? megatron::find_launch(document, path, input)
+                                      : megatron::find_launch(text, path, warnings, input)) {
+    takes_input = true;
+    return megatron::read_launch(*launch, path, given, warnings);
+  }
   if (document.find("format") != nullptr) return read_job_file(document, path);
   refuse_other_programs(document, path);
   if (has_any_key(document, {"parallelism", "tokens"})) return read_nanotron_config(document, path, given, warnings);
@@ -145,6 +155,12 @@ Options merge_job_source(const Options& given, Options merged) {
     if (entry.name != "from_file") merged.add(entry);
   }
   return merged;
+}
+
+void refuse_omissions(const Warnings& warnings) {
+  std::vector<std::string> names;
+  for (const Omission& omission : warnings.omissions()) names.push_back(omission.name);
+  if (!names.empty()) fail("--strict: not understood or not modelled: {}", join(names, ", "));
 }
 
 /// Puts a file's actions in place of its path, so that a stored job does not depend on the file.
@@ -267,8 +283,9 @@ JobSource::JobSource(const Options& given) {
 }
 
 Options JobSource::beneath(const Options& given, Warnings& warnings) const {
+  bool takes_input = false;
   Options options = preset_ ? merge_job_source(given, *preset_)
-                    : text_ ? merge_job_source(given, read_job_text(*text_, path_, given, warnings))
+                    : text_ ? merge_job_source(given, read_job_text(*text_, path_, given, takes_input, warnings))
                             : given;
   load_schedule(options);
   // A setting may stand for an option of the model, which is read before the job.
@@ -276,6 +293,13 @@ Options JobSource::beneath(const Options& given, Warnings& warnings) const {
     const Framework& framework = framework_of(options);
     if (framework.normalize != nullptr) framework.normalize(options, warnings);
   }
+  for (const std::string_view name : {"script_args", "script_env"}) {
+    if (given.has(name) && !takes_input)
+      given.reject(name, "needs --from with a launch script or a YAML of Megatron's flags");
+    options.erase(name);
+  }
+  if (options.toggle("strict") == true) refuse_omissions(warnings);
+  options.erase("strict");
   return options;
 }
 

@@ -191,9 +191,11 @@ JobOptions read_job_options(OptionReader& in) {
   constexpr CountRange degree{1, max_gpus};
   constexpr CountRange sequences{1, max_sequences};
   in.path({"from_file", "FILE",
-           "Take the job from a launch script, a config of torchtitan, DeepSpeed, nanotron, Axolotl, LLaMA-Factory or "
-           "accelerate, a "
-           "job file or a preset. Flags beside it win"});
+           "Take the job from a launch script, a config of NeMo, Megatron-Bridge, torchtitan, DeepSpeed, nanotron, "
+           "Axolotl, LLaMA-Factory or accelerate, a job file or a preset. Flags beside it win"});
+  in.text({"script_args", "TEXT", "The arguments of a Megatron launch script, quoted as one"});
+  in.texts({"script_env", "NAME=VALUE", "A variable that such a script, or a YAML of flags, takes from outside"});
+  in.toggle({"strict", "", "Refuse a job with a flag or key that is not understood or not modelled"}, false);
   if (!in.says("framework", "vllm") && !in.has("prompt_len"))
     in.require("seq_len", "give the tokens in a sequence, such as --seq-len 4096");
   JobOptions job{

@@ -36,7 +36,15 @@ Inspection inspection_of_file(const InspectResult& inspected) {
   result.data.set("runnable", file.workload.has_value());
   result.data.set("lacks", file.lack.empty() ? Value() : file.lack);
   result.data.set("assumptions", Value::array_of(file.assumptions.messages()));
-  if (!file.lack.empty()) result.add_line("It cannot be predicted, replayed or converted as it is. " + file.lack);
+  if (file.kind == "job") result.data.set("gaps", Value::array_of(file.gaps));
+  if (file.lack.empty()) return result;
+  const std::string verdict = "It cannot be predicted, replayed or converted as it is.";
+  if (file.gaps.size() < 2) {
+    result.add_line(verdict + " " + file.lack);
+    return result;
+  }
+  result.add_line(verdict);
+  for (const std::string& gap : file.gaps) result.add_line("- " + gap);
   return result;
 }
 

@@ -23,8 +23,9 @@ struct InspectedFile {
   std::optional<Trace> trace;
   std::optional<Workload> workload;
   std::optional<Job> job;
-  std::string lack;      ///< Why a trace or a job's file gives no workload.
-  Warnings assumptions;  ///< That made a workload of the trace.
+  std::string lack;               ///< Why a trace or a job's file gives no workload.
+  std::vector<std::string> gaps;  ///< For a job, each of those reasons.
+  Warnings assumptions;           ///< That made a workload of the trace.
   std::vector<BenchmarkRun> runs;
   std::optional<Model> model;
   std::optional<AiobTimes> compute_times;

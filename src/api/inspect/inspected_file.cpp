@@ -4,8 +4,10 @@
 
 #include "api/watchdog_input.hpp"
 #include "base/fail.hpp"
+#include "base/text.hpp"
 #include "frameworks/dlrm/dlrm.hpp"
 #include "frameworks/framework.hpp"
+#include "frameworks/megatron/script/launch.hpp"
 #include "inputs/cluster_file.hpp"
 #include "inputs/hugging_face.hpp"
 #include "inputs/job_file.hpp"
@@ -59,16 +61,28 @@ InspectedFile inspected_hang(WatchdogReader& reader, const std::string& source, 
 
 InspectedFile inspected_job(const std::string& path, const std::string& text, const Options& options,
                             Warnings& warnings) {
-  Options merged = JobSource(path, text).beneath(options, warnings);
+  Options merged;
+  std::vector<std::string> gaps;
+  try {
+    merged = JobSource(path, text).beneath(options, warnings);
+  } catch (const megatron::IncompleteJob& job) {
+    merged = options;
+    merged.fill_from(job.stated);
+    gaps = job.problems();
+  }
   for (const OptionSpec& spec : import_option_specs()) merged.erase(spec.name);  // They are for a trace beside it.
   const std::string framework(merged.text("framework").value_or(default_framework));
   InspectedFile file{path, "job", framework, fmt::format("a job for {}", framework)};
   try {
-    file.job = load_job(merged, warnings);
-    file.workload = make_workload(*file.job, warnings);
+    if (gaps.empty()) file.job = load_job(merged, warnings);
+    if (gaps.empty()) file.workload = make_workload(*file.job, warnings);
+  } catch (const OptionErrors& errors) {
+    gaps = errors.problems();
   } catch (const InputError& error) {
-    file.lack = in_one_line(error);
+    gaps = {error.what()};
   }
+  file.lack = join(gaps, "; ");
+  file.gaps = std::move(gaps);
   for (const std::string_view own : {"files", "format", "output", "to", "against", "threshold"}) merged.erase(own);
   file.settings = to_value(merged);
   return file;
@@ -180,7 +194,8 @@ InspectedFile read_inspected(std::span<const std::string> paths, const Options& 
     watchdog.read(last_start_that_hangs(text, warnings), path);
     return inspected_hang(watchdog, path, options, warnings);
   }
-  if (kind == FileKind::script) return inspected_job(path, text, options, warnings);
+  if (kind == FileKind::script || (kind == FileKind::unknown && text.starts_with("#!")))
+    return inspected_job(path, text, options, warnings);
   if (kind == FileKind::document) return inspected_document(text, path, options, warnings);
   if (dlrm::is_script(text)) return inspected_job(path, text, options, warnings);
   InspectedFile result{

@@ -4,6 +4,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "frameworks/dlrm/dlrm.hpp"
+#include "frameworks/megatron/script/gpu_count.hpp"
 #include "frameworks/megatron/script/launch.hpp"
 #include "job/job_options.hpp"
 
@@ -79,7 +80,8 @@ Options read_script(std::string_view text, std::string_view source, const Option
   if (const auto ranks = launched_ranks({words.begin(), first})) {
     options.set("gpus", std::to_string(*ranks), fmt::format("{}: the ranks", source));
   } else if (!given.has("gpus") && !given.has("dp") && !given.has("ranks")) {
-    warnings.add(fmt::format("{} does not say how many ranks run: taking 1, unless --gpus is given", source));
+    warnings.leave_out("the GPU count",
+                       fmt::format("{} does not say how many ranks run: taking 1, unless --gpus is given", source));
   }
   if (is_real) {
     add_setting(options, {"real_model", "true", std::string(source)});

@@ -4,6 +4,7 @@
 
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "frameworks/megatron/forks.hpp"
 #include "frameworks/megatron/settings.hpp"
 
 namespace tutti::megatron {
@@ -32,6 +33,15 @@ constexpr std::string_view translated_flags = R"(
   schedules_method moe_fb_overlap enable_zero_bubble zero_bubble_v_schedule zero_bubble_max_pending_backward
   enable_optimizer_post_validation allow_padding_num_layers)";
 
+constexpr std::string_view translated_switches = R"(
+  group_query_attention swiglu use_rotary_position_embeddings position_embedding add_bias_linear add_qkv_bias
+  untie_embeddings_and_output_weights qk_layernorm moe_shared_expert_gate moe_router_enable_expert_bias
+  multi_latent_attention sequence_parallel use_distributed_optimizer optimizer_cpu_offload recompute_activations
+  bf16 fp16 checkpoint_activations use_legacy_models use_flash_attn moe_enable quick_geglu attention_output_gate
+  qk_l2_norm moe_enable_deepep overlap_moe_expert_parallel_comm moe_layer_recompute enable_cuda_graph
+  external_cuda_graph moe_fb_overlap enable_zero_bubble zero_bubble_v_schedule enable_optimizer_post_validation
+  allow_padding_num_layers dsa_indexer_use_sparse_loss)";
+
 constexpr std::string_view idle_switches = R"(
   mock_data finetune use_mcore_models use_checkpoint_opt_param_scheduler override_opt_param_scheduler
   save_optim save_rng load_optim load_rng async_save use_dist_ckpt auto_detect_ckpt_format exit_on_missing_checkpoint
@@ -51,6 +61,7 @@ constexpr std::string_view idle_switches = R"(
   clone_scatter_output_in_embedding async_tensor_model_parallel_allreduce gradient_reduce_div_fusion
   disable_bf16_reduced_precision_matmul reuse_grad_buf_for_mxfp8_param_ag
   use_contiguous_buffers_in_ddp barrier_with_level_1_timing check_for_spiky_loss check_for_large_grads
+  otel_enabled mmap_warmup
   workload_only enable_visual computation_enable aiob_enable amp_enabled overlap_version gated_linear_unit)";
 
 constexpr std::string_view idle_values = R"(
@@ -70,6 +81,7 @@ constexpr std::string_view idle_values = R"(
   fp8_margin fp8_interval fp8_amax_* moe_router_score_function moe_router_topk_scaling_factor
   moe_router_bias_update_rate moe_input_jitter_eps moe_token_drop_policy moe_upcycling_granularity
   glu_linear_offset activation_func_clamp_value mtp_loss_scaling_factor cuda_graph_warmup_steps
+  muon_momentum muon_scale_mode muon_extra_scale_factor otel_* max_tokens_to_oom mask_prob short_seq_prob
   epoch_num model_name gpu_type pp_rank comp_filepath activation_func)";
 
 constexpr std::string_view approximated_flags = R"(
@@ -87,7 +99,7 @@ constexpr std::string_view approximated_flags = R"(
   fp8_wgrad fp8_output_proj first_last_layers_bf16 num_layers_at_*
   te_precision_config_file cuda_graph_use_single_mempool disable_jit_fuser use_transformer_engine_op_fuser qk_l2_norm qk_clip*
   softmax_type attention_output_gate no_rope_freq spec use_checkpoint_args use_mp_args_from_checkpoint_args
-  data_parallel_sharding_strategy deepspeed deepspeed_* no_pipeline_parallel embed_layernorm
+  data_parallel_sharding_strategy 
   mtp_use_repeated_layer logits_load_dir logits_save_dir empty_unused_memory_level data_parallel_random_init)";
 
 constexpr std::string_view refused_flags = R"(
@@ -139,13 +151,35 @@ bool matches_pattern(std::string_view pattern, std::string_view name) {
   return name == pattern;
 }
 
+NameList::NameList(std::string_view words) {
+  for (const std::string_view word : split_words(words)) {
+    if (contains(word, "*")) {
+      patterns_.push_back(word);
+    } else {
+      names_.insert(word);
+    }
+  }
+}
+
+bool NameList::holds(std::string_view name) const {
+  return names_.contains(name) ||
+         std::ranges::any_of(patterns_, [&](std::string_view pattern) { return matches_pattern(pattern, name); });
+}
+
 FlagKind kind_of_flag(std::string_view name) {
   if (find_spec(specs_of<read_settings>(), name) != nullptr) return FlagKind::setting;
   if (is_listed<translated_flags>(name)) return FlagKind::translated;
+  if (const FlagKind kind = kind_in_forks(name); kind != FlagKind::unknown) return kind;
   if (is_listed<refused_flags>(name)) return FlagKind::refused;
   if (is_listed<approximated_flags>(name)) return FlagKind::approximated;
   if (is_listed<idle_switches>(name)) return FlagKind::idle_switch;
   return is_listed<idle_values>(name) ? FlagKind::idle_value : FlagKind::unknown;
+}
+
+bool is_switch(std::string_view name) {
+  const OptionSpec* setting = find_spec(specs_of<read_settings>(), name);
+  if (setting != nullptr) return setting->kind == OptionSpec::Kind::toggle;
+  return is_listed<translated_switches>(name) || kind_of_flag(name) == FlagKind::idle_switch;
 }
 
 Options::Entry canonical_flag(Options::Entry flag) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/options.hpp"
 #include "base/text.hpp"
@@ -17,6 +18,8 @@ enum class FlagKind : std::uint8_t {
   unknown,
 };
 
+inline bool is_idle(FlagKind kind) { return kind == FlagKind::idle_switch || kind == FlagKind::idle_value; }
+
 /// Gives a flag the one name that tutti knows it by: without dashes in front, with underscores, by Megatron's word for
 /// AICB's, and with a --no- form turned into the value false.
 Options::Entry canonical_flag(Options::Entry flag);
@@ -24,15 +27,29 @@ Options::Entry canonical_flag(Options::Entry flag);
 /// A star at either end of the pattern stands for any text.
 bool matches_pattern(std::string_view pattern, std::string_view name);
 
+/// Names and such patterns, separated by white space.
+class NameList {
+ public:
+  explicit NameList(std::string_view words);
+  bool holds(std::string_view name) const;
+
+ private:
+  std::unordered_set<std::string_view> names_;
+  std::vector<std::string_view> patterns_;
+};
+
 /// Whether the name matches one of the list's words.
 template <const std::string_view& list>
 bool is_listed(std::string_view name) {
-  static const std::vector<std::string_view> patterns = split_words(list);
-  return std::ranges::any_of(patterns, [&](std::string_view pattern) { return matches_pattern(pattern, name); });
+  static const NameList names(list);
+  return names.holds(name);
 }
 
 /// For a canonical name.
 FlagKind kind_of_flag(std::string_view name);
+
+/// Whether the flag is known to take no value. For a canonical name.
+bool is_switch(std::string_view name);
 
 /// Whether only AICB spells a flag so. The name has underscores, and no dashes in front.
 bool is_aicb_spelling(std::string_view name);

@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
+#include "frameworks/megatron/script/gpu_count.hpp"
 #include "frameworks/megatron/script/launch.hpp"
 #include "inputs/finetuning/invocation.hpp"
 

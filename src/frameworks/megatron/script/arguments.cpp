@@ -9,8 +9,10 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "frameworks/megatron/flag_names.hpp"
+#include "frameworks/megatron/forks.hpp"
 #include "frameworks/megatron/script/launch.hpp"
 #include "frameworks/megatron/script/layer_flags.hpp"
+#include "frameworks/megatron/script/tokenizers.hpp"
 
 // The lists are from what Megatron-LM 2.5 and Megatron Core 0.4 to 0.19 print.
 
@@ -145,19 +147,20 @@ Options read_arguments(std::span<const std::pair<std::string, std::string>> argu
   for (const auto& [name, value] : values) {
     const std::string flag = canonical_flag({name}).name;
     const FlagKind kind = kind_of_flag(flag);
-    const bool is_idle = !is_layer_flag(flag) && (kind == FlagKind::idle_switch || kind == FlagKind::idle_value);
-    if (is_idle || is_listed<passed_arguments>(name) || is_default(name, value, kind)) continue;
-    if (kind == FlagKind::unknown && !is_layer_flag(flag)) {
+    const bool is_read = is_layer_flag(flag) || is_fork_flag(flag) || names_tokenizer(flag);
+    if ((is_idle(kind) && !is_read) || is_listed<passed_arguments>(name) || is_default(name, value, kind)) continue;
+    if (kind == FlagKind::unknown && !is_read) {
       unknown.push_back(value == "true" ? name : fmt::format("{}={:.30}", name, value));
     } else if (value == "true" || value == "false") {
       launch.flags.push_back({flag_of(value == "true" ? name : "no_" + name)});
     } else {
-      launch.flags.push_back({flag_of(name), {{value}}});
+      launch.flags.push_back({flag_of(name), {{value, 0, !value.starts_with("${") && value != "???"}}});
     }
   }
   if (!unknown.empty()) {
-    warnings.add(fmt::format("{}: leaving out {} that tutti does not know: {}", source,
-                             counted(std::ssize(unknown), "argument"), join(unknown, ", ")));
+    const std::string message = fmt::format("{}: leaving out {} that tutti does not know: {}", source,
+                                            counted(std::ssize(unknown), "argument"), join(unknown, ", "));
+    for (const std::string& argument : unknown) warnings.leave_out(text_before(argument, "="), message);
   }
   return read_launch(launch, source, given, warnings);
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
@@ -6,30 +7,27 @@
 #include "frameworks/configs.hpp"
 #include "frameworks/megatron/flag_names.hpp"
 #include "frameworks/megatron/flags.hpp"
+#include "frameworks/megatron/forks.hpp"
 #include "frameworks/megatron/script/launch.hpp"
 #include "frameworks/megatron/script/layer_flags.hpp"
+#include "frameworks/megatron/script/tokenizers.hpp"
 #include "frameworks/megatron/settings.hpp"
+#include "model/shape.hpp"
 
 namespace tutti::megatron {
 namespace {
 
 using Defaults = std::initializer_list<std::pair<std::string_view, std::string_view>>;
 
-bool is_switch(std::string_view name, FlagKind kind) {
-  constexpr std::string_view translated_switches =
-      "group_query_attention swiglu use_rotary_position_embeddings position_embedding add_bias_linear add_qkv_bias "
-      "untie_embeddings_and_output_weights qk_layernorm moe_shared_expert_gate moe_router_enable_expert_bias "
-      "multi_latent_attention sequence_parallel use_distributed_optimizer optimizer_cpu_offload recompute_activations "
-      "bf16 fp16 checkpoint_activations use_legacy_models use_flash_attn moe_enable quick_geglu attention_output_gate "
-      "qk_l2_norm moe_enable_deepep overlap_moe_expert_parallel_comm moe_layer_recompute enable_cuda_graph "
-      "external_cuda_graph moe_fb_overlap enable_zero_bubble zero_bubble_v_schedule enable_optimizer_post_validation "
-      "allow_padding_num_layers "
-      "dsa_indexer_use_sparse_loss";
-  if (kind == FlagKind::setting) {
-    return find_spec(specs_of<read_settings>(), name)->kind == OptionSpec::Kind::toggle;
-  }
-  const std::vector<std::string_view> switches = split_words(translated_switches);
-  return kind == FlagKind::idle_switch || std::ranges::find(switches, name) != switches.end();
+/// Whether --model stands in for the flag.
+bool describes_model(std::string_view name) {
+  static constexpr std::string_view others = R"(
+    normalization position_embedding_type max_position_embeddings use_rotary_position_embeddings padded_vocab_size
+    untie_embeddings_and_output_weights group_query_attention multi_latent_attention moe_layer_freq window_size
+    n_shared_expert moe_router_num_groups moe_router_group_topk glu_activation first_k_dense_replace expert_interval
+    extra_vocab_size patch_tokenizer_type)";
+  return is_layer_flag(name) || is_listed<others>(name) ||
+         find_spec(model_option_specs(), option_of_flag(name)) != nullptr;
 }
 
 class ScriptReader {
@@ -39,8 +37,39 @@ class ScriptReader {
 
   Options read(const Launch& launch) {
     for (const LaunchFlag& flag : launch.flags) take(flag);
-    if (lower(flags_.text("frame").value_or("")) == "deepspeed") return read_aicb_deepspeed();
-    if (aicb_) assume_aicb_defaults();
+    // Some forks have a --world_size too.
+    aicb_ =
+        aicb_ && (flags_.has("frame") || std::ranges::count(launch.flags, "--num-layers", &LaunchFlag::spelling) == 0);
+    if (lower(flags_.text("frame").value_or("")) == "deepspeed" && gaps_.empty()) return read_aicb_deepspeed();
+    Options options;
+    try {
+      options = translate(launch);
+    } catch (const InputError&) {
+      if (gaps_.empty()) throw;
+      // The fault may follow from a gap.
+      for (const Options::Entry& flag : flags_.entries()) {
+        if (!option_of_flag(flag.name).empty()) options.set(option_of_flag(flag.name), flag.value);
+      }
+    }
+    if (gaps_.empty()) return options;
+    if (!options.has("seq_len") && !given_.has("seq_len") && !open_.contains("seq_len"))
+      gaps_.push_back(fmt::format("{}: has no --seq-length; give --seq-len", source_));
+    for (const std::string& option : open_) options.erase(option);
+    throw IncompleteJob(std::move(gaps_), std::move(options));
+  }
+
+ private:
+  Options translate(const Launch& launch) {
+    if (aicb_) {
+      assume_aicb_defaults();
+    } else {
+      if (!given_.has("model") && !given_.has("vocab") && !open_.contains("vocab")) add_vocabulary(flags_, warnings_);
+      const auto layers = given_.count("layers", 1, max_layers);
+      translate_forks(flags_, layers ? layers : flags_.count("num_layers", 1, max_layers), warnings_);
+      flags_.fill_from(launch.defaults);
+      if (!flags_.has("num_experts") && launch.defaults.has("moe_router_topk")) flags_.erase("moe_router_topk");
+      take_deepspeed(launch.zero_stage);
+    }
     require_shape();
     assume_model_defaults();
     assume_setting_defaults();
@@ -52,12 +81,16 @@ class ScriptReader {
     options.set("framework", "megatron", origin("--frame"));
     options.set("overlap", overlap ? "true" : "false", origin("--overlap-grad-reduce"));
     if (!options.has("dtype")) options.set("dtype", "fp32", origin("without --bf16 or --fp16, the type"));
+    // Flash and fused attention take only narrower types.
+    if (given_.text("dtype").value_or(*options.text("dtype")) == "fp32") {
+      options.set("flash_attention", "false", origin("in fp32, flash attention"));
+      options.erase("attention_kernel");
+    }
     warn_of_replaced_model();
     resolve_gpus(options, launch.gpus);
     return options;
   }
 
- private:
   std::string origin(std::string_view flag) const { return fmt::format("{}: {}", source_, flag); }
   bool on(std::string_view flag) const { return flags_.toggle(flag).value_or(false); }
   void assume(Defaults defaults) {
@@ -67,9 +100,11 @@ class ScriptReader {
   }
 
   void take(const LaunchFlag& flag);
+  void note_gap(const LaunchFlag& flag, std::string_view name);
   Options read_aicb_deepspeed();
   void assume_aicb_defaults();
-  void require_shape() const;
+  void take_deepspeed(std::optional<Count> configured_stage);
+  void require_shape();
   void assume_model_defaults();
   void assume_setting_defaults();
   bool take_overlap();
@@ -81,32 +116,79 @@ class ScriptReader {
   Warnings& warnings_;
   Options flags_;
   bool aicb_ = false;
+  std::vector<std::string> gaps_;
+  std::set<std::string> open_;  ///< The options of the flags whose values are not known.
 };
+
+void ScriptReader::note_gap(const LaunchFlag& flag, std::string_view name) {
+  std::string_view option = name == "padded_vocab_size" ? "vocab" : option_of_flag(name);
+  if (name == "num_layers_per_virtual_pipeline_stage") option = "vpp";
+  if (given_.has(option) || (given_.has("model") && describes_model(name))) return;
+  if (!open_.emplace(option.empty() ? name : option).second) return;
+  const ShellWord& value = flag.values.front();
+  const bool is_variable = value.text.starts_with('$') && !contains(value.text, "(");
+  const std::string_view script_flag =
+      is_variable && is_digits(value.text.substr(1)) ? "--script-args" : "--script-env";
+  gaps_.push_back(fmt::format("{}{}: the value of {} comes from outside the script; give {}{}", source_,
+                              value.line > 0 ? fmt::format(", line {}", value.line) : "", flag.spelling,
+                              option.empty() ? "" : flag_of(option) + ", or ",
+                              is_variable ? fmt::format("{} with {}", value.text, script_flag)
+                                          : "what decides it with --script-args or --script-env"));
+}
 
 void ScriptReader::take(const LaunchFlag& flag) {
   aicb_ |= is_aicb_spelling(flag.spelling.substr(2));
-  const std::string name = canonical_flag({flag.spelling}).name;
+  const std::string own_name = canonical_flag({flag.spelling}).name;
+  const std::string name(megatron_name(own_name));
   const FlagKind kind = kind_of_flag(name);
-  const bool modelled = kind == FlagKind::setting || kind == FlagKind::translated || is_layer_flag(name);
-  const bool takes_value = !is_switch(name, kind);
+  const bool modelled = kind == FlagKind::setting || kind == FlagKind::translated || is_layer_flag(name) ||
+                        (is_fork_flag(name) && !flag.values.empty());
+  const bool takes_value = !is_switch(name);
+  const bool lacks_value = takes_value && !flag.values.empty() && !flag.values.front().known;
   std::vector<std::string> values;
   for (const ShellWord& word : flag.values) {
     const bool is_value = takes_value && &word == &flag.values.front();
-    if (word.known) {
+    if (word.known || (is_value && names_tokenizer(name))) {
       values.push_back(word.text);
-    } else if (!is_value) {
+    } else if (!is_value && (word.text.empty() || word.text.starts_with('$')) && !contains(word.text, "/")) {
       warn_of_unread_word(word, source_, warnings_);
-    } else if (modelled) {
-      const std::string_view option = option_of_flag(name);
-      if (given_.has(option)) return;
-      fail("{}, line {}: the value of {} comes from outside the script; {}", source_, word.line, flag.spelling,
-           option.empty() ? "write it into the script" : "give " + flag_of(option));
     }
+  }
+  if (modelled && lacks_value) {
+    flags_.erase(own_name);
+    if (name != "world_size") note_gap(flag, name);
+    return;
+  }
+  if (!flag.known && !is_idle(kind)) {
+    if (!given_.has(option_of_flag(name)) && !(given_.has("model") && describes_model(name))) {
+      warnings_.leave_out(flag.spelling,
+                          fmt::format("{}: the script does not decide whether it is passed, and the figures are "
+                                      "without it; --script-args or --script-env may decide",
+                                      origin(flag.spelling)));
+    }
+    return;
   }
   if (modelled && takes_value && values.empty()) fail("{}: needs a value", origin(flag.spelling));
   Options::Entry entry =
       canonical_flag({flag.spelling, values.empty() ? "true" : join(values, " "), origin(flag.spelling)});
   flags_.set(entry.name, std::move(entry.value), std::move(entry.origin));
+}
+
+// Under DeepSpeed its config decides the stage, and --zero-stage only how the model is built.
+void ScriptReader::take_deepspeed(std::optional<Count> configured_stage) {
+  if (!on("deepspeed")) return;
+  if (configured_stage)
+    flags_.set("zero_stage", std::to_string(*configured_stage), origin("in DeepSpeed's config, stage"));
+  // Its optimizer for bf16 shards the state at any stage.
+  if (on("bf16") && flags_.text("zero_stage").value_or("0") == "0")
+    flags_.set("zero_stage", "1", origin("with --deepspeed and --bf16, the stage"));
+  const std::string_view stage = given_.text("zero_stage").value_or(flags_.text("zero_stage").value_or("0"));
+  warnings_.leave_out("--deepspeed",
+                      fmt::format("{}: DeepSpeed's engine and config are not modelled here; the figures are for "
+                                  "Megatron's own pipeline and optimizer, at ZeRO stage {}",
+                                  origin("--deepspeed"), stage));
+  flags_.erase("deepspeed");
+  flags_.erase("deepspeed_config");
 }
 
 // AICB's DeepSpeed jobs share its flags for the model and the batch, and train a Llama.
@@ -154,17 +236,21 @@ void ScriptReader::assume_aicb_defaults() {
   if (flags_.has("num_experts")) assume({{"n_dense_layers", "3"}, {"n_shared_expert", "2"}});
 }
 
-void ScriptReader::require_shape() const {
+void ScriptReader::require_shape() {
   if (given_.has("model")) return;
+  const auto lacks = [&](std::string_view flag) {
+    const std::string option(option_of_flag(flag));
+    return !flags_.has(flag) && !given_.has(option) && !open_.contains(option);
+  };
   for (const std::string_view flag : {"num_layers", "hidden_size", "num_attention_heads"}) {
-    if (flags_.has(flag) || given_.has(option_of_flag(flag))) continue;
-    fail("{}: has no {}; give {} or --model beside it", source_, flag_of(flag), flag_of(option_of_flag(flag)));
+    if (lacks(flag))
+      gaps_.push_back(fmt::format("{}: has no {}; give {} or --model beside it", source_, flag_of(flag),
+                                  flag_of(option_of_flag(flag))));
   }
-  if (!flags_.has("vocab_size") && !flags_.has("padded_vocab_size") && !given_.has("vocab")) {
-    fail(
-        "{}: has no --vocab-size, and tutti does not load the tokenizer to count it; give --vocab, such as --vocab "
-        "50257",
-        source_);
+  if (lacks("vocab_size") && !flags_.has("padded_vocab_size")) {
+    gaps_.push_back(fmt::format(
+        "{}: has no --vocab-size, and names no tokenizer that tutti knows; give --vocab, such as --vocab 50257",
+        source_));
   }
 }
 
@@ -200,6 +286,8 @@ void ScriptReader::assume_setting_defaults() {
   if (flags_.count("num_experts", 0) > 0) {
     assume({{"moe_router_topk", "2"}, {"moe_grouped_gemm", "false"}, {"moe_token_dispatcher_type", "allgather"}});
   }
+  if (flags_.text("recompute_num_layers") == "0" && !flags_.has("recompute_method"))
+    flags_.erase("recompute_num_layers");
   if (flags_.has("fp4_format")) assume({{"grad_reduce_in_bf16", "false"}});
   if (flags_.has("fp8_format") && flags_.text("moe_token_dispatcher_type") == "flex")
     assume({{"moe_fp8_dispatch", "false"}});
@@ -210,7 +298,11 @@ void ScriptReader::assume_setting_defaults() {
   } else {
     flags_.erase("cuda_graph_modules");
   }
-  if (flags_.has("moe_expert_capacity_factor")) assume({{"moe_pad_expert_input_to_capacity", "false"}});
+  if (!flags_.has("moe_expert_capacity_factor")) return;
+  assume({{"moe_pad_expert_input_to_capacity", "false"}});
+  const std::string flag = origin("--moe-expert-capacity-factor");
+  if (flags_.count("num_experts", 0) > 0 && !on("moe_pad_expert_input_to_capacity"))
+    warnings_.leave_out(flag, flag + " is modelled only with --moe-pad-expert-input-to-capacity");
 }
 
 // --overlap stands for three of Megatron's switches, so only those that differ from it stay settings.
@@ -233,14 +325,13 @@ void ScriptReader::warn_of_replaced_model() {
 }
 
 void ScriptReader::resolve_gpus(Options& options, std::optional<Count> launched) {
-  if (given_.has("gpus") || given_.has("dp")) {
-    options.erase("gpus");
-  } else if (launched) {
-    options.set("gpus", std::to_string(*launched), origin("the launcher's GPU count"));
-  } else if (!options.has("gpus")) {
-    warnings_.add(fmt::format(
-        "{} does not say how many GPUs the job has; tutti takes one replica unless --gpus is given", source_));
-  }
+  if (given_.has("gpus") || given_.has("dp")) return options.erase("gpus");
+  if (launched) options.set("gpus", std::to_string(*launched), origin("the launcher's GPU count"));
+  if (options.has("gpus")) return;
+  warnings_.leave_out(
+      "the GPU count",
+      fmt::format("{} does not say how many GPUs the job has; tutti takes one replica unless --gpus is given",
+                  source_));
 }
 
 }  // namespace
