@@ -73,8 +73,10 @@ std::vector<RowResult<Figures>> predict_rows(std::span<const TableRow> rows, Con
       ++refused;
     }
     result.warnings = own.messages();
-    for (const Omission& omission : own.omissions())
-      warnings.leave_out(omission.name, fmt::format("{}: {}", row.where, omission.message));
+    for (const Omission& omission : own.omissions()) {
+      if (std::ranges::count(warnings.omissions(), omission.name, &Omission::name) == 0)
+        warnings.leave_out(omission.name, fmt::format("{}: {}", row.where, omission.message));
+    }
     for (const std::string& message : own.messages()) show(row, message);
   }
   if (seen.size() > most_shown) {
