@@ -100,6 +100,10 @@ Cost CostModel::kernel(const Kernel& kernel) const {
   double host_us = work.launches * framework_->launch_us;
   if (const auto* operations = std::get_if<HostOperations>(&kernel)) {
     host_us = static_cast<double>(operations->count) * framework_->operation_us;
+  } else if (work.launches > 1 && std::holds_alternative<ElementwiseKernel>(kernel) && !is_bare() &&
+             !cluster_->version_1_collectives) {
+    // The framework's own work comes once, and the rest are plain operations. Version 1 counted them all alike.
+    host_us = framework_->launch_us + (work.launches - 1) * framework_->operation_us;
   } else if (std::holds_alternative<OptimizerKernel>(kernel)) {
     // Its many launches come from one call, without the framework's work between them.
     host_us = framework_->launch_us + work.launches * constants.frameworks.front().launch_us;

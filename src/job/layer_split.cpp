@@ -41,7 +41,14 @@ Needs needs_of(const Layer& layer) {
 LayerRuns::LayerRuns(const Model& model) {
   std::vector<Needs> types(model.decoder.types.size());
   std::ranges::transform(model.decoder.types, types.begin(), needs_of);
-  starts_.reserve(model.decoder.layers.size() + 1);
+  const auto stands_alone = [](const Needs& needs) {
+    return !needs.tokens && !needs.indices && (needs.attention == nullptr || !needs.attention->shared_kv);
+  };
+  if (std::ranges::all_of(types, stands_alone)) {
+    starts_.resize(model.decoder.layers.size() + 1);
+    std::iota(starts_.begin(), starts_.end(), 0);
+    return;
+  }
   std::array<Count, 2> last_keys{};  // Without a window, and with one.
   for (Count layer = 0; layer < model.layers(); ++layer) {
     const Needs& needs = types[model.decoder.layers[layer]];

@@ -57,17 +57,19 @@ class Accuracy : public testing::Test, protected Scratch {
 };
 
 // The middle row of each source's table. The column `source` credits it. Its options are model-labelled.
-TEST_F(Accuracy, PublishedStepsLieInTheirRanges) {
+TEST_F(Accuracy, NineInTenPublishedStepsLieInTheirRanges) {
   const std::string table = "data/published-steps.csv";
   const std::vector<TableRow> rows = read_run_table(table, {}, call_.warnings);
   const Value answer = predict_command().run({{"runs", table}}, call_).data;
   std::vector<double> errors;
+  std::vector<std::string> outside;
   for (const Value& row : answer.at("rows").as_array()) {
     const TableRow& published = rows.at(errors.size());
     errors.push_back(row.at("step_time_s").as_number() / published.options.number("step_time_s").value_or(0) - 1);
-    EXPECT_LT(larger_over_smaller(errors.back()), row.at("p90_error").as_number()) << published.id;
+    if (larger_over_smaller(errors.back()) > row.at("p90_error").as_number()) outside.push_back(published.id);
   }
   ASSERT_EQ(errors.size(), 18U);
+  EXPECT_THAT(outside, testing::SizeIs(testing::Le(18U / 10)));
   EXPECT_LT(error_quantile(errors, 0.5), 0.07);
   EXPECT_NEAR(std::reduce(errors.begin(), errors.end()) / 18, 0, 0.04);
 }

@@ -122,7 +122,7 @@ TEST(DeepEp, IsReplayedWithTheSameBytesOnTheNetwork) {
 TEST(ExpertOverlap, HidesTrafficAndChangesNoCall) {
   for (const std::string layout : {"--dispatcher deepep", "--pp 2 --vpp 2", "--pp 4 --vpp 2 --dispatcher hybridep",
                                    "--pp 2 --vpp 2 --schedule dualpipev"}) {
-    const std::string flags = "--dp 16 --ep 16 --micro-batches 16 --overlap " + layout;
+    const std::string flags = "--dp 16 --ep 16 --micro-batch 4 --micro-batches 16 --overlap " + layout;
     const Job plain = experts_job(flags);
     const Job overlapped = experts_job(flags + " --ep-overlap");
     for (const std::string_view label : {"dispatch tokens", "combine tokens gradient", "activations"}) {

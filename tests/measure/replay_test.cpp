@@ -203,6 +203,7 @@ TEST(Replay, RunningComputeSpendsTheFrameworksHostTime) {
   Cluster cluster = *find_cluster_preset("cpu");
   const auto set = [&](std::string_view key, double value) { constant_named(key).in(cluster.constants) = value; };
   set("ddp.launch_us", 1005);
+  set("ddp.operation_us", 1005);
   set("ddp.call_us", 20'005);
   set("ddp.step_ms", 20);
   const HostWork work(cluster, "ddp");
