@@ -15,9 +15,9 @@ class _Plan(TypedDict, total=False):
     """Simulate every valid layout, without pruning"""
     why: str | None
     """Say why a layout lost, such as tp=4,pp=8"""
-    to: Literal["job", "config", "megatron", "deepspeed", "nanotron", "torchtitan"] | None
+    to: Literal["job", "config", "megatron", "deepspeed", "nanotron", "torchtitan", "torchtitan-recipe"] | None
     """Write the best layout as a job file (job), for its framework or into a fine-tune's own file (config), or for
-    megatron, deepspeed, nanotron or torchtitan"""
+    megatron, deepspeed, nanotron, torchtitan or torchtitan-recipe"""
 
 class _TimeAndCost(TypedDict, total=False):
     tokens: float | str | None
@@ -30,6 +30,14 @@ class _TimeAndCost(TypedDict, total=False):
     """For padded sequences: the mean length that micro-batches are padded to. Memory is still that of --seq-len"""
     gpu_hour_price: float | str | None
     """The price of one GPU for an hour, in any currency: adds the cost"""
+
+class _LimitsOfServing(TypedDict, total=False):
+    max_ttft_ms: float | str | None
+    """Longest mean time to the first token"""
+    max_tpot_ms: float | str | None
+    """Longest mean time for each later token"""
+    disaggregated: bool | None
+    """Prefill on GPUs of its own (default: try with and without)"""
 
 class _LimitsOfTheSearch(TypedDict, total=False):
     batch_tokens: int | Sequence[int] | str | None
@@ -50,13 +58,27 @@ class _LimitsOfTheSearch(TypedDict, total=False):
     """Largest micro-batch (default: 16)"""
     max_micro_batches: int | str | None
     """Most micro-batches of a replica in a step"""
+    memory_margin: float | str | None
+    """Of a GPU's memory, which a layout must leave free (default: 0.05)"""
+    routing_imbalance: float | str | None
+    """A layout must still fit if the experts' loads deviate by this share (default: 0.1)"""
+    fork_schedules: bool | None
+    """Also search the schedules that only a fork of the framework has"""
+    variants: bool | None
+    """List each split, vpp, schedule, dispatcher and overlap of a layout, not only its best"""
 
 class _Job(TypedDict, total=False):
     from_file: Job | Path | None
-    """Take the job from a launch script, a config of DeepSpeed, nanotron, Axolotl, LLaMA-Factory or accelerate, a
-    job file or a preset. Flags beside it win"""
+    """Take the job from a launch script, a config of NeMo, Megatron-Bridge, torchtitan, DeepSpeed, nanotron,
+    Axolotl, LLaMA-Factory or accelerate, a job file or a preset. Flags beside it win"""
+    script_args: str | None
+    """The arguments of a Megatron launch script, quoted as one"""
+    script_env: str | Sequence[str] | None
+    """A variable that such a script, or a YAML of flags, takes from outside"""
+    strict: bool | None
+    """Refuse a job with a flag or key that is not understood or not modelled"""
     framework: str | None
-    """megatron (default), deepspeed, fsdp2, fsdp1, ddp, nanotron, or all"""
+    """megatron (default), torchtitan, deepspeed, fsdp2, fsdp1, ddp, nanotron, all of those, or vllm"""
     gpus: int | Sequence[int] | str | None
     """GPUs of the job, or several counts to compare, such as 256,512"""
     seq_len: int | str | None
@@ -83,6 +105,9 @@ class _Job(TypedDict, total=False):
     """Tensor-parallel degree of the experts (default: tp)"""
     stage_layers: int | Sequence[int] | str | None
     """Layers of each of the pp x vpp chunks in the model's order, 'even', or 'best' for the fastest split that fits"""
+    schedule: Literal["gpipe", "1f1b", "interleaved", "interleaved-zero-bubble", "zbv", "dualpipev", "zb-h1", "zb-h2"] | None
+    """Of the pipeline: gpipe, 1f1b, interleaved, interleaved-zero-bubble, zbv, dualpipev, zb-h1, zb-h2, or a file of
+    actions"""
     sequence_parallel: bool | None
     """Shard norms and residuals over the tensor-parallel ranks"""
     zero_stage: int | str | None
@@ -91,8 +116,8 @@ class _Job(TypedDict, total=False):
     """ZeRO or FSDP shards among N neighbouring ranks, and such groups are replicas; 0 for all"""
     offload: Literal["none", "optimizer", "parameters"] | None
     """Keep in the host's memory: none, optimizer, or parameters as well"""
-    recompute: Literal["none", "selective", "selective-op", "full"] | None
-    """none (default), selective, selective-op or full"""
+    recompute: Literal["none", "selective", "selective-op", "full", "moe"] | None
+    """none (default), selective, selective-op, moe or full"""
     flash_attention: bool | None
     """Attention without the score matrix (default: on)"""
     attention_kernel: Literal["flash2", "flash3", "cudnn"] | None
@@ -101,8 +126,14 @@ class _Job(TypedDict, total=False):
     """fused, or basic for eager norms and element-wise work (default: fused)"""
     overlap: bool | None
     """Run gradient and parameter traffic beside compute (default: the framework's)"""
-    dtype: Literal["fp32", "bf16", "fp16", "fp8", "mxfp8"] | None
-    """Type computed in: bf16, fp16, fp32, fp8 or mxfp8 (default: bf16)"""
+    dispatcher: Literal["allgather", "alltoall", "deepep", "hybridep"] | None
+    """Moves tokens to their experts: allgather, alltoall, deepep or hybridep (default: the framework's)"""
+    ep_overlap: bool | None
+    """Run one micro-batch's expert traffic beside another's compute"""
+    cuda_graphs: bool | None
+    """Launch the kernels from CUDA graphs"""
+    dtype: Literal["fp32", "bf16", "fp16", "fp8", "mxfp8", "nvfp4"] | None
+    """Type computed in: bf16, fp16, fp32, fp8, mxfp8 or nvfp4 (default: bf16)"""
     storage_dtype: str | None
     """Type of the stored weights, where it differs; nf4 or int4 for frozen ones"""
     lora_rank: int | str | None
@@ -119,8 +150,46 @@ class _Job(TypedDict, total=False):
     """adam, adam-8bit, sgd or muon (default: adam)"""
     fused_loss: bool | None
     """Run the head and the loss in chunks, as Liger does"""
+    phase: Literal["prefill", "decode"] | None
+    """One step of inference: prefill or decode"""
+    batch: int | str | None
+    """A replica's sequences in that step (default: 1)"""
+    prompt_len: int | str | None
+    """A server under a load: tokens of each prompt"""
+    output_len: int | str | None
+    """Tokens that each request generates"""
+    concurrency: int | str | None
+    """Clients, each with one request under way (default: 1)"""
+    requests_per_client: int | str | None
+    """Requests that each client sends; all clients start at once (default: 10)"""
+    kv_dtype: str | None
+    """Of the KV cache: bf16, fp16 or fp8 (default: that of activations)"""
+    one_batch: bool | None
+    """The clients' requests arrive at once, and no more follow"""
     set: str | Sequence[str] | Mapping[str, Scalar] | None
     """One of the framework's own options, by the framework's name for it"""
+    arch_embedding_size: str | None
+    """DLRM: the rows of each embedding table (default: 4-3-2)"""
+    arch_sparse_feature_size: int | str | None
+    """DLRM: the width of a table's row (default: 4)"""
+    arch_mlp_bot: str | None
+    """DLRM: the bottom MLP's widths, from its input on (default: 4-3-2)"""
+    arch_mlp_top: str | None
+    """DLRM: the top MLP's widths, after its input (default: 4-2-1)"""
+    arch_interaction_op: Literal["dot", "cat"] | None
+    """DLRM: dot or cat (default: dot)"""
+    arch_interaction_itself: bool | None
+    """DLRM: also take each feature's product with itself"""
+    arch_project_size: int | str | None
+    """DLRM: project each feature's interactions to N (default: 0)"""
+    num_indices_per_lookup: str | None
+    """DLRM: the most rows in a sample's bag, for all tables or for each (default: 10)"""
+    num_indices_per_lookup_fixed: str | None
+    """DLRM: true if every bag draws that many"""
+    perf_debug: bool | None
+    """DLRM: PARAM's three further barriers"""
+    real_model: bool | None
+    """DLRM: the model's own training step, and not PARAM's benchmark"""
 
 class _Model(TypedDict, total=False):
     model: Model | Path | None
@@ -143,6 +212,10 @@ class _Model(TypedDict, total=False):
     """Routed experts in a layer; 0 for a dense model"""
     top_k: int | str | None
     """Experts that each token is routed to"""
+    router_groups: int | str | None
+    """Groups of experts, for group-limited routing"""
+    top_groups: int | str | None
+    """Of those, the groups that one token's experts lie in"""
     expert_ffn: int | str | None
     """Width of one expert (default: --ffn)"""
     shared_expert_ffn: int | str | None
@@ -205,6 +278,18 @@ class _Model(TypedDict, total=False):
     """Their order, such as 'a*3 b', which repeats to fill --layers; 'a b*9' goes on with b"""
     mtp_pattern: str | None
     """The layers of one depth of multi-token prediction (default: the last layer)"""
+    rope_theta: float | str | None
+    """For exports: the base of rotary positions (default: 10000)"""
+    rope_scaling: str | None
+    """For exports: such as 'llama3 factor=8', 'yarn factor=40' or none"""
+    norm_eps: float | str | None
+    """For exports: the epsilon of the norms (default: 1e-05)"""
+    activation: str | None
+    """For exports: silu, gelu, gelu_tanh, quick_gelu or relu2"""
+    routing: str | None
+    """For exports: such as softmax, 'softmax normalize=0' or 'sigmoid scale=2.5'"""
+    other_constants: str | None
+    """What else the model computes with, for exports to warn of"""
 
 class _Cluster(TypedDict, total=False):
     cluster: Cluster | Path | None
@@ -276,10 +361,16 @@ class _Tables(TypedDict, total=False):
 
 class _JobPredict(TypedDict, total=False):
     from_file: Job | Path | None
-    """Take the job from a launch script, a config of DeepSpeed, nanotron, Axolotl, LLaMA-Factory or accelerate, a
-    job file or a preset. Flags beside it win"""
+    """Take the job from a launch script, a config of NeMo, Megatron-Bridge, torchtitan, DeepSpeed, nanotron,
+    Axolotl, LLaMA-Factory or accelerate, a job file or a preset. Flags beside it win"""
+    script_args: str | None
+    """The arguments of a Megatron launch script, quoted as one"""
+    script_env: str | Sequence[str] | None
+    """A variable that such a script, or a YAML of flags, takes from outside"""
+    strict: bool | None
+    """Refuse a job with a flag or key that is not understood or not modelled"""
     framework: str | None
-    """megatron (default), deepspeed, fsdp2, fsdp1, ddp or nanotron"""
+    """megatron (default), torchtitan, deepspeed, fsdp2, fsdp1, ddp, nanotron, dlrm or vllm"""
     gpus: int | str | None
     """GPUs of the job"""
     seq_len: int | str | None
@@ -306,6 +397,9 @@ class _JobPredict(TypedDict, total=False):
     """Tensor-parallel degree of the experts (default: tp)"""
     stage_layers: int | Sequence[int] | str | None
     """Layers of each of the pp x vpp chunks in the model's order, 'even', or 'best' for the fastest split that fits"""
+    schedule: Literal["gpipe", "1f1b", "interleaved", "interleaved-zero-bubble", "zbv", "dualpipev", "zb-h1", "zb-h2"] | None
+    """Of the pipeline: gpipe, 1f1b, interleaved, interleaved-zero-bubble, zbv, dualpipev, zb-h1, zb-h2, or a file of
+    actions"""
     sequence_parallel: bool | None
     """Shard norms and residuals over the tensor-parallel ranks"""
     zero_stage: int | str | None
@@ -314,8 +408,8 @@ class _JobPredict(TypedDict, total=False):
     """ZeRO or FSDP shards among N neighbouring ranks, and such groups are replicas; 0 for all"""
     offload: Literal["none", "optimizer", "parameters"] | None
     """Keep in the host's memory: none, optimizer, or parameters as well"""
-    recompute: Literal["none", "selective", "selective-op", "full"] | None
-    """none (default), selective, selective-op or full"""
+    recompute: Literal["none", "selective", "selective-op", "full", "moe"] | None
+    """none (default), selective, selective-op, moe or full"""
     flash_attention: bool | None
     """Attention without the score matrix (default: on)"""
     attention_kernel: Literal["flash2", "flash3", "cudnn"] | None
@@ -324,8 +418,14 @@ class _JobPredict(TypedDict, total=False):
     """fused, or basic for eager norms and element-wise work (default: fused)"""
     overlap: bool | None
     """Run gradient and parameter traffic beside compute (default: the framework's)"""
-    dtype: Literal["fp32", "bf16", "fp16", "fp8", "mxfp8"] | None
-    """Type computed in: bf16, fp16, fp32, fp8 or mxfp8 (default: bf16)"""
+    dispatcher: Literal["allgather", "alltoall", "deepep", "hybridep"] | None
+    """Moves tokens to their experts: allgather, alltoall, deepep or hybridep (default: the framework's)"""
+    ep_overlap: bool | None
+    """Run one micro-batch's expert traffic beside another's compute"""
+    cuda_graphs: bool | None
+    """Launch the kernels from CUDA graphs"""
+    dtype: Literal["fp32", "bf16", "fp16", "fp8", "mxfp8", "nvfp4"] | None
+    """Type computed in: bf16, fp16, fp32, fp8, mxfp8 or nvfp4 (default: bf16)"""
     storage_dtype: str | None
     """Type of the stored weights, where it differs; nf4 or int4 for frozen ones"""
     lora_rank: int | str | None
@@ -342,8 +442,46 @@ class _JobPredict(TypedDict, total=False):
     """adam, adam-8bit, sgd or muon (default: adam)"""
     fused_loss: bool | None
     """Run the head and the loss in chunks, as Liger does"""
+    phase: Literal["prefill", "decode"] | None
+    """One step of inference: prefill or decode"""
+    batch: int | str | None
+    """A replica's sequences in that step (default: 1)"""
+    prompt_len: int | str | None
+    """A server under a load: tokens of each prompt"""
+    output_len: int | str | None
+    """Tokens that each request generates"""
+    concurrency: int | str | None
+    """Clients, each with one request under way (default: 1)"""
+    requests_per_client: int | str | None
+    """Requests that each client sends; all clients start at once (default: 10)"""
+    kv_dtype: str | None
+    """Of the KV cache: bf16, fp16 or fp8 (default: that of activations)"""
+    one_batch: bool | None
+    """The clients' requests arrive at once, and no more follow"""
     set: str | Sequence[str] | Mapping[str, Scalar] | None
     """One of the framework's own options, by the framework's name for it"""
+    arch_embedding_size: str | None
+    """DLRM: the rows of each embedding table (default: 4-3-2)"""
+    arch_sparse_feature_size: int | str | None
+    """DLRM: the width of a table's row (default: 4)"""
+    arch_mlp_bot: str | None
+    """DLRM: the bottom MLP's widths, from its input on (default: 4-3-2)"""
+    arch_mlp_top: str | None
+    """DLRM: the top MLP's widths, after its input (default: 4-2-1)"""
+    arch_interaction_op: Literal["dot", "cat"] | None
+    """DLRM: dot or cat (default: dot)"""
+    arch_interaction_itself: bool | None
+    """DLRM: also take each feature's product with itself"""
+    arch_project_size: int | str | None
+    """DLRM: project each feature's interactions to N (default: 0)"""
+    num_indices_per_lookup: str | None
+    """DLRM: the most rows in a sample's bag, for all tables or for each (default: 10)"""
+    num_indices_per_lookup_fixed: str | None
+    """DLRM: true if every bag draws that many"""
+    perf_debug: bool | None
+    """DLRM: PARAM's three further barriers"""
+    real_model: bool | None
+    """DLRM: the model's own training step, and not PARAM's benchmark"""
 
 class _Listing(TypedDict, total=False):
     show_ranks: int | Sequence[int | str] | str | None
@@ -352,16 +490,18 @@ class _Listing(TypedDict, total=False):
     """List every call, as --format csv always does"""
     check: bool | None
     """Prove that the ranks agree and that nothing deadlocks"""
-    to: Literal["tutti", "aicb", "simai", "chakra", "param", "job", "config", "megatron", "deepspeed", "nanotron", "torchtitan"] | None
-    """Export the workload to --output (tutti, aicb, simai, chakra, param), or the job (job, config, megatron,
-    deepspeed, nanotron, torchtitan)"""
+    show_schedule: bool | None
+    """List each pipeline stage's passes, as --schedule reads them"""
+    to: Literal["tutti", "aicb", "simai", "chakra", "param", "aiob", "vidur", "job", "config", "megatron", "deepspeed", "nanotron", "torchtitan", "torchtitan-recipe"] | None
+    """Export the workload to --output (tutti, aicb, simai, aiob, vidur, chakra, param), or the job (job, config,
+    megatron, deepspeed, nanotron, torchtitan, torchtitan-recipe)"""
 
 class _Inspection(TypedDict, total=False):
     files: Path | Sequence[Path] | None
     """A file, gzipped or not; or a folder or list of per-rank files"""
-    to: Literal["tutti", "aicb", "simai", "chakra", "param", "job", "config", "megatron", "deepspeed", "nanotron", "torchtitan"] | None
+    to: Literal["tutti", "aicb", "simai", "chakra", "param", "aiob", "vidur", "job", "config", "megatron", "deepspeed", "nanotron", "torchtitan", "torchtitan-recipe"] | None
     """Convert a workload to --output (tutti, aicb, simai, chakra, param), or a job (job, config, megatron,
-    deepspeed, nanotron, torchtitan)"""
+    deepspeed, nanotron, torchtitan, torchtitan-recipe)"""
     against: Path | None
     """The earlier workload or benchmark result to compare with"""
     threshold: float | str | None
@@ -395,7 +535,11 @@ class _Measurements(TypedDict, total=False):
     files: Path | Sequence[Path] | None
     """Tables of runs with step_time_s, training logs, nccl-tests, OSU or IMB logs, and results of tutti bench"""
     profile: bool | None
-    """Measure this machine's device: its GPU, or its CPU with --cluster cpu"""
+    """Measure this machine's device: its GPU, or its CPU with --cluster cpu. With a job, also time that job's own
+    kernels"""
+    python: Path | None
+    """The Python, with PyTorch and tutti, that times attention and other kernels that tutti lacks (default: the
+    package's own, or python3)"""
     save: Path | None
     """The cluster file to write: JSON if it ends in .json, and otherwise YAML"""
     op: str | None
@@ -417,7 +561,7 @@ class _HowItWorks(TypedDict, total=False):
     version_1_collectives: bool | None
     """Collectives follow the formulas of cluster files of version 1"""
 
-class PlanOptions(_Plan, _TimeAndCost, _LimitsOfTheSearch, _Job, _Model, _Cluster): ...
+class PlanOptions(_Plan, _TimeAndCost, _LimitsOfServing, _LimitsOfTheSearch, _Job, _Model, _Cluster): ...
 
 class PredictOptions(_Input, _TimeAndCost, _Timeline, _Tables, _JobPredict, _Model, _Cluster): ...
 

@@ -84,13 +84,7 @@ std::vector<PlanColumn> plan_columns(const Value& first, bool any_framework) {
   return columns;
 }
 
-void print_layouts(const Value::Array& layouts, bool any_framework, std::ostream& out) {
-  std::vector<PlanColumn> columns = plan_columns(layouts.front(), any_framework);
-  std::erase_if(columns, [&](const PlanColumn& column) {
-    const std::string usual = column.usual == "*" ? column.cell(layouts.front()) : column.usual;
-    return std::all_of(layouts.begin(), layouts.end(),
-                       [&](const Value& layout) { return column.cell(layout) == usual; });
-  });
+Table table_of(const Value::Array& layouts, std::span<const PlanColumn> columns) {
   std::vector<std::string> titles{"#"};
   for (const PlanColumn& column : columns) titles.push_back(column.title);
   Table table(titles);
@@ -100,7 +94,29 @@ void print_layouts(const Value::Array& layouts, bool any_framework, std::ostream
     for (const PlanColumn& column : columns) cells.push_back(column.cell(layout));
     table.add_row(std::move(cells));
   }
-  table.print(out);
+  return table;
+}
+
+// In a table that is too wide for the terminal, the choices that all layouts share move to a line below it.
+void print_layouts(const Value::Array& layouts, bool any_framework, std::ostream& out) {
+  const auto is_always = [&](const PlanColumn& column, const std::string& cell) {
+    return std::ranges::all_of(layouts, [&](const Value& layout) { return column.cell(layout) == cell; });
+  };
+  std::vector<PlanColumn> columns = plan_columns(layouts.front(), any_framework);
+  std::erase_if(columns, [&](const PlanColumn& column) {
+    return is_always(column, column.usual == "*" ? column.cell(layouts.front()) : column.usual);
+  });
+  std::vector<std::string> shared;
+  if (table_of(layouts, columns).least_width() > terminal_columns) {
+    std::erase_if(columns, [&](const PlanColumn& column) {
+      const std::string cell = column.cell(layouts.front());
+      if (column.usual.empty() || !is_always(column, cell)) return false;
+      shared.push_back(column.title + " " + cell);
+      return true;
+    });
+  }
+  table_of(layouts, columns).print(out);
+  if (!shared.empty()) print_wrapped(out, fmt::format("All have {}.", join(shared, ", ")));
 }
 
 // Broken between flags and with backslashes, so that a shell into which it is pasted takes all of it.

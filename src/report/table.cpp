@@ -45,19 +45,27 @@ std::string printable(std::string text) {
   return text;
 }
 
-void Table::print(std::ostream& out) const {
+std::vector<std::size_t> Table::column_widths() const {
   std::vector<std::size_t> widths;
-  std::vector<bool> figures;
   for (const auto& row : rows_) {
     widths.resize(std::max(widths.size(), row.size()));
-    figures.resize(widths.size(), true);
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      widths[i] = std::max(widths[i], shown_width(row[i]));
-      if (&row != &rows_.front() && !reads_as_figure(row[i])) figures[i] = false;
-    }
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], shown_width(row[i]));
   }
-  const std::size_t spaced = std::accumulate(widths.begin(), widths.end(), 2 * widths.size());
-  const std::string_view gap = spaced > terminal_columns + 2 ? " " : "  ";
+  return widths;
+}
+
+std::size_t Table::least_width() const {
+  const std::vector<std::size_t> widths = column_widths();
+  return std::accumulate(widths.begin(), widths.end(), std::max<std::size_t>(widths.size(), 1) - 1);
+}
+
+void Table::print(std::ostream& out) const {
+  const std::vector<std::size_t> widths = column_widths();
+  std::vector<bool> figures(widths.size(), true);
+  for (const auto& row : std::span(rows_).subspan(1)) {
+    for (std::size_t i = 0; i < row.size(); ++i) figures[i] = figures[i] && reads_as_figure(row[i]);
+  }
+  const std::string_view gap = least_width() + widths.size() > terminal_columns + 1 ? " " : "  ";
   for (const auto& row : rows_) {
     std::string line;
     for (std::size_t i = 0; i < row.size(); ++i) {

@@ -23,8 +23,12 @@ class Table {
   /// otherwise. A header of empty cells is left out.
   void print(std::ostream& out) const;
   void print_csv(std::ostream& out) const;
+  /// With the columns as close as `print` sets them.
+  std::size_t least_width() const;
 
  private:
+  std::vector<std::size_t> column_widths() const;
+
   std::vector<std::vector<std::string>> rows_;
 };
 

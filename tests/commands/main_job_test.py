@@ -187,12 +187,11 @@ class MainJob(ProgramTest):
     def test_an_argument_is_not_called_a_flag(self):
         self.assertIn("tutti: SHELL fish: must be", self.run_tutti("completion fish", status=2).stderr)
 
-    def test_no_error_is_quoted_that_was_measured_on_other_hardware(self):
+    def test_the_quoted_error_follows_the_hardware(self):
         job = "predict --model gpt2 --seq-len 128 --cluster"
         ampere, hopper, amd, cpu = (self.data(f"{job} {cluster}") for cluster in ("a100", "h100", "mi300x", "cpu"))
-        self.assertGreater(ampere["median_error"], hopper["median_error"])
-        for unmeasured in (amd, cpu):
-            self.assertEqual((unmeasured["median_error"], unmeasured["step_time_range_s"]), (None, None))
+        self.assertGreater(amd["median_error"], max(ampere["median_error"], hopper["median_error"]))
+        self.assertEqual((cpu["median_error"], cpu["step_time_range_s"]), (None, None))
         self.assertNotIn("nine in ten", self.run_tutti(f"{job} cpu").stdout)
 
     def test_completion(self):

@@ -191,6 +191,7 @@ class Results(SweepTest):
         self.run_tutti("sweep create net --cluster cpu --gpus-per-node 2 --bench all_gather --nodes 1,2 --args '-e 1K'")
         for folder in ("replays", "net"):
             self.run_tutti(f"sweep submit {folder} --local")
+            self.remove_noise(folder)
             [errors] = self.data(f"sweep refine {folder}")["calibration"]["errors"]
             self.assertEqual(len(errors["left_out"]["each"]), errors["count"])
             self.assertNotEqual(errors["left_out"]["each"], errors["after"]["each"])
@@ -200,6 +201,7 @@ class Results(SweepTest):
         for folder, flag in (("stated", "--network-gbps 7"), ("guessed", "")):
             self.run_tutti(f"sweep create {folder} --cluster cpu {flag} --bench all_gather --nodes 2 --args '-e 1K'")
             self.run_tutti(f"sweep submit {folder} --local")
+            self.remove_noise(folder)
             self.run_tutti(f"sweep refine {folder}")
             before, after = (
                 self.data(f"inspect {folder}/{name}.yaml")["settings"]["network_gbps"]

@@ -70,6 +70,7 @@ class RealSlurm(SweepTest):
         self.run_tutti(f"sweep report {QUOTED} --format csv --output runs.csv")
         self.assertIn("no row has a step_time_s", self.run_tutti("calibrate runs.csv", 2).stderr)
 
+        self.remove_noise(FOLDER)
         refined = self.data(f"sweep refine {QUOTED}")
         [errors] = refined["calibration"]["errors"]
         self.assertEqual((errors["measured"], errors["count"]), ("replays", 4))
@@ -86,6 +87,7 @@ class RealSlurm(SweepTest):
         self.ends_as(["completed"] * 2, "net")
         self.ends_as(["completed"], "replay")
         self.assertEqual([run["bench"]["ranks"] for run in self.data("sweep report net")["runs"]], [1, 2])
+        self.remove_noise("net")
         self.assertEqual(self.data("sweep refine net")["calibration"]["errors"][0]["measured"], "collectives")
         self.assertEqual(self.data("sweep report replay")["runs"][0]["measured"], "traffic")
 

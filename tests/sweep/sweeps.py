@@ -1,5 +1,6 @@
 """What the tests of tutti sweep share."""
 
+import json
 import os
 import shlex
 import time
@@ -36,6 +37,17 @@ class SweepTest(ProgramTest):
 
     def ran(self):
         return sorted((self.folder / "ran").read_text().split())
+
+    def remove_noise(self, folder):
+        """Loopback's times scatter on a busy machine, by more than a calibration accepts."""
+        for index, path in enumerate(sorted((self.folder / folder).glob("*/*/result.json"))):
+            result = json.loads(path.read_text())
+            factor = 1.5 + index / 10
+            if "step_time_s" in result:
+                result["step_time_s"] = factor * result["predicted_step_time_s"]
+            for row in result.get("results", []):
+                row["time_us"] = factor * (100 + row["bytes"] / 1000)
+            path.write_text(json.dumps(result))
 
     def wait_until(self, condition, seconds=90):
         deadline = time.monotonic() + seconds

@@ -79,8 +79,8 @@ void warn_of_guesses(const Job& job, const Settings& settings, Warnings& warning
     const std::vector<Count> layers = chunk_layers(job);
     warnings.add(fmt::format(
         "{} layers do not divide into {} chunks, so the embedding and the loss fill a slot each: the first chunk has "
-        "{} layers and the last {}; --stage-layers sets another split",
-        job.model.layers(), job.layout.chunks(), layers.front(), layers.back()));
+        "{} and the last {}; --stage-layers sets another split",
+        job.model.layers(), job.layout.chunks(), counted(layers.front(), "layer"), layers.back()));
   }
   const StatedSettings& set = stated_settings(job);
   if (job.model.has_experts() && set.moe_expert_capacity_factor && !set.moe_pad_expert_input_to_capacity) {
