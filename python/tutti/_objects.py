@@ -193,7 +193,11 @@ class Job(_Described):
         return _job_of_options, ({**self.to_dict(), "model": model, "cluster": self.cluster},)
 
     def save(
-        self, path: Path, format: Literal["job", "config", "megatron", "deepspeed", "nanotron", "torchtitan", "torchtitan-recipe"] = "job"
+        self,
+        path: Path,
+        format: Literal[
+            "job", "config", "megatron", "deepspeed", "nanotron", "torchtitan", "torchtitan-recipe"
+        ] = "job",
     ) -> None:
         """Writes a job file, or its framework's own config. Neither holds the cluster."""
         text = call("workload", {"to": format}, from_file=self).data()["text"]
