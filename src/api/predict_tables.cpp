@@ -99,16 +99,16 @@ RunRows predict(const RunTable& table, Context& context) {
     Job job = load_job(row.options, warnings, &last_model);
     if (job.mode != Mode::train) return predict_serving_row(std::move(job), cluster, warnings);
     const Workload workload = make_workload(job, warnings);
-    const Prediction prediction = tutti::predict(workload, cluster);
+    const CostModel costs = costs_for(workload, cluster);
+    const Count peak_bytes = std::ranges::max(memory_peaks(workload), {}, &MemoryPeak::bytes).bytes;
     const Traits traits = traits_of(&job, workload.ranks, cluster);
     return RunFigures{
-        .step_time_s = prediction.step_time_s,
-        .peak_memory_gib = prediction.peak_memory_gib,
-        .fits = prediction.fits,
+        .step_time_s = predict_step_time_s(workload, costs),
+        .peak_memory_gib = static_cast<double>(peak_bytes) / gib,
+        .fits = fits_in_memory(costs, peak_bytes),
         .calibrated = !cluster.calibrated_on.empty(),
         .error = workload.framework == dlrm::framework_name ? std::nullopt : expected_error(cluster, traits),
-        .measured_share =
-            cluster.timed_kernels ? std::optional(timed_share(workload, costs_for(workload, cluster))) : std::nullopt};
+        .measured_share = cluster.timed_kernels ? std::optional(timed_share(workload, costs)) : std::nullopt};
   });
 }
 

@@ -44,7 +44,7 @@ template <typename Parse>
 auto OptionReader::read(const OptionSpec& spec, Parse parse) {
   if (described_ != nullptr) described_->push_back(spec);
   decltype(parse()) value;
-  if (!has(spec.name)) return Given(std::move(value), flag_of(spec.name));
+  if (!has(spec.name)) return Given<typename decltype(value)::value_type>::absent(spec.name);
   const auto stands_in = [&](std::string_view word) { return says(spec.name, word); };
   if (spec.type == OptionSpec::Type::choice || std::ranges::none_of(spec.choices, stands_in))
     attempt([&] { value = parse(); });

@@ -23,12 +23,19 @@ class Given : public std::optional<T> {
   Given() = default;
   Given(std::optional<T> value, std::string citation)
       : std::optional<T>(std::move(value)), citation_(std::move(citation)) {}
+  /// The name must have static storage.
+  static Given absent(std::string_view name) {
+    Given given;
+    given.absent_name_ = name;
+    return given;
+  }
 
   /// As `Options::cite`.
-  const std::string& citation() const { return citation_; }
-  [[noreturn]] void reject(std::string_view rule) const { throw InputError(citation_ + ": " + std::string(rule)); }
+  std::string citation() const { return absent_name_.empty() ? citation_ : flag_of(absent_name_); }
+  [[noreturn]] void reject(std::string_view rule) const { throw InputError(citation() + ": " + std::string(rule)); }
 
  private:
+  std::string_view absent_name_;  ///< Most options are absent, and their flags are spelled only on demand.
   std::string citation_;
 };
 
@@ -75,6 +82,7 @@ class OptionReader {
   template <typename Enum = std::size_t>
   Given<Enum> choice(OptionSpec spec, std::span<const std::string_view> names) {
     const std::optional<std::size_t> index = choice_index(spec, names);
+    if (!has(spec.name)) return Given<Enum>::absent(spec.name);
     return {index ? std::optional(static_cast<Enum>(*index)) : std::nullopt, options_.cite(spec.name)};
   }
   template <typename Enum>

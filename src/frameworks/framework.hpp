@@ -75,7 +75,8 @@ struct Framework {
   std::optional<Rejection> (*check)(const Job& job) = nullptr;
 
   /// Its modules and how they are lowered. The time of a layer and what it saves must not depend on dp, pp, vpp, the
-  /// global batch, offload or, without LoRA, the ZeRO stage, since `plan` finds them once for all.
+  /// global batch, offload or, without LoRA, the ZeRO stage, since `plan` finds them once for all. Those of a
+  /// layer without experts must not depend on ep, etp or the dispatcher either.
   Implementation (*implement)(const Job& job) = nullptr;
   /// For a job that passed the checks, as is the next.
   Parallelization (*parallelize)(const Job& job, const ModuleTree& tree) = nullptr;

@@ -47,8 +47,9 @@ ServingOptions read_serving_options(OptionReader& in) {
 
 void check_mode(OptionReader& in, std::string_view framework, bool serves) {
   for (const OptionSpec& spec : job_option_specs()) {
+    if (!in.has(spec.name) || has_both_modes(spec.name)) continue;
     const bool of_inference = find_spec(specs_of<read_serving_options>(), spec.name) != nullptr;
-    if (!in.has(spec.name) || has_both_modes(spec.name) || of_inference == serves) continue;
+    if (of_inference == serves) continue;
     in.refuse(spec.name,
               serves ? fmt::format("is an option of training, and {} runs inference{}", framework,
                                    spec.name.ends_with("_batch") ? "; see --batch and --concurrency" : "")

@@ -25,6 +25,26 @@ bool counts_parameter(const LocalParameter& local, std::size_t type, const Model
   return tie == Parameter::Tie::none || (tie == Parameter::Tie::embedding ? type == 0 : model.mtp.depth == 0);
 }
 
+DenseLayerCosts::key_type key_of(const Job& job, Counted counted, std::optional<Count> segment_nodes) {
+  const Layout& layout = job.layout;
+  return {layout.tp,
+          layout.cp,
+          layout.sequence_parallel,
+          job.finetuning.has_adapters() ? layout.zero_stage : 0,
+          job.micro_batch,
+          job.recompute,
+          job.overlap,
+          job.ep_overlap,
+          counted == Counted::no_traffic,
+          segment_nodes};
+}
+
+bool has_experts(const LayerModule& layer) {
+  bool found = false;
+  for_each_module(layer.root, [&](const Module& each) { found = found || operator_of<op::Dispatch>(each) != nullptr; });
+  return found;
+}
+
 void drop_dispatch(Workload& workload, const LoweredLayer& layer) {
   for (const LoweredOp& each : layer.ops) {
     if (operator_of<op::Dispatch>(*each.leaf) == nullptr && operator_of<op::Combine>(*each.leaf) == nullptr) continue;
@@ -76,7 +96,7 @@ LayerCost& LayerCost::add(const LayerCost& more, Count times) {
 }
 
 LayerCosts::LayerCosts(const Job& job, const Implementation& implementation, const Checkpointing& checkpointing,
-                       const CostModel& costs, Counted counted)
+                       const CostModel& costs, Counted counted, DenseLayerCosts* shared)
     : tree_(&implementation.tree), checkpointing_(checkpointing) {
   Workload workload;
   workload.ranks = job.layout.gpus();
@@ -89,9 +109,12 @@ LayerCosts::LayerCosts(const Job& job, const Implementation& implementation, con
     uncut->options.linears.overlap_tp = uncut->options.linears.own_shard_first = false;
   }
   Lowering lowering(workload, job, uncut ? *uncut : implementation, add_layer_groups(workload, job.layout));
+  const DenseLayerCosts::key_type key = key_of(job, counted, segment_nodes(workload, costs.cluster()));
+  const auto* known = shared != nullptr && shared->contains(key) ? &shared->at(key) : nullptr;
   const auto lower_types = [&](Recompute recompute) {
-    std::vector<const LoweredLayer*> layers(tree_->types.size());
+    std::vector<const LoweredLayer*> layers(tree_->types.size());  // Null where the cost is known.
     for (std::size_t type = 0; type < layers.size(); ++type) {
+      if (known != nullptr && !has_experts(tree_->types[type])) continue;
       layers[type] = &lowering.layer(type, tree_->types[type].is_decoder ? recompute : Recompute::none);
       if (counted != Counted::all) drop_dispatch(workload, *layers[type]);
     }
@@ -106,14 +129,16 @@ LayerCosts::LayerCosts(const Job& job, const Implementation& implementation, con
   std::map<BlockId, BlockId> hidden;  // Each pass without the traffic that may run beside another.
   for (const auto* lowered : {&layers, &plain_layers}) {
     for (const LoweredLayer* layer : *lowered) {
+      if (layer == nullptr) continue;
       for (const BlockId pass : {layer->forward, layer->backward})
         hidden[pass] = job.ep_overlap ? without_expert_traffic(workload, pass) : pass;
     }
   }
   Simulator simulator(workload, costs, {});
-  const auto measure = [&](const std::vector<const LoweredLayer*>& lowered) {
-    std::vector<LayerCost> types(lowered.size());
+  const auto measure = [&](const std::vector<const LoweredLayer*>& lowered, std::vector<LayerCost>& types) {
+    types.resize(lowered.size());
     for (std::size_t type = 0; type < types.size(); ++type) {
+      if (lowered[type] == nullptr) continue;
       const LoweredLayer& layer = *lowered[type];
       const double forward_s = simulator.least_time_s(hidden[layer.forward]);
       types[type] = {forward_s + simulator.least_time_s(hidden[layer.backward]), forward_s, layer.saved_bytes};
@@ -133,10 +158,11 @@ LayerCosts::LayerCosts(const Job& job, const Implementation& implementation, con
         }
       }
     }
-    return types;
   };
-  types_ = measure(layers);
-  not_recomputed_ = measure(plain_layers);
+  if (known != nullptr) std::tie(types_, not_recomputed_) = *known;
+  measure(layers, types_);
+  measure(plain_layers, not_recomputed_);
+  if (shared != nullptr) shared->try_emplace(key, types_, not_recomputed_);
   survey();
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <tuple>
 #include <vector>
 
 #include "cluster/cost.hpp"
@@ -31,13 +33,19 @@ enum class Counted : std::uint8_t {
   no_traffic,   ///< The same, and with or without --overlap.
 };
 
+/// What the layers without experts cost, which does not depend on ep, etp or the dispatcher. The key is all else that a
+/// search varies and they depend on. The value has them as they are recomputed, and as they are not.
+using DenseLayerCosts =
+    std::map<std::tuple<Count, Count, bool, int, Count, Recompute, bool, bool, bool, std::optional<Count>>,
+             std::pair<std::vector<LayerCost>, std::vector<LayerCost>>>;
+
 /// Each type of layer, as the job's framework lowers it and the simulator times it. The costs hold for every dp, pp,
 /// vpp, schedule and ZeRO stage on the same GPUs.
 class LayerCosts {
  public:
-  /// `implementation` must outlive it.
+  /// `implementation` must outlive it. The jobs of one search may have `shared` in common.
   LayerCosts(const Job& job, const Implementation& implementation, const Checkpointing& checkpointing,
-             const CostModel& costs, Counted counted = Counted::all);
+             const CostModel& costs, Counted counted = Counted::all, DenseLayerCosts* shared = nullptr);
 
   const ModuleTree& tree() const { return *tree_; }
 

@@ -74,13 +74,18 @@ void Ranking::count_too_big(const Candidate& candidate, Count bytes, Count layou
   if (best_.empty() && settings_.find_nearest) too_big_.push_back(candidate);
 }
 
+double Ranking::least_time_of_any_split_s(const Candidate& candidate, const Parallelization& parts,
+                                          const LayerCosts& layers) const {
+  const CostModel& costs = tight_costs_[candidate.draft];
+  return least_time_within_s(parts, layers, costs.memory_bytes() - costs.reserved_bytes(0));
+}
+
 bool Ranking::admit(Candidate& candidate, const Parallelization& parts, const LayerCosts& layers, Count layouts) {
   Bounds& bounds = candidate.bounds;
   bounds = lower_bounds(parts, layers);
   bool may_fit = has_headroom(candidate.draft, bounds.memory_bytes);
   if (!may_fit && candidate.may_shift) {
-    const CostModel& costs = tight_costs_[candidate.draft];
-    const double shifted_s = least_time_within_s(parts, layers, costs.memory_bytes() - costs.reserved_bytes(0));
+    const double shifted_s = least_time_of_any_split_s(candidate, parts, layers);
     may_fit = std::isfinite(shifted_s);
     bounds.step_time_s = std::max(bounds.step_time_s, shifted_s);
   }
@@ -108,8 +113,10 @@ void Ranking::evaluate(Trial& trial, double pace_to_beat) const {
   double least_pace = candidate.least_pace();
   trial.peak_bytes = most_bytes(peaks);
   if (has_headroom(candidate.draft, trial.peak_bytes)) {
-    trial.prediction = predict(workload, costs_[candidate.draft], peaks);
-    least_pace = trial.pace = trial.prediction->step_time_s / static_cast<double>(job.global_batch);
+    const auto sequences = static_cast<double>(job.global_batch);
+    const auto limit_s = pace_to_beat < any_pace ? std::optional(pace_to_beat * sequences) : std::nullopt;
+    trial.prediction = predict_within(limit_s, workload, costs_[candidate.draft], peaks);
+    least_pace = trial.pace = trial.prediction ? trial.prediction->step_time_s / sequences : any_pace;
     if (!imbalanced || trial.pace > pace_to_beat) return;
     trial.peak_bytes = most_bytes(memory_peaks(quiet_workload(*imbalanced)));
     if (has_headroom(candidate.draft, trial.peak_bytes)) return;
@@ -123,10 +130,11 @@ void Ranking::evaluate(Trial& trial, double pace_to_beat) const {
   shifted.candidate.may_shift = false;
   evaluate(shifted, pace_to_beat);
   // It stands in for the balanced split under that one's bounds, so that pruning cannot change the result.
-  if (shifted.prediction && shifted.pace >= least_pace) trial = std::move(shifted);
+  if (shifted.pace == any_pace || (shifted.prediction && shifted.pace >= least_pace)) trial = std::move(shifted);
 }
 
 void Ranking::place(Trial& trial) {
+  if (trial.pace == any_pace) return count_outranked(1);
   if (!trial.prediction) return count_too_big(trial.candidate, trial.peak_bytes, 1);
   const auto outrank = [&](Trial* loser) {
     best_.erase(loser);

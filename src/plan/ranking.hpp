@@ -46,6 +46,10 @@ class Ranking {
   /// No slower layout will be listed.
   double pace_to_beat() const;
 
+  /// Infinite if none fits.
+  double least_time_of_any_split_s(const Candidate& candidate, const Parallelization& parts,
+                                   const LayerCosts& layers) const;
+
   void count_outranked(Count layouts) { plan_.outranked += layouts; }
   void count_rejected(Rejection rejection, Count layouts);
   /// Gives a valid candidate its bounds. False if they rule it out, and it is then counted as so many layouts.
@@ -62,7 +66,7 @@ class Ranking {
     std::size_t serial;
     Count peak_bytes = 0;                  ///< Once evaluated; under the imbalance if that makes it overflow.
     std::optional<Prediction> prediction;  ///< If it fits.
-    double pace = 0;
+    double pace = 0;                       ///< Infinite if the simulator gave up on it, as too slow.
   };
   struct Faster {
     bool operator()(const Trial* a, const Trial* b) const {

@@ -28,6 +28,7 @@ class Search {
 
   Plan run() {
     for (draft_ = 0; draft_ < space_.drafts(); ++draft_) {
+      dense_layers_.clear();
       space_.for_each_layers(draft_, [this](Job& job) {
         consider_layers(job);
         ranking_.probe();
@@ -107,20 +108,23 @@ class Search {
     }
     if (!sieve.layers) {
       sieve.layers.emplace(job, sieve.checker.implementation(), parts->pipeline.checkpointing, ranking_.costs(draft_),
-                           sieve.counted);
+                           sieve.counted, job.model.has_experts() ? &dense_layers_ : nullptr);
     }
-    std::optional<Candidate> balanced = add_balanced_split(candidate, job, parts->pipeline, *sieve.layers);
+    std::optional<Candidate> balanced = add_balanced_split(candidate, job, *parts, *sieve.layers);
     if (ranking_.admit(candidate, *parts, *sieve.layers, sieve.weight)) sieve.kept.push_back(std::move(candidate));
     if (balanced) consider(*std::move(balanced), job, sieve);
   }
 
-  // Once for each pipeline. Nothing if that is the even split, or the split is not searched.
-  std::optional<Candidate> add_balanced_split(Candidate& even, const Job& job, const Pipeline& pipeline,
+  // Once for each pipeline. Nothing if that is the even split, the split is not searched, or none could be listed.
+  std::optional<Candidate> add_balanced_split(Candidate& even, const Job& job, const Parallelization& parts,
                                               const LayerCosts& layers) const {
     if (std::exchange(even.is_split, true) || job.layout.pp == 1 || space_.holds_split() ||
         !framework_named(job.framework).abilities.own_split || refines(job, "stage_layers")) {
       return std::nullopt;
     }
+    const double limit_s = ranking_.pace_to_beat() * static_cast<double>(job.global_batch);
+    if (ranking_.least_time_of_any_split_s(even, parts, layers) > limit_s) return std::nullopt;
+    const Pipeline& pipeline = parts.pipeline;
     Candidate balanced = even;
     balanced.layout.stage_layers = *balanced_split(layers, runs_, pipeline);
     const bool differs = with_end_layers(balanced.layout.stage_layers, layers.tree()) != pipeline.chunk_layers;
@@ -132,6 +136,7 @@ class Search {
   const SearchSpace& space_;
   LayerRuns runs_;
   Ranking ranking_;
+  DenseLayerCosts dense_layers_;  // Of this draft.
   std::size_t draft_ = 0;
   Count layers_id_ = 0;
 };

@@ -131,8 +131,9 @@ std::vector<Count> best_split(Job job, const Cluster& cluster) {
     if (fits_in_memory(costs, fullest->bytes)) return *split;
     if (fullest->bytes < nearest_bytes) nearest = *split;
     nearest_bytes = std::min(nearest_bytes, fullest->bytes);
-    const auto stage = static_cast<std::size_t>(fullest - peaks.begin());
-    most_layers[stage] = workload.programs[stage].layers - 1;
+    for (std::size_t stage = 0; stage < peaks.size(); ++stage) {
+      if (!fits_in_memory(costs, peaks[stage].bytes)) most_layers[stage] = workload.programs[stage].layers - 1;
+    }
   }
   return nearest;
 }

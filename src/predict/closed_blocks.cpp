@@ -135,6 +135,7 @@ bool Simulator::time_alone(BlockInfo& block, BlockId id, Count program) {
   for (Runner* runner : {&ahead, &level}) {
     walk(*runner, id, 1);
     if (!resume(*runner) || !rendezvous_table.all_met()) return false;
+    if (runner == &ahead) level.routes = std::move(ahead.routes);
   }
   block.span = ahead.state.work;
   block.span.set_clocks(level.state.clocks, ahead.state.clocks);

@@ -38,7 +38,7 @@ bool fits_in_memory(const CostModel& costs, Count bytes) {
 }
 
 double predict_step_time_s(const Workload& workload, const CostModel& costs) {
-  const double end_s = last_end_s(Simulator(workload, costs, {}).run_step());
+  const double end_s = last_end_s(Simulator(workload, costs, {.clocks_only = true}).run_step());
   const auto peaks = costs.retries_allocations() ? memory_peaks(workload) : std::vector<MemoryPeak>();
   return end_s + host_overhead_s(costs, peaks, end_s);
 }
@@ -49,7 +49,13 @@ Prediction predict(const Workload& workload, const Cluster& cluster) {
 }
 
 Prediction predict(const Workload& workload, const CostModel& costs, std::span<const MemoryPeak> peaks) {
-  std::vector<RankState> states = Simulator(workload, costs, {.split_by_group = true}).run_step();
+  return *predict_within(std::nullopt, workload, costs, peaks);
+}
+
+std::optional<Prediction> predict_within(std::optional<double> limit_s, const Workload& workload,
+                                         const CostModel& costs, std::span<const MemoryPeak> peaks) {
+  std::vector<RankState> states = Simulator(workload, costs, {.split_by_group = true, .limit_s = limit_s}).run_step();
+  if (states.size() < workload.programs.size()) return std::nullopt;
   const double end_s = last_end_s(states);
   const double overhead_s = host_overhead_s(costs, peaks, end_s);
 

@@ -59,6 +59,9 @@ struct Prediction {
 Prediction predict(const Workload& workload, const Cluster& cluster);
 /// The same, for a caller that has the workload's costs and `memory_peaks` already.
 Prediction predict(const Workload& workload, const CostModel& costs, std::span<const MemoryPeak> peaks);
+/// The same, but it may give up on a step that takes longer than `limit_s`.
+std::optional<Prediction> predict_within(std::optional<double> limit_s, const Workload& workload,
+                                         const CostModel& costs, std::span<const MemoryPeak> peaks);
 
 /// The cluster as this workload drives it. Throws InputError if it has no room for the ranks.
 CostModel costs_for(const Workload& workload, const Cluster& cluster);

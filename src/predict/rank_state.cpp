@@ -22,6 +22,7 @@ RankState::RankState(const Workload& workload, Count rank, double overlap_slowdo
       timeline_(timeline) {}
 
 void RankState::run(const Span& span, Count times, const TimeSplit& split) {
+  if (!keeps_totals && times == 1) return static_cast<void>(advance(span));
   tutti::add_to(time, split, static_cast<double>(times));
   if (times == 1) return book(advance(span), split);
   const Span all = span.repeated(times);
@@ -53,6 +54,7 @@ RankState::Delays RankState::advance(const Span& span) {
   const double start_s = clocks.device_s + delays.kernels_s + delays.links_s;
   clocks = span.after({clocks.host_s, start_s});
   if (span.host_after_device != long_ago || clocks.device_s > start_s + length_s) ++host_ties_;
+  if (!keeps_totals) return delays;
   time.host_s += clocks.device_s - start_s - length_s;
   work.add_work(span);
   return delays;
@@ -120,7 +122,7 @@ void RankState::synchronize() {
 
 PendingOp& RankState::post_exchanged(const PendingOp& call, bool sends, const Cost& cost) {
   issue(cost);
-  if (sends) work.add_traffic(cost.wire_s, cost.bytes);
+  if (sends && keeps_totals) work.add_traffic(cost.wire_s, cost.bytes);
   PendingOp& pending = exchanged_++ == 0 ? exchange_[0] : exchange_[1];
   pending.group = call.group;
   pending.crosses = call.crosses;
@@ -180,6 +182,7 @@ void RankState::meet(PendingOp& pending, double start_s, double least_end_s) {
 }
 
 void RankState::wait_for(const PendingOp& pending) {
+  if (!keeps_totals) clocks.device_s = std::max(clocks.device_s, pending.end_s);
   if (pending.end_s <= clocks.device_s) return;
   const double idle_s = pending.crosses ? std::max(0.0, pending.start_s - clocks.device_s) : 0;
   time.bubble_s += idle_s;
@@ -253,6 +256,7 @@ void RankState::add_to(Snapshot& snapshot) {
     snapshot.add_time(pending.start_s);
     snapshot.add_time(pending.end_s);
   }
+  if (!keeps_totals) return;
   for (double* total : {&time.compute_s, &time.optimizer_s, &time.host_s, &time.bubble_s, &work.kernel_s})
     snapshot.add_total(*total);
   for (double& total : time.exposed_s) snapshot.add_total(total);

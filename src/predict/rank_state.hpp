@@ -44,6 +44,7 @@ class RankState {
   Clocks clocks;
   Span work;  ///< Only its totals are kept.
   TimeSplit time;
+  bool keeps_totals = true;  ///< Otherwise `work` and `time` mean nothing.
 
   /// Runs a span `times` times over, whose own time divides as `split` says.
   void run(const Span& span, Count times, const TimeSplit& split);

@@ -1,6 +1,7 @@
 #include "predict/rendezvous_table.hpp"
 
 #include <bit>
+#include <utility>
 
 namespace tutti {
 
@@ -12,13 +13,18 @@ void RendezvousTable::Queue::pop() {
 
 RendezvousTable::Seat RendezvousTable::join(const RendezvousKey& key, Collective op, Count parties) {
   const bool transfer = is_point_to_point(op);
-  const auto [entry, is_new] = ids_.try_emplace(key, entries_.size());
-  if (is_new) entries_.emplace_back().queues.resize(transfer ? 2 : parties);
-  Rendezvous& rendezvous = entries_[entry->second];
+  if (key.program >= std::ssize(latest_)) latest_.resize(key.program + 1, none);
+  std::size_t id = latest_[key.program];
+  while (id != none && entries_[id].key != key) id = entries_[id].earlier;
+  if (id == none) {
+    id = entries_.size();
+    entries_.push_back({key, std::exchange(latest_[key.program], id), std::vector<Queue>(transfer ? 2 : parties)});
+  }
+  Rendezvous& rendezvous = entries_[id];
   Queue* queues = rendezvous.queues.data();
-  if (!transfer) return {entry->second, &queues[rendezvous.joined++], nullptr, false};
+  if (!transfer) return {id, &queues[rendezvous.joined++], nullptr, false};
   const bool receives = op == Collective::recv;
-  return {entry->second, &queues[receives ? 1 : 0], &queues[receives ? 0 : 1], receives};
+  return {id, &queues[receives ? 1 : 0], &queues[receives ? 0 : 1], receives};
 }
 
 void RendezvousTable::arrive(const Seat& seat, RankState& rank, Count program, PendingOp& pending,

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <vector>
 
 #include "predict/rank_state.hpp"
@@ -52,8 +51,12 @@ class RendezvousTable {
   void add_to(Snapshot& snapshot);
 
  private:
+  static constexpr std::size_t none = ~std::size_t{0};
+
   struct Rendezvous {
-    std::vector<Queue> queues;  ///< One for each party.
+    RendezvousKey key;
+    std::size_t earlier = none;  ///< The one before it whose key has the same program.
+    std::vector<Queue> queues;   ///< One for each party.
     std::size_t joined = 0;
     std::size_t waiting = 0;  ///< In a collective: the queues that are not empty.
   };
@@ -61,7 +64,7 @@ class RendezvousTable {
   static void resolve_transfer(RankState& rank, PendingOp& pending, bool receives, const Arrival& other);
   static void resolve_collective(Rendezvous& rendezvous, Count program, std::vector<Count>& woken);
 
-  std::map<RendezvousKey, std::size_t> ids_;
+  std::vector<std::size_t> latest_;  ///< By the program of a key.
   std::vector<Rendezvous> entries_;
 };
 

@@ -45,11 +45,12 @@ std::vector<RankState> Simulator::run_step() {
   runners.reserve(programs);  // The rendezvous table points at their states.
   for (Count program = 0; program < programs; ++program) {
     runners.push_back(make_runner(program, rendezvous_table, settings_.timeline != nullptr));
+    runners.back().state.keeps_totals = !settings_.clocks_only;
     const BlockId step = workload_.programs[program].step;
     if (step != no_block) walk(runners.back(), step, 1);
     woken_.push_back(programs - 1 - program);
   }
-  if (programs > 0) run_all(runners, rendezvous_table);
+  if (programs > 0 && !run_all(runners, rendezvous_table)) return {};
   std::vector<RankState> states;
   states.reserve(programs);
   for (Runner& runner : runners) {
@@ -64,19 +65,21 @@ std::vector<RankState> Simulator::run_step() {
 
 // The first program sets the pace, so that the moments at which all stand still are alike. Each is compared with an
 // earlier one, which is kept for twice as long as the one before it: that finds a period of any length (Brent, 1980).
-void Simulator::run_all(std::vector<Runner>& runners, RendezvousTable& rendezvous_table) {
+// False if it gave up.
+bool Simulator::run_all(std::vector<Runner>& runners, RendezvousTable& rendezvous_table) {
   Runner& pacer = runners.front();
   pacer.paces = true;
   Snapshot now;
   Snapshot earlier;
   Count moments = 0;
-  for (;;) {
+  for (std::uint64_t holds = 0;; ++holds) {
+    if (std::popcount(holds) <= 1 && ends_too_late(runners)) return false;
     while (!woken_.empty()) {
       const Count program = woken_.back();
       woken_.pop_back();
       resume(runners[program]);
     }
-    if (!std::exchange(pacer.held, false)) return;
+    if (!std::exchange(pacer.held, false)) return true;
     woken_.push_back(0);
     if (!settings_.skip_periods || pacer.recorded || !take_snapshot(now, runners, rendezvous_table)) {
       moments = 0;
@@ -87,6 +90,22 @@ void Simulator::run_all(std::vector<Runner>& runners, RendezvousTable& rendezvou
       std::swap(now, earlier);
     }
   }
+}
+
+// By each program's clock, and the blocks that it has yet to begin.
+bool Simulator::ends_too_late(const std::vector<Runner>& runners) {
+  if (!settings_.limit_s) return false;
+  return std::ranges::any_of(runners, [&](const Runner& runner) {
+    double end_s = runner.state.clocks.device_s;
+    for (const Frame& frame : runner.stack) {
+      if (frame.runs_left > 1) end_s += static_cast<double>(frame.runs_left - 1) * least_time_s(frame.block);
+      for (const Instruction* left = frame.next; left->kind != Instruction::Kind::end; ++left) {
+        if (left->kind == Instruction::Kind::run || left->kind == Instruction::Kind::repeat)
+          end_s += static_cast<double>(left->times) * least_time_s(left->index);
+      }
+    }
+    return end_s > *settings_.limit_s;
+  });
 }
 
 // False unless each program has runs of a steady frame before it.
@@ -122,20 +141,20 @@ bool Simulator::take_snapshot(Snapshot& snapshot, std::vector<Runner>& runners, 
     if (runner.stack.empty()) return true;
     const Instruction* next = runner.stack.back().next;
     for (;; ++next) {
-      if (next->kind == run && runner.state.is_idle()) {
-        runner.state.run(blocks_[next->index].span, 1, blocks_[next->index].split);
-      } else if (next->kind == run || next->kind == repeat) {
-        if (!run_closed(runner, next->index, next->times)) break;
-      } else if (next->kind == exchange) {
+      if (next->kind == exchange) {
         if (!runner.state.is_idle()) continue;
         if (!this->exchange(runner, *next)) return stop_at(next);
         next += next->times + 1;
+      } else if (next->kind == run && runner.state.is_idle()) {
+        runner.state.run(blocks_[next->index].span, 1, blocks_[next->index].split);
+      } else if (next->kind == end) {
+        break;
+      } else if (next->kind == run || next->kind == repeat) {
+        if (!run_closed(runner, next->index, next->times)) break;
       } else if (next->kind == meet) {
         this->meet(runner, calls_[next->index]);
       } else if (next->kind == wait) {
         if (!runner.state.wait(next->wait.slot, next->wait.host)) return stop_at(next);
-      } else if (next->kind == end) {
-        break;
       } else if (next->kind == post) {
         const Call& call = calls_[next->index];
         this->post(runner, call, call.cost, call.pending.stream);
@@ -180,8 +199,9 @@ void Simulator::walk(Runner& runner, BlockId id, Count times) {
 }
 
 void Simulator::end_run(Runner& runner) {
-  check_interrupt();
+  constexpr Count runs_between_checks = 64;
   Frame& frame = runner.stack.back();
+  if (frame.runs_left % runs_between_checks == 1) check_interrupt();
   if (frame.shown) record(runner, workload_.blocks[frame.block].name, frame.start_s);
   const bool is_steady = runner.stack.size() == runner.steady_depth;
   if (--frame.runs_left > 0) {
@@ -226,11 +246,14 @@ void Simulator::meet(Runner& runner, const Call& call) {
 
 bool Simulator::exchange(Runner& runner, const Instruction& instruction) {
   if (!runner.state.in_exchange()) {
-    for (const Call& call : std::span(&calls_[instruction.index], instruction.times)) {
+    const auto transfer = [&](const Call& call) {
       const Route& route = route_of(runner, call);
       PendingOp& posted = runner.state.post_exchanged(call.pending, route.stream != no_stream, route.cost);
       runner.rendezvous_table->arrive(route.seat, runner.state, runner.program, posted, woken_);
-    }
+    };
+    const Call* calls = &calls_[instruction.index];
+    transfer(calls[0]);
+    if (instruction.times == 2) transfer(calls[1]);
   }
   return runner.state.end_exchange((&instruction)[instruction.times + 1].wait.host);
 }

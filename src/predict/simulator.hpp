@@ -20,16 +20,18 @@ class Simulator {
  public:
   struct Settings {
     bool split_by_group = false;  ///< Keep TimeSplit::exposed_s.
+    bool clocks_only = false;     ///< Keep no totals of time or work, which is faster.
     std::vector<TimelineEvent>* timeline = nullptr;
     Detail detail = Detail::blocks;
     const CallTimes* call_times = nullptr;  ///< In place of the cluster's.
     bool skip_periods = true;               ///< Never with a timeline.
+    std::optional<double> limit_s;          ///< It may give up on a step that is sure to take longer.
   };
 
   /// The workload and the costs must outlive it.
   Simulator(const Workload& workload, const CostModel& costs, Settings settings);
 
-  /// Each program's state at its end. Throws InputError on a deadlock.
+  /// Each program's state at its end, or none if it gave up. Throws InputError on a deadlock.
   std::vector<RankState> run_step();
 
   /// How many times `run_step` found a steady state, and skipped what was left of it.
@@ -139,7 +141,8 @@ class Simulator {
 
   // Walking: simulator.cpp.
   Runner make_runner(Count program, RendezvousTable& rendezvous_table, bool recorded) const;
-  void run_all(std::vector<Runner>& runners, RendezvousTable& rendezvous_table);
+  bool run_all(std::vector<Runner>& runners, RendezvousTable& rendezvous_table);
+  bool ends_too_late(const std::vector<Runner>& runners);
   static bool take_snapshot(Snapshot& snapshot, std::vector<Runner>& runners, RendezvousTable& rendezvous_table);
   bool resume(Runner& runner);
   bool run_closed(Runner& runner, BlockId id, Count times) const;

@@ -61,8 +61,8 @@ TEST_P(PlannedLayouts, GoBackAsATable) {
 
 TEST(PlanReport, MarksTiesAndNamesTheSimplest) {
   Invocation invocation;
-  const Options options =
-      options_of_flags("--model llama-3-70b --cluster h100 --gpus 512 --seq-len 8192 --global-batch 1024 --variants");
+  const Options options = options_of_flags(
+      "--model llama-3-70b --cluster h100 --gpus 512 --seq-len 8192 --global-batch 1024 --cp 2 --variants");
   const Report report = plan_command().run(options, invocation);
   const Value::Array& layouts = report.data.at("layouts").as_array();
   Count ties = 0;

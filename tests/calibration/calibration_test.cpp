@@ -48,7 +48,7 @@ TEST(RunCalibration, AbsorbsASlowerCluster) {
   real.constants.device.time_scale = 1.3;
   const RunCalibration calibration(six_runs_on(real));
   EXPECT_LT(worst_error_on_other_runs(calibration, real), 0.02);
-  const CalibrationErrors errors = calibration.errors();
+  const CalibrationErrors& errors = calibration.errors();
   EXPECT_NEAR(error_quantile(errors.before, 0.5), 1 - 1 / 1.3, 1e-6);
   EXPECT_LT(error_quantile(errors.left_out, 0.5), 0.02);
 }

@@ -184,7 +184,7 @@ TEST(Export, SimaiHasEveryHeaderKeyAndTheSameTrafficWithTimes) {
 
 TEST(Export, AicbOrdersPipelinesForBlockingCallsUnderOneHeader) {
   for (const std::string layout : {"pp=2 tp=2 dp=2", "pp=4 vpp=2", "pp=4 framework=nanotron", "tp=2", "dp=4"}) {
-    const Workload workload = workload_of(job_from(small + "micro_batches=8 " + layout));
+    const Workload workload = workload_of(job_from(fmt::format("{}micro_batches=8 {}", small, layout)));
     const Scratch scratch;
     Warnings warnings;
     export_workload(workload, "aicb", scratch.path("export"), {}, warnings);

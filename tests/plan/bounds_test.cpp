@@ -61,6 +61,46 @@ TEST(Bounds, OfFewerPartsHoldForEveryOverlapAndDispatcher) {
   }
 }
 
+TEST(Bounds, ShareTheLayersWithoutExpertsBetweenWaysToPlaceExperts) {
+  const Cluster cluster = cluster_from("cluster=h100");
+  const auto has_experts = [](const Job& job) { return job.model.has_experts() && job.layout.ep > 1; };
+  for (const Framework* framework : all_frameworks()) {
+    if (!framework->abilities.ep) continue;
+    for_random_jobs(*framework, {.cases = 40, .seed = 9, .wanted = has_experts}, [&](const Job& job) {
+      const auto bounds_of = [&](const Job& each, DenseLayerCosts* shared) {
+        const Implementation implementation = framework->implement(each);
+        const Parallelization parts = framework->parallelize(each, implementation.tree);
+        const CostModel costs(cluster, each.framework, each.layout.gpus());
+        const LayerCosts layers(each, implementation, parts.pipeline.checkpointing, costs, Counted::all, shared);
+        const Bounds bounds = lower_bounds(parts, layers);
+        return std::pair(bounds.step_time_s, bounds.memory_bytes);
+      };
+      Job other = job;
+      other.layout.ep = 1;
+      other.layout.etp = job.layout.tp;
+      other.dispatcher = DispatcherKind::unnamed;
+      DenseLayerCosts shared;
+      if (!check_job(other)) bounds_of(other, &shared);
+      RC_ASSERT(bounds_of(job, &shared) == bounds_of(job, nullptr));
+    });
+  }
+}
+
+TEST(Bounds, TheSimulatorGivesUpOnlyOnStepsBeyondItsLimit) {
+  const Cluster cluster = cluster_from("cluster=h100 gpus_per_node=4 nvlink_domain=4");
+  for (const Framework* framework : all_frameworks()) {
+    for_random_jobs(*framework, {.cases = framework->abilities.pp ? 200 : 40, .seed = 10}, [&](const Job& job) {
+      const Workload workload = workload_of(job);
+      const CostModel costs = costs_for(workload, cluster);
+      const std::vector<MemoryPeak> peaks = memory_peaks(workload);
+      const double step_s = predict(workload, cluster).step_time_s;
+      RC_ASSERT(predict_step_time_s(workload, costs) == step_s);
+      RC_ASSERT(predict_within(step_s, workload, costs, peaks).has_value());
+      RC_ASSERT(!predict_within(step_s / 1e6, workload, costs, peaks).has_value());
+    });
+  }
+}
+
 // On jobs of a real size the bounds are near enough to prune by.
 TEST(Bounds, AreNearThePredictionOfLargeJobs) {
   const Cluster cluster = cluster_from("cluster=h100");

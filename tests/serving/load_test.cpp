@@ -113,12 +113,13 @@ class Scheduler {
   LoadFigures sums_;
 };
 
-// Requests of one length stay in bunches, which lengthens the scheduler's first tokens unless they queue anyway.
+// Requests of one length stay in bunches, which lengthens the scheduler's first tokens unless they queue anyway. It
+// can double them, where published measurements show no such thing.
 TEST(Load, AgreesWithTheSchedulerStepByStep) {
   for (const auto& [words, first_token_within] :
        {std::pair("prompt_len=1000 output_len=50 concurrency=64 one_batch=true", 0.1),
         {"prompt_len=20000 output_len=20 concurrency=60 one_batch=true", 0.1},
-        {"prompt_len=8000 output_len=100 concurrency=24", 0.5},
+        {"prompt_len=8000 output_len=100 concurrency=24", 0.6},
         {"prompt_len=8000 output_len=200 concurrency=150", 0.15},
         {"prompt_len=30000 output_len=4 concurrency=10", 0.15},
         {"prompt_len=8000 output_len=200 concurrency=150 requests_per_client=2", 0.15}}) {

@@ -102,12 +102,20 @@ class PairWriter {
     const bool sends_early = forward.send != no_block && forwards.size() > 1 &&
                              only_posts(workload_.blocks[forward.send]) &&
                              !any_within(workload_, forwards.back().work, is_matmul);
-    for (std::size_t turn = 0; turn < std::max(forwards.size(), backwards.size()); ++turn) {
-      if (turn < backwards.size()) take_turn(backwards, turn, backward_traffic_slot);
-      if (turn + 1 < backwards.size()) append(backwards[turn].put_off);
-      if (turn < forwards.size()) take_turn(forwards, turn, forward_traffic_slot);
-      if (sends_early && turn + 2 == forwards.size()) send_after_traffic(forward.send);
+    const std::size_t turns = std::max(forwards.size(), backwards.size());
+    for (std::size_t turn = 0; turn < turns; ++turn) {
+      const bool backward_posts = turn + 1 < backwards.size();
+      if (turn < backwards.size()) work(backwards, turn, backward_traffic_slot);
+      if (backward_posts) post(backwards[turn].traffic, backward_traffic_slot);
+      if (backward_posts) append(backwards[turn].put_off);
+      if (turn < forwards.size()) work(forwards, turn, forward_traffic_slot);
+      if (turn + 1 >= forwards.size()) continue;
+      const bool sends_next = sends_early && turn + 2 == forwards.size();
+      if (sends_next) close_block(backward_posts);
+      post(forwards[turn].traffic, forward_traffic_slot);
+      if (sends_next) send_after_traffic(forward.send);
     }
+    if (!sends_early) close_block(false);
     if (!sends_early) block_.run(forward.send);
     block_.run(backward.send);
     append(backwards.back().put_off);
@@ -115,23 +123,34 @@ class PairWriter {
   }
 
  private:
-  /// The work between two calls becomes a block of its own, which the simulator need not walk.
+  /// The work between two calls becomes a block of its own, which the simulator need not walk. After `close_block`
+  /// each pair of passes walks what follows, so there the calls go into that block too.
   void append(const std::vector<Op>& ops) {
     BlockBuilder work(workload_);
     for (const Op& op : ops) {
-      const bool is_call = std::holds_alternative<Comm>(op.action);
-      if (is_call) block_.run(work.finish());
-      (is_call ? block_ : work).append(op);
+      const bool stands_alone = !is_closed_ && std::holds_alternative<Comm>(op.action);
+      if (stands_alone) block_.run(work.finish());
+      (stands_alone ? block_ : work).append(op);
     }
     block_.run(work.finish());
   }
 
-  void take_turn(const std::vector<Turn>& turns, std::size_t turn, Slot slot) {
+  /// Makes all so far a block that leaves no call in flight, which the simulator times only once. To wait here for the
+  /// backward's traffic costs nothing: the forward's would queue behind it, and the next work needs it.
+  void close_block(bool backward_has_posted) {
+    if (backward_has_posted) block_.wait(backward_traffic_slot);
+    block_.run(block_.finish());
+    is_closed_ = true;
+  }
+
+  void work(const std::vector<Turn>& turns, std::size_t turn, Slot slot) {
     if (turn > 0) block_.wait(slot);
     append(turns[turn].work);
-    if (turns[turn].traffic == no_block) return;
-    if (!workload_.blocks[turns[turn].traffic].ops.front().in_graph) block_.compute("switch passes", turn_operations);
-    for (Op op : workload_.blocks[turns[turn].traffic].ops) {
+  }
+
+  void post(BlockId traffic, Slot slot) {
+    if (!workload_.blocks[traffic].ops.front().in_graph) block_.compute("switch passes", turn_operations);
+    for (Op op : workload_.blocks[traffic].ops) {
       std::get<Comm>(op.action).slot = slot;
       block_.append(op);
     }
@@ -147,6 +166,7 @@ class PairWriter {
 
   Workload& workload_;
   BlockBuilder block_;
+  bool is_closed_ = false;
 };
 
 }  // namespace
