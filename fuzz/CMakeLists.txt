@@ -17,8 +17,8 @@ list(FILTER trace_sources EXCLUDE REGEX "/(write[a-z_]*|workload_[a-z]*|perfetto
 file(GLOB training_sources ${src}/logs/training_log.cpp ${src}/logs/training/*.cpp)
 set(megatron ${src}/frameworks/megatron)
 file(GLOB job_sources ${src}/model/*.cpp ${src}/job/*.cpp)
-file(GLOB megatron_sources ${megatron}/flag*.cpp ${megatron}/forks.cpp ${megatron}/patterns.cpp ${megatron}/scopes.cpp
-  ${megatron}/stated_settings.cpp ${megatron}/script/*.cpp)
+file(GLOB megatron_sources ${megatron}/*flag*.cpp ${megatron}/forks.cpp ${megatron}/patterns.cpp ${megatron}/scopes.cpp
+  ${megatron}/stated_settings.cpp ${megatron}/script/*.cpp ${src}/frameworks/configs.cpp)
 list(FILTER megatron_sources EXCLUDE REGEX "/write[a-z_]*\\.cpp$")
 protobuf_generate_cpp(chakra_code chakra_header ${src}/traces/chakra/chakra.proto)
 
