@@ -45,6 +45,16 @@ TEST(Shell, NeverGuessesAValue) {
   EXPECT_THAT(commands_of("A=1; if grep x y; then A=2; fi; run $A $HOME $((B + 1)) $((1 / 0))"),
               ElementsAre("grep x y", "run 2? $HOME? $((...))? $((...))?"));
   EXPECT_THAT(commands_of("for T in 2 4; do run $T; done"), ElementsAre("run $T?"));
+  EXPECT_THAT(commands_of("A=(1 2); A[0]=5; run ${A[0]}"), ElementsAre("run $A?"));
+}
+
+TEST(Shell, AnInnerShellHasItsOwnArguments) {
+  EXPECT_THAT(commands_of("set -- a; sh -c 'run \"$@\"' name b 'c d'; sh -c 'run $#'; run $1"),
+              ElementsAre("sh", "run b c d", "sh", "run 0", "run a"));
+}
+
+TEST(Shell, ASubscriptMayHoldAnother) {
+  EXPECT_THAT(commands_of("A=(a b c); run ${A[$((4 % ${#A[*]}))]}"), ElementsAre("run b"));
 }
 
 TEST(Shell, AssignmentsLastAsLongAsInBash) {

@@ -16,7 +16,7 @@ bool holds_launch(std::string_view text) {
 
 }  // namespace
 
-std::optional<ShellWord> take_inner_script(Command& words) {
+std::optional<InnerScript> take_inner_script(Command& words) {
   std::size_t shell = words.size();
   bool remote = false;
   for (std::size_t i = 0; i < words.size(); ++i) {
@@ -25,8 +25,11 @@ std::optional<ShellWord> take_inner_script(Command& words) {
                          words[i - 1].text.ends_with('c');
     const bool wraps = text.starts_with("--wrap=");
     if (after_c || ((remote || wraps) && holds_launch(text))) {
-      ShellWord inner = words[i];
-      if (wraps) inner.text.erase(0, text.find('=') + 1);
+      InnerScript inner{words[i]};
+      if (wraps) inner.text.text.erase(0, text.find('=') + 1);
+      // The first word after the text is its $0.
+      for (std::size_t next = i + 2; after_c && next < words.size(); ++next)
+        inner.arguments.push_back(words[next].text);
       words.resize(after_c ? shell + 1 : i);
       return inner;
     }

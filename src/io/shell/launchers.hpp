@@ -11,8 +11,13 @@ namespace tutti::shell {
 
 using Command = std::vector<ShellWord>;
 
+struct InnerScript {
+  ShellWord text;
+  Items arguments;
+};
+
 /// Removes and gives the text that a command hands to another shell, as sh -c, ssh and sbatch --wrap do.
-std::optional<ShellWord> take_inner_script(Command& words);
+std::optional<InnerScript> take_inner_script(Command& words);
 
 /// Whether one of the commands runs a Python program.
 bool starts_program(const std::vector<ShellCommand>& commands);

@@ -340,9 +340,19 @@ class Walker {
     return true;
   }
 
+  /// After NAME[INDEX]=VALUE, the array is not known.
+  bool take_item_assignment(const std::string& name) {
+    const std::string_view word = in_.rest().substr(0, in_.rest().find_first_of(" \t\n;&|"));
+    if (name.empty() || !(contains(word, "]=") || contains(word, "]+="))) return false;
+    in_.whole_word();
+    set_unknown(name);
+    return true;
+  }
+
   bool take_assignment() {
     const std::string name(in_.rest().substr(0, name_length(in_.rest())));
     const std::string_view after = in_.rest().substr(name.size());
+    if (after.starts_with('[')) return take_item_assignment(name);
     const bool appends = after.starts_with("+=");
     if (name.empty() || (!appends && !after.starts_with('='))) return false;
     in_.advance(name.size() + (appends ? 2 : 1));
@@ -502,11 +512,14 @@ class Walker {
       const Script::Function called = function->second;  // Its body may define it again.
       return call(called.body, called.line, std::move(arguments));
     }
-    const std::optional<ShellWord> inner = take_inner_script(words);
+    const std::optional<InnerScript> inner = take_inner_script(words);
     list(words);
     if (!inner) return {};
     const std::size_t listed = commands_.size();
-    subshell([&] { return walk_inner(inner->text, inner->line); });
+    subshell([&] {
+      script_.variables.set("@", inner->arguments);
+      return walk_inner(inner->text.text, inner->text.line);
+    });
     for (ShellCommand& command : std::span(commands_).subspan(listed)) {
       for (const ShellWord& word : words) in_.charge(word.text.size() + sizeof(ShellWord));
       command.started_by.insert(command.started_by.begin(), words.begin(), words.end());

@@ -265,9 +265,10 @@ Items WordReader::parameter(std::string_view body) {
   const std::string_view name = body.substr(0, length);
   body.remove_prefix(name.size());
   std::string_view subscript;
-  if (const std::size_t closing = body.find(']'); body.starts_with('[') && closing != std::string_view::npos) {
-    subscript = body.substr(1, closing - 1);
-    body.remove_prefix(closing + 1);
+  if (body.starts_with('[')) {
+    WordReader inner(body.substr(1), line_, script_);
+    subscript = inner.enclosed('[', ']');
+    body = inner.rest();
   }
   Items value = variable(name, subscript);
   if (body.empty()) return value;
