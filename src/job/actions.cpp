@@ -26,12 +26,14 @@ std::string place_of(const Lists& stages, std::size_t stage, std::size_t place) 
 
 std::optional<Action> parse_action(std::string_view word) {
   constexpr std::size_t most_digits = 9;
-  const std::size_t letter = word.find_first_of(pass_letters);
+  const std::string letters = lower(pass_letters);
+  const std::string lowered = lower(word);
+  const std::size_t letter = lowered.find_first_of(letters);
   if (letter > most_digits || word.size() - letter > most_digits) return std::nullopt;
   const std::string_view chunk = word.substr(0, letter);
   const std::string_view microbatch = word.substr(letter + 1);
   if (!is_digits(chunk) || !is_digits(microbatch)) return std::nullopt;
-  return Action{.kind = static_cast<Action::Kind>(pass_letters.find(word[letter])),
+  return Action{.kind = static_cast<Action::Kind>(letters.find(lowered[letter])),
                 .chunk = parse_count(chunk).value_or(0),
                 .microbatch = parse_count(microbatch).value_or(0)};
 }
@@ -200,7 +202,8 @@ ActionTable parse_actions(std::string_view text) {
   for (std::string_view line : split(lines, '\n')) {
     line = trim(text_before(line, "#"));
     const bool is_header = stages.empty() && contains(lower(line), "actions");
-    if (!line.empty() && !is_header) stages.push_back(parse_stage(line, stages.size()));
+    const bool is_blank = line.find_first_not_of(",; \t") == std::string_view::npos;
+    if (!is_blank && !is_header) stages.push_back(parse_stage(line, stages.size()));
   }
   if (stages.size() < 2) fail("a schedule needs a line of actions for each of at least two ranks");
   ActionTable table{.stage_of = place_chunks(stages)};

@@ -177,8 +177,9 @@ TEST(Schedule, BubblesHaveThePublishedClosedForms) {
 
 TEST(ActionTable, IsReadAsPyTorchWritesIt) {
   constexpr std::string_view plain = "0F0 [0F1 0B0] 0I1 0W1 | 1F0 1B0 1F1 1B1";
-  for (const std::string_view text : {"0F0,,(0F1;0B0)OVERLAP_F_B,0I1,0W1\r\n,1F0,1B0,1F1,1B1\r\n",
-                                      "rank,actions\n0,0F0 [0F1 0B0] 0I1 0W1 # the first\n\n1,\"1F0 1B0 1F1 1B1\""}) {
+  for (const std::string_view text :
+       {"0F0,,(0F1;0B0)OVERLAP_F_B,0I1,0W1\r\n,1F0,1B0,1F1,1B1\r\n", "0f0,[0f1 0b0],0i1,0w1\n,,,\n1F0,1B0,1F1,1B1\n,,,",
+        "rank,actions\n0,0F0 [0F1 0B0] 0I1 0W1 # the first\n\n1,\"1F0 1B0 1F1 1B1\""}) {
     EXPECT_EQ(spelled(parse_actions(text)), plain);
   }
 }
