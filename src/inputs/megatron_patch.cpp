@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "frameworks/configs.hpp"
+#include "frameworks/megatron/flag_names.hpp"
 #include "inputs/finetuning/patch.hpp"
 #include "inputs/job_export.hpp"
 #include "job/job_options.hpp"
@@ -29,12 +30,17 @@ constexpr std::string_view layout_values = R"(
   --num-virtual-stages-per-pipeline-rank --pipeline-model-parallel-layout --decoder-first-pipeline-num-layers
   --decoder-last-pipeline-num-layers --microbatch-group-size-per-virtual-pipeline-stage
   --num-distributed-optimizer-instances --recompute-granularity --recompute-method --recompute-num-layers
-  --recompute-modules --moe-token-dispatcher-type --moe-flex-dispatcher-backend --moe-flex-dispatcher-num-sms)";
+  --recompute-modules --moe-token-dispatcher-type --moe-flex-dispatcher-backend --moe-flex-dispatcher-num-sms
+  --activations-checkpoint-method --activations-checkpoint-num-layers)";
 constexpr std::string_view layout_switches = R"(
   --sequence-parallel --use-distributed-optimizer --account-for-embedding-in-pipeline-split
   --account-for-loss-in-pipeline-split --recompute-activations --checkpoint-activations --moe-layer-recompute
   --moe-enable-deepep --overlap-grad-reduce --overlap-param-gather --tp-comm-overlap
-  --overlap-moe-expert-parallel-comm --delay-wgrad-compute --optimizer-cpu-offload)";
+  --overlap-moe-expert-parallel-comm --delay-wgrad-compute --optimizer-cpu-offload --cpu-optimizer
+  --overlapped-distributed-optimizer)";
+
+constexpr std::string_view oldest_flags =
+    "--global-batch-size --tensor-model-parallel-size --pipeline-model-parallel-size";
 
 ScriptFlags script_flags_of(const Job& job, Warnings& warnings) {
   const std::string script = to_megatron_flags(job, job.layout.gpus(), warnings);
@@ -77,9 +83,10 @@ class ScriptPatcher {
     return std::string_view(text_).substr(start, end - start);
   }
 
+  /// A layout goes on past the signs that are escaped in it.
   std::size_t value_end(std::size_t at) const {
-    at = finetuning::word_end(text_, at);
-    return between(at, at + 2) == "\\|" || between(at, at + 2) == "\\*" ? value_end(at + 2) : at;
+    while (between(at, at + 2) == "\\|" || between(at, at + 2) == "\\*") at = finetuning::word_end(text_, at + 2);
+    return at;
   }
 
   std::vector<FlagPlace> find(std::string_view flag, bool has_value) const {
@@ -88,7 +95,7 @@ class ScriptPatcher {
     for (FlagPlace& place : places) {
       place.end = !has_value ? place.name_end : place.end > place.name_end ? value_end(place.end) : place.end;
       while (flag.ends_with("-modules") && text_[place.end] == ' ' && std::islower(text_[place.end + 1]) != 0)
-        place.end = value_end(place.end + 1);
+        place.end = finetuning::word_end(text_, place.end + 1);
     }
     return places;
   }
@@ -192,6 +199,18 @@ void warn_of_launch(const JobSource& source, Options beside, const Job& job, War
   const std::string_view variable = megatron_environment(job);
   if (!variable.empty() && !contains(replace_all(*source.text(), "\"", ""), variable))
     warnings.add(fmt::format("this layout needs {} in the environment", variable));
+  if (contains(*source.text(), "--deepspeed"))
+    warnings.add("DeepSpeed's config is as it was: see that it has this layout's batch sizes and ZeRO stage");
+}
+
+void warn_of_new_flags(std::string_view before, std::string_view after, const ScriptFlags& wanted, Warnings& warnings) {
+  std::vector<std::string_view> added;
+  for (const auto& [flag, value] : wanted) {
+    if (contains(after, flag) && !contains(before, flag) && !megatron::is_listed<oldest_flags>(flag))
+      added.push_back(flag);
+  }
+  if (!added.empty())
+    warnings.add(fmt::format("a fork, or a Megatron before 0.19, may lack what the plan adds: {}", join(added, ", ")));
 }
 
 }  // namespace
@@ -203,12 +222,15 @@ std::optional<std::string> patch_megatron_script(const JobSource& source, const 
   if (!contains(*text, anchor_flag) && !contains(*text, "--num-layers"))
     return std::nullopt;  // AICB's, or a fine-tune.
   Warnings notes = export_warnings(job, "megatron");
-  const ScriptFlags wanted = script_flags_of(job, notes);
+  Job kept = job;
+  if (!given.has("model")) kept.model.options.erase("other_constants");  // Their flags stay in the script.
+  const ScriptFlags wanted = script_flags_of(kept, notes);
   for (const Options& beside : supplements(given, job)) {
     for (const auto& [in_place, bare] : {std::pair{true, false}, {true, true}, {false, false}, {false, true}}) {
       const auto result = patched(source, {*text, wanted, in_place, bare}, wanted, beside, given.has("seq_len"));
       if (!result) continue;
       warn_of_launch({source.path(), *result}, beside, job, notes);
+      warn_of_new_flags(*text, *result, wanted, notes);
       const std::string script = without_clashes(*result, job, notes);
       return with_header(script, notes, warnings);
     }

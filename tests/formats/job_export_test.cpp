@@ -12,6 +12,7 @@ namespace tutti {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
@@ -157,7 +158,9 @@ std::string patched_script(std::string_view script, const std::string& flags) {
 }
 
 TEST(MegatronPatch, ChangesTheLayoutAndNothingElse) {
-  std::string expected(array_script);
+  std::string expected = replace_all(array_script, "#SBATCH",
+                                     "# Warning: a fork, or a Megatron before 0.19, may lack what the plan adds: "
+                                     "--pipeline-model-parallel-layout\n#SBATCH");
   expected = replace_all(
       expected, "$TP\n  --sequence-parallel\n  --recompute-granularity selective --recompute-modules core_attn mlp\n",
       "1\n  --pipeline-model-parallel-size 2\n  --pipeline-model-parallel-layout 'Et*5|tttL'\n");
@@ -176,6 +179,20 @@ TEST(MegatronPatch, TakesWhatFlagsBesideTheScriptChange) {
 TEST(MegatronPatch, TakesOutASwitchThatClashesWithTheLayout) {
   const std::string script = replace_all(array_script, "--bf16", "--bf16 --distribute-saved-activations");
   EXPECT_THAT(patched_script(script, "--tp 1"), AllOf(HasSubstr("--bf16 --lr"), HasSubstr("is taken out")));
+}
+
+TEST(MegatronPatch, KeepsAQuoteThatClosesAfterAValue) {
+  const std::string script = replace_all(string_script, "32 --use-distributed-optimizer", "32");
+  EXPECT_THAT(patched_script(script, "--global-batch 64"), HasSubstr("--global-batch-size 64\"\n"));
+}
+
+TEST(MegatronPatch, SaysWhatAForkMayLack) {
+  const std::string old = replace_all(array_script, "--bf16", "--bf16 --activations-checkpoint-method block --xielu");
+  EXPECT_THAT(patched_script(old, "--recompute full"),
+              AllOf(ContainsRegex("may lack what the plan adds: .*--recompute-method"),
+                    Not(HasSubstr("--activations-checkpoint")), Not(HasSubstr("another model"))));
+  EXPECT_THAT(patched_script(replace_all(array_script, "--bf16", "--fp16 --deepspeed"), "--tp 1"),
+              HasSubstr("DeepSpeed's config is as it was"));
 }
 
 TEST(MegatronPatch, IsWhatAPlanWrites) {
