@@ -59,6 +59,7 @@ Options read_job_text(const std::string& text, const std::string& path, const Op
   if (opens_as_toml(text)) return read_torchtitan_config(parse_toml(text, path), path, given, warnings);
   const bool is_document = opens_as_document(text);
   const FileKind kind = recognise(text);
+  if (kind == FileKind::unknown) refuse_unread_export(text, path);
   if (is_run_log(kind)) return read_logged_job(parse_training_log(text), path, given, warnings);
   if (kind == FileKind::benchmark_log && !contains(text, " --"))
     fail("{}: is no job, but a benchmark log; give it to inspect or calibrate", path);

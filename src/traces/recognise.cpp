@@ -163,6 +163,22 @@ FileKind recognise(std::string_view start) {
   return has_simai_header(start) ? FileKind::simai : FileKind::unknown;
 }
 
+void refuse_unread_export(std::string_view text, std::string_view path) {
+  if (text.starts_with("from torchtitan") || contains(text, "\nfrom torchtitan")) {
+    fail(
+        "{}: is a recipe of torchtitan, and tutti does not read Python; describe the job with flags, or keep it beside "
+        "the recipe with --to job",
+        path);
+  }
+  if (const std::string_view header = text_before(text, "\n");
+      contains(header, "layer_name") && contains(header, "comp_time")) {
+    fail(
+        "{}: is Vidur's table of layers, which lacks the calls' kinds and groups, so tutti does not read it; keep the "
+        "workload beside it with --to tutti",
+        path);
+  }
+}
+
 RecognisedFile::RecognisedFile(const std::string& path)
     : input_(std::make_unique<Input>(path)), kind_(recognise(input_->head())) {
   // A log may open with any amount of other output, some of which looks like YAML or like flags.
@@ -172,6 +188,7 @@ RecognisedFile::RecognisedFile(const std::string& path)
   text_ = input_->text();
   if (trim(text_).empty()) fail("{}: the file is empty", path);
   kind_ = recognise(text_);
+  if (kind_ == FileKind::unknown) refuse_unread_export(text_, path);
   input_ = std::make_unique<Input>(text_, path);
 }
 

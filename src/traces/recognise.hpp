@@ -44,6 +44,9 @@ FileKind recognise(std::string_view start);
 /// Whether the text begins as JSON or YAML does, with a brace or a key and a colon. A script does neither.
 bool opens_as_document(std::string_view start);
 
+/// Throws InputError for a file of a kind that tutti writes and does not read.
+void refuse_unread_export(std::string_view text, std::string_view path);
+
 /// An open file of known kind, which can be read once, so that pipes serve too.
 class RecognisedFile {
  public:

@@ -5,6 +5,7 @@
 #include "inputs/job_source.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
+#include "model/constants.hpp"
 #include "model/description.hpp"
 #include "support/errors.hpp"
 
@@ -117,6 +118,10 @@ TEST_F(MegatronFile, NamesWhatTheScriptDoesNotDecide) {
   EXPECT_THAT(omitted(), ElementsAre("the other launches"));
   job_of("export XLA_USE_BF16=1\n" + launch_ + "--optimizer ademamix --max-padding-length 16");
   EXPECT_THAT(omitted(), ElementsAre("XLA_USE_BF16", "--optimizer", "--max-padding-length"));
+  job_with("--num-experts 4 --moe-router-load-balancing-type ours");
+  EXPECT_THAT(omitted(), ElementsAre("--moe-router-load-balancing-type"));
+  job_of("A='" + std::string(shape) + "--vocab-size 8'; B=--swiglu", {{"gpus", "1"}});
+  EXPECT_THAT(omitted(), ElementsAre("the launch"));
   job_of(replace_all(launch_, "pretrain_gpt", "pretrain_falcon"));
   EXPECT_THAT(omitted(), ElementsAre("pretrain_falcon.py"));
   EXPECT_REFUSED(job_of(replace_all(launch_, "pretrain_gpt", "generate_samples")), "seems not to train");
@@ -153,6 +158,7 @@ TEST_F(MegatronFile, CountsTheGpusOfEachLauncher) {
       {"deepspeed", 0},
       {"torchrun $LAUNCH --nproc_per_node 8", 0},
       {"torchrun --nnodes $NODES --nproc_per_node 8", 0},
+      {"torchrun --nproc_per_node 2 --no_python bash -c 'exec \"$@\"' bash python", 2},
       {"export WORLD_SIZE=2\npython", 2}};
   for (const auto& [launcher, gpus] : launchers) EXPECT_EQ(gpus_of(launcher), gpus) << launcher;
   EXPECT_EQ(gpus_of("#SBATCH -N 2 --ntasks-per-node 4\nsrun bash -c 'RANK=$SLURM_PROCID $PREFIX python", "'"), 8);
@@ -258,6 +264,10 @@ TEST_F(MegatronFile, AForksFlagsAreMegatronsWithTheForksDefaults) {
        "--pipeline-model-parallel-size 2 --num-layers 3 --pipeline-model-parallel-layout 'Ett|tL'"},
       {"--attention-head-type multiquery --optimizer adamw", "--group-query-attention --num-query-groups 1"},
       {"--world_size 4 --position-embedding-type rotary", "--position-embedding-type rope"},
+      {"--moe-num-experts 4", "--num-experts 4 --moe-router-topk 1 --moe-token-dispatcher-type alltoall" + old},
+      {"--num-experts 4 --moe-router-load-balancing-type pai_megatron_aux_loss", "--num-experts 4"},
+      {"--overlapped-distributed-optimizer", "--use-distributed-optimizer --overlap-grad-reduce"},
+      {"--qk-nope-head-dim 16 --kv-lora-rank 8", "--multi-latent-attention --qk-head-dim 16 --kv-lora-rank 8"},
       {"--xielu --goldfish-loss", ""}};
   for (const auto& [fork, plain] : pairs) {
     const Job job = job_with(fork);
@@ -318,6 +328,42 @@ TEST_F(MegatronFile, ReadsNemosConfig) {
   EXPECT_REFUSED(job_of(crowded), "limit of 4096");
 }
 
+TEST_F(MegatronFile, KeepsTheModelsConstants) {
+  const std::string nemo = replace_all(read_text(sample("megatron-yaml-nemo.yaml")), "fast-swiglu", "geglu");
+  const Job job =
+      job_of(nemo + "  rotary_base: 500000.0\n  layernorm_epsilon: 1e-6\n  scale_positional_embedding: true\n");
+  EXPECT_TRUE(job.fused_kernels);
+  EXPECT_EQ(constants_of(job.model),
+            (ModelConstants{500000, {"llama3", {{"factor", 8}}}, 1e-6, {"gelu"}, {"softmax"}}));
+
+  const std::string bridge =
+      replace_all(read_text(sample("megatron-yaml-bridge.yaml")), "  seq_length: 128\n",
+                  "  seq_length: 128\n  old_context_len: 8192\n  scale_factor: 32.0\n  rotary_interleaved: true\n"
+                  "  moe_router_score_function: sigmoid\n");
+  EXPECT_EQ(constants_of(job_of(replace_all(bridge, "functional.silu", "functional.gelu")).model),
+            (ModelConstants{10000, {"llama3", {{"factor", 32}}}, 1e-5, {"gelu"}, {"sigmoid"}, "--rotary-interleaved"}));
+  EXPECT_THAT(omitted(), IsEmpty());
+
+  const ModelConstants of_fork =
+      constants_of(job_with("--rotary-position-embeddings-theta 777 --xielu --position-embedding-type alibi").model);
+  EXPECT_EQ(of_fork.rope_theta, 777);
+  EXPECT_EQ(of_fork.others, "--xielu, --position-embedding-type alibi");
+}
+
+TEST_F(MegatronFile, SaysWhichOfItsOwnFilesItDoesNotRead) {
+  const std::pair<std::string, std::string> cases[] = {{"torchtitan-recipe", "is a recipe of torchtitan"},
+                                                       {"vidur", "is Vidur's table"}};
+  for (const auto& [format, message] : cases) {
+    const std::string path = folder_.path(format);
+    Options options{{"model", "llama-3.1-8b"}, {"seq_len", "64"}, {"to", format}, {"output", path}};
+    options.set("framework", format == "vidur" ? "vllm" : "torchtitan");
+    if (format == "vidur") options.set("phase", "decode");
+    printed(workload_command(), options);
+    EXPECT_REFUSED(job_in(path), message);
+    EXPECT_REFUSED(printed(inspect_command(), {{"files", path}}), message);
+  }
+}
+
 TEST_F(MegatronFile, ReadsWhatMegatronBridgeSaves) {
   const Job job = job_in(sample("megatron-yaml-bridge.yaml"));
   EXPECT_THAT(omitted(), IsEmpty());
@@ -327,8 +373,9 @@ TEST_F(MegatronFile, ReadsWhatMegatronBridgeSaves) {
                        "--expert-model-parallel-size 2 --moe-token-dispatcher-type alltoall "
                        "--pipeline-model-parallel-layout 'Ettt|tL' "
                        "--ddp-average-in-collective --grad-reduce-in-bf16 --attention-backend fused");
-  EXPECT_REFUSED(job_of(replace_all(read_text(sample("megatron-yaml-bridge.yaml")), "fsdp: false", "fsdp: true")),
-                 "--use-megatron-fsdp");
+  const std::string text = read_text(sample("megatron-yaml-bridge.yaml"));
+  EXPECT_REFUSED(job_of(replace_all(text, "fsdp: false", "fsdp: true")), "--use-megatron-fsdp");
+  EXPECT_EQ(job_of(replace_all(text, "dataset:", "dataset:\n  sequence_length: 32")).seq_len, 32);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "frameworks/configs.hpp"
+#include "frameworks/megatron/flag_names.hpp"
 #include "model/constants.hpp"
 
 namespace tutti::megatron {
@@ -27,6 +28,28 @@ constexpr NumberFlag yarn_flags[] = {
     {"beta_fast", "yarn_beta_fast"},      {"beta_slow", "yarn_beta_slow"}};
 constexpr NumberFlag activation_flags[] = {{"limit", "activation_func_clamp_value"}, {"offset", "glu_linear_offset"}};
 constexpr NumberFlag routing_flags[] = {{"scale", "moe_router_topk_scaling_factor"}};
+
+constexpr std::string_view held_constant_flags = R"(
+  rotary_base norm_epsilon layernorm_epsilon use_rope_scaling rope_scaling_factor rotary_seq_len_interpolation_factor
+  rope_type rotary_scaling_factor mscale mscale_all_dim yarn_* squared_relu activation_func_clamp_value
+  glu_linear_offset moe_router_score_function moe_router_pre_softmax moe_router_topk_scaling_factor)";
+
+/// Megatron's and its forks', which change what the model computes and have no option of their own.
+constexpr std::string_view other_constant_flags = R"(
+  apply_layernorm_1p rotary_interleaved apply_residual_connection_post_layernorm openai_gelu moe_apply_probs_on_input
+  rope_scaling_type use_glm_rope add_rmsnorm_offset gelu_tanh norm_topk_prob input_embeds_norm query_pre_attn_scalar
+  *_multiplier_scale input_embeddings_multiplier xielu xiprelu xiprelup)";
+
+std::string other_constants_in(const Options& flags) {
+  std::vector<std::string> others;
+  for (const Options::Entry& flag : flags.entries()) {
+    const bool is_other = flag.name == "position_embedding_type" ? flag.value == "alibi" || flag.value == "none"
+                                                                 : is_listed<other_constant_flags>(flag.name);
+    if (is_other && flag.value != "false")
+      others.push_back(flag_of(flag.name) + (flag.value == "true" ? "" : " " + flag.value));
+  }
+  return join(others, ", ");
+}
 
 std::span<const NumberFlag> flags_of_scaling(std::string_view name, bool latent) {
   if (name == "yarn") return std::span(yarn_flags).first(latent ? 3 : std::size(yarn_flags));
@@ -83,6 +106,10 @@ void add_rotary_flags(Options& flags, const Model& model, const ModelConstants& 
 
 }  // namespace
 
+bool is_constant_flag(std::string_view name) {
+  return is_listed<held_constant_flags>(name) || is_listed<other_constant_flags>(name);
+}
+
 void translate_constants(const Options& flags, Options& options) {
   const auto on = [&](std::string_view flag) { return flags.text(flag) == "true"; };
   const auto put = [&](std::string_view option, std::string_view flag) {
@@ -107,6 +134,7 @@ void translate_constants(const Options& flags, Options& options) {
   if (routing.name == "softmax" ? on("moe_router_pre_softmax") : flags.text("moe_router_topk") == "1")
     routing.numbers["normalize"] = 0;
   if (routing != Formula{"softmax"}) options.set("routing", routing.spelled());
+  if (const std::string others = other_constants_in(flags); !others.empty()) options.set("other_constants", others);
 }
 
 Options constant_flags(const Model& model, Warnings& warnings) {

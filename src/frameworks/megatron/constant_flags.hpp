@@ -7,6 +7,9 @@
 
 namespace tutti::megatron {
 
+/// Whether `translate_constants` reads it.
+bool is_constant_flag(std::string_view name);
+
 /// Adds the options that the flags state.
 void translate_constants(const Options& flags, Options& options);
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/numbers.hpp"
+#include "frameworks/megatron/settings.hpp"
 #include "model/shape.hpp"
 
 // The tables follow each fork's arguments.py, and MindSpeed's features_manager. Forks of these forks mix their flags,
@@ -33,6 +34,8 @@ constexpr Fork forks[] = {
      "transformer_impl=local rerun_mode=disabled",
      "moe_router_topk=1 expert_interval=2 moe_token_dispatcher_type=alltoall expert_tensor_parallel_size=1 "
      "moe_expert_capacity_factor=1 moe_pad_expert_input_to_capacity=true"},
+    {"MegaBlocks", "moe_num_experts", "transformer_impl=local rerun_mode=disabled",
+     "moe_router_topk=1 moe_token_dispatcher_type=alltoall"},
     {"Megatron-LM before Megatron Core",
      "data_impl ddp_impl checkpoint_activations activations_checkpoint_method layernorm_epsilon warmup batch_size "
      "mmap_warmup query_key_layer_scaling fp8_hybrid fp8_e4m3 use_contiguous_buffers_in_* "
@@ -59,6 +62,7 @@ constexpr std::pair<std::string_view, std::string_view> counterparts_in_forks[] 
     {"use_flash_attn_triton", "use_flash_attn"},
     {"use_flash_attn_builder", "use_flash_attn"},
     {"cpu_optimizer", "optimizer_cpu_offload"},
+    {"rotary_position_embeddings_theta", "rotary_base"},
     {"mlp_type=standard", ""},
     {"remote_device=none", ""},
     // BigScience
@@ -74,11 +78,13 @@ constexpr std::pair<std::string_view, std::string_view> counterparts_in_forks[] 
     {"context_parallel_algo=ulysses_cp_algo", "cp_comm_type=a2a"},
     {"context_parallel_algo=kvallgather_cp_algo", "cp_comm_type=all_gather"},
     {"moe_router_load_balancing_type=noaux_tc", "moe_router_load_balancing_type=none"},
+    {"moe_router_load_balancing_type=softmax_topk", "moe_router_load_balancing_type=none"},
+    {"moe_router_load_balancing_type=pai_megatron_aux_loss", "moe_router_load_balancing_type=aux_loss"},
     {"stage=sft", ""},
     {"attention_mask_type=causal", ""},
     {"multi_head_latent_attention", "multi_latent_attention"},
     // Pai-Megatron-Patch
-    {"qk_nope_head_dim", "qk_head_dim"},
+    {"qk_nope_head_dim", "qk_head_dim multi_latent_attention=true"},
     {"qk_rope_head_dim", "qk_pos_emb_head_dim"},
     {"num_shared_experts", "n_shared_expert"},
     {"shared_moe_ffn_hidden_size", "moe_shared_expert_intermediate_size"},
@@ -86,6 +92,9 @@ constexpr std::pair<std::string_view, std::string_view> counterparts_in_forks[] 
     {"use_mistral_rotary_position_embeddings", "use_rotary_position_embeddings"},
     {"use_alibi_mask", "position_embedding_type=alibi"},
     // Others
+    {"moe_num_experts", "num_experts"},
+    {"moe_top_k", "moe_router_topk"},
+    {"overlapped_distributed_optimizer", "use_distributed_optimizer overlap_grad_reduce"},
     {"attention_head_type=multiquery", "num_query_groups=1 group_query_attention=true"},
     {"attention_head_type=multihead", ""},
     {"rmsnorm", "normalization=RMSNorm"},
@@ -117,7 +126,7 @@ constexpr std::string_view idle_fork_switches = R"(
   use_mpi)";
 
 constexpr std::string_view idle_fork_values = R"(
-  rotary_position_embeddings_theta moe_loss_coeff moe_eval_capacity_factor moe_min_capacity load_tag
+  moe_loss_coeff moe_eval_capacity_factor moe_min_capacity load_tag
   train_data_exact_num_epochs
   log_level log_level_replica skip_train_iteration_range *_weighted_split_paths valid_num_workers
   handler_name prompt_type model_type_hf ai_framework enable_thinking shape_order hccl_op_mode rope_scaling_* beta_fast
@@ -151,6 +160,7 @@ class ForkTranslation {
     const auto* fork = std::ranges::find_if(forks, [&](const Fork& each) { return !sign_of(each).empty(); });
     for (const Options::Entry& flag : stated_.entries()) rename(flag);
     gated_mlp();
+    balancing();
     if (flags_.text("optimizer") == "ademamix") {
       const std::string origin = origin_of("optimizer");
       warnings_.leave_out(
@@ -233,6 +243,15 @@ class ForkTranslation {
     flags_.set("swiglu", "true", origin);
     if (const auto hidden = flags_.count("hidden_size", 1, max_width); hidden && !flags_.has("ffn_hidden_size"))
       flags_.add("ffn_hidden_size", std::to_string(4 * *hidden), origin);
+  }
+
+  void balancing() {
+    constexpr std::string_view flag = "moe_router_load_balancing_type";
+    const auto type = flags_.text(flag);
+    if (!type || std::ranges::count(balancing_names, *type) > 0) return;
+    const std::string origin = origin_of(flag);
+    warnings_.leave_out(origin, fmt::format("{} {}: is not modelled; the figures are for aux_loss", origin, *type));
+    flags_.erase(flag);
   }
 
   /// DeepSpeed gives experts to the last of every so many layers. MindSpeed does to the first, past the dense ones, and

@@ -13,6 +13,7 @@ enum class Balancing : std::uint8_t { aux_loss, seq_aux_loss, sinkhorn, none };
 enum class Fp8Recipe : std::uint8_t { tensorwise, delayed, blockwise };
 enum class GraphImpl : std::uint8_t { none, local, transformer_engine, full_iteration };
 
+inline constexpr std::string_view balancing_names[] = {"aux_loss", "seq_aux_loss", "sinkhorn", "none"};
 inline constexpr std::string_view graph_impl_names[] = {"none", "local", "transformer_engine", "full_iteration"};
 
 /// Megatron's ways to give the end stages fewer layers.

@@ -101,7 +101,6 @@ void read_layers(OptionReader& in, StatedSettings& set) {
 }
 
 void read_experts(OptionReader& in, StatedSettings& set) {
-  static constexpr std::string_view balancings[] = {"aux_loss", "seq_aux_loss", "sinkhorn", "none"};
   static constexpr std::string_view router_dtypes[] = {"fp32", "fp64"};
   set.moe_flex_dispatcher_num_sms =
       in.count({"moe_flex_dispatcher_num_sms", "N", "The multiprocessors of DeepEP or HybridEP"}, {2, 1024});
@@ -124,7 +123,7 @@ void read_experts(OptionReader& in, StatedSettings& set) {
   set.moe_imbalance_seed = in.count({"moe_imbalance_seed", "N", "Seeds those loads; tutti's own"}, {.least = 0}, 0);
   set.moe_grouped_gemm = in.toggle({"moe_grouped_gemm", "", "One launch for all of a rank's experts"});
   set.moe_router_load_balancing_type =
-      in.choice({"moe_router_load_balancing_type", "NAME", "How routers even out the experts' loads"}, balancings,
+      in.choice({"moe_router_load_balancing_type", "NAME", "How routers even out the experts' loads"}, balancing_names,
                 Balancing::aux_loss);
   if (const auto wide =
           in.choice({"moe_router_dtype", "TYPE", "Routing probabilities travel in this type"}, router_dtypes)) {

@@ -8,6 +8,7 @@
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "frameworks/megatron/constant_flags.hpp"
 #include "frameworks/megatron/flag_names.hpp"
 #include "frameworks/megatron/forks.hpp"
 #include "frameworks/megatron/script/launch.hpp"
@@ -61,6 +62,7 @@ constexpr std::string_view passed_arguments = R"(
 constexpr std::pair<std::string_view, std::string_view> flags_of_arguments[] = {
     {"add_position_embedding", "position_embedding"},
     {"delay_grad_reduce", "align_grad_reduce"},
+    {"layernorm_epsilon", "norm_epsilon"},
     {"nccl_ub", "use_nccl_ub"},
     {"fp4", "fp4_format"},
     {"fp4_param", "fp4_param_gather"},
@@ -147,7 +149,7 @@ Options read_arguments(std::span<const std::pair<std::string, std::string>> argu
   for (const auto& [name, value] : values) {
     const std::string flag = canonical_flag({name}).name;
     const FlagKind kind = kind_of_flag(flag);
-    const bool is_read = is_layer_flag(flag) || is_fork_flag(flag) || names_tokenizer(flag);
+    const bool is_read = is_layer_flag(flag) || is_fork_flag(flag) || names_tokenizer(flag) || is_constant_flag(flag);
     if ((is_idle(kind) && !is_read) || is_listed<passed_arguments>(name) || is_default(name, value, kind)) continue;
     if (kind == FlagKind::unknown && !is_read) {
       unknown.push_back(value == "true" ? name : fmt::format("{}={:.30}", name, value));

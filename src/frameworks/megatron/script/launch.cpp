@@ -93,7 +93,7 @@ std::map<std::string, std::string> bearing_flags(Words words) {
 }
 
 /// For a file that only defines lists of flags, which another script passes on.
-ShellCommand joined_flag_lists(const ShellScript& script, std::string_view source) {
+ShellCommand joined_flag_lists(const ShellScript& script, std::string_view source, Warnings& warnings) {
   ShellCommand joined;
   std::map<std::string, std::string> seen;
   for (const Words list : script.flag_lists) {
@@ -102,6 +102,13 @@ ShellCommand joined_flag_lists(const ShellScript& script, std::string_view sourc
         fail("{}: starts no program, and its variables give {} several values", source, flag);
     }
     joined.words.insert(joined.words.end(), list.begin(), list.end());
+  }
+  if (count_job_flags(joined.words) == 0)
+    fail("{}: no command has Megatron's flags, such as --num-layers or --hidden-size", source);
+  if (script.flag_lists.size() > 1) {
+    warnings.leave_out("the launch",
+                       fmt::format("{}: no command passes its {} lists of flags on, and tutti takes them all", source,
+                                   script.flag_lists.size()));
   }
   return joined;
 }
@@ -182,9 +189,7 @@ Launch find_launch(std::string_view text, std::string_view source, Warnings& war
                                    source, line));
   }
   std::erase_if(commands, [](const ShellCommand& command) { return count_job_flags(command.words) == 0; });
-  if (commands.empty()) commands.push_back(joined_flag_lists(script, source));
-  if (count_job_flags(commands[0].words) == 0)
-    fail("{}: no command has Megatron's flags, such as --num-layers or --hidden-size", source);
+  if (commands.empty()) commands.push_back(joined_flag_lists(script, source, warnings));
 
   const ShellCommand& chosen = *std::ranges::max_element(commands, {}, [](const ShellCommand& command) {
     return std::pair(trains(program_name(command.words)), count_job_flags(command.words));

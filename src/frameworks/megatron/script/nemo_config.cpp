@@ -27,23 +27,34 @@ constexpr std::string_view arguments_of_keys = R"(
   average_in_collective=ddp_average_in_collective num_buckets=ddp_num_buckets
   pad_buckets_for_high_nccl_busbw=ddp_pad_buckets_for_high_nccl_busbw grad_reduce_in_fp32=!grad_reduce_in_bf16
   check_for_nan_in_grad=check_for_nan_in_loss_and_grad create_attention_mask=create_attention_mask_in_dataloader
-  sequence_length=seq_length)";
+  sequence_length=seq_length layernorm_zero_centered_gamma=apply_layernorm_1p rope_scaling=use_rope_scaling
+  scale_positional_embedding=use_rope_scaling scale_factor=rope_scaling_factor
+  seq_len_interpolation_factor=rotary_seq_len_interpolation_factor)";
 
 /// Those without bearing, or that only tune a feature whose own switch is read.
 constexpr std::string_view passed_keys = R"(
   use_scaled_init_method do_layer_norm_weight_decay pre_process post_process normalize_attention_scores native_amp_*
   grad_div_ar_fusion bias_activation_fusion bias_dropout_add_fusion resume_from_checkpoint restore_from_* target
   nemo_version apex_transformer_log_level gradient_as_bucket_view batch_p2p_* gc_interval nsys_profile sched betas eps
-  contiguous_* grad_allreduce_chunk_size_mb seq_len_interpolation_factor scale_positional_embedding reduce_amax
-  layernorm_zero_centered_gamma ub_tp_comm_overlap_cfg fsdp_* cpu_offloading_* megatron_timer_kwargs use_te_rng_tracker
+  contiguous_* grad_allreduce_chunk_size_mb reduce_amax preserve_fp32_weights
+  ub_tp_comm_overlap_cfg fsdp_* cpu_offloading_* megatron_timer_kwargs use_te_rng_tracker
   *_func *init_method timers autocast_dtype pipeline_dtype parallel_output fp8_param hf_model_* generation_config
-  scatter_embedding_sequence_parallel attention_cp_layout linear_cp_* csa_* batch_invariant_collective rope_scaling
+  scatter_embedding_sequence_parallel attention_cp_layout linear_cp_* csa_* batch_invariant_collective
   cuda_graph_use_single_mempool *_sharding_strategy adaptive_muon_* soap_* decoupled_weight_decay
   grad_norm_skip_threshold store_param_remainders check_optimizer_step_success should_pad_vocab num_epochs)";
 
 /// Values that turn nothing on.
 constexpr std::string_view harmless_values =
     "transformer_block_type=pre_ln attention_type=multihead megatron_amp_o2=True accumulate_grad_batches=1";
+
+/// The option for NeMo's name of an activation, or for Python's name of its function.
+std::string_view activation_named(std::string_view name) {
+  constexpr std::pair<std::string_view, std::string_view> parts[] = {
+      {"squared", "relu2"},    {"swiglu", "silu"},         {"quick", "quick_gelu"}, {"openai", "gelu_tanh"},
+      {"approx", "gelu_tanh"}, {"fast_gelu", "gelu_tanh"}, {"geglu", "gelu"},       {"reglu", "relu"}};
+  const auto* found = std::ranges::find_if(parts, [&](const auto& part) { return contains(name, part.first); });
+  return found != std::end(parts) ? found->second : split(name, '.').back();
+}
 
 /// As Python prints it. Megatron-Bridge writes a type or an enumerator as a mapping.
 std::string printed(const Value& value) {
@@ -86,7 +97,13 @@ class NemoReader {
     if (!arguments_.has("max_position_embeddings")) put("max_position_embeddings", text("seq_length"));
     std::vector<std::pair<std::string, std::string>> arguments;
     for (const Options::Entry& entry : arguments_.entries()) arguments.emplace_back(entry.name, entry.value);
-    return read_arguments(arguments, source_, given, warnings_);
+    Options options = read_arguments(arguments, source_, given, warnings_);
+    // Megatron's flags name fewer activations, but hold their numbers.
+    const std::string numbers(text_after(options.text("activation").value_or(""), " "));
+    if (activation_ != "None")
+      options.set("activation", std::string(trim(fmt::format("{} {}", activation_named(activation_), numbers))),
+                  fmt::format("{}: activation", source_));
+    return options;
   }
 
  private:
@@ -159,6 +176,7 @@ class NemoReader {
   std::string_view source_;
   Warnings& warnings_;
   Options arguments_;
+  std::string activation_;
   int followed_ = 0;
 };
 
@@ -210,8 +228,12 @@ void NemoReader::read_nemo(const Value& model) {
 
   const bool is_core = take("mcore_gpt") == "True";
   if (take("transformer_engine") != "True" && !is_core) put("transformer_impl", "local");
-  if (take("activation").ends_with("glu")) put("swiglu", "True");
-  if (text("normalization") == "layernorm1p") put("normalization", "LayerNorm");
+  activation_ = take("activation");
+  if (activation_.ends_with("glu")) put("swiglu", "True");
+  if (text("normalization") == "layernorm1p") {
+    put("normalization", "LayerNorm");
+    put("apply_layernorm_1p", "True");
+  }
   if (text("recompute_granularity") != "full") arguments_.erase("recompute_method");
   const Value& tokenizer = member(model, "tokenizer");
   const std::string type = printed(member(tokenizer, "type"));
@@ -224,14 +246,21 @@ void NemoReader::read_nemo(const Value& model) {
 void NemoReader::read_bridge() {
   if (!member(document_, "peft").is_null()) fail("{}: peft: tutti does not model adapters under Megatron", source_);
   add(member(document_, "tokenizer"), "tokenizer_type tokenizer_model vocab_file vocab_size");
-  add(member(document_, "dataset"),
-      "create_attention_mask reset_attention_mask seq_length sequence_length data_parallel_size");
   add(member(document_, "logger"), "log_params_norm timing_log_level");
   add(member(document_, "rerun_state_machine"), "rerun_mode");
   for (const std::string_view section :
        {"train", "optimizer", "dist", "model", "ddp", "mixed_precision", "comm_overlap"})
     add(member(document_, section));
+  // The model's seq_length is the most that it takes, and the dataset's is that of the samples.
+  put("max_position_embeddings", text("seq_length"));
+  const Value& dataset = member(document_, "dataset");
+  add(dataset, "create_attention_mask reset_attention_mask seq_length sequence_length data_parallel_size");
+  if (member(dataset, "skip_getting_attention_mask_from_dataset") == Value(true))
+    put("create_attention_mask_in_dataloader", "False");
   const Value& model = member(document_, "model");
+  activation_ = printed(member(model, "activation_func"));
+  // Llama 3.1's own class always scales its positions.
+  if (take("old_context_len") != "None") put("use_rope_scaling", "True");
   if (member(model, "should_pad_vocab") == Value(false) && arguments_.has("vocab_size"))
     put("padded_vocab_size", take("vocab_size"));
   if (const std::string spec = take("transformer_layer_spec");
