@@ -350,6 +350,14 @@ TEST_F(MegatronFile, KeepsTheModelsConstants) {
   EXPECT_EQ(of_fork.others, "--xielu, --position-embedding-type alibi");
 }
 
+TEST_F(MegatronFile, KeepsConstantsFromOutsideTheScriptForExportsToWarnOf) {
+  const ModelConstants open = constants_of(job_with("--xielu --rotary-base 5 --rotary-base $THETA").model);
+  EXPECT_EQ(open.others, "--xielu, --rotary-base $THETA");
+  const ModelConstants stated = constants_of(job_with("--rotary-base $THETA --rotary-base 5").model);
+  EXPECT_EQ(stated.rope_theta, 5);
+  EXPECT_EQ(stated.others, "");
+}
+
 TEST_F(MegatronFile, SaysWhichOfItsOwnFilesItDoesNotRead) {
   const std::pair<std::string, std::string> cases[] = {{"torchtitan-recipe", "is a recipe of torchtitan"},
                                                        {"vidur", "is Vidur's table"}};

@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/text.hpp"
 #include "frameworks/configs.hpp"
+#include "frameworks/megatron/constant_flags.hpp"
 #include "frameworks/megatron/flag_names.hpp"
 #include "frameworks/megatron/flags.hpp"
 #include "frameworks/megatron/forks.hpp"
@@ -77,6 +79,7 @@ class ScriptReader {
     const Options layer_flags = take_layer_flags(flags_);
     Options options = translate_flags(flags_, given_, warnings_);
     list_layers(layer_flags, given_, options);
+    add_open_constants(options);
     warn_of_sparse_attention(layer_flags, warnings_);
     options.set("framework", "megatron", origin("--frame"));
     options.set("overlap", overlap ? "true" : "false", origin("--overlap-grad-reduce"));
@@ -101,6 +104,7 @@ class ScriptReader {
 
   void take(const LaunchFlag& flag);
   void note_gap(const LaunchFlag& flag, std::string_view name);
+  void add_open_constants(Options& options) const;
   Options read_aicb_deepspeed();
   void assume_aicb_defaults();
   void take_deepspeed(std::optional<Count> configured_stage);
@@ -117,7 +121,8 @@ class ScriptReader {
   Options flags_;
   bool aicb_ = false;
   std::vector<std::string> gaps_;
-  std::set<std::string> open_;  ///< The options of the flags whose values are not known.
+  std::set<std::string> open_;                         ///< The options of the flags whose values are not known.
+  std::map<std::string, std::string> open_constants_;  ///< By flag, as the script writes them.
 };
 
 void ScriptReader::note_gap(const LaunchFlag& flag, std::string_view name) {
@@ -159,6 +164,14 @@ void ScriptReader::take(const LaunchFlag& flag) {
     if (name != "world_size") note_gap(flag, name);
     return;
   }
+  if (is_constant_flag(name) && is_idle(kind)) {
+    open_constants_.erase(name);
+    if (lacks_value || !flag.known) {
+      open_constants_[name] = flag.spelling + (flag.values.empty() ? "" : " " + flag.values.front().text);
+      if (flag.known) flags_.erase(own_name);
+      return;
+    }
+  }
   if (!flag.known && !is_idle(kind)) {
     if (!given_.has(option_of_flag(name)) && !(given_.has("model") && describes_model(name))) {
       warnings_.leave_out(flag.spelling,
@@ -172,6 +185,15 @@ void ScriptReader::take(const LaunchFlag& flag) {
   Options::Entry entry =
       canonical_flag({flag.spelling, values.empty() ? "true" : join(values, " "), origin(flag.spelling)});
   flags_.set(entry.name, std::move(entry.value), std::move(entry.origin));
+}
+
+// They bear on no figure, but an export must say that it lacks them.
+void ScriptReader::add_open_constants(Options& options) const {
+  if (open_constants_.empty() || given_.has("model")) return;
+  std::vector<std::string> others;
+  if (const auto stated = options.text("other_constants")) others.emplace_back(*stated);
+  for (const auto& [name, words] : open_constants_) others.push_back(words);
+  options.set("other_constants", join(others, ", "));
 }
 
 // Under DeepSpeed its config decides the stage, and --zero-stage only how the model is built.
