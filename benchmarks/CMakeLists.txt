@@ -11,6 +11,9 @@ target_link_libraries(benchmark_serving_plan PRIVATE tutti_serving)
 add_executable(benchmark_library_call library_call.cpp)
 tutti_source_options(benchmark_library_call)
 target_link_libraries(benchmark_library_call PRIVATE tutti_api)
+add_executable(mock_ranks mock_ranks.cpp)
+tutti_source_options(mock_ranks)
+target_link_libraries(mock_ranks PRIVATE tutti_transport)
 
 # replay_overhead.py compiles this itself, with the MPI that it runs. Here it meets the warnings and clang-tidy.
 if(TARGET tutti_module_mpi)

@@ -121,7 +121,17 @@ def test_a_late_rank_is_named(rank: int, apart: bool) -> None:
         dist.barrier(group)
         connect(group, node=str(rank * apart), timeout=2)
     if rank == 0:
-        with pytest.raises(tutti.RankTimeoutError, match="rank 1 did not take part in the reduction within 2 s"):
+        with pytest.raises(tutti.RankTimeoutError, match=r"rank 1 \(on \S+\) did not take part .* within 2 s"):
+            group_allreduce([torch.ones(1)], process_group=group)
+    dist.barrier()
+
+
+def test_the_late_rank_is_named_and_not_the_one_that_waited_for_it(rank: int) -> None:
+    group = dist.new_group([0, 1, 2])
+    dist.barrier()
+    connect(group, node=str(rank // 2), timeout=2)
+    if rank < 2:
+        with pytest.raises(tutti.TransportError, match=r"^rank 2 \(on \S+\) did not take part"):
             group_allreduce([torch.ones(1)], process_group=group)
     dist.barrier()
 

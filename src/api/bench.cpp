@@ -101,7 +101,7 @@ RanksOutcome<BenchResult> bench(BenchRequest request, Context& context, const Ra
     return tutti::bench(transport, request.plan, context.warnings,
                         [&](const BenchResult& so_far, std::string_view next) {
                           context.progress(next);
-                          if (!so_far.points.empty() && transport.rank() <= 1) kept.keep(so_far);
+                          if (!so_far.points.empty() && transport.may_report()) kept.keep(so_far);
                         });
   };
   RanksOutcome<BenchResult> outcome =

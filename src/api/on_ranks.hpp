@@ -60,7 +60,9 @@ RanksOutcome<Result> measure_on_ranks(const RunningOptions& running, const RankN
   const RankOutcome outcome = run_ranks(running, caller.arguments, needs, [&](Transport& transport) {
     begin_rank(transport, caller.result_files, context);
     KeptResult<Result> kept;
-    const KeepOnFault on_fault(transport, [&](std::string_view error) { kept.hand_over(error, caller.on_early_end); });
+    const KeepOnFault on_fault(transport, [&](std::string_view error) {
+      if (transport.may_report()) kept.hand_over(error, caller.on_early_end);
+    });
     try {
       result = measure(transport, kept);
     } catch (const Error& error) {

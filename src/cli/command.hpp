@@ -19,6 +19,7 @@ struct Invocation : api::Context {
   std::string_view format = "json";    ///< The one that will be printed, as `Command::formats` spells it.
   /// Prints a report as the output options say, for a command that is about to fail and has results so far.
   std::function<void(const Report&)> print_early = [](const Report&) {};
+  bool has_measured = false;  ///< The result is costly to get again, so it is printed if its file cannot be written.
 };
 
 struct Command {

@@ -5,6 +5,7 @@
 #include <iostream>
 #include <new>
 
+#include "base/drafts.hpp"
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "base/option_reader.hpp"
@@ -187,6 +188,7 @@ int report_error(std::string_view message, int status) {
 }  // namespace tutti
 
 int main(int argc, char** argv) {
+  tutti::remove_drafts_on_signals();
   try {
     return tutti::run_program({argv, argv + argc});
   } catch (const tutti::InputError& error) {

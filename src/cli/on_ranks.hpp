@@ -15,6 +15,7 @@ Report report_from_ranks(api::RanksOutcome<Result> (*run)(Request, api::Context&
   for (const std::string_view name : {"output", "html"}) {
     if (const auto path = given.text(name)) caller.result_files.emplace_back(*path);
   }
+  invocation.has_measured = true;
   auto [result, status] = run(std::move(request), invocation, caller);
   return result ? report_of(*std::move(result)) : Report{.status = status, .silent = true};
 }

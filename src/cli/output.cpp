@@ -25,10 +25,15 @@ void require_distinct_files(const Options& options) {
 
 void print_report(const Report& report, const Invocation& invocation, const Options& options, std::ostream& out) {
   const auto write = report.writer(invocation.format);
-  if (const auto page = options.text("html"))
-    write_atomically(std::string(*page), [&](std::ostream& file) { report.write_html(invocation.warnings, file); });
-  if (const auto path = options.text("output"); path && !report.exported)
-    return write_atomically(std::string(*path), write);
+  try {
+    if (const auto page = options.text("html"))
+      write_atomically(std::string(*page), [&](std::ostream& file) { report.write_html(invocation.warnings, file); });
+    if (const auto path = options.text("output"); path && !report.exported)
+      return write_atomically(std::string(*path), write);
+  } catch (const Error&) {
+    if (invocation.has_measured) write(out);
+    throw;
+  }
   write(out);
   if (!out.flush()) fail<Error>("standard output cannot be written");
 }
@@ -61,7 +66,15 @@ int run_and_print(const Command& command, const Options& options, Invocation& in
     invocation.progress({});
     print_warnings(invocation.warnings, errors);
   };
-  invocation.print_early = [&](const Report& so_far) { print_report(so_far, invocation, options, out); };
+  // The fault that is ending the run is the error to report.
+  invocation.print_early = [&](const Report& so_far) {
+    try {
+      print_report(so_far, invocation, options, out);
+    } catch (const Error& error) {
+      out.flush();
+      errors << for_standard_error("warning: ", Tone::warning) << error.what() << '\n';
+    }
+  };
   Report report;
   try {
     report = command.run(options, invocation);

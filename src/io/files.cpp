@@ -11,6 +11,7 @@
 #include <set>
 
 #include "base/descriptor.hpp"
+#include "base/drafts.hpp"
 #include "base/fail.hpp"
 #include "base/interrupt.hpp"
 #include "io/input.hpp"
@@ -38,6 +39,8 @@ void flush_to_disk(const std::string& path, const std::string& shown) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file || ::fsync(file.get()) != 0) fail<Error>("{}: writing failed: {}", shown, std::strerror(errno));
 }
+
+std::string draft_of(const std::string& path) { return fmt::format("{}.{}.tmp", path, ::gettid()); }
 
 }  // namespace
 
@@ -68,9 +71,19 @@ void require_destination(const std::string& path) {
   std::error_code error;
   const fs::file_status old = fs::status(path, error);
   if (fs::is_directory(old)) fail("{}: is a folder, but a file is to be written", path);
-  fs::path changed = path;
-  if (!is_written_in_place(path, old)) changed = (fs::exists(old) ? fs::canonical(path) : changed).parent_path() / ".";
-  if (::access(changed.c_str(), W_OK) != 0) fail("{}: cannot be written: {}", path, std::strerror(errno));
+  if (is_written_in_place(path, old)) {
+    if (::access(path.c_str(), W_OK) != 0) fail("{}: cannot be written: {}", path, std::strerror(errno));
+    return;
+  }
+  // Only writing shows a full disk or a spent quota.
+  const std::string draft = draft_of(fs::exists(old) ? fs::canonical(path).string() : path);
+  const Drafts marked({draft});
+  const std::string block(4096, ' ');
+  const Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  const bool works = file && ::write(file.get(), block.data(), block.size()) > 0 && ::fsync(file.get()) == 0;
+  const int reason = errno;
+  fs::remove(draft, error);
+  if (!works) fail("{}: cannot be written: {}", path, std::strerror(reason));
 }
 
 void write_atomically(const std::string& path, const std::function<void(std::ostream&)>& write) {
@@ -81,7 +94,8 @@ void write_atomically(const std::string& path, const std::function<void(std::ost
   if (is_written_in_place(path, old)) return write_file(path, path, std::ios::app, write);
 
   const std::string target = fs::exists(old) ? fs::canonical(path).string() : path;
-  const std::string draft = fmt::format("{}.{}.tmp", target, ::gettid());
+  const std::string draft = draft_of(target);
+  const Drafts marked({draft});
   try {
     write_file(draft, path, std::ios::trunc, write);
     flush_to_disk(draft, path);
@@ -112,6 +126,12 @@ void write_folder(const std::string& folder, const std::vector<FolderFile>& file
     }
   }
   const fs::path drafts = fs::path(folder) / fmt::format(".tutti-{}.tmp", ::gettid());
+  std::vector<std::string> unfinished;
+  unfinished.reserve(files.size() + 2);
+  for (const FolderFile& file : files) unfinished.push_back(drafts / file.name);
+  unfinished.push_back(drafts);
+  if (created) unfinished.push_back(folder);
+  const Drafts marked(std::move(unfinished));
   try {
     fs::create_directory(drafts, error);
     for (const FolderFile& file : files) {

@@ -27,8 +27,8 @@ std::vector<std::string> files_in(const std::string& folder);
 void write_atomically(const std::string& path, const std::function<void(std::ostream&)>& write);
 void write_atomically(const std::string& path, std::string_view text);
 
-/// Throws InputError if `write_atomically` is bound to fail for this path, and touches nothing. It is for commands
-/// whose result is costly to get again.
+/// Throws InputError if `write_atomically` is bound to fail for this path, as on a full disk. It leaves nothing. It is
+/// for commands whose result is costly to get again.
 void require_destination(const std::string& path);
 
 struct FolderFile {

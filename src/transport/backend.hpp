@@ -10,10 +10,18 @@ namespace tutti {
 class Store {
  public:
   virtual ~Store() = default;
-  /// The value is forgotten after `readers` reads, or never with 0.
-  virtual void set(const std::string& key, std::string_view value, int readers) = 0;
+  /// Each key is set once.
+  virtual void set(const std::string& key, std::string_view value) = 0;
   /// Waits until the key is set.
   virtual std::string get(const std::string& key) = 0;
+};
+
+/// Carries Control's messages, which pass between neighbours in the tree of ranks, and from rank 0 to its deputy.
+class Messenger {
+ public:
+  virtual ~Messenger() = default;
+  virtual void send(int rank, std::string_view bytes) = 0;
+  virtual std::string receive(int rank) = 0;
 };
 
 struct GroupSpec {
@@ -79,8 +87,8 @@ class MpiFabric : public Fabric {
 // What the modules export. The caller owns the results.
 extern "C" {
 MpiFabric* tutti_open_mpi(bool with_threads);
-/// Listens on `address` unless $GLOO_SOCKET_IFNAME names an interface.
-Fabric* tutti_open_gloo(Store& store, const std::string& address);
+/// Listens on `address` unless an interface is named.
+Fabric* tutti_open_gloo(Store& store, const std::string& address, const std::string& interface);
 Backend* tutti_open_nccl(Store& store, std::unique_ptr<Device> gpu);
 }
 

@@ -8,30 +8,31 @@
 #include "transport/watchdog/wire.hpp"
 
 namespace tutti {
-namespace {
 
-double fold_over_ranks(Control& control, double value, double (*fold)(double, double)) {
-  const std::vector<std::string> parts = control.gather(to_wire(value));
-  for (std::size_t rank = 1; rank < parts.size(); ++rank) value = fold(value, WireReader(parts[rank]).read<double>());
-  return WireReader(control.broadcast(to_wire(value))).read<double>();
+double Control::fold_numbers(double value, double (*fold)(double, double)) {
+  const auto fold_bytes = [fold](std::string& own, std::string_view theirs) {
+    own = to_wire(fold(WireReader(own).read<double>(), WireReader(theirs).read<double>()));
+  };
+  return WireReader(all_reduce("a reduction", to_wire(value), fold_bytes)).read<double>();
 }
 
-}  // namespace
-
 void Control::barrier() {
-  gather({});
-  broadcast({});
+  all_reduce("a barrier", {}, [](std::string&, std::string_view) {});
 }
 
 double Control::max(double value) {
-  return fold_over_ranks(*this, value, [](double a, double b) { return std::max(a, b); });
+  return fold_numbers(value, [](double a, double b) { return std::max(a, b); });
 }
 
 double Control::sum(double value) {
-  return fold_over_ranks(*this, value, [](double a, double b) { return a + b; });
+  return fold_numbers(value, [](double a, double b) { return a + b; });
 }
 
 void Control::agree(std::string_view what, std::string_view text) {
+  const auto empty_unless_equal = [](std::string& own, std::string_view theirs) {
+    if (own != theirs) own.clear();
+  };
+  if (!all_reduce("a comparison", to_wire(std::hash<std::string_view>()(text)), empty_unless_equal).empty()) return;
   const std::vector<std::string> texts = gather(text);
   std::map<std::string_view, int> votes;
   for (const std::string& each : texts) ++votes[each];
@@ -46,8 +47,7 @@ void Control::agree(std::string_view what, std::string_view text) {
         "the ranks disagree on {}: {} against the rest; rank {} has \"{:.200}\" and rank {} has \"{:.200}\"", what,
         name_ranks(odd), odd.front(), texts[odd.front()], usual - texts.begin(), *usual);
   }
-  error = broadcast(error);
-  if (!error.empty()) throw TransportError(error);
+  throw TransportError(broadcast(error));
 }
 
 }  // namespace tutti

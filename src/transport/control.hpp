@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,7 +16,7 @@ class Control {
  public:
   virtual ~Control() = default;
 
-  /// Lengths may differ. Ranks other than 0 get nothing.
+  /// Lengths may differ. Only the ranks that may report get them: see Transport::may_report.
   virtual std::vector<std::string> gather(std::string_view bytes) = 0;
   /// Rank 0's bytes.
   virtual std::string broadcast(std::string_view bytes) = 0;
@@ -36,6 +37,14 @@ class Control {
     }
     return all;
   }
+
+ protected:
+  using Fold = std::function<void(std::string& own, std::string_view theirs)>;
+
+ private:
+  /// Gives every rank the fold of all ranks' bytes. `activity` appears in messages.
+  virtual std::string all_reduce(const char* activity, std::string bytes, const Fold& fold) = 0;
+  double fold_numbers(double value, double (*fold)(double, double));
 };
 
 }  // namespace tutti

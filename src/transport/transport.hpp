@@ -88,6 +88,8 @@ class Transport {
   /// Each rank's host name.
   virtual const std::vector<std::string>& hosts() const = 0;
   virtual double timeout_seconds() const = 0;
+  /// True on rank 0, and on its deputy, which is on another host if there is one and reports if rank 0 is lost.
+  virtual bool may_report() const = 0;
 
   virtual Device& device() = 0;
   virtual Control& control() = 0;
@@ -106,7 +108,7 @@ class Transport {
 
   /// A rank inside MPI cannot be called back, so a fault (a rank dies, hangs or disagrees, or Ctrl-C) ends the process
   /// from a watchdog thread, with a message and status 1. Just before, that thread calls `keep` with the message, on
-  /// the one rank that reports: rank 0, or rank 1 if rank 0 is lost. It has a few seconds to print or save the results
+  /// the one rank that reports: rank 0, or its deputy. It has a few seconds to print or save the results
   /// so far, and must lock what it shares with the rank's own thread. Pass null before what it uses is destroyed, or
   /// use KeepOnFault. Ranks that are threads throw TransportError instead, and never call it.
   virtual void on_fault(std::function<void(std::string_view message)> keep) = 0;

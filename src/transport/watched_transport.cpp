@@ -5,31 +5,10 @@
 
 #include "base/fail.hpp"
 #include "transport/call_check.hpp"
-#include "transport/host/host_backend.hpp"
+#include "transport/tree_control.hpp"
 
 namespace tutti {
 namespace {
-
-// Runs steps that wait for other ranks.
-struct Watcher {
-  FlightRecorder& recorder;
-  Faults& faults;
-
-  template <typename Step>
-  auto wait(const GroupLog* group, const char* activity, const Step& step) const {
-    const FlightRecorder::Waiting waiting(recorder, group, activity);
-    try {
-      return step();
-    } catch (const TransportError& error) {
-      raise(error);
-      throw;
-    }
-  }
-
-  [[gnu::cold, gnu::noinline]] void raise(const TransportError& error) const {
-    faults.raise(fmt::format("{} failed: {}", recorder.place(), error.what()));
-  }
-};
 
 class WatchedRequest final : public Posted {
  public:
@@ -155,52 +134,18 @@ class WatchedGraph final : public Graph {
   Watcher watcher_;
 };
 
-// Lengths travel first, and then the bytes.
-class GroupControl final : public Control {
- public:
-  explicit GroupControl(std::unique_ptr<Communicator> group) : group_(std::move(group)) {}
-
-  std::vector<std::string> gather(std::string_view bytes) override {
-    const Count length = std::ssize(bytes);
-    std::vector<Count> lengths(group_->rank() == 0 ? group_->size() : 0);
-    group_->run({.op = Collective::gather, .dtype = DType::int64, .in = &length, .out = lengths.data(), .elems = 1});
-    if (group_->rank() != 0) {
-      if (length > 0) group_->run({.op = Collective::send, .in = bytes.data(), .elems = length});
-      return {};
-    }
-    std::vector<std::string> parts{std::string(bytes)};
-    for (int rank = 1; rank < group_->size(); ++rank) {
-      std::string& part = parts.emplace_back(lengths[rank], '\0');
-      if (!part.empty())
-        group_->run({.op = Collective::recv, .peer = rank, .out = part.data(), .elems = lengths[rank]});
-    }
-    return parts;
-  }
-
-  std::string broadcast(std::string_view bytes) override {
-    Count length = std::ssize(bytes);
-    group_->run({.op = Collective::broadcast, .dtype = DType::int64, .in = &length, .out = &length, .elems = 1});
-    std::string all(length, '\0');
-    if (length > 0) group_->run({.op = Collective::broadcast, .in = bytes.data(), .out = all.data(), .elems = length});
-    return all;
-  }
-
- private:
-  std::unique_ptr<Communicator> group_;
-};
-
 class WatchedTransport final : public Transport {
  public:
   explicit WatchedTransport(TransportParts parts)
       : parts_(std::move(parts)),
         watcher_{*parts_.recorder, *parts_.faults},
-        control_backend_(make_host_backend(*parts_.control, {.posts = false})),
-        control_(open(*control_backend_, everyone(), "control")) {
+        over_fabric_(parts_.fabric != nullptr ? open_messenger(*parts_.fabric) : nullptr),
+        control_(over_fabric_ ? *over_fabric_ : *parts_.messenger, {rank(), size()}, parts_.deputy, watcher_) {
     parts_.backend->device().hold_host = [recorder = parts_.recorder](const std::function<void()>& step) {
       const FlightRecorder::Waiting waiting(*recorder, nullptr, "the wait for the device");
       step();
     };
-    world_ = open(*parts_.backend, everyone(), "world");
+    world_ = open(everyone(), "world");
   }
 
   std::string_view name() const override { return parts_.name; }
@@ -208,6 +153,7 @@ class WatchedTransport final : public Transport {
   int rank() const override { return parts_.rank; }
   const std::vector<std::string>& hosts() const override { return parts_.hosts; }
   double timeout_seconds() const override { return parts_.timeout_seconds; }
+  bool may_report() const override { return rank() == 0 || rank() == parts_.deputy; }
   Device& device() override { return parts_.backend->device(); }
   Control& control() override { return control_; }
   Communicator& world() override { return *world_; }
@@ -219,7 +165,7 @@ class WatchedTransport final : public Transport {
         std::ranges::adjacent_find(sorted) != sorted.end()) {
       fail<Error>("group {} must list distinct ranks below {}, and rank {} among them", name, size(), rank());
     }
-    return open(*parts_.backend, std::move(members), name);
+    return open(std::move(members), name);
   }
 
   void synchronize() override {
@@ -242,21 +188,26 @@ class WatchedTransport final : public Transport {
     return ranks;
   }
 
+  std::unique_ptr<Messenger> open_messenger(Fabric& fabric) const {
+    return messenger_over(
+        watcher_.wait(nullptr, "the set-up", [&] { return fabric.open({everyone(), parts_.rank, "control"}); }));
+  }
+
   // Members arrive at the same key without a word, by counting the groups that they have made from the same list.
-  std::unique_ptr<Communicator> open(Backend& backend, std::vector<int> members, std::string_view name) {
+  std::unique_ptr<Communicator> open(std::vector<int> members, std::string_view name) {
     const std::uint64_t digest = std::accumulate(members.begin(), members.end(), std::uint64_t{1}, mix_digest);
     const auto position = static_cast<int>(std::ranges::find(members, parts_.rank) - members.begin());
     const bool is_world = members.size() == parts_.hosts.size();
     const GroupSpec group{std::move(members), position, fmt::format("{:016x}.{}", digest, groups_made_[digest]++)};
-    return std::make_unique<WatchedCommunicator>(group, backend, watcher_,
+    return std::make_unique<WatchedCommunicator>(group, *parts_.backend, watcher_,
                                                  watcher_.recorder.add_group(group, name, is_world));
   }
 
   TransportParts parts_;
   Watcher watcher_;
   std::map<std::uint64_t, int> groups_made_;
-  std::unique_ptr<Backend> control_backend_;
-  GroupControl control_;
+  std::unique_ptr<Messenger> over_fabric_;
+  TreeControl control_;
   std::unique_ptr<Communicator> world_;
 };
 

@@ -13,9 +13,11 @@ struct TransportParts {
   std::vector<std::string> hosts;
   double timeout_seconds = 0;
   Backend* backend = nullptr;
-  Fabric* control = nullptr;
+  Fabric* fabric = nullptr;  ///< Carries Control's messages. Without one, `messenger` does.
   FlightRecorder* recorder = nullptr;
   Faults* faults = nullptr;
+  Messenger* messenger = nullptr;
+  int deputy = 0;
 };
 
 /// What every transport shares: it checks each call, notes it in the flight recorder and passes its errors to `faults`.

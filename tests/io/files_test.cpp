@@ -4,7 +4,10 @@
 #include <unistd.h>
 
 #include <array>
+#include <csignal>
+#include <filesystem>
 
+#include "base/drafts.hpp"
 #include "base/interrupt.hpp"
 #include "formats/sample.hpp"
 #include "io/input.hpp"
@@ -63,6 +66,18 @@ TEST(Input, RefusesAGzipBomb) {
   const std::string start = "\x1f\x8b\x08\0\0\0\0\0\0\x03\xec\xc1\x01\x01\0\0\0\x80\x90\xfe\xaf\xee\x08\x0a"s;
   const std::string bomb = start + std::string(100'000, '\0');
   EXPECT_REFUSED(Input(Scratch().file("f", bomb)).bytes(), "expands to more than 500 times");
+}
+
+TEST(Output, LeavesNoDraftWhenASignalEndsTheProgram) {
+  const Scratch scratch;
+  const std::filesystem::path old = scratch.file("old", "kept");
+  const auto interrupted = [](std::ostream&) { std::raise(SIGTERM); };
+  const std::vector<FolderFile> files{{"0.json", [](std::ostream&) {}}, {"1.json", interrupted}};
+  EXPECT_EXIT((remove_drafts_on_signals(), write_atomically(old, interrupted)), testing::KilledBySignal(SIGTERM), "");
+  EXPECT_EXIT((remove_drafts_on_signals(), write_folder(old.parent_path() / "new", files, ".json")),
+              testing::KilledBySignal(SIGTERM), "");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(old.parent_path()), {}), 1);
+  EXPECT_EQ(read_text(old), "kept");
 }
 
 TEST(Output, IsAppendedToTheFileBehindADescriptor) {

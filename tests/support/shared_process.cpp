@@ -53,7 +53,7 @@ void SharedProcess::exchange(const GroupSpec& group, std::span<const Transfer> t
   wait(lock, [&] { return unmatched == 0; });
 }
 
-void SharedProcess::set(const std::string& key, std::string_view value, int /*readers*/) {
+void SharedProcess::set(const std::string& key, std::string_view value) {
   const std::lock_guard lock(mutex_);
   values_[key] = value;
   changed_.notify_all();

@@ -15,7 +15,7 @@ class SharedProcess final : public Fabric, public Store {
   std::string library() const override { return "threads of one process"; }
   std::unique_ptr<Channel> open(const GroupSpec& group) override;
 
-  void set(const std::string& key, std::string_view value, int readers) override;
+  void set(const std::string& key, std::string_view value) override;
   std::string get(const std::string& key) override;
 
   /// From now on every wait throws TransportError, and no buffer is touched.

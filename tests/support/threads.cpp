@@ -76,10 +76,8 @@ class ThreadRun {
     try {
       backend = open(rank.rank, process_);
       publish(rank, backend.get());
-      const std::unique_ptr<Fabric> through_store = make_store_fabric(process_);
-      transport = make_watched_transport({name_, rank.rank, hosts_, world_.timeout_seconds, backend.get(),
-                                          backend->device().is_host() ? &process_ : through_store.get(), &rank.recorder,
-                                          &rank});
+      transport = make_watched_transport(
+          {name_, rank.rank, hosts_, world_.timeout_seconds, backend.get(), &process_, &rank.recorder, &rank});
       body(*transport);
       transport->synchronize();
     } catch (const RunStopped&) {

@@ -13,7 +13,7 @@ Environment holding(std::map<std::string, std::string> variables) {
 }
 
 Endpoint endpoint_in(const Environment& environment) {
-  return rendezvous_of(*find_launch(environment), {}, environment).endpoint;
+  return rendezvous_of(*find_launch(environment), {}, environment).value().endpoint;
 }
 
 TEST(Launcher, ABatchScriptIsNoRank) {
@@ -46,11 +46,24 @@ TEST(Launcher, SrunMeetsOnItsFirstHostOrWithoutTheNetwork) {
   EXPECT_TRUE(endpoint_in(step("gpu-1", "4")).is_local());
 }
 
+TEST(Launcher, SrunStaysSrunWhenAHookRepeatsItsNumbers) {
+  const auto task = [](const char* world_size) {
+    return holding({{"SLURM_PROCID", "1"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"RANK", "1"}, {"WORLD_SIZE", world_size}});
+  };
+  EXPECT_EQ(find_launch(task("2"))->launcher, "srun");
+  EXPECT_EQ(find_launch(task("16"))->launcher, "torchrun");
+}
+
+TEST(Launcher, PalsIsAnMpirunAndLeavesRankZerosAddressToMpi) {
+  const Environment environment = holding({{"PMI_RANK", "5"}, {"PMI_SIZE", "8"}, {"PMI_LOCAL_SIZE", "4"}});
+  const Launch launch = find_launch(environment).value();
+  EXPECT_EQ(std::tuple(launch.launcher, launch.rank, launch.size, launch.one_host), std::tuple("mpirun", 5, 8, false));
+  EXPECT_FALSE(rendezvous_of(launch, {}, environment));
+}
+
 TEST(Launcher, RefusesWhatMakesNoSense) {
   EXPECT_REFUSED(find_launch(holding({{"RANK", "4"}, {"WORLD_SIZE", "4"}})),
                  "RANK=4 must be a whole number from 0 to 3");
-  EXPECT_REFUSED(endpoint_in(holding({{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "4"}})),
-                 "give --rendezvous");
   EXPECT_REFUSED(listen_on({"0.0.0.0", 1234}), "it stands for every address");
   EXPECT_REFUSED(read_options({{"rendezvous", "head"}}, read_running_options), "must be HOST:PORT");
   EXPECT_REFUSED(read_options({{"transport", "glo"}}, read_running_options), "did you mean gloo?");

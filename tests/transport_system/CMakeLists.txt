@@ -6,3 +6,5 @@ tutti_tests(transport_system LINKS tutti_transport LABEL system)
 target_compile_definitions(test_transport_system PRIVATE
   RANK_PROGRAM="$<TARGET_FILE:rank_program>" MPIEXEC="${MPIEXEC_EXECUTABLE}")
 add_dependencies(test_transport_system rank_program)
+
+tutti_script_tests(transport_system ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/support)

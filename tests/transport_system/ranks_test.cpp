@@ -100,6 +100,21 @@ TEST_P(LocalRanks, EndWhenTheSupervisorIsKilled) {
   EXPECT_TRUE(eventually([&] { return job.processes().empty(); }, 20));
 }
 
+TEST_P(LocalRanks, CallsThatDifferWithoutHangingAreFoundAtTheEnd) {
+  expect_run(command("other_reduction --ranks 11 --culprit 9"), 1, "disagree on call 11 of group world: rank 9 ");
+}
+
+// Ranks 9 and 10 are below rank 8 in the tree.
+TEST_P(LocalRanks, OnlyTheStoppedRankIsNamedAndNotThoseBelowIt) {
+  expect_run(command("freeze --ranks 11 --culprit 8 --timeout 5"), 1, "tutti: rank 8 (on ");
+}
+
+TEST(Gloo, TakesAListOfInterfacesAndNeedsNoHighLimitOnDescriptors) {
+  NEEDS_MODULE("gloo");
+  expect_run("GLOO_SOCKET_IFNAME=lo,eth7 \"$P\" fine --ranks 2 --transport gloo", 0, "lo,eth7: only lo is used");
+  expect_run("prlimit --nofile=24: \"$P\" fine --ranks 10 --transport gloo", 0, "gloo on 10 ranks");
+}
+
 TEST(Mpi, ConformsWhenItMustSplitItsCalls) {
   NEEDS_MODULE("mpi");
   expect_run("TUTTI_MPI_MAX_ELEMS=997 \"$P\" conform --ranks 3", 0, "mpi on 3 ranks");
@@ -174,8 +189,7 @@ TEST_F(Rendezvous, StraysNeitherJoinNorStallIt) {
   const Descriptor browser = try_to_connect(coordinator);
   ASSERT_GT(::write(browser.get(), "GET / HTTP/1.1\r\n\r\n", 18), 0);
   Connection other_job(try_to_connect(coordinator));
-  other_job.send(CoordinatorMessage::hello,
-                 to_wire(coordinator_protocol, std::string("another token"), 1, 2, std::string("host")));
+  other_job.send(Message::hello, to_wire(link_protocol, std::string("another token"), 1));
   EXPECT_TRUE(eventually([&] {
     other_job.pump();
     return !other_job.is_open();
@@ -191,6 +205,12 @@ TEST_F(Rendezvous, AWorldOfAnotherSizeIsAnError) {
   ShellJob second(rank(1, 3));
   expect_ending(first, 2, "was promised a world of 3 ranks, but rank 0 one of 2");
   EXPECT_NE(second.wait(), 0);
+}
+
+TEST_F(Rendezvous, BothSidesNameAnotherToken) {
+  ShellJob first(rank(0, 2, "--timeout 5"));
+  expect_run("TUTTI_TOKEN=another " + rank(1, 2), 2, "turned this rank away: it has another token");
+  expect_ending(first, 1, "1 caller(s) had another token");
 }
 
 TEST_F(Rendezvous, RanksThatNeverComeAreNamed) {

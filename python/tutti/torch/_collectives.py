@@ -70,7 +70,7 @@ def group_allreduce(
         plan = _plans.plan_of(_plans.shapes_of(listed), named, rules)
         for message in plan.warnings() if listed else ():
             warnings.warn(message, TuttiWarning, stacklevel=2)
-    with recorded_as("all_reduce", group, plan):
+    with recorded_as("all_reduce", group, plan), session.naming_lost_ranks():
         if device is None:
             overflowed = session.reducer.run(plan, addresses, _plans.strides_of(listed))
         else:
@@ -111,7 +111,7 @@ def broadcast_variables(
         specs = [[(name, _plans.DTYPE_NAMES[t.dtype], tuple(t.shape)) for name, t in part.items()] for part in parts]
         on_device, on_host = (list(part.values()) for part in parts)
         device_plan, host_plan = (_core.Plan.broadcast(part, operator.index(root)) for part in specs)
-    with recorded_as("broadcast", group, host_plan, root=root):
+    with recorded_as("broadcast", group, host_plan, root=root), session.naming_lost_ranks():
         session.reducer.run(device_plan.device_agreement(), _plans.addresses_of(on_device, None), [])
         session.reducer.run(host_plan, _plans.addresses_of(on_host, None), _plans.strides_of(on_host))
     for tensor in on_device:

@@ -54,7 +54,8 @@ def _start_on_host(
 
     # DDP sees an error only if a callback raises it.
     def finish(_: Future[None]) -> torch.Tensor:
-        warn_of_overflow(plan, reduction.wait())
+        with session.naming_lost_ranks():
+            warn_of_overflow(plan, reduction.wait())
         return buffer
 
     return ended.then(finish)
@@ -95,7 +96,7 @@ def allreduce_hook(state: HookState, bucket: GradBucket) -> Future[torch.Tensor]
             _device.check_rules(state._rules)
         gradients = bucket.gradients()
         plan = _plans.plan_of(_plans.shapes_of(gradients), names, state._rules)
-    with recorded_as("all_reduce", state._group, plan, later=buffer):
+    with recorded_as("all_reduce", state._group, plan, later=buffer), session.naming_lost_ranks():
         if buffer.is_cpu:
             return _start_on_host(session, plan, gradients, buffer)
         return _start_on_device(state, session, plan, gradients, bucket)

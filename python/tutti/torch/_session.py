@@ -1,6 +1,7 @@
 """One reducer for each process group, made at its first use."""
 
 import atexit
+import re
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,18 +9,39 @@ from contextlib import contextmanager
 import torch.distributed as dist
 
 from .. import _core
-from .._errors import InputError
+from .._errors import InputError, TransportError
 from ._network import GroupNetwork, timeout_of
 from ._record import unrecorded
+from ._roll_call import RollCall
+
+# The reducer's words for the failures that leave it broken, as against calls on which the ranks merely differ.
+_LOST_RANK = re.compile(r"rank \d+ (did not take part|has died|has stopped)|the connection to rank \d+ failed")
 
 
 class Session:
     def __init__(self, group: dist.ProcessGroup, node: str, timeout: float, generation: int) -> None:
         self.group = weakref.ref(group)
         self.generation = generation
-        with unrecorded():
+        self._timeout = timeout
+        self._roll_call = RollCall(group, generation)
+        with unrecorded(), self.naming_lost_ranks():
             network = GroupNetwork(group, timeout, generation)
             self.reducer = _core.Reducer(network, group.rank(), group.size(), timeout, node)
+
+    @contextmanager
+    def naming_lost_ranks(self) -> Iterator[None]:
+        """Lays a failure at the ranks that are missing, and not at one that only waited for them."""
+        try:
+            yield
+        except TransportError as error:
+            if not _LOST_RANK.search(str(error)):
+                raise
+            is_certain = "has died" in str(error)
+            absent = self._roll_call.absent(waits=not is_certain)
+            if is_certain or not absent:
+                raise
+            within = f" within {self._timeout:g} s" if isinstance(error, TimeoutError) else ""
+            raise type(error)(f"{absent} did not take part in the reduction{within}") from error
 
     @contextmanager
     def declining(self) -> Iterator[None]:

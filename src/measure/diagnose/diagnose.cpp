@@ -239,7 +239,7 @@ DiagnoseResult diagnose(Transport& transport, const DiagnoseOptions& options,
       links_done += round.size();
     }
     ++result.passes;
-    if (transport.rank() == 0) diagnose_measurements(result, options.cluster_tolerance);
+    if (transport.may_report()) diagnose_measurements(result, options.cluster_tolerance);
   } while (transport.control().broadcast(is_settled(result) ? "" : "again") == "again" &&
            result.passes < options.most_passes);
   return result;

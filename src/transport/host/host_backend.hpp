@@ -15,7 +15,4 @@ struct HostSettings {
 /// Adds streams, buffered sends, averages and the missing collectives to a fabric, which must outlive the result.
 std::unique_ptr<Backend> make_host_backend(Fabric& fabric, HostSettings settings);
 
-/// A slow fabric for small messages that needs nothing but the store.
-std::unique_ptr<Fabric> make_store_fabric(Store& store);
-
 }  // namespace tutti

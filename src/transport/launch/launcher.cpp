@@ -46,6 +46,7 @@ constexpr LauncherVariables known_launchers[] = {
      "SLURM_STEP_NUM_TASKS",
      "SLURM_STEP_TASKS_PER_NODE",
      {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"mpirun", "PMI_LOCAL_SIZE", "PMI_RANK", "PMI_SIZE", "PMI_LOCAL_SIZE", {"PALS_APID"}},  // HPE's PALS.
 };
 
 int number_in_variable(const Environment& environment, const char* name, Count least, Count most) {
@@ -85,6 +86,9 @@ std::string process_environment(const char* name) {
 std::optional<Launch> find_launch(const Environment& environment) {
   for (const LauncherVariables& names : known_launchers) {
     if (environment(names.sign).empty() || environment(names.rank).empty()) continue;
+    // Enroot's hook for PyTorch, and many a script, repeat srun's own numbers under torchrun's names.
+    const bool is_from_script = std::string_view(names.sign) == "WORLD_SIZE";
+    if (is_from_script && environment(names.size) == environment("SLURM_STEP_NUM_TASKS")) continue;
     Launch launch{.launcher = names.launcher, .size = number_in_variable(environment, names.size, 1, 1 << 24)};
     launch.rank = number_in_variable(environment, names.rank, 0, launch.size - 1);
     launch.one_host = launch.size == 1 || environment(names.local_size) == environment(names.size);
@@ -120,21 +124,22 @@ RendezvousInfo local_rendezvous(const std::string& token) {
   return {{fmt::format("tutti-{}-{:016x}", ::geteuid(), digest_of_text(token))}, token};
 }
 
-RendezvousInfo rendezvous_of(const Launch& launch, const std::optional<Endpoint>& given,
-                             const Environment& environment) {
-  if (given) return {*given, launch.job};
+std::optional<RendezvousInfo> rendezvous_of(const Launch& launch, const std::optional<Endpoint>& given,
+                                            const Environment& environment) {
+  if (given) return RendezvousInfo{*given, launch.job};
   if (launch.size == 1) return local_rendezvous(random_token());
   // MPICH names no job, but the ranks of a host have one parent.
   if (launch.one_host) return local_rendezvous(launch.job.empty() ? std::to_string(::getppid()) : launch.job);
   if (const std::string host = environment("MASTER_ADDR"); !host.empty() && !environment("MASTER_PORT").empty()) {
     // torchrun's own store holds MASTER_PORT.
-    return {{host, number_in_variable(environment, "MASTER_PORT", 1, 65534) + 1}, launch.job};
+    return RendezvousInfo{{host, number_in_variable(environment, "MASTER_PORT", 1, 65534) + 1}, launch.job};
   }
   if (const std::string hosts = environment("SLURM_STEP_NODELIST"); launch.launcher == "srun" && !hosts.empty()) {
     // Below the ports that Linux gives to outgoing connections.
-    return {{first_slurm_host(hosts), 20000 + static_cast<int>(digest_of_text(launch.job) % 9000)}, launch.job};
+    return RendezvousInfo{{first_slurm_host(hosts), 20000 + static_cast<int>(digest_of_text(launch.job) % 9000)},
+                          launch.job};
   }
-  fail("{} does not say where rank 0 is: give --rendezvous HOST:PORT, an address of rank 0's host", launch.launcher);
+  return std::nullopt;
 }
 
 }  // namespace tutti

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "transport/watchdog/coordinator.hpp"
+#include "transport/watchdog/rendezvous.hpp"
 
 namespace tutti {
 
@@ -32,8 +32,8 @@ std::optional<Endpoint> parse_endpoint(std::string_view text);
 RendezvousInfo local_rendezvous(const std::string& token);
 
 /// Where ranks meet without MPI: the address given, a socket of their one host, or an address that follows from the
-/// launcher's. Throws InputError if there is none.
-RendezvousInfo rendezvous_of(const Launch& launch, const std::optional<Endpoint>& given,
-                             const Environment& environment);
+/// launcher's. There may be none.
+std::optional<RendezvousInfo> rendezvous_of(const Launch& launch, const std::optional<Endpoint>& given,
+                                            const Environment& environment);
 
 }  // namespace tutti

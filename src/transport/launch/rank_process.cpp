@@ -1,9 +1,11 @@
 #include "transport/launch/rank_process.hpp"
 
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <numeric>
 
@@ -39,25 +41,61 @@ void set_gpu_defaults(const std::string& address) {
   if (address == "127.0.0.1") ::setenv("NCCL_SOCKET_IFNAME", "lo", 0);
 }
 
-// What each rank tells the others through MPI.
-struct Whereabouts {
-  char host[128] = "";
-  ino_t network = 0;  // Containers may share a name and not their sockets.
-  char token[40] = "";
+// Gloo takes some for each peer in each group, and an inquiry one for each rank.
+void raise_limit_on_descriptors() {
+  rlimit files{};
+  if (::getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &files);
+}
+
+// PyTorch takes a list, and gives its collectives to the interfaces in turn.
+std::string gloo_interface(bool warns) {
+  const std::string list = process_environment("GLOO_SOCKET_IFNAME");
+  std::string first = list.substr(0, list.find(','));
+  if (warns && first != list)
+    std::fputs(fmt::format("warning: GLOO_SOCKET_IFNAME={}: only {} is used\n", list, first).c_str(), stderr);
+  return first;
+}
+
+// Containers may share a name and not their sockets.
+std::string network_identity() {
+  struct stat network{};
+  ::stat("/proc/self/ns/net", &network);
+  return fmt::format("{} {}", own_host_name(), network.st_ino);
+}
+
+struct Meeting {
+  RendezvousInfo rendezvous;
+  Descriptor listener;  // On rank 0.
 };
 
-std::vector<Whereabouts> gather_whereabouts(MpiFabric& mpi) {
-  Whereabouts mine;
-  own_host_name().copy(mine.host, sizeof mine.host - 1);
-  random_token().copy(mine.token, sizeof mine.token - 1);
-  if (struct stat network{}; ::stat("/proc/self/ns/net", &network) == 0) mine.network = network.st_ino;
+// Rank 0 listens on a free port, and MPI's own collectives tell the others where.
+Meeting meeting_through(MpiFabric& mpi, const std::optional<Endpoint>& given) {
   GroupSpec everyone{std::vector<int>(mpi.size()), mpi.rank(), "start"};
   std::iota(everyone.members.begin(), everyone.members.end(), 0);
-  std::vector<Whereabouts> all(mpi.size());
-  make_host_backend(mpi, {.posts = false})
-      ->open(everyone)
-      ->run({.op = Collective::all_gather, .in = &mine, .out = all.data(), .elems = sizeof mine});
-  return all;
+  const std::unique_ptr<Channel> channel = mpi.open(everyone);
+  const auto broadcast = [&](std::string bytes) {
+    Count length = std::ssize(bytes);
+    channel->run_natively(
+        {.op = Collective::broadcast, .dtype = DType::int64, .in = &length, .out = &length, .elems = 1});
+    bytes.resize(length);
+    channel->run_natively({.op = Collective::broadcast, .in = bytes.data(), .out = bytes.data(), .elems = length});
+    return bytes;
+  };
+  int elsewhere = broadcast(network_identity()) == network_identity() ? 0 : 1;
+  channel->run_natively(
+      {.op = Collective::all_reduce, .dtype = DType::int32, .in = &elsewhere, .out = &elsewhere, .elems = 1});
+  Meeting meeting{local_rendezvous(random_token()), Descriptor()};
+  if (Endpoint& endpoint = meeting.rendezvous.endpoint; mpi.rank() == 0) {
+    if (given || elsewhere > 0) endpoint = given.value_or(Endpoint{own_host_name(), Endpoint::any_port});
+    meeting.listener = elsewhere > 0 ? listen_for_other_hosts(endpoint) : listen_on(endpoint);
+    // As numbers, since the other hosts need not know this one's name.
+    if (!given) endpoint = endpoint_of(meeting.listener);
+    if (endpoint.host == every_address) endpoint.host = outside_addresses();
+  }
+  meeting.rendezvous = WireReader(broadcast(to_wire(meeting.rendezvous))).read<RendezvousInfo>();
+  return meeting;
 }
 
 class RankProcess {
@@ -65,7 +103,12 @@ class RankProcess {
   RankProcess(const Launch& launch, const RankSettings& settings)
       : launch_(launch),
         settings_(settings),
-        watchdog_({launch.rank, own_host_name(), settings.timeout_seconds, start_seconds(settings.timeout_seconds)}) {}
+        watchdog_({{launch.rank, launch.size},
+                   own_host_name(),
+                   settings.timeout_seconds,
+                   start_seconds(settings.timeout_seconds),
+                   launch.launcher != "torchrun"},
+                  interrupts_) {}
 
   void run(const std::function<void(Transport&)>& body) {
     using Kind = RankError::Kind;
@@ -93,58 +136,53 @@ class RankProcess {
   }
 
   void open() {
-    if (settings_.transport == "mpi") {
-      open_mpi();
-    } else {
-      hosts_ = watchdog_.join(rendezvous_of(launch_, settings_.rendezvous, process_environment), launch_.size);
-    }
-    const std::string& host = hosts_[launch_.rank];
-    const auto local_ranks = static_cast<int>(std::ranges::count(hosts_, host));
+    Meeting meeting = find_meeting();
+    watchdog_.join(meeting.rendezvous, std::move(meeting.listener));
+    const Seat& seat = watchdog_.seat();
+    const std::string address = seat.endpoint.is_local() ? "127.0.0.1" : seat.endpoint.host;
     if (settings_.transport == "nccl") {
-      set_gpu_defaults(watchdog_.address());
+      set_gpu_defaults(address);
       const auto open_nccl = nccl_entry();
-      backend_.reset(open_nccl(
-          watchdog_, open_cuda(static_cast<int>(std::count(hosts_.begin(), hosts_.begin() + launch_.rank, host)))));
-      fabric_ = make_store_fabric(watchdog_);
+      backend_.reset(open_nccl(watchdog_, open_cuda(seat.local_rank)));
     } else {
-      if (settings_.transport == "gloo") fabric_.reset(gloo_entry()(watchdog_, watchdog_.address()));
-      backend_ = make_host_backend(*fabric_, {.local_ranks = local_ranks, .posts = settings_.posts});
+      if (settings_.transport == "gloo")
+        fabric_.reset(gloo_entry()(watchdog_, address, gloo_interface(launch_.rank == 0)));
+      backend_ = make_host_backend(*fabric_, {.local_ranks = seat.local_ranks, .posts = settings_.posts});
     }
     watchdog_.guard(backend_.get());
-    transport_ = make_watched_transport({settings_.transport, launch_.rank, hosts_, settings_.timeout_seconds,
-                                         backend_.get(), fabric_.get(), &watchdog_.recorder(), &watchdog_});
+    const World& world = watchdog_.world();
+    transport_ = make_watched_transport({settings_.transport, launch_.rank, unpack_hosts(world.packed_hosts),
+                                         settings_.timeout_seconds, backend_.get(), fabric_.get(),
+                                         &watchdog_.recorder(), &watchdog_, &watchdog_, world.deputy});
     transport_->control().barrier();
     watchdog_.start();
   }
 
-  void open_mpi() {
-    std::vector<Whereabouts> all;
-    {
-      const FlightRecorder::Waiting waiting(watchdog_.recorder(), nullptr, "the start of MPI");
-      MpiFabric* mpi = mpi_entry()(settings_.posts);
-      fabric_.reset(mpi);
-      if (mpi->size() != launch_.size || mpi->rank() != launch_.rank) {
-        fail(
-            "{} started this process as rank {} of {}, but MPI has it as rank {} of {}: use the mpirun of {}, srun "
-            "--mpi=pmix, or --transport gloo",
-            launch_.launcher, launch_.rank, launch_.size, mpi->rank(), mpi->size(), mpi->library());
-      }
-      all = gather_whereabouts(*mpi);
+  Meeting find_meeting() {
+    const bool over_mpi = settings_.transport == "mpi";
+    const auto known = over_mpi ? std::nullopt : rendezvous_of(launch_, settings_.rendezvous, process_environment);
+    if (known && launch_.rank != 0) return {*known, Descriptor()};
+    if (known) return {*known, launch_.one_host ? listen_on(known->endpoint) : listen_for_other_hosts(known->endpoint)};
+    if (!over_mpi && (launch_.launcher != "mpirun" || find_module("mpi").empty())) {
+      fail("{} does not say where rank 0 is: give --rendezvous HOST:PORT, an address of rank 0's host",
+           launch_.launcher);
     }
-    for (const Whereabouts& each : all) hosts_.emplace_back(each.host);
-    const auto is_beside_rank_0 = [&](const Whereabouts& each) {
-      return each.host == hosts_[0] && each.network == all[0].network;
-    };
-    if (settings_.rendezvous) {
-      watchdog_.join({*settings_.rendezvous, all[0].token}, launch_.size);
-    } else if (std::ranges::all_of(all, is_beside_rank_0)) {
-      watchdog_.join(local_rendezvous(all[0].token), launch_.size);
+    const FlightRecorder::Waiting waiting(watchdog_.recorder(), nullptr, "the start of MPI");
+    // Held from the start, since finalising MPI after an error could wait for ever.
+    MpiFabric* mpi = mpi_entry()(over_mpi && settings_.posts);
+    fabric_.reset(mpi);
+    if (mpi->size() != launch_.size || mpi->rank() != launch_.rank) {
+      fail("{} started this process as rank {} of {}, but MPI has it as rank {} of {}: use the mpirun of {}, {}",
+           launch_.launcher, launch_.rank, launch_.size, mpi->rank(), mpi->size(), mpi->library(),
+           over_mpi ? "srun --mpi=pmix, or --transport gloo" : "or give --rendezvous");
     }
+    Meeting meeting = meeting_through(*mpi, settings_.rendezvous);
+    if (!over_mpi) fabric_.reset();
+    return meeting;
   }
 
   void close() {
     transport_->synchronize();
-    if (!watchdog_.has_joined()) compare_records();
     watchdog_.finish();
     const FlightRecorder::Waiting waiting(watchdog_.recorder(), nullptr, "the closing of the transport");
     transport_.reset();
@@ -153,19 +191,10 @@ class RankProcess {
     fabric_.reset();
   }
 
-  // What the coordinator would do at the end.
-  void compare_records() {
-    std::vector<RankStatus> ranks;
-    for (const std::string& record : transport_->control().gather(to_wire(watchdog_.recorder().record()))) {
-      ranks.push_back({.host = hosts_[ranks.size()], .record = WireReader(record).read<RankRecord>()});
-    }
-    if (const std::string found = find_disagreement(ranks, true); !found.empty()) throw TransportError(found);
-  }
-
   Launch launch_;
   RankSettings settings_;
+  Interrupts interrupts_;
   Watchdog watchdog_;
-  std::vector<std::string> hosts_;
   std::unique_ptr<Fabric> fabric_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Transport> transport_;
@@ -180,6 +209,7 @@ void require_transport(std::string_view transport) {
 }
 
 void run_as_rank(const Launch& launch, const RankSettings& settings, const std::function<void(Transport&)>& body) {
+  raise_limit_on_descriptors();
   // If the run fails this is never destroyed, since closing a transport waits for ranks that may be gone.
   auto* process = new RankProcess(launch, settings);
   process->run(body);

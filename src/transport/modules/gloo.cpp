@@ -8,7 +8,6 @@
 #include <gloo/transport/unbound_buffer.h>
 
 #include <csignal>
-#include <cstdlib>
 
 #include "base/fail.hpp"
 #include "transport/backend.hpp"
@@ -36,7 +35,7 @@ class GlooStore final : public gloo::rendezvous::Store {
   GlooStore(tutti::Store& store, const std::string& group) : store_(store), prefix_("gloo/" + group + "/") {}
 
   void set(const std::string& key, const std::vector<char>& data) override {
-    store_.set(prefix_ + key, {data.data(), data.size()}, 0);
+    store_.set(prefix_ + key, {data.data(), data.size()});
   }
   std::vector<char> get(const std::string& key) override {
     const std::string value = store_.get(prefix_ + key);
@@ -133,11 +132,10 @@ class GlooChannel final : public Channel {
 
 class Gloo final : public Fabric {
  public:
-  Gloo(Store& store, const std::string& address) : store_(store) {
+  Gloo(Store& store, const std::string& address, const std::string& interface) : store_(store) {
     std::signal(SIGPIPE, SIG_IGN);  // Gloo writes to the sockets of ranks that have died.
     gloo::transport::tcp::attr where;
-    const char* interface = std::getenv("GLOO_SOCKET_IFNAME");
-    if (interface != nullptr) where.iface = interface;
+    where.iface = interface;
     if (where.iface.empty()) where.hostname = address;
     try {
       device_ = in_gloo([&] { return gloo::transport::tcp::CreateDevice(where); });
@@ -166,6 +164,8 @@ class Gloo final : public Fabric {
 
 }  // namespace
 
-Fabric* tutti_open_gloo(Store& store, const std::string& address) { return new Gloo(store, address); }
+Fabric* tutti_open_gloo(Store& store, const std::string& address, const std::string& interface) {
+  return new Gloo(store, address, interface);
+}
 
 }  // namespace tutti

@@ -250,7 +250,7 @@ class Nccl final : public Backend {
     ncclUniqueId id{};
     if (group.position == 0) {
       check_nccl(ncclGetUniqueId(&id));
-      if (size > 1) store_.set(key, {id.internal, sizeof id.internal}, size - 1);
+      if (size > 1) store_.set(key, {id.internal, sizeof id.internal});
     } else {
       store_.get(key).copy(id.internal, sizeof id.internal);
     }

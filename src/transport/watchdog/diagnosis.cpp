@@ -6,6 +6,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/text.hpp"
 #include "base/units.hpp"
 
 namespace tutti {
@@ -31,10 +32,18 @@ std::vector<int> ranks_where(Ranks ranks, const std::function<bool(const RankSta
   return found;
 }
 
+std::set<std::string_view> hosts_of(Ranks ranks, std::span<const int> named) {
+  std::set<std::string_view> hosts;
+  for (const int rank : named) hosts.insert(ranks[rank].host);
+  return hosts;
+}
+
 std::string with_hosts(Ranks ranks, std::span<const int> named) {
-  const std::string& host = ranks[named.front()].host;
-  const bool one_host = std::ranges::all_of(named, [&](int rank) { return ranks[rank].host == host; });
-  return fmt::format("{} (on {}{})", name_ranks(named), host, one_host ? "" : " and other hosts");
+  constexpr std::size_t most = 8;
+  const std::set<std::string_view> hosts = hosts_of(ranks, named);
+  const std::vector<std::string_view> first(hosts.begin(), std::ranges::next(hosts.begin(), most, hosts.end()));
+  return fmt::format("{} (on {}{})", name_ranks(named), join(first, ", "),
+                     hosts.size() > most ? fmt::format(" and {} more", hosts.size() - most) : "");
 }
 
 std::string with_host(Ranks ranks, int rank) { return with_hosts(ranks, {&rank, 1}); }
@@ -199,6 +208,62 @@ std::string witness(Ranks ranks) {
   return fmt::format("; rank {} {} {}", found.front(), record.waiting ? "was in" : "had got past", record.place);
 }
 
+// Those who cannot reach most hosts are taken to be the ones that are cut off.
+Diagnosis explain_silence(Ranks ranks, std::span<const int> silent) {
+  const std::vector<int> beyond = ranks_where(ranks, &RankStatus::unreachable);
+  const std::vector<int> near = ranks_where(ranks, [](const RankStatus& rank) { return !rank.unreachable; });
+  const std::size_t hosts_beyond = hosts_of(ranks, beyond).size();
+  if (hosts_beyond <= hosts_of(ranks, near).size())
+    return {1, fmt::format("{} stopped answering{}", with_hosts(ranks, silent), witness(ranks))};
+  return {1,
+          fmt::format("{} lost touch with the other {} hosts{}", with_hosts(ranks, near), hosts_beyond, witness(ranks)),
+          true};
+}
+
+std::string explain_ports(Ranks ranks) {
+  const std::vector<int> found =
+      ranks_where(ranks, [](const RankStatus& rank) { return rank.fabric && !rank.fabric->ports_down.empty(); });
+  if (found.empty()) return {};
+  const RankStatus& first = ranks[found.front()];
+  return fmt::format("{} lost the fabric: port {} of {} went down", with_hosts(ranks, found),
+                     join(first.fabric->ports_down, ", "), first.host);
+}
+
+// Both ends of a broken connection see it. The host at fault has an address that reaches no other any more, and has
+// lost more peers than any other such host.
+std::string explain_connections(Ranks ranks) {
+  struct Address {
+    std::string_view host;
+    bool reaches_some = false;
+    std::set<std::string_view> unreachable;
+  };
+  std::map<std::string_view, Address> addresses;
+  for (const RankStatus& rank : ranks) {
+    if (!rank.fabric) continue;
+    for (const AddressState& state : rank.fabric->addresses) {
+      Address& address = addresses[state.address];
+      address.host = rank.host;
+      address.reaches_some |= state.reaches_some;
+      address.unreachable.insert(state.unreachable.begin(), state.unreachable.end());
+    }
+  }
+  std::size_t most = 1;
+  std::set<std::string_view> affected;
+  std::map<std::string_view, std::string_view> worst;  // An address of each host.
+  for (const auto& [name, address] : addresses) {
+    if (!address.unreachable.empty()) affected.insert(address.host);
+    if (address.reaches_some || address.unreachable.size() < most) continue;
+    if (address.unreachable.size() > most) worst.clear();
+    most = address.unreachable.size();
+    worst.emplace(address.host, name);
+  }
+  if (worst.empty()) return {};
+  const std::string who =
+      with_hosts(ranks, ranks_where(ranks, [&](const RankStatus& rank) { return worst.contains(rank.host); }));
+  if (worst.size() > 1 && worst.size() == affected.size()) return "the fabric carries nothing between " + who;
+  return fmt::format("{} lost the fabric: no other host answers {}", who, worst.begin()->second);
+}
+
 std::string quote_error(Ranks ranks, int rank) {
   const std::string& text = ranks[rank].error.text;
   const bool shared = std::ranges::all_of(ranks, [&](const RankStatus& each) { return each.error.text == text; });
@@ -217,6 +282,26 @@ std::string find_disagreement(Ranks ranks, bool finished) {
   return {};
 }
 
+// Each member adds a group's history once, and the first takes it away for all. A receiver takes away what the sender
+// adds.
+std::uint64_t checksum_of(const RankRecord& record, int rank, int size) {
+  std::uint64_t sum = 0;
+  for (const GroupRecord& group : record.groups) {
+    const std::uint64_t key = std::hash<std::string>()(group.key);
+    const std::uint64_t history = mix_digest(mix_digest(key, group.collectives), group.digest);
+    sum += history;
+    if (rank == (group.members.empty() ? 0 : group.members.front()))
+      sum -= history * (group.members.empty() ? size : group.members.size());
+    const auto digest_of = [&](int from, int to, const Messages& messages) -> std::uint64_t {
+      if (messages.count == 0) return 0;
+      return mix_digest(mix_digest(mix_digest(mix_digest(key, from), to), messages.count), messages.digest);
+    };
+    for (const PeerRecord& peer : group.peers)
+      sum += digest_of(rank, peer.rank, peer.sent) - digest_of(peer.rank, rank, peer.received);
+  }
+  return sum;
+}
+
 Diagnosis diagnose_fault(Ranks ranks, double timeout_seconds) {
   using Kind = RankError::Kind;
   const auto with_error = [&](Kind kind) {
@@ -227,20 +312,26 @@ Diagnosis diagnose_fault(Ranks ranks, double timeout_seconds) {
   if (const auto lost = ranks_where(ranks, &RankStatus::lost); !lost.empty()) {
     return {1, fmt::format("{} died{}", with_hosts(ranks, lost), witness(ranks))};
   }
+  // Before signals, since a launcher that has lost a host signals the others.
+  const auto silent = ranks_where(ranks, [](const RankStatus& rank) { return !rank.record && !rank.host.empty(); });
+  if (!silent.empty()) return explain_silence(ranks, silent);
   if (const auto found = with_error(Kind::interrupted); !found.empty()) {
     const std::string who =
         found.size() == ranks.size() ? "the run was" : "a signal to " + with_hosts(ranks, found) + " has";
     return {1, fmt::format("{} interrupted{}{}", who, found.size() == ranks.size() ? "" : " the run", witness(ranks))};
   }
-  if (std::string found = find_disagreement(ranks, false); !found.empty()) return {1, std::move(found)};
-  if (const auto silent = ranks_where(ranks, [](const RankStatus& rank) { return !rank.record; }); !silent.empty()) {
-    return {1, fmt::format("{} stopped answering{}", with_hosts(ranks, silent), witness(ranks))};
+  const bool finished = !with_error(Kind::disagreed).empty();
+  if (std::string found = find_disagreement(ranks, finished); !found.empty()) return {1, std::move(found)};
+  for (const auto explain : {explain_ports, explain_connections}) {
+    if (const std::string found = explain(ranks); !found.empty()) return {1, found + witness(ranks)};
   }
-  if (const auto found = with_error(Kind::failed_call); !found.empty()) {
+  for (const Kind kind : {Kind::failed_call, Kind::disagreed, Kind::stalled, Kind::disconnected}) {
+    const std::vector<int> found = with_error(kind);
+    if (found.empty()) continue;
+    if (kind == Kind::stalled) return {1, explain_stall(ranks, found.front(), timeout_seconds)};
     return {1, fmt::format("{}: {}", with_host(ranks, found.front()), ranks[found.front()].error.text)};
   }
-  const auto stalled = with_error(Kind::stalled);
-  return {1, explain_stall(ranks, stalled.empty() ? 0 : stalled.front(), timeout_seconds)};
+  return {1, "a rank raised the alarm, but none has a fault" + witness(ranks)};
 }
 
 }  // namespace tutti

@@ -1,42 +1,20 @@
 #include "transport/watchdog/watchdog.hpp"
 
-#include <poll.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
-#include <future>
+#include <ranges>
 
 #include "base/fail.hpp"
 #include "transport/watchdog/wire.hpp"
 
 namespace tutti {
-namespace {
 
-using namespace std::chrono_literals;
-
-constexpr auto time_to_report = 10s;
-constexpr double longest_inquiry_seconds = 4;
-
-void wait_until_readable(int descriptor, std::chrono::milliseconds most) {
-  pollfd watched{descriptor, POLLIN, 0};
-  ::poll(&watched, 1, static_cast<int>(most.count()));
-}
-
-// Leaves the step running if it takes longer.
-void run_for_at_most(std::chrono::seconds most, std::function<void()> step) {
-  std::packaged_task<void()> task(std::move(step));
-  const std::future<void> ended = task.get_future();
-  std::thread(std::move(task)).detach();
-  ended.wait_for(most);
-}
-
-}  // namespace
-
-Watchdog::Watchdog(Settings settings)
+Watchdog::Watchdog(Settings settings, const Interrupts& interrupts)
     : settings_(std::move(settings)),
+      interrupts_(interrupts),
       wake_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+      store_(settings_.tree, std::bind_front(&Watchdog::tell, this)),
       deadline_seconds_(settings_.start_seconds),
       thread_([this] { serve(); }) {}
 
@@ -45,27 +23,26 @@ Watchdog::~Watchdog() {
     const Lock lock(mutex_);
     stopping_ = true;
   }
-  ::eventfd_write(wake_.get(), 1);
+  wake();
   thread_.join();
 }
 
-std::vector<std::string> Watchdog::join(const RendezvousInfo& rendezvous, int size) {
+void Watchdog::join(const RendezvousInfo& rendezvous, Descriptor listener) {
   joining_ = "the rendezvous with rank 0 at " + rendezvous.endpoint.describe();
   const FlightRecorder::Waiting waiting(recorder_, nullptr, joining_.c_str());
-  if (settings_.rank == 0) coordinator_ = std::make_unique<Coordinator>(rendezvous, size, settings_.timeout_seconds);
-  Descriptor socket;
-  for (auto delay = 1ms; !(socket = try_to_connect(rendezvous.endpoint)); delay = std::min(2 * delay, 200ms)) {
-    std::this_thread::sleep_for(delay);
-  }
-  address_ = own_address(socket);
+  std::optional<Arrival> arrival;
+  if (rank_ != 0) arrival = arrive(rendezvous, rank_, settings_.tree.size, settings_.host);
   Lock lock(mutex_);
-  changed_.wait(lock, [this] { return !ending_; });
-  connection_.emplace(std::move(socket));
-  send(CoordinatorMessage::hello,
-       to_wire(coordinator_protocol, rendezvous.token, settings_.rank, size, settings_.host));
-  ::eventfd_write(wake_.get(), 1);
-  changed_.wait(lock, [this] { return !hosts_.empty(); });
-  return hosts_;
+  links_.set_token(rendezvous.token);
+  if (arrival) {
+    rank_0_ = arrival->rank_0;
+    links_.listen(RankLinks::own, std::move(arrival->listener));
+  } else {
+    reception_.emplace(links_, std::move(listener), rendezvous.endpoint, settings_.tree.size, settings_.host);
+    if (reception_->is_complete()) welcome_all();
+  }
+  wake();
+  changed_.wait(lock, [this] { return seat_ && (rank_ == 0 || rank_ != world_.deputy || !all_seats_.empty()); });
 }
 
 void Watchdog::guard(Backend* backend) {
@@ -81,195 +58,183 @@ void Watchdog::start() {
 
 void Watchdog::finish() {
   const FlightRecorder::Waiting waiting(recorder_, nullptr, "the end of the run");
+  const std::uint64_t checksum = checksum_of(recorder_.record(), settings_.tree.rank, settings_.tree.size);
   Lock lock(mutex_);
-  send(CoordinatorMessage::finished, to_wire(recorder_.record()));
-  changed_.wait(lock, [this] { return (released_ || !connection_) && !ending_; });
+  count_finished(checksum);
+  changed_.wait(lock, [this] { return released_ && !ending_; });
 }
 
-void Watchdog::give_up(RankError error) {
-  Lock lock(mutex_);
-  unwound_ = true;
-  report_error(std::move(error));
-  changed_.notify_all();
-  changed_.wait(lock, [this] { return to_throw_.has_value(); });
-  if (to_throw_->status == 2) throw InputError(to_throw_->message);
-  throw TransportError(to_throw_->message);
-}
-
-void Watchdog::raise(const std::string& message) {
-  Lock lock(mutex_);
-  report_error({RankError::Kind::failed_call, message});
-  while (true) changed_.wait(lock);
-}
-
-void Watchdog::on_fault(std::function<void(std::string_view)> keep) {
-  const Lock lock(keep_mutex_);
-  keep_ = std::move(keep);
-}
-
-void Watchdog::set(const std::string& key, std::string_view value, int readers) {
+void Watchdog::set(const std::string& key, std::string_view value) {
   const Lock lock(mutex_);
-  send(CoordinatorMessage::set, to_wire(key, value, readers));
+  store_.hear(rank_, Message::set, to_wire(key, value));
 }
 
 std::string Watchdog::get(const std::string& key) {
   Lock lock(mutex_);
-  send(CoordinatorMessage::get, to_wire(key));
-  changed_.wait(lock, [this] { return value_.has_value(); });
-  return *std::exchange(value_, std::nullopt);
+  store_.hear(rank_, Message::get, to_wire(key));
+  std::optional<std::string> value;
+  changed_.wait(lock, [&] { return (value = store_.take(key)).has_value(); });
+  return *std::move(value);
 }
 
-// A run that is ending has dropped its connection, while the rank's own thread goes on.
-void Watchdog::send(CoordinatorMessage kind, std::string_view payload) {
-  if (!connection_) return;
-  connection_->send(kind, payload);
-  if ((connection_->events() & POLLOUT) != 0) ::eventfd_write(wake_.get(), 1);
+void Watchdog::send(int rank, std::string_view bytes) {
+  const Lock lock(mutex_);
+  tell(rank, Message::mail, bytes);
 }
 
-void Watchdog::report_error(RankError error) {
-  if (error_.kind != RankError::Kind::none) return;
-  error_ = std::move(error);
-  send(CoordinatorMessage::report_error, to_wire(error_));
-  ::eventfd_write(wake_.get(), 1);
+std::string Watchdog::receive(int rank) {
+  Lock lock(mutex_);
+  std::deque<std::string>& mail = mail_[rank];
+  changed_.wait(lock, [&] { return !mail.empty(); });
+  std::string bytes = std::move(mail.front());
+  mail.pop_front();
+  return bytes;
+}
+
+void Watchdog::wake() const { ::eventfd_write(wake_.get(), 1); }
+
+// A link that has ended is a fault, which is already being pursued.
+void Watchdog::tell(int rank, Message kind, std::string_view payload) {
+  const auto found = neighbours_.find(rank);
+  if (found == neighbours_.end()) return;
+  Connection& connection = found->second->connection;
+  connection.send(kind, payload);
+  if ((connection.events() & POLLOUT) != 0) wake();
+}
+
+// On every link, so that nobody sees one of them end without having heard why.
+void Watchdog::tell_all(Message kind, std::string_view payload) {
+  for (RankLink& link : links_.all()) {
+    if (link.rank != RankLink::stranger) link.connection.send(kind, payload);
+  }
 }
 
 void Watchdog::serve() {
   Lock lock(mutex_);
   while (!stopping_) {
-    const double seconds = pause(lock);
-    coordinator_silence_seconds_ = connection_ ? coordinator_silence_seconds_ + seconds : 0;
-    if (connection_) hear_coordinator(lock);
+    const double seconds = serve_links(lock);
+    if (released_) {
+      neighbours_.clear();
+      links_.close_all();
+    }
+    if (diagnosis_) end(lock, *diagnosis_, Role::silent);
     look_for_faults(seconds);
-    if (error_.kind != RankError::Kind::none) {
-      if (!connection_) end_alone(lock);
-      seconds_since_error_ += seconds;
-    }
-    if (!connection_) continue;
-    if (!connection_->is_open()) end_without_coordinator(lock, "died");
-    if (coordinator_silence_seconds_ > std::max(deadline_seconds_, 1.0) ||
-        seconds_since_error_ > longest_inquiry_seconds) {
-      end_without_coordinator(lock, "stopped answering");
-    }
+    if (has_fault()) pursue_fault(lock, seconds);
   }
 }
 
-// Time for which this process was itself suspended does not count.
-double Watchdog::pause(Lock& lock) {
-  pollfd watched[] = {{wake_.get(), POLLIN, 0}, {interrupts_.descriptor(), POLLIN, 0}, {-1, 0, 0}};
-  if (connection_) watched[2] = {connection_->descriptor(), connection_->events(), 0};
+// Waits for a tick at most, and returns for how long. Time for which this process was itself suspended does not count.
+double Watchdog::serve_links(Lock& lock) {
+  const double tick_seconds = has_fault() ? 0.02 : std::clamp(settings_.timeout_seconds / 100, 0.01, 1.0);
+  std::vector<pollfd> watched{{wake_.get(), POLLIN, 0}, {ending_ ? -1 : interrupts_.descriptor(), POLLIN, 0}};
+  links_.watch(watched);
+  const bool has_news = std::exchange(has_news_, false);
   const auto before = std::chrono::steady_clock::now();
   lock.unlock();
-  ::poll(watched, std::size(watched), static_cast<int>(std::clamp(settings_.timeout_seconds * 50, 10.0, 250.0)));
-  eventfd_t ignored = 0;
-  ::eventfd_read(wake_.get(), &ignored);
+  if (has_news) changed_.notify_all();
+  ::poll(watched.data(), watched.size(), static_cast<int>(tick_seconds * 1000));
   lock.lock();
-  return std::min(std::chrono::duration<double>(std::chrono::steady_clock::now() - before).count(), 0.5);
+  if (eventfd_t ignored = 0; watched[0].revents != 0) ::eventfd_read(wake_.get(), &ignored);
+  if (watched[1].revents != 0 && interrupts_.take()) report_error({RankError::Kind::interrupted, {}});
+  links_.serve(std::span(watched).subspan(2), std::bind_front(&Watchdog::hear, this),
+               std::bind_front(&Watchdog::note_end, this));
+  const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - before;
+  return std::min(waited.count(), tick_seconds + 0.25);
 }
 
-void Watchdog::hear_coordinator(Lock& lock) {
-  connection_->pump();
-  while (auto frame = connection_->take_frame()) {
-    coordinator_silence_seconds_ = 0;
-    const auto kind = static_cast<CoordinatorMessage>(frame->kind);
-    if (kind == CoordinatorMessage::beat) continue;
-    if (kind == CoordinatorMessage::ask) send(CoordinatorMessage::record, to_wire(recorder_.record()));
-    try {
-      WireReader in(frame->payload);
-      if (kind == CoordinatorMessage::welcome) in(hosts_);
-      if (kind == CoordinatorMessage::diagnosis)
-        end(lock, in.read<Diagnosis>(), settings_.rank == 0 ? Role::reporter : Role::silent);
-    } catch (const TransportError&) {
-      connection_->close();  // Some other program listens there.
-    }
-    if (kind == CoordinatorMessage::value) value_ = std::move(frame->payload);
-    changed_.notify_all();
-    if (kind != CoordinatorMessage::release) continue;
-    released_ = true;
-    error_ = {};
-    return connection_.reset();
+void Watchdog::hear(RankLink& link, Message kind, std::string payload) {
+  WireReader in(payload);
+  if (kind == Message::seats || kind == Message::welcome) {
+    link.use = RankLink::Use::tree;
+    neighbours_[link.rank] = &link;
+  }
+  has_news_ = true;
+  switch (kind) {
+    case Message::arrival:
+      try {
+        if (reception_) reception_->hear_arrival(link, payload);
+      } catch (const InputError& error) {
+        report_error({RankError::Kind::bad_input, error.what()});
+      }
+      return;
+    case Message::listening:
+      if (!reception_) return;
+      reception_->hear_listening(link, payload);
+      if (reception_->is_complete()) welcome_all();
+      return;
+    case Message::seats:
+      return in(all_seats_);
+    case Message::welcome:
+      in(world_);
+      return welcome(in.read<std::vector<Seat>>());
+    case Message::mail:
+      return mail_[link.rank].push_back(std::move(payload));
+    case Message::set:
+    case Message::get:
+    case Message::value:
+      return store_.hear(link.rank, kind, payload);
+    case Message::finished:
+      return count_finished(in.read<std::uint64_t>());
+    case Message::release:
+      if (!std::exchange(released_, true)) tell_all(Message::release);
+      error_ = {};
+      alarmed_ = false;
+      return;
+    case Message::alarm:
+      alarmed_ = true;
+      return link.connection.close();
+    case Message::ask:
+      link.use = RankLink::Use::testimony;
+      alarmed_ = must_testify_ = true;
+      return;
+    case Message::testimony:
+      if (inquiry_) inquiry_->hear(link.rank, in.read<Testimony>());
+      return;
+    case Message::diagnosis:
+      if (diagnosis_ || ending_) return;
+      in(reporter_, diagnosis_.emplace());
+      return tell_all(Message::diagnosis, payload);
+    default:
+      return link.connection.close();
   }
 }
 
-void Watchdog::look_for_faults(double seconds) {
-  if (interrupts_.take()) report_error({RankError::Kind::interrupted, {}});
-  if (stall_clock_.waited(recorder_, seconds) > deadline_seconds_) report_error({RankError::Kind::stalled, {}});
-  if (backend_ == nullptr) return;
-  if (const std::string failure = backend_->failure(); !failure.empty()) {
-    report_error({RankError::Kind::failed_call, "a queued call failed: " + failure});
+void Watchdog::note_end(const RankLink& link) {
+  if (link.use == RankLink::Use::inquiry) inquiry_->note_end(link);
+  if (link.use != RankLink::Use::tree) return;
+  neighbours_.erase(link.rank);
+  if (!released_) report_error({RankError::Kind::disconnected, fmt::format("its link to rank {} broke", link.rank)});
+}
+
+void Watchdog::welcome_all() {
+  world_ = reception_->world();
+  const std::vector<Seat>& seats = reception_->seats();
+  if (world_.deputy != 0) {
+    neighbours_[world_.deputy] = &links_.dial(world_.deputy, world_.deputy_endpoint, RankLink::Use::tree);
+    tell(world_.deputy, Message::seats, to_wire(seats));
+  }
+  welcome(seats);
+}
+
+void Watchdog::welcome(std::span<const Seat> subtree) {
+  seat_ = subtree.front();
+  const std::vector<int> children = settings_.tree.children();
+  for (const int child : std::views::reverse(children)) {
+    const auto theirs = subtree.subspan(child - rank_, RankTree{child, settings_.tree.size}.end() - child);
+    if (!neighbours_.contains(child)) neighbours_[child] = &links_.dial(child, theirs[0].endpoint, RankLink::Use::tree);
+    tell(child, Message::welcome, to_wire(world_, theirs));
   }
 }
 
-void Watchdog::end_without_coordinator(Lock& lock, std::string_view what_rank_0_did) {
-  if (settings_.rank == 0) end_alone(lock);
-  const std::string host = hosts_.empty() ? "" : fmt::format(" (on {})", hosts_[0]);
-  const Diagnosis diagnosis{
-      1, fmt::format("rank 0{} {}; rank {} {} {}", host, what_rank_0_did, settings_.rank,
-                     FlightRecorder::is_wait(recorder_.ticket()) ? "was in" : "had got past", recorder_.place())};
-  if (settings_.rank == 1) send(CoordinatorMessage::taken_over, {});
-  connection_.reset();
-  // Before the welcome, rank 1 may not have come at all.
-  end(lock, diagnosis, settings_.rank == 1 ? Role::reporter : (hosts_.empty() ? Role::stand_by : Role::silent));
-}
-
-void Watchdog::end_alone(Lock& lock) {
-  using Kind = RankError::Kind;
-  const std::string who = fmt::format("rank {} (on {})", settings_.rank, settings_.host);
-  Diagnosis diagnosis{error_.kind == Kind::bad_input ? 2 : 1, error_.text};
-  if (error_.kind == Kind::interrupted) {
-    diagnosis.message = fmt::format("the run was interrupted; {} had reached {}", who, recorder_.place());
-  } else if (error_.text.empty()) {
-    diagnosis.message =
-        fmt::format("{} waited in {} until the timeout of {:g} s{}", who, recorder_.place(), deadline_seconds_,
-                    joining_.empty() ? "; with --rendezvous, the rank that it waited for would be named" : "");
-  } else if (settings_.rank != 0 || error_.kind == Kind::failed_call) {
-    diagnosis.message = fmt::format("{}: {}", who, error_.text);
-  }
-  connection_.reset();
-  end(lock, diagnosis,
-      settings_.rank == 0 ? Role::reporter : (error_.kind == Kind::interrupted ? Role::silent : Role::stand_by));
-}
-
-// Launchers kill the other ranks when one exits, so those that do not report outlive the one that does.
-void Watchdog::end(Lock& lock, const Diagnosis& diagnosis, Role role) {
-  ending_ = true;
-  // If rank 0 has met the same error, it is thrown from there, so that the command ends as on any other error.
-  if (settings_.rank == 0 && diagnosis.status == 2) changed_.wait_for(lock, 300ms, [this] { return unwound_; });
-  const bool throws = settings_.rank == 0 && unwound_ && !diagnosis.message.empty();
-  lock.unlock();
-  if (role == Role::stand_by) {
-    wait_until_readable(interrupts_.descriptor(), 3s);
-    if (!interrupts_.take()) role = Role::reporter;
-  } else if (role == Role::silent && connection_) {
-    for (const auto end = std::chrono::steady_clock::now() + time_to_report + 1s;
-         std::chrono::steady_clock::now() < end;) {
-      wait_until_readable(connection_->descriptor(), 100ms);
-      const Lock pumping(mutex_);
-      connection_->pump();
-      if (!connection_->is_open()) break;
-    }
-  } else if (role == Role::silent) {
-    std::this_thread::sleep_for(2s);
-  }
-  if (role == Role::reporter && !throws && !diagnosis.message.empty()) report(diagnosis);
-  if (backend_ != nullptr) run_for_at_most(5s, [this] { backend_->abort(); });
-  if (throws) {
-    lock.lock();
-    to_throw_ = diagnosis;
-    changed_.notify_all();
-    lock.unlock();
-    std::this_thread::sleep_for(time_to_report);
-  }
-  std::_Exit(diagnosis.status);
-}
-
-void Watchdog::report(const Diagnosis& diagnosis) {
-  // The lock is never released: what `keep_` uses must not be destroyed under it.
-  run_for_at_most(time_to_report - 2s, [this, message = diagnosis.message] {
-    keep_mutex_.lock();
-    if (keep_) keep_(message);
-    std::fflush(stdout);
-  });
-  std::fputs(fmt::format("tutti: {}\n", diagnosis.message).c_str(), stderr);
+// Called for this rank, and for each child's subtree.
+void Watchdog::count_finished(std::uint64_t checksum) {
+  checksum_ += checksum;
+  if (++finished_ <= settings_.tree.children().size() || has_fault()) return;
+  if (rank_ != 0) return tell(settings_.tree.parent(), Message::finished, to_wire(checksum_));
+  if (checksum_ != 0) return report_error({RankError::Kind::disagreed, "the ranks made different calls"});
+  released_ = true;
+  tell_all(Message::release);
+  wake();
 }
 
 }  // namespace tutti

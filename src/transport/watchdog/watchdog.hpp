@@ -1,39 +1,44 @@
 #pragma once
 
 #include <condition_variable>
+#include <thread>
 
 #include "transport/backend.hpp"
-#include "transport/watchdog/coordinator.hpp"
-#include "transport/watchdog/diagnosis.hpp"
 #include "transport/watchdog/faults.hpp"
+#include "transport/watchdog/inquiry.hpp"
+#include "transport/watchdog/rendezvous.hpp"
 #include "transport/watchdog/signals.hpp"
+#include "transport/watchdog/tree_store.hpp"
 
 namespace tutti {
 
-/// A thread that keeps the deadlines of a rank that is a process, and ends the process on a fault. Once it has joined a
-/// coordinator, the coordinator diagnoses faults and rank 0 reports them; without one, each rank can only say where it
-/// was itself.
-class Watchdog final : public Faults, public Store {
+/// A thread that keeps the deadlines of a rank that is a process, serves its links to its neighbours in the tree of
+/// ranks, and ends the process on a fault. A healthy run has no traffic of the watchdogs' own. A rank that stalls,
+/// fails or loses a link alarms rank 0 and the deputy, which each hold an Inquiry; the deputy reports if rank 0 is not
+/// heard.
+class Watchdog final : public Faults, public Store, public Messenger {
  public:
   struct Settings {
-    int rank = 0;
+    RankTree tree;
     std::string host;
     double timeout_seconds = 0;
     double start_seconds = 0;  ///< The deadline until `start`.
+    /// Whether the launcher brings all ranks' output to one host, which may be the one that is cut off.
+    bool output_is_gathered = false;
   };
 
-  explicit Watchdog(Settings settings);
+  Watchdog(Settings settings, const Interrupts& interrupts);
   /// Only after `finish`: a run that fails keeps its watchdog until the process ends.
   ~Watchdog() override;
 
   // These are for the rank's own thread, and do not return if the run fails.
 
   FlightRecorder& recorder() { return recorder_; }
-  /// Returns each rank's host once all have joined.
-  std::vector<std::string> join(const RendezvousInfo& rendezvous, int size);
-  bool has_joined() const { return !address_.empty(); }
-  /// The address by which this rank reaches the coordinator.
-  const std::string& address() const { return address_; }
+  /// Returns once all have joined. Rank 0 gives the rendezvous's listener.
+  void join(const RendezvousInfo& rendezvous, Descriptor listener);
+  /// These two hold once it has joined.
+  const World& world() const { return world_; }
+  const Seat& seat() const { return *seat_; }
   /// The back end to ask for errors, and to abort on a fault. Null before it is destroyed.
   void guard(Backend* backend);
   void start();
@@ -45,49 +50,77 @@ class Watchdog final : public Faults, public Store {
   [[noreturn]] void raise(const std::string& message) override;
   bool abandon() override { return false; }
   void on_fault(std::function<void(std::string_view)> keep) override;
-  void set(const std::string& key, std::string_view value, int readers) override;
+  void set(const std::string& key, std::string_view value) override;
   std::string get(const std::string& key) override;
+  void send(int rank, std::string_view bytes) override;
+  std::string receive(int rank) override;
 
  private:
   using Lock = std::unique_lock<std::mutex>;
   enum class Role : std::uint8_t { reporter, stand_by, silent };
 
-  void send(CoordinatorMessage kind, std::string_view payload);
-  void report_error(RankError error);
-
+  // In watchdog.cpp: a healthy run.
   void serve();
-  double pause(Lock& lock);
-  void hear_coordinator(Lock& lock);
+  double serve_links(Lock& lock);
+  void hear(RankLink& link, Message kind, std::string payload);
+  void note_end(const RankLink& link);
+  void tell(int rank, Message kind, std::string_view payload);
+  void tell_all(Message kind, std::string_view payload = {});
+  void welcome_all();
+  void welcome(std::span<const Seat> subtree);
+  void count_finished(std::uint64_t checksum);
+  void wake() const;
+
+  // In watchdog_faults.cpp: how a run ends badly.
+  void report_error(RankError error);
   void look_for_faults(double seconds);
-  [[noreturn]] void end_without_coordinator(Lock& lock, std::string_view what_rank_0_did);
+  bool has_fault() const { return alarmed_ || error_.kind != RankError::Kind::none; }
+  void pursue_fault(Lock& lock, double seconds);
+  void testify();
+  void conclude(Lock& lock);
   [[noreturn]] void end_alone(Lock& lock);
-  [[noreturn]] void end(Lock& lock, const Diagnosis& diagnosis, Role role);
+  [[noreturn]] void end(Lock& lock, Diagnosis diagnosis, Role role);
   void report(const Diagnosis& diagnosis);
 
   Settings settings_;
+  const int rank_ = settings_.tree.rank;
+  const Interrupts& interrupts_;
   FlightRecorder recorder_;
-  Interrupts interrupts_;
+  FabricProbe probe_;
   Descriptor wake_;
-  std::unique_ptr<Coordinator> coordinator_;
-  std::string address_;
   std::string joining_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::optional<Connection> connection_;
-  std::vector<std::string> hosts_;
-  std::optional<std::string> value_;
-  RankError error_;
-  std::optional<Diagnosis> to_throw_;
+  bool has_news_ = false;  // For the rank's own thread, which is woken once the lock is free.
+  RankLinks links_{rank_};
+  std::optional<Reception> reception_;
+  std::optional<Endpoint> rank_0_;
+  World world_;
+  std::optional<Seat> seat_;
+  std::vector<Seat> all_seats_;  // On the deputy.
+  std::map<int, RankLink*> neighbours_;
+  std::map<int, std::deque<std::string>> mail_;
+  TreeStore store_;
+  std::size_t finished_ = 0;
+  std::uint64_t checksum_ = 0;
+  bool released_ = false;
+  bool stopping_ = false;
+
   Backend* backend_ = nullptr;
   StallClock stall_clock_;
   double deadline_seconds_;
-  double coordinator_silence_seconds_ = 0;
-  double seconds_since_error_ = 0;
-  bool released_ = false;
+  RankError error_;
+  bool alarmed_ = false;  // Another rank has met a fault.
+  std::optional<double> fault_seconds_;
+  std::optional<FabricState> fabric_;
+  bool must_testify_ = false;
+  std::optional<Inquiry> inquiry_;
+  int reporter_ = 0;
+  std::optional<Diagnosis> diagnosis_;  // As another rank has made it.
+  std::optional<Diagnosis> to_throw_;
   bool unwound_ = false;
   bool ending_ = false;
-  bool stopping_ = false;
 
   std::mutex keep_mutex_;
   std::function<void(std::string_view)> keep_;

@@ -1,0 +1,70 @@
+"""Finds the ranks that a failed reduction has lost, through the process group's store.
+
+A rank knows only whom it waited for, and that one may have waited for another. But a failure soon reaches every rank
+that is in the reduction, so each of them signs a list, and those that are not on it are named.
+"""
+
+import contextlib
+import socket
+import threading
+import time
+
+import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore
+
+_SECONDS_TO_SIGN = 3.0
+_SECONDS_FOR_THE_STORE = 2.0
+_MOST_NAMED = 8
+
+
+def _listed(items: list[str]) -> str:
+    more = len(items) - _MOST_NAMED
+    return ", ".join(items[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+class RollCall:
+    def __init__(self, group: dist.ProcessGroup, generation: int) -> None:
+        self._store = PrefixStore(f"tutti/{generation}/roll", group.get_group_store())
+        self._rank, self._size = group.rank(), group.size()
+        self._store.set(f"host/{self._rank}", socket.gethostname())
+        self._lock = threading.Lock()
+        self._is_held = False
+        self._absent: str | None = None
+
+    def absent(self, waits: bool) -> str:
+        """Signs, and names those who do not, or nobody. The answer is found once. Without `waits` it only signs."""
+        with self._lock:
+            if not self._is_held:
+                self._is_held = True
+                # The store may be on the lost host, and then holds a call for its own, far longer timeout.
+                seconds = _SECONDS_TO_SIGN if waits else 0
+                thread = threading.Thread(target=self._hold, args=(seconds,), daemon=True)
+                thread.start()
+                thread.join(seconds + _SECONDS_FOR_THE_STORE)
+            return self._host_of_the_store() if self._absent is None else self._absent
+
+    def _hold(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        with contextlib.suppress(RuntimeError):
+            self._store.append("signed", f"{self._rank} ")
+            while time.monotonic() < deadline:
+                signed = set(map(int, self._store.get("signed").split()))
+                missing = [rank for rank in range(self._size) if rank not in signed]
+                self._absent = self._describe(missing)
+                if not missing:
+                    return
+                time.sleep(0.25)
+
+    def _describe(self, ranks: list[int]) -> str:
+        if not ranks:
+            return ""
+        keys = [f"host/{rank}" for rank in ranks[:_MOST_NAMED]]
+        hosts = dict.fromkeys(self._store.get(key).decode() for key in keys if self._store.check([key]))
+        where = f" (on {', '.join(hosts)})" if hosts else ""
+        return f"rank{'s' if len(ranks) > 1 else ''} {_listed(list(map(str, ranks)))}{where}"
+
+    def _host_of_the_store(self) -> str:
+        store: dist.Store = self._store
+        while isinstance(store, PrefixStore):
+            store = store.underlying_store
+        return f"the host of the group's store, {store.host}," if isinstance(store, dist.TCPStore) else ""
