@@ -6,95 +6,55 @@ harmed rank, or nobody, and the exit status says the same. Fails unless 19 in 20
 """
 
 import argparse
+import contextlib
 import json
 import os
 import random
-import shlex
 import signal
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
 
-from runs import TUTTI, enter_own_network, output, shaping
+from runs import TUTTI
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
+from hosts import Cluster, Host, Process
 
 RANKS = 4
 MBIT_PER_S, THROTTLED_MBIT_PER_S = 1000, 400
 STOPPED_S, RUNNING_S = 0.010, 0.010
-KINDS = ["healthy", "slowed", "throttled"]
+LOST_FRACTION = 0.1
+KINDS = ["healthy", "slowed", "throttled", "lossy"]
+# Under one host name the ranks know that they share cores, and take turns.
+ONE_NAME = ["unshare", "--uts", "sh", "-c", 'hostname one && exec "$@"', "sh"]
+FLAGS = "--transport gloo --compute-seconds 0.06 --link-bytes 1M --timeout 60 --format json"
 
 
-def inside(holder: int) -> list[str]:
-    return ["nsenter", "--target", str(holder), "--net"]
-
-
-def set_rate(holders: list[int], rank: int, mbit_per_s: int) -> None:
-    output(*shaping(f"port{rank}", mbit_per_s))
-    output(*inside(holders[rank]), *shaping("nic", mbit_per_s))
-
-
-@contextmanager
-def switched_network() -> Iterator[list[int]]:
-    """Gives, for each rank, a process that holds its namespace."""
-    command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
-    processes = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(RANKS)]
-    try:
-        output(*shlex.split("ip link add switch up type bridge"))
-        holders = [process.pid for process in processes]
-        for rank, process in enumerate(processes):
-            assert process.stdout is not None
-            process.stdout.readline()
-            output(*f"ip link add port{rank} up master switch type veth peer nic netns {process.pid}".split())
-            for change in ("link set lo up", "link set nic up", f"address add 10.0.0.{rank + 1}/24 dev nic"):
-                output(*inside(process.pid), "ip", *change.split())
-            set_rate(holders, rank, MBIT_PER_S)
-        yield holders
-    finally:
-        for process in processes:
-            process.communicate()
-
-
-def diagnose(holders: list[int], port: int, slowed: int | None) -> tuple[Any, int]:
-    command = [
-        str(TUTTI),
-        "diagnose",
-        "--transport",
-        "gloo",
-        "--compute-seconds",
-        "0.06",
-        "--link-bytes",
-        "1M",
-        "--timeout",
-        "20",
-        "--format",
-        "json",
-    ]
-    world = {**os.environ, "WORLD_SIZE": str(RANKS), "MASTER_ADDR": "10.0.0.1", "MASTER_PORT": str(port)}
-    ranks = [
-        subprocess.Popen(
-            inside(holder) + command, env={**world, "RANK": str(rank), "LOCAL_RANK": str(rank)}, stdout=subprocess.PIPE
-        )
-        for rank, holder in enumerate(holders)
-    ]
-    while slowed is not None and ranks[slowed].poll() is None:
-        ranks[slowed].send_signal(signal.SIGSTOP)
-        try:
-            time.sleep(STOPPED_S)
-        finally:
-            ranks[slowed].send_signal(signal.SIGCONT)
+def slow_down(host: Host, rank: Process) -> None:
+    while not (pids := host.pids()):
         time.sleep(RUNNING_S)
-    reports = [rank.communicate()[0] for rank in ranks]
-    return json.loads(reports[0]), ranks[0].returncode
+    with contextlib.suppress(ProcessLookupError):
+        while rank.popen.poll() is None:
+            for number, seconds in ((signal.SIGSTOP, STOPPED_S), (signal.SIGCONT, RUNNING_S)):
+                os.kill(pids[0], number)
+                time.sleep(seconds)
+            rank.popen.send_signal(signal.SIGCONT)  # nsenter stops when its child does.
 
 
-def is_right(holders: list[int], kind: str, victim: int, port: int) -> bool:
-    if kind == "throttled":
-        set_rate(holders, victim, THROTTLED_MBIT_PER_S)
-    report, status = diagnose(holders, port, victim if kind == "slowed" else None)
+def is_right(kind: str, victim: int) -> bool:
+    with Cluster(RANKS) as cluster:
+        for host in cluster.hosts:
+            host.shape(MBIT_PER_S)
+        if kind == "throttled":
+            cluster.hosts[victim].shape(THROTTLED_MBIT_PER_S)
+        if kind == "lossy":
+            cluster.hosts[victim].lose(LOST_FRACTION)
+        ranks = cluster.start_ranks([*ONE_NAME, TUTTI, "diagnose", *FLAGS.split()], per_host=1)
+        if kind == "slowed":
+            slow_down(cluster.hosts[victim], ranks[victim])
+        status = ranks[0].wait(600)
+        report = json.loads(ranks[0].stdout)
     found = ([suspect["rank"] for suspect in report["suspects"]], status)
-    set_rate(holders, victim, MBIT_PER_S)
     wanted = ([], 0) if kind == "healthy" else ([victim], 1)
     if found != wanted:
         print(f"  {kind}: suspects and status were {found}, not {wanted}, after {report['passes']} passes")
@@ -108,17 +68,14 @@ def main() -> int:
     parser.add_argument("--kind", choices=KINDS, action="append")
     parser.add_argument("--trials", type=int, default=20)
     arguments = parser.parse_args()
-    enter_own_network()
     victims = random.Random(1)
-    ports = iter(range(20000, 30000, 10))
     passed = True
-    with switched_network() as holders:
-        for kind in arguments.kind or KINDS:
-            start = time.monotonic()
-            right = sum(is_right(holders, kind, victims.randrange(RANKS), next(ports)) for _ in range(arguments.trials))
-            each_s = (time.monotonic() - start) / arguments.trials
-            print(f"{kind}: right in {right} of {arguments.trials} trials, {each_s:.1f} s each", flush=True)
-            passed = passed and 20 * right >= 19 * arguments.trials
+    for kind in arguments.kind or KINDS:
+        start = time.monotonic()
+        right = sum(is_right(kind, victims.randrange(RANKS)) for _ in range(arguments.trials))
+        each_s = (time.monotonic() - start) / arguments.trials
+        print(f"{kind}: right in {right} of {arguments.trials} trials, {each_s:.1f} s each", flush=True)
+        passed = passed and 20 * right >= 19 * arguments.trials
     return 0 if passed else 1
 
 

@@ -1,4 +1,4 @@
-tutti_library(device USES base cluster LINKS ${CMAKE_DL_LIBS})
+tutti_library(device USES base cluster numeric LINKS ${CMAKE_DL_LIBS})
 # Its loops stand in for a device's kernels, so they are optimised in every preset.
 target_compile_options(tutti_device PRIVATE -O2 -ftree-vectorize)
 

@@ -8,6 +8,7 @@
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
+#include "device/check_data.hpp"
 #include "device/entry_points.hpp"
 #include "device/host_memory.hpp"
 #include "device/module.hpp"
@@ -40,6 +41,19 @@ class CpuDevice final : public Device {
   }
   void fill(void* to, std::uint8_t value, Count bytes, Stream /*stream*/) override {
     if (bytes > 0) std::memset(to, value, bytes);
+  }
+
+  // A copy, which the stores cannot alias, stays in registers.
+  [[gnu::flatten]] void write_check_data(const CheckData& data) override {
+    const CheckData own = data;
+    for (Count word = 0; word < own.words(); ++word) own.write(word);
+  }
+  [[gnu::flatten]] Count count_wrong(std::span<const CheckData> stretches) override {
+    Count wrong = 0;
+    for (const CheckData& data : stretches) {
+      for (Count word = 0; word < data.words(); ++word) wrong += data.wrong_in(word);
+    }
+    return wrong;
   }
 
   Stream make_stream() override { return {}; }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -29,6 +30,7 @@ class Event {
 };
 
 class Device;
+struct CheckData;
 
 /// Device memory, zeroed and aligned to 256 bytes. It must not outlive its device.
 class Buffer {
@@ -81,6 +83,11 @@ class Device {
   virtual void copy(void* to, const void* from, Count bytes, Stream stream = {}) = 0;
   virtual void fill(void* to, std::uint8_t value, Count bytes, Stream stream = {}) = 0;
 
+  /// Queued on the compute stream.
+  virtual void write_check_data(const CheckData& data) = 0;
+  /// The elements that differ from it. This follows the work on the compute stream, and holds the host.
+  virtual Count count_wrong(std::span<const CheckData> stretches) = 0;
+
   /// Lasts as long as the device.
   virtual Stream make_stream() = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
@@ -115,7 +122,7 @@ class Device {
 /// `local_ranks` is the number of ranks that share this host's memory. GEMMs use one thread.
 std::unique_ptr<Device> open_cpu(int local_ranks = 1);
 
-/// The GPU of this local rank, or the only one visible if the launcher gave each rank its own. Throws UnavailableError,
+/// The GPU of this local rank, or the only one visible. Throws UnavailableError,
 /// saying why, if there is no CUDA module, driver or GPU.
 std::unique_ptr<Device> open_cuda(int local_rank = 0);
 

@@ -4,8 +4,10 @@
 #include <link.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "base/fail.hpp"
@@ -31,6 +33,18 @@ std::vector<std::string> module_folders() {
   return {here.substr(0, here.rfind('/')) + "/lib/tutti", here + "/lib/tutti", here};
 }
 
+void* load(std::string_view module, const std::string& path) {
+  // Open MPI's own plug-ins expect its symbols to be global.
+  const int flags = RTLD_NOW | RTLD_NODELETE | (module == "mpi" ? RTLD_GLOBAL : RTLD_LOCAL);
+  if (module != "nccl") return ::dlopen(path.c_str(), flags);
+  // NCCL logs to what `stdout` is as it loads, and its lines would land among the results. NCCL_DEBUG_FILE=/dev/stderr
+  // is no way out: NCCL truncates that file, and ignores it under NCCL_DEBUG=VERSION.
+  std::FILE* const results = std::exchange(stdout, stderr);
+  void* library = ::dlopen(path.c_str(), flags);
+  stdout = results;
+  return library;
+}
+
 }  // namespace
 
 std::string find_module(std::string_view module) {
@@ -48,8 +62,7 @@ void* module_symbol(std::string_view module, const char* symbol, std::string_vie
         "this build of tutti has no {0} module (libtutti_{0}.so is not in {1}): install {2} and build again", module,
         module_folders().front(), needs);
   }
-  // Open MPI's own plug-ins expect its symbols to be global.
-  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_NODELETE | (module == "mpi" ? RTLD_GLOBAL : RTLD_LOCAL));
+  void* library = load(module, path);
   void* found = library != nullptr ? ::dlsym(library, symbol) : nullptr;
   if (found == nullptr)
     fail<UnavailableError>("the {} module, which needs {}, cannot be loaded: {}", module, needs, ::dlerror());

@@ -6,6 +6,7 @@
 #include "io/fields.hpp"
 #include "io/limits.hpp"
 #include "io/place.hpp"
+#include "io/shell/sbatch.hpp"
 #include "logs/op_names.hpp"
 #include "logs/tools.hpp"
 
@@ -91,6 +92,17 @@ void warn_of_cpu_times(std::string_view source, Warnings& warnings) {
       "{}: with -C 1 the times are those that the CPU took to launch the calls, and say nothing of the links", source));
 }
 
+void warn_of_special_calls(Count aggregated, Count graph_launches, Count unaligned, std::string_view source,
+                           Warnings& warnings) {
+  const auto warn = [&](std::string_view flag, Count value, std::string_view effect) {
+    warnings.add(
+        fmt::format("{}: with {} {} {}; the times are taken as those of plain calls", source, flag, value, effect));
+  };
+  if (aggregated > 1) warn("-m", aggregated, "the calls were launched in groups, which hides their latency");
+  if (graph_launches > 0) warn("-G", graph_launches, "the calls ran in a CUDA graph, which hides their launch");
+  if (unaligned > 0) warn("-u", unaligned, "the buffers were shifted, which can misalign and slow them");
+}
+
 bool is_reduction(std::string_view word) {
   return word == "sum" || word == "prod" || word == "max" || word == "min" || word == "avg" || word == "mulsum";
 }
@@ -174,9 +186,17 @@ class NcclText {
     if (contains(line, "test starting:")) run_.test = word_after(words, "starting:");
     if (is_header) header(words);
     if (is_header && contains(line, "cputime")) warn_of_cpu_times(row_place_.source, warnings_);
-    if (contains(line, "nThread")) stated_largest_ = parse_count(word_after(words, "maxBytes")).value_or(0);
+    if (contains(line, "nThread")) settings_line(line);
     if (contains(line, "Out of bounds") || contains(line, "Avg bus bandwidth")) stated_largest_ = 0;
     if (is_digits(word_after(words, "Rank")) && contains(line, " Pid ")) rank_line(words, line);
+  }
+
+  void settings_line(std::string_view line) {
+    const auto stated = [line](std::string_view label) {
+      return parse_count(text_before(trim(text_after(line, label)), " ")).value_or(0);
+    };
+    stated_largest_ = stated("maxBytes");
+    warn_of_special_calls(stated("agg iters:"), stated("graph:"), stated("unalign:"), row_place_.source, warnings_);
   }
 
   void header(const Words& words) {
@@ -279,10 +299,20 @@ std::vector<LoggedRun> read_nccl_tests(std::string_view text, std::string_view s
 
 std::vector<LoggedRun> read_nccl_tests_json(const Value& document, std::string_view source, Warnings& warnings) {
   BenchmarkRun run{.tool = "nccl-tests"};
-  if (const Value* args = document.find("args"); args != nullptr && args->is_array() && !args->as_array().empty()) {
-    if (const std::string program = args->as_array()[0].to_text(); contains(program, "_perf")) run.test = program;
+  std::vector<std::string> command;
+  if (const Value* args = document.find("args"); args != nullptr && args->is_array()) {
+    for (const Value& word : args->as_array()) command.push_back(word.to_text());
   }
+  if (!command.empty() && contains(command[0], "_perf")) run.test = command[0];
   const Value* config = document.find("config");
+  if (config != nullptr) {
+    // Only the command has -u, which getopt reads as it does sbatch's flags.
+    const Fields stated(*config, {source});
+    warn_of_special_calls(stated.count_or("aggregated_iterations", limits::call_bytes, 1),
+                          stated.count_or("graph", limits::call_bytes, 0),
+                          parse_count(sbatch_value(command, "--unalign", "-u").value_or("0")).value_or(0), source,
+                          warnings);
+  }
   if (const Value* devices = config != nullptr ? config->find("devices") : nullptr) {
     // The list has one entry for each process.
     const Fields stated(*config, {source});

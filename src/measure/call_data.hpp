@@ -19,7 +19,7 @@ struct CallIdentity {
   std::uint64_t serial = 0;
 };
 
-/// Writes the call's input, and to its output what would be wrong in every element.
+/// Writes the call's input, and to its output what would be wrong in every element, on the compute stream.
 void prepare_data(Device& device, const Call& call, const CallIdentity& identity);
 
 /// The elements of the output that are wrong. The call must have ended. Only an average of floating-point numbers has a

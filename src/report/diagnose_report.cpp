@@ -39,6 +39,13 @@ std::string finding_in_words(const DiagnoseResult& result, const Finding& findin
   if (finding.test == HealthTest::data) {
     return fmt::format("{} corrupts data: {} wrong bytes", who, with_commas(static_cast<Count>(finding.measured)));
   }
+  if (finding.symptom != Finding::Symptom::rate) {
+    return fmt::format(
+        "{} stalls in {}, as if packets were lost: {} take {} or more, where the median is {}", who,
+        health_test_words[static_cast<std::size_t>(finding.test)],
+        finding.symptom == Finding::Symptom::tail ? "5% of small round trips" : "25% of large round trips",
+        human_seconds(finding.measured / 1e6), human_seconds(finding.reference / 1e6));
+  }
   return fmt::format(
       "{} is slow in {}: {}, where {} {}", who, health_test_words[static_cast<std::size_t>(finding.test)],
       rate_in_words(finding.test, finding.measured), finding.ranks.empty() ? "the cluster promises" : "others reach",
@@ -134,8 +141,9 @@ void print_diagnosis(const DiagnoseResult& result, std::ostream& out) {
   for (const Finding& finding : result.findings)
     print_wrapped(out, "Unhealthy: " + finding_in_words(result, finding), "  ");
   if (result.healthy()) {
-    out << fmt::format("Healthy: nothing is more than {} slower than its peers, and all data arrived right.\n",
-                       percent(result.tolerance));
+    out << fmt::format(
+        "Healthy: nothing is more than {} slower than its peers, no link stalls, and all data arrived right.\n",
+        percent(result.tolerance));
   }
   for (const HealthTest test : result.unjudged) {
     out << fmt::format("Not judged: {}, with only one to test; --cluster gives a rate to compare with.\n",
@@ -156,12 +164,15 @@ Value diagnose_data(const DiagnoseResult& result) {
   }
   Value::Array findings;
   for (const Finding& finding : result.findings) {
-    findings.push_back(Value::object({{"culprit", name_of_culprit(finding)},
-                                      {"test", name_of_test(finding.test)},
-                                      {"ranks", Value::array_of(finding.ranks)},
-                                      {"measured", finding.measured},
-                                      {"reference", finding.reference},
-                                      {"text", finding_in_words(result, finding)}}));
+    findings.push_back(Value::object(
+        {{"culprit", name_of_culprit(finding)},
+         {"test", name_of_test(finding.test)},
+         {"symptom",
+          finding.test == HealthTest::data ? Value() : Value(symptom_names[static_cast<std::size_t>(finding.symptom)])},
+         {"ranks", Value::array_of(finding.ranks)},
+         {"measured", finding.measured},
+         {"reference", finding.reference},
+         {"text", finding_in_words(result, finding)}}));
   }
   Value::Array links;
   for (const LinkHealth& link : result.links) {
@@ -170,6 +181,8 @@ Value diagnose_data(const DiagnoseResult& result) {
                                    {"gbs", link.gbs.measured},
                                    {"expected_gbs", value_or_null(link.gbs.expected)},
                                    {"latency_us", link.latency_us},
+                                   {"small_trip_p95_us", link.tail.slow_us},
+                                   {"large_trip_p75_us", link.spread.slow_us},
                                    {"wrong", link.wrong}}));
   }
   Value::Array unjudged;

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "io/place.hpp"
 #include "sweep/process.hpp"
+#include "sweep/slurm.hpp"
 #include "sweep/templates.hpp"
 
 namespace tutti::sweep {
@@ -23,6 +24,9 @@ else
   MASTER_PORT=$((10000 + SLURM_JOB_ID % 5000 * 2))
 fi
 export MASTER_ADDR MASTER_PORT
+# srun would inherit sbatch's --export, and keep this script's variables from its tasks.
+export SLURM_EXPORT_ENV=ALL
+unset SRUN_EXPORT_ENV
 
 on_each_node() {
   if [[ $SWEEP_LOCAL ]]; then SLURM_NODEID=0 "${in_container[@]}" "$@"; return; fi
@@ -59,6 +63,7 @@ std::string script_header(const Settings& settings, const Cluster& cluster, cons
   std::vector<std::string> flags{fmt::format("--nodes={}", allocation.nodes),
                                  fmt::format("--ntasks-per-node={}", allocation.gpus_per_node)};
   const std::vector<std::string>& given = settings.slurm.sbatch.flags;
+  refuse_gpus_for_tasks(given);
   const auto gives = [&](std::string_view start) {
     return std::ranges::any_of(given, [&](const std::string& flag) { return flag.starts_with(start); });
   };

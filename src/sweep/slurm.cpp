@@ -18,6 +18,16 @@ std::string ask_slurm(const std::vector<std::string>& words, std::string_view in
   return std::move(finished.out);
 }
 
+// The command, to be run without these of the user's variables.
+std::vector<std::string> without(std::string_view prefix, std::string_view names,
+                                 const std::vector<std::string>& command) {
+  std::vector<std::string> words{"env"};
+  for (const std::string_view name : split_words(names))
+    words.insert(words.end(), {"-u", fmt::format("{}_{}", prefix, name)});
+  words.insert(words.end(), command.begin(), command.end());
+  return words;
+}
+
 // Slurm keeps waiting tasks that were cancelled together as one record, such as "0-3,7%2" or "1-9:2".
 std::vector<Count> task_indices(std::string_view text) {
   constexpr Count most = 4'000'000;  // Slurm's own limit.
@@ -46,12 +56,10 @@ bool QueuedTask::waits() const { return state == "PENDING" || state == "CONFIGUR
 
 Queue::Queue(const std::set<std::string>& names) {
   if (names.empty()) return;
-  // These variables of the user's would hide jobs.
-  std::vector<std::string> words{"env"};
-  for (const char* filter : {"ACCOUNT", "LICENSES", "NAMES", "PARTITION", "QOS", "USERS"})
-    words.insert(words.end(), {"-u", fmt::format("SQUEUE_{}", filter)});
-  words.insert(words.end(), {"SLURM_BITSTR_LEN=0", "squeue", "--noheader", "--all", "--array", "--states=all",
-                             "--format=%j|%K|%F|%T|%r"});
+  // These variables would hide jobs.
+  std::vector<std::string> words = without(
+      "SQUEUE", "ACCOUNT LICENSES NAMES PARTITION QOS USERS",
+      {"SLURM_BITSTR_LEN=0", "squeue", "--noheader", "--all", "--array", "--states=all", "--format=%j|%K|%F|%T|%r"});
   constexpr std::size_t most_names = 2000;  // More would not fit in one argument.
   if (names.size() <= most_names) words.push_back("--name=" + join(std::vector(names.begin(), names.end()), ","));
 
@@ -85,8 +93,26 @@ Count largest_array() {
   return std::min({most, setting("MaxArraySize").value_or(1001), setting("max_array_tasks").value_or(most)});
 }
 
+void refuse_gpus_for_tasks(std::span<const std::string> flags) {
+  for (const std::string& flag : flags) {
+    // sbatch takes the beginning of a flag for all of it.
+    const auto is_any = [&](std::string_view starts) {
+      return std::ranges::any_of(split_words(starts), [&](std::string_view start) { return flag.starts_with(start); });
+    };
+    const bool binds =
+        is_any("--gpus-per-t --ntasks-per-g --gpu-b") || (is_any("--tres-p --tres-b") && contains(flag, "gpu"));
+    if (binds && !flag.ends_with("none")) {
+      fail("--sbatch {}: torchrun and NCCL need each task to see all GPUs of its node; use --gpus-per-node or --gres",
+           flag);
+    }
+  }
+}
+
 std::string submit_script(const std::vector<std::string>& words, std::string_view script, const FileLock& lock) {
-  const std::string answer = ask_slurm(words, script, &lock);
+  // These would hold the command, send the job or its errors elsewhere, withhold the environment, or change its GPUs.
+  constexpr std::string_view harmful =
+      "WAIT CLUSTERS ERROR EXPORT GPUS GPUS_PER_NODE GPUS_PER_SOCKET GPUS_PER_TASK GPU_BIND TRES_BIND TRES_PER_TASK";
+  const std::string answer = ask_slurm(without("SBATCH", harmful, words), script, &lock);
   // "ID" or "ID;CLUSTER", after whatever a site's wrapper prints.
   const std::string_view id = text_before(trim(split(trim(answer), '\n').back()), ";");
   if (!is_digits(id)) fail<Error>("sbatch gave no job id, but: {}", trim(answer));
@@ -96,7 +122,8 @@ std::string submit_script(const std::vector<std::string>& words, std::string_vie
 void cancel_tasks(const std::string& array_id, std::span<const Count> indices) {
   std::vector<std::string> words{"scancel", "--quiet"};
   for (const Count index : indices) words.push_back(fmt::format("{}_{}", array_id, index));
-  ask_slurm(words);
+  // These variables would spare jobs, or ask for each.
+  ask_slurm(without("SCANCEL", "ACCOUNT INTERACTIVE NAME PARTITION QOS STATE USER WCKEY", words));
 }
 
 std::optional<Count> parse_time_limit(std::string_view text) {

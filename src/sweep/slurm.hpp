@@ -42,6 +42,9 @@ class Queue {
 /// The most tasks that one array may have. 0 if the cluster has turned arrays off.
 Count largest_array();
 
+/// Throws InputError for a flag of sbatch that would hide some of a node's GPUs from a task.
+void refuse_gpus_for_tasks(std::span<const std::string> flags);
+
 /// Runs `words`, an sbatch command, on the script, and gives the job's id.
 std::string submit_script(const std::vector<std::string>& words, std::string_view script, const FileLock& lock);
 

@@ -94,18 +94,19 @@ Count array_limit(bool dry_run) {
   fail<UnavailableError>("this cluster has turned job arrays off, with MaxArraySize=0");
 }
 
-std::vector<std::string> sbatch_command(const std::string& sweep, const std::string& batch, std::size_t tasks,
-                                        const SubmitRequest& request, const std::vector<std::string>& earlier) {
+// The header's flags are given again, since SBATCH_ variables beat a script's lines but not the command's.
+std::vector<std::string> sbatch_command(const std::string& sweep, const std::string& batch, std::string_view header,
+                                        std::size_t tasks, const SubmitRequest& request,
+                                        const std::vector<std::string>& earlier) {
   const bool capped = request.max_jobs > 0;
-  std::vector<std::string> words{
-      "sbatch",
-      "--parsable",
-      "--job-name=" + batch,
-      fmt::format("--array=0-{}{}", tasks - 1, capped ? fmt::format("%{}", request.max_jobs) : ""),
-      "--no-requeue",
-      "--chdir=" + sweep,
-      fmt::format("--output={}/{}.%a/log.txt", replace_all(queue_folder(sweep), "%", "%%"), batch),
-      "--open-mode=append"};
+  std::vector<std::string> words = sbatch_words(header);
+  words.insert(words.begin(), {"sbatch", "--parsable"});
+  words.insert(
+      words.end(),
+      {"--job-name=" + batch,
+       fmt::format("--array=0-{}{}", tasks - 1, capped ? fmt::format("%{}", request.max_jobs) : ""), "--no-requeue",
+       "--chdir=" + sweep, fmt::format("--output={}/{}.%a/log.txt", replace_all(queue_folder(sweep), "%", "%%"), batch),
+       "--open-mode=append"});
   // All of them, so that cancelling one array does not let the next start beside the first.
   if (capped && !earlier.empty()) words.push_back("--dependency=afterany:" + join(earlier, ":"));
   words.insert(words.end(), request.sbatch.begin(), request.sbatch.end());
@@ -115,6 +116,7 @@ std::vector<std::string> sbatch_command(const std::string& sweep, const std::str
 std::vector<Batch> submit_arrays(const std::string& sweep, const Runs& runs, std::vector<std::string> earlier,
                                  const SubmitRequest& request, const FileLock& lock) {
   if (contains(sweep, "\\")) fail("{}: Slurm cannot write logs to a path with a backslash; move the sweep", sweep);
+  refuse_gpus_for_tasks(request.sbatch);
   const auto limit = static_cast<std::size_t>(array_limit(request.dry_run));
   std::vector<Batch> batches;
   for (const auto& [header, alike] : by_header(runs)) {
@@ -124,7 +126,7 @@ std::vector<Batch> submit_arrays(const std::string& sweep, const Runs& runs, std
       request.progress(fmt::format("submitting array {}", batches.size() + 1));
       const Runs tasks = request.dry_run ? Runs(part.begin(), part.end()) : note_attempts(sweep, part, name, false);
       if (tasks.empty()) continue;
-      Batch batch{ids_of(tasks), sbatch_command(sweep, name, tasks.size(), request, earlier)};
+      Batch batch{ids_of(tasks), sbatch_command(sweep, name, header, tasks.size(), request, earlier)};
       if (!request.dry_run) {
         try {
           batch.job = submit_script(batch.command, array_wrapper(sweep, name, header), lock);

@@ -36,7 +36,8 @@ endif()
 
 if(TUTTI_HAS_CUDA)
   set(nccl_hints $ENV{NCCL_HOME} $ENV{NCCL_ROOT} ${CUDAToolkit_LIBRARY_DIR}/..)
-  find_library(TUTTI_NCCL_LIBRARY nccl HINTS ${nccl_hints} PATH_SUFFIXES lib lib64)
+  # pip's NCCL has only the name with a version.
+  find_library(TUTTI_NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR HINTS ${nccl_hints} PATH_SUFFIXES lib lib64)
   find_path(TUTTI_NCCL_INCLUDE nccl.h HINTS ${nccl_hints} PATH_SUFFIXES include)
 endif()
 if(TUTTI_HAS_CUDA AND TUTTI_NCCL_LIBRARY AND TUTTI_NCCL_INCLUDE)

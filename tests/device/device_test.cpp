@@ -1,7 +1,9 @@
 #include "device/device.hpp"
 
+#include <cmath>
 #include <cstdlib>
 
+#include "device/check_data.hpp"
 #include "device/host_memory.hpp"
 #include "device/module.hpp"
 #include "device/named_blas.hpp"
@@ -19,6 +21,7 @@ class EachDevice : public testing::TestWithParam<std::string> {
     try {
       device = GetParam() == "cpu" ? open_cpu() : open_cuda();
     } catch (const UnavailableError& error) {
+      ASSERT_THAT(error.what(), testing::Not(testing::HasSubstr("undefined symbol: _ZN5tutti")));
       GTEST_SKIP() << error.what();
     }
   }
@@ -60,6 +63,56 @@ TEST_P(EachDevice, SumsEmbeddingBags) {
                            reinterpret_cast<float*>(out.data()));
   device->elementwise(out.data() + 1, 14);
   EXPECT_THAT(floats_in(out), ElementsAre(101, 202, 20, 40));
+}
+
+// The stretch starts and ends off a word, between bytes that must stay.
+TEST_P(EachDevice, MakesAndComparesCheckDataAsTheHostDoes) {
+  constexpr Count elems = 1003;
+  for (int type = 0; type <= static_cast<int>(DType::boolean); ++type) {
+    for (const auto holds : {CheckData::Holds::moved, CheckData::Holds::given, CheckData::Holds::reduced}) {
+      const auto dtype = static_cast<DType>(type);
+      const auto width = static_cast<int>(bytes_of(dtype));
+      SCOPED_TRACE(std::string(name_of(dtype)) + " " + std::to_string(static_cast<int>(holds)));
+      const Buffer buffer = device->allocate((elems + 2) * width, "a test");
+      CheckData data{buffer.data() + width, elems * width, dtype, width, holds, 7};
+      data.numbers = {.members = 5, .givers = 4, .range = 4};
+      data.divisor = holds == CheckData::Holds::reduced ? 3 : 1;
+      std::vector<std::byte> wanted(buffer.bytes());
+      CheckData on_host = data;
+      on_host.memory = wanted.data() + width;
+      for (Count word = 0; word < on_host.words(); ++word) on_host.write(word);
+
+      device->write_check_data(data);
+      std::vector<std::byte> got(wanted.size());
+      device->download(got.data(), buffer.data(), buffer.bytes());
+      EXPECT_EQ(got, wanted);
+      EXPECT_EQ(std::count(got.end() - width, got.end(), std::byte{0}), width);
+      EXPECT_EQ(device->count_wrong({&data, 1}), 0);
+
+      for (const Count element : {Count{0}, Count{1}, elems, elems + 1}) got[element * width] ^= std::byte{1};
+      device->upload(buffer.data(), got.data(), buffer.bytes());
+      EXPECT_EQ(device->count_wrong(std::vector{data, data}), 4);
+    }
+  }
+}
+
+TEST_P(EachDevice, AllowsAnAverageItsTolerance) {
+  const Buffer buffer = holding<float>({0.5F, 0.504F, 0.496F, 0.51F, NAN});
+  CheckData data{buffer.data(), buffer.bytes(), DType::fp32, 4, CheckData::Holds::reduced};
+  data.numbers.range = 1;
+  data.divisor = 2;
+  EXPECT_EQ(device->count_wrong({&data, 1}), 4);
+  data.relative_tolerance = 0.01;
+  EXPECT_EQ(device->count_wrong({&data, 1}), 2);
+}
+
+// On a GPU, more words than one launch has threads.
+TEST_P(EachDevice, CountsEveryElementOfALargeStretch) {
+  const Buffer buffer = device->allocate((device->is_host() ? Count{1} << 16 : Count{1} << 28) + 3, "a test");
+  CheckData data{.memory = buffer.data(), .bytes = buffer.bytes(), .inverted = true};
+  device->write_check_data(data);
+  data.inverted = false;
+  EXPECT_EQ(device->count_wrong({&data, 1}), buffer.bytes());
 }
 
 TEST_P(EachDevice, ADelayLastsAtLeastItsTime) {
@@ -116,6 +169,18 @@ TEST(HostMemory, KeepsWithinTheLimitOfAnAncestorControlGroup) {
   root.file("sys/fs/cgroup/job/memory.current", "3000\n");
   root.file("sys/fs/cgroup/job/memory.stat", "anon 2000\ninactive_file 1000\n");
   EXPECT_EQ(free_host_bytes(root.path()), 3000);
+}
+
+TEST(Module, NcclLogsToStandardError) {
+  if (find_module("nccl").empty()) GTEST_SKIP() << "built without NCCL";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, which has not loaded NCCL.
+  const auto draw_a_warning = [] {
+    ::setenv("NCCL_DEBUG", "WARN", 1);
+    ::unsetenv("NCCL_DEBUG_FILE");
+    module_function<int()>("nccl", "ncclGroupEnd", "NCCL")();
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(draw_a_warning(), testing::ExitedWithCode(0), "not in a group call");
 }
 
 TEST(Module, AMissingOneSaysWhatToInstall) {

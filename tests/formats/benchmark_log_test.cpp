@@ -85,6 +85,22 @@ TEST(BenchmarkLogs, WarnOfAStoppedRunAndOfLaunchTimes) {
   EXPECT_THAT(warnings_of(changed(scratch, "benchmark-log-nccl.txt", " time ", " cputime ")), HasSubstr("-C 1"));
 }
 
+TEST(BenchmarkLogs, WarnOfAggregatedCapturedAndShiftedCalls) {
+  const Scratch scratch;
+  const auto text = [&](const std::string& settings) {
+    return warnings_of(
+        scratch.file("log", "# Collective test starting: all_reduce_perf\n# nThread 1 nGpus 2 maxBytes 400 " +
+                                settings + "\n400 100 float sum -1 4 1 1 0 4 1 1 0\n"));
+  };
+  const auto all_three = testing::AllOf(HasSubstr("-m 20"), HasSubstr("-G 3"), HasSubstr("-u 1"));
+  EXPECT_THAT(text("iters: 20 agg iters: 1 validation: 1 graph: 0 unalign: 0"), testing::Not(HasSubstr("plain calls")));
+  EXPECT_THAT(text("iters: 1 agg iters: 20 validation: 1 graph: 3 unalign: 1"), all_three);
+  EXPECT_THAT(warnings_of(scratch.file("log.json", R"({"version": 1, "args": ["all_reduce_perf", "-u", "1"],
+      "config": {"aggregated_iterations": 20, "graph": 3, "devices": [{"hostname": "a"}, {"hostname": "b"}]},
+      "results": [{"size": 64, "count": 16, "type": "float", "redop": "sum", "out_of_place": {"time": 7.5}}]})")),
+              all_three);
+}
+
 TEST(BenchmarkLogs, WarnOfImbWithoutItsClosingLine) {
   const Scratch scratch;
   const std::string run =

@@ -79,8 +79,8 @@ TEST(Bench, CountsOnlyTheBytesThatAQuantisedCallCarries) {
 
 TEST(Bench, SizesAndBandwidthsAreThoseOfNcclTests) {
   const BenchPoint gather = benched({.ranks = 3}, quick_plan("all_gather_perf")).points.at(0);
-  EXPECT_EQ(std::pair(gather.bytes, gather.elems), (std::pair<Count, Count>(996, 83)));
-  EXPECT_DOUBLE_EQ(gather.algbw_gbs, 996 / gather.time_us / 1000);
+  EXPECT_EQ(std::pair(gather.bytes, gather.elems), (std::pair<Count, Count>(960, 80)));
+  EXPECT_DOUBLE_EQ(gather.algbw_gbs, 960 / gather.time_us / 1000);
   EXPECT_DOUBLE_EQ(gather.busbw_gbs, gather.algbw_gbs * 2 / 3);
   const BenchPoint sum = benched({.ranks = 4}, quick_plan("all_reduce")).points.at(0);
   EXPECT_DOUBLE_EQ(sum.busbw_gbs, sum.algbw_gbs * 1.5);

@@ -3,10 +3,12 @@
 #include <gmock/gmock.h>
 #include <sched.h>
 
+#include <random>
 #include <set>
 
 #include "measure/calls.hpp"
 #include "measure/diagnose/diagnosis.hpp"
+#include "measure/diagnose/links.hpp"
 #include "measure/diagnose/rounds.hpp"
 #include "measure/faults.hpp"
 #include "report/diagnose_report.hpp"
@@ -35,6 +37,27 @@ DiagnoseResult fabric(int hosts, int ranks_per_host, const std::function<bool(Co
   }
   return result;
 }
+
+// Five passes of made-up trips, to each of which `delay_us` adds.
+using Delay = std::function<double(const LinkHealth& link, int pass, bool is_large)>;
+DiagnoseResult with_trips(DiagnoseResult result, const Delay& delay_us) {
+  result.jitter_us = 100'000;
+  for (LinkHealth& link : result.links) {
+    std::vector<LinkTrips> passes(5, {std::vector<double>(5, 2000), std::vector<double>(41, 50)});
+    for (int pass = 0; pass < 5; ++pass) {
+      for (double& time : passes[pass].large_us) time += delay_us(link, pass, true);
+      for (double& time : passes[pass].small_us) time += delay_us(link, pass, false);
+    }
+    LinkHealth health = health_of_link(passes, 1'000'000);
+    health.rank = link.rank;
+    health.peer = link.peer;
+    link = health;
+  }
+  return result;
+}
+
+// With two ranks to a host, whether the link leaves this one.
+bool leaves_host(const LinkHealth& link, Count host) { return (link.rank / 2 == host) != (link.peer / 2 == host); }
 
 std::vector<std::string> diagnosis_of(DiagnoseResult result) {
   diagnose_measurements(result, 0.3);
@@ -87,6 +110,54 @@ TEST(Diagnosis, TellsHostsAndLinksFromRanks) {
               ElementsAre("rank 2", "rank 14"));
 }
 
+TEST(Diagnosis, NamesTheHostThatLosesPacketsThoughItsMediansAreGood) {
+  std::minstd_rand random(1);
+  for (const int hosts : {3, 4, 16}) {
+    for (Count bad = 0; bad < hosts; ++bad) {
+      DiagnoseResult result = with_trips(fabric(hosts, 2), [&](const LinkHealth& link, int, bool) {
+        return leaves_host(link, bad) && random() % 100 < 19 ? 200'000 : 0;
+      });
+      for (const LinkHealth& link : result.links) EXPECT_DOUBLE_EQ(link.gbs.measured, 1);
+      EXPECT_THAT(diagnosis_of(result),
+                  ElementsAre("host " + std::to_string(2 * bad) + " " + std::to_string(2 * bad + 1)));
+      diagnose_measurements(result, 0.3);
+      EXPECT_EQ(result.findings.at(0).symptom, Finding::Symptom::tail);
+    }
+  }
+}
+
+TEST(Diagnosis, NamesTheHostWhoseLargeMessagesAreOftenLate) {
+  DiagnoseResult result = with_trips(fabric(4, 2), [](const LinkHealth& link, int pass, bool is_large) {
+    return leaves_host(link, 1) && is_large && pass > 2 ? 400'000 : 0;
+  });
+  diagnose_measurements(result, 0.3);
+  const Value finding = diagnose_data(result).at("findings").as_array().at(0);
+  EXPECT_EQ(finding.at("symptom"), Value("spread"));
+  EXPECT_EQ(finding.at("text").as_string(),
+            "host h1 stalls in links between hosts, as if packets were lost: 25% of large round trips take 402 ms or "
+            "more, where the median is 2.00 ms");
+}
+
+TEST(Diagnosis, ExcusesTimeSlicesAndRareStalls) {
+  std::minstd_rand random(1);
+  const Delay noises[] = {
+      [&](const LinkHealth& link, int pass, bool) { return leaves_host(link, 1) && pass > 0 ? random() % 90'000 : 0; },
+      [&](const LinkHealth&, int, bool) { return random() % 100 == 0 ? 5e6 : 0; },
+      [](const LinkHealth& link, int pass, bool is_large) {
+        return leaves_host(link, 1) && is_large && pass == 0 ? 1e6 : 0;
+      }};
+  for (const Delay& noise : noises) EXPECT_THAT(diagnosis_of(with_trips(fabric(4, 2), noise)), IsEmpty());
+}
+
+TEST(Diagnosis, BlamesNoHostIfAllLinksStall) {
+  std::minstd_rand random(1);
+  const Delay lossy = [&](const LinkHealth& link, int, bool) {
+    return link.rank / 2 != link.peer / 2 && random() % 100 < 19 ? 200'000 : 0;
+  };
+  for (const int hosts : {2, 8})
+    EXPECT_THAT(diagnosis_of(with_trips(fabric(hosts, 2), lossy)), ElementsAre("everything"));
+}
+
 TEST(Diagnosis, SlowComputeExplainsSlowAnswers) {
   DiagnoseResult result = fabric(1, 4, [](Count end, Count other) { return end == 2 && other == 0; });
   result.ranks[2].matmul_gflops.measured = 60;
@@ -122,7 +193,7 @@ TEST(RanksPerCore, CountsOnlyTheCoresThatTheRanksMayUse) {
 
 TEST(Diagnose, FindsTheLinkThatCorruptsOnce) {
   DiagnoseResult result;
-  run_on_threads(corrupting_world(3, Collective::recv, 4), [&](Transport& transport) {
+  run_on_threads(corrupting_world(3, Collective::recv, 5), [&](Transport& transport) {
     DiagnoseResult own =
         diagnose(transport, {.link_bytes = 4096, .tolerance = 1, .compute_seconds = 0.001, .most_passes = 2});
     if (transport.rank() == 0) result = std::move(own);

@@ -31,6 +31,8 @@ class CountingDevice : public Device {
   void download(void*, const void*, Count) override {}
   void copy(void*, const void*, Count, Stream) override {}
   void fill(void*, std::uint8_t, Count, Stream) override {}
+  void write_check_data(const CheckData&) override {}
+  Count count_wrong(std::span<const CheckData>) override { return 0; }
   Stream make_stream() override { return {}; }
   std::unique_ptr<Event> make_event() override { return nullptr; }
   Stream compute_stream() const override { return {}; }

@@ -41,6 +41,15 @@ class Create(SweepTest):
         [run] = self.data(f"sweep create rack {job} --gpus 64")["runs"]
         self.assertNotIn("--segment", (self.folder / "rack" / run["id"] / "job.slurm").read_text())
 
+    def test_refuses_to_hide_gpus_from_tasks(self):
+        self.mock_slurm()
+        self.run_tutti(f"sweep create s {LLAMA} --top 1 --sbatch=--gpus-per-node=8 --sbatch=--gpu-bind=none")
+        for flag in ("--gpus-per-task=1", "--ntasks-per-gpu=1", "--gpu-bind=closest", "--tres-per-task=gres/gpu:1"):
+            for command in (f"create other {LLAMA} --top 1", "submit s"):
+                self.assertIn("use --gpus-per-node", self.run_tutti(f"sweep {command} --sbatch={flag}", 2).stderr)
+        self.assertFalse((self.folder / "other").exists())
+        self.assertEqual(self.statuses(), ["init"])
+
     def test_configs_describe_the_planned_job(self):
         for framework, config in [("megatron", "megatron.sh"), ("nanotron", "config.yaml")]:
             [run] = self.data(f"sweep create {framework} {LLAMA} --framework {framework} --top 1")["runs"]

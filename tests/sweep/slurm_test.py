@@ -79,6 +79,23 @@ class RealSlurm(SweepTest):
         self.wait_until(lambda: self.statuses(FOLDER)[5] == "completed")
         self.assertEqual(list(self.folder.rglob("hit")), [])
 
+    def test_ignores_variables_that_would_override_the_script(self):
+        tell = """on_each_node bash -c 'echo "$SWEEP_GPUS $MASTER_PORT $INHERITED" >&2'"""
+        self.create(f"{tell}; touch told; sleep 600", "--top 1 --partition main --time-limit 7")
+        self.create(tell, "--top 1 --partition main --sbatch=--export=NONE", "bare")
+        variables = {"PARTITION": "absent", "TIMELIMIT": "900", "ERROR": "/dev/null", "WAIT": "1", "EXPORT": "NONE"}
+        self.use({f"SBATCH_{name}": value for name, value in variables.items()})
+        self.use({"INHERITED": "yes", "SCANCEL_PARTITION": "absent"})
+        [batch] = self.data("sweep submit s")["batches"]
+        self.assertEqual(slurm("squeue", "--noheader", f"--jobs={batch['job']}", "--format=%P %l"), "main 7:00")
+        self.wait_until((self.folder / "told").exists)
+        self.run_tutti("sweep cancel s")
+        [run] = self.ends_as(["cancelled"], "s")
+        self.assertRegex((self.folder / run["log"]).read_text(), r"(?m)^2 \d+ yes$")
+        self.run_tutti("sweep submit bare")
+        [run] = self.ends_as(["completed"], "bare")
+        self.assertRegex((self.folder / run["log"]).read_text(), r"(?m)^2 \d+ $")
+
     def test_runs_across_nodes(self):
         self.run_tutti("sweep create net --cluster cpu --bench all_gather --nodes 1,2 --args '-e 64K -f 16' --steps 3")
         self.run_tutti(f"sweep create replay {ON_CPU} --gpus 3 --global-batch 3 --top 1 --template replay --steps 2")

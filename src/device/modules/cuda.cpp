@@ -63,10 +63,13 @@ class CudaDevice final : public Device {
     name_ = properties.name;
     has_bf16_ = properties.major >= 8;
     compute_ = add_stream();
+    wrong_total_ = raw_allocate(sizeof(Count));
+    if (wrong_total_ == nullptr) fail<UnavailableError>("GPU {} has no free memory", gpu);
   }
   CudaDevice(const CudaDevice&) = delete;
   ~CudaDevice() override {
     blas_.reset();
+    raw_free(wrong_total_);
     for (cudaStream_t stream : streams_) cudaStreamDestroy(stream);
   }
 
@@ -92,6 +95,20 @@ class CudaDevice final : public Device {
   }
   void fill(void* to, std::uint8_t value, Count bytes, Stream stream) override {
     if (bytes > 0) queue_on(*this, "cudaMemsetAsync", [&] { return cudaMemsetAsync(to, value, bytes, of(stream)); });
+  }
+
+  void write_check_data(const CheckData& data) override {
+    if (data.bytes > 0) queue_on(*this, "the check's data", [&] { return launch_write_check_data(data, compute_); });
+  }
+  Count count_wrong(std::span<const CheckData> stretches) override {
+    auto* total = reinterpret_cast<unsigned long long*>(wrong_total_);
+    fill(total, 0, sizeof *total, {});
+    for (const CheckData& data : stretches) {
+      if (data.bytes > 0) queue_on(*this, "the check", [&] { return launch_count_wrong(data, total, compute_); });
+    }
+    Count wrong = 0;
+    download(&wrong, total, sizeof wrong);
+    return wrong;
   }
 
   Stream make_stream() override { return {add_stream()}; }
@@ -170,6 +187,7 @@ class CudaDevice final : public Device {
   bool has_bf16_ = false;
   std::vector<cudaStream_t> streams_;
   cudaStream_t compute_ = nullptr;
+  std::byte* wrong_total_ = nullptr;  ///< Taken at the start, since cudaMalloc may wait for calls in flight.
 };
 
 }  // namespace

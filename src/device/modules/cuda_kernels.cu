@@ -51,6 +51,16 @@ __global__ void spin(std::uint64_t nanoseconds) {
   }
 }
 
+__global__ void write_words(const CheckData data) {
+  for (std::int64_t word = first_item(); word < data.words(); word += item_stride()) data.write(word);
+}
+
+__global__ void compare_words(const CheckData data, unsigned long long* total) {
+  unsigned long long wrong = 0;
+  for (std::int64_t word = first_item(); word < data.words(); word += item_stride()) wrong += data.wrong_in(word);
+  if (wrong > 0) atomicAdd(total, wrong);
+}
+
 }  // namespace
 
 cudaError_t launch_embedding_lookup(const float* table, const std::int64_t* indices, float* out, std::int64_t width,
@@ -69,6 +79,16 @@ cudaError_t launch_elementwise(void* memory, std::int64_t bytes, cudaStream_t st
 
 cudaError_t launch_delay(std::uint64_t nanoseconds, cudaStream_t stream) {
   spin<<<1, 1, 0, stream>>>(nanoseconds);
+  return cudaGetLastError();
+}
+
+cudaError_t launch_write_check_data(const CheckData& data, cudaStream_t stream) {
+  write_words<<<blocks_for(data.words()), threads_per_block, 0, stream>>>(data);
+  return cudaGetLastError();
+}
+
+cudaError_t launch_count_wrong(const CheckData& data, unsigned long long* total, cudaStream_t stream) {
+  compare_words<<<blocks_for(data.words()), threads_per_block, 0, stream>>>(data, total);
   return cudaGetLastError();
 }
 

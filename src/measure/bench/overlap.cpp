@@ -164,8 +164,8 @@ class OverlapMeasurement : public Measurement {
 
  private:
   struct Sides {
-    const Pattern* call = nullptr;
-    const Pattern* other = nullptr;
+    Pattern* call = nullptr;
+    Pattern* other = nullptr;
     bool computes = false;
   };
   struct SideLaps {
@@ -206,6 +206,8 @@ class OverlapMeasurement : public Measurement {
     for (Count i = 0; i < plan_.timing.warmups; ++i) run_once(sides);
     SideLaps laps;
     for (Count i = 0; i < iterations; ++i) {
+      if (sides.call != nullptr) session_.memory.move_on(*sides.call);
+      if (sides.other != nullptr) other_memory_.move_on(*sides.other);
       const auto [call_s, beside_s] = run_once(sides);
       laps.call.add(call_s, iterations);
       laps.beside.add(beside_s, iterations);

@@ -20,17 +20,17 @@ class PairMeasurement : public Measurement {
   std::vector<BenchPoint> run(const BenchCase& what) override {
     const auto wrong = check(what);
     const bool source = pair_ == nullptr || pair_->rank() == 0;
-    const std::vector<Call> there = bound(messages(what, 1, source, !source));
-    const std::vector<Call> back = bound(messages(what, 1, !source, source));
+    std::vector<Call> there = bound(messages(what, 1, source, !source));
+    std::vector<Call> back = bound(messages(what, 1, !source, source));
 
     // The row's time is half a round trip. With no common clock, a single message is timed from a barrier, which ranks
     // leave a little apart.
     const Laps round_trips = time(false, [&] {
-      run_calls(*pair_, there);
-      run_calls(*pair_, back);
+      issue(there);
+      issue(back);
     });
     std::vector<BenchPoint> points = session_.points(what, per_call(round_trips, 2));
-    const auto single = session_.timings(time(true, [&] { run_calls(*pair_, there); }));
+    const auto single = session_.timings(time(true, [&] { issue(there); }));
     const auto one_way = time_window(what, source, !source);
     const auto two_way = time_window(what, true, true);
     for (BenchPoint& point : points) {
@@ -74,20 +74,25 @@ class PairMeasurement : public Measurement {
     return calls;
   }
 
-  Laps time(bool blocking, const std::function<void()>& issue) const {
+  void issue(std::span<Call> calls) const {
+    session_.memory.move_on(calls, *pair_);
+    run_calls(*pair_, calls);
+  }
+
+  Laps time(bool blocking, const std::function<void()>& iterate) const {
     BenchTiming timing = session_.plan.timing;
     timing.blocking = timing.blocking || blocking;
-    return time_calls(session_.transport, timing, pair_ != nullptr ? issue : [] {});
+    return time_calls(session_.transport, timing, pair_ != nullptr ? iterate : [] {});
   }
 
   std::vector<GroupTiming> time_window(const BenchCase& what, bool sends, bool receives) const {
     const Count batch = batch_of(what);
     const Count window = window_of(what);
-    const std::vector<Call> full = bound(messages(what, batch, sends, receives));
-    const std::vector<Call> rest = bound(messages(what, window % batch, sends, receives));
+    std::vector<Call> full = bound(messages(what, batch, sends, receives));
+    std::vector<Call> rest = bound(messages(what, window % batch, sends, receives));
     return session_.timings(time(false, [&] {
-      for (Count i = 0; i < window / batch; ++i) run_calls(*pair_, full);
-      run_calls(*pair_, rest);
+      for (Count i = 0; i < window / batch; ++i) issue(full);
+      issue(rest);
     }));
   }
 

@@ -8,6 +8,9 @@
 namespace tutti {
 namespace {
 
+// NCCL moves 16 bytes at a time, and is much slower for a share that starts elsewhere.
+Count aligned_elems(DType type) { return 16 / bytes_of(type); }
+
 // In proportion to the weights, and adding up to `elems`.
 std::vector<Count> weighted_shares(Count elems, std::span<const Count> weights, int members) {
   std::vector<Count> shares(weights.begin(), weights.end());
@@ -30,7 +33,9 @@ PatternSize size_of(const BenchCase& what, Count members) {
   const BenchOp& op = *what.op;
   if (op.collective == Collective::barrier) return {};
   const Count parts = op.form == BenchOp::Form::even && divides_buffer(op.collective) ? members : 1;
-  const Count elems = what.bytes / bytes_of(what.dtype) / parts;
+  Count elems = what.bytes / bytes_of(what.dtype) / parts;
+  // A quantised call pads its own shares.
+  if (divides_buffer(op.collective) && what.bits == 32) elems -= elems % aligned_elems(what.dtype);
   return {elems, elems * parts * bytes_of(what.dtype),
           op.is_fan() ? static_cast<double>(members - 1) : bus_factor(op.collective, members)};
 }
@@ -66,7 +71,9 @@ Pattern::Pattern(const BenchCase& what, std::span<const Count> weights, Communic
 
 // In an all-to-all every member divides its input alike, so those with much weight get much: a popular expert.
 void Pattern::make_uneven(Call call, std::span<const Count> weights) {
-  const std::vector<Count> shares = weighted_shares(call.elems, weights, group_.size());
+  const Count unit = aligned_elems(call.dtype);
+  std::vector<Count> shares = weighted_shares(call.elems / unit, weights, group_.size());
+  for (Count& share : shares) share *= unit;
   (call.op == Collective::all_gather ? out_counts_ : in_counts_) = shares;
   if (call.op == Collective::all_to_all) out_counts_.assign(shares.size(), shares[group_.rank()]);
   call.in_counts = in_counts_;

@@ -21,7 +21,7 @@ struct PatternSize {
   double bus_factor = 1;
 };
 
-/// Rounds down to whole elements, for each member where the buffer is divided evenly, as nccl-tests does.
+/// Rounds down to whole elements, and each member's share to 16 bytes, as nccl-tests does.
 PatternSize size_of(const BenchCase& what, Count members);
 
 /// Calls that have no in-place form stay out of place.

@@ -46,8 +46,11 @@ class PlainMeasurement : public Measurement {
     Pattern pattern(what, plan.weights, *group);
     pattern.bind(session_.memory.in.data(), session_.memory.out.data(), in_place);
     const Pattern* const patterns[] = {&pattern};
-    const std::function<void()> issue = [&pattern] { pattern.run(); };
-    return {session_.check(patterns, issue), time_calls(session_.transport, plan.timing, issue)};
+    const auto issue = [&] {
+      session_.memory.move_on(pattern, in_place);
+      pattern.run();
+    };
+    return {session_.check(patterns, [&] { pattern.run(); }), time_calls(session_.transport, plan.timing, issue)};
   }
 
   BenchSession& session_;

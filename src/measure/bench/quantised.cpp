@@ -37,7 +37,7 @@ class QuantisedCall {
   static Count share_elems_of(const BenchCase& what, Count members) {
     return what.bytes / bytes_of(DType::fp32) / members;
   }
-  static Count packed_share_bytes(Count elems, Quantisation how) { return round_up(quantised_bytes(elems, how), 4); }
+  static Count packed_share_bytes(Count elems, Quantisation how) { return round_up(quantised_bytes(elems, how), 16); }
 
   std::array<double, stages> run() {
     seconds_ = {};

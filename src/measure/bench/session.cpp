@@ -55,6 +55,21 @@ void MessageMemory::allocate(Device& device, const Footprint& footprint, std::st
   device.require(footprint.in_bytes + footprint.out_bytes, what);
   in = device.allocate(footprint.in_bytes, what);
   out = device.allocate(footprint.out_bytes, what);
+  moves_ = !device.is_host();
+}
+
+void MessageMemory::move_on(std::span<Call> calls, const Communicator& group) {
+  if (!moves_) return;
+  advance(footprint_of(calls, group.rank(), group.size()));
+  bind_buffers(calls, group.rank(), group.size(), in.data() + in_offset_, out.data() + out_offset_);
+}
+
+void MessageMemory::advance(const Footprint& needed) {
+  const auto next = [](Count offset, Count bytes, const Buffer& buffer) {
+    return offset + 2 * bytes <= buffer.bytes() ? offset + bytes : 0;
+  };
+  in_offset_ = next(in_offset_, needed.in_bytes, in);
+  out_offset_ = next(out_offset_, needed.out_bytes, out);
 }
 
 std::vector<GroupTiming> BenchSession::timings(const Laps& own) {

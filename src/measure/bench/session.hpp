@@ -23,11 +23,28 @@ class BenchGroups {
   std::unique_ptr<Communicator> own_;
 };
 
-struct MessageMemory {
+class MessageMemory {
+ public:
   Buffer in;
   Buffer out;
 
   void allocate(Device& device, const Footprint& footprint, std::string_view what);
+
+  // On a GPU these bind the calls to the next part of the buffers, as nccl-tests does for each call, so that the L2
+  // cache does not flatter them. On a CPU the calls stay where they are, as in MPI's benchmarks.
+  void move_on(Pattern& pattern, bool in_place = false) {
+    if (!moves_) return;
+    advance(pattern.footprint(in_place));
+    pattern.bind(in.data() + in_offset_, out.data() + out_offset_, in_place);
+  }
+  void move_on(std::span<Call> calls, const Communicator& group);
+
+ private:
+  void advance(const Footprint& needed);
+
+  bool moves_ = false;
+  Count in_offset_ = 0;
+  Count out_offset_ = 0;
 };
 
 struct GroupTiming {

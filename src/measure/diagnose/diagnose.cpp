@@ -7,17 +7,18 @@
 #include <chrono>
 
 #include "base/numbers.hpp"
-#include "base/statistics.hpp"
-#include "measure/call_data.hpp"
 #include "measure/calls.hpp"
 #include "measure/diagnose/diagnosis.hpp"
-#include "measure/diagnose/rounds.hpp"
+#include "measure/diagnose/links.hpp"
 #include "measure/kernel_runner.hpp"
 
 namespace tutti {
 namespace {
 
 constexpr double giga = 1e9;
+// A CPU rank may wait some time slices for a core, and TCP waits at least 200 ms for a packet that was lost.
+constexpr double cpu_jitter_us = 100'000;
+constexpr double gpu_jitter_us = 10'000;
 
 // Ranks that outnumber their host's cores would measure the scheduler, so they are tested in turns that leave half of
 // the cores idle.
@@ -48,27 +49,22 @@ std::array<Kernel, 2> probe_kernels(Device& device) {
   return {Matmul{side, side, side, 1, device.matmul_dtype(DType::bf16)}, ElementwiseKernel{512 * mib}};
 }
 
-// One rank's side of the tests.
-class Prober {
+// One rank's side of the tests of devices.
+class RankProber {
  public:
-  Prober(Transport& transport, const DiagnoseOptions& options, Count link_bytes)
+  RankProber(Transport& transport, const HostMap& hosts, const DiagnoseOptions& options, Count turns)
       : transport_(transport),
         device_(transport.device()),
         options_(options),
-        hosts_(transport.hosts()),
-        turns_(turns_for(transport)),
-        link_bytes_(link_bytes),
+        hosts_(hosts),
+        turns_(turns),
         kernels_(probe_kernels(device_)),
-        runner_(device_, kernels_),
-        in_(device_.allocate(link_bytes, "the link test's message")),
-        out_(device_.allocate(link_bytes, "the link test's message")) {
+        runner_(device_, kernels_) {
     if (options.cluster != nullptr) costs_.emplace(*options.cluster, "");
   }
 
-  const HostMap& hosts() const { return hosts_; }
-
   /// By rank, on rank 0.
-  std::vector<RankHealth> test_ranks() {
+  std::vector<RankHealth> test() {
     const Matmul& matmul = std::get<Matmul>(kernels_[0]);
     const auto elementwise_bytes = static_cast<double>(std::get<ElementwiseKernel>(kernels_[1]).bytes);
     RankHealth own;
@@ -82,27 +78,6 @@ class Prober {
     std::vector<RankHealth> all;
     for (const auto& items : transport_.control().gather_items(std::vector{own})) all.push_back(items.front());
     return all;
-  }
-
-  /// On rank 0.
-  std::vector<LinkHealth> test_links(const PairRound& round) {
-    std::vector<LinkHealth> own;
-    ++serial_;
-    for (Count turn = 0; turn < turns_; ++turn) {
-      transport_.control().barrier();
-      for (Count i = turn; i < std::ssize(round); i += turns_) {
-        const auto [first, second] = round[i];
-        if (first != transport_.rank() && second != transport_.rank()) continue;
-        own.push_back(test_link(first, second, ceil_div(std::ssize(round) - turn, turns_)));
-      }
-    }
-    // Both ends count wrong elements, and the first has the times.
-    const std::vector<std::vector<LinkHealth>> by_rank = transport_.control().gather_items(own);
-    std::vector<LinkHealth> links;
-    for (const auto& [first, second] : by_rank.empty() ? PairRound{} : round) {
-      links.emplace_back(by_rank[first].front()).wrong += by_rank[second].front().wrong;
-    }
-    return links;
   }
 
  private:
@@ -130,83 +105,22 @@ class Prober {
     return rate;
   }
 
-  std::array<Call, 2> there_and_back(Count first, Count second, Count bytes) const {
-    const bool begins = transport_.rank() == first;
-    const auto peer = static_cast<int>(begins ? second : first);
-    const Call send{.op = Collective::send, .peer = peer, .in = in_.data(), .elems = bytes};
-    const Call recv{.op = Collective::recv, .peer = peer, .out = out_.data(), .elems = bytes};
-    return begins ? std::array{send, recv} : std::array{recv, send};
-  }
-
-  double median_one_way_seconds(const std::array<Call, 2>& calls, int trips) {
-    std::vector<double> times(trips);
-    for (double& time : times) {
-      const Clock::time_point start = Clock::now();
-      for (const Call& call : calls) transport_.world().run(call);
-      transport_.synchronize();
-      time = seconds_since(start) / 2;
-    }
-    return spread_of(std::move(times)).median;
-  }
-
-  LinkHealth test_link(Count first, Count second, Count pairs_at_once) {
-    constexpr int large_trips = 5;
-    constexpr int small_trips = 21;
-    const std::array<Call, 2> large = there_and_back(first, second, link_bytes_);
-    const CallIdentity identity{transport_.world().members(), transport_.rank(), serial_};
-    LinkHealth link{first, second};
-    for (const Call& call : large) prepare_data(device_, call, identity);
-    link.gbs.measured = static_cast<double>(link_bytes_) / median_one_way_seconds(large, large_trips) / giga;
-    for (const Call& call : large) link.wrong += count_wrong(device_, call, identity);
-    link.latency_us = median_one_way_seconds(there_and_back(first, second, 1), small_trips) * 1e6;
-    if (costs_) {
-      Placement placement = placement_on(*options_.cluster, hosts_, std::array{first, second});
-      placement.job_gpus = 2 * pairs_at_once;
-      const double expected_s = costs_->collective(Collective::send, link_bytes_, placement).device_s;
-      link.gbs.expected = static_cast<double>(link_bytes_) / expected_s / giga;
-    }
-    return link;
-  }
-
   Transport& transport_;
   Device& device_;
   const DiagnoseOptions& options_;
-  HostMap hosts_;
+  const HostMap& hosts_;
   Count turns_;
-  Count link_bytes_;
   std::array<Kernel, 2> kernels_;
   KernelRunner runner_;
-  Buffer in_;
-  Buffer out_;
   std::optional<CostModel> costs_;
   std::array<int, 2> last_cores_{-1, -1};  ///< Where each kernel was last tested.
-  std::uint64_t serial_ = 0;
 };
 
-void keep_best(Rate& best, const Rate& again) { best.measured = std::max(best.measured, again.measured); }
-
-void keep_best(RankHealth& best, const RankHealth& again) {
-  keep_best(best.matmul_gflops, again.matmul_gflops);
-  keep_best(best.memory_gbs, again.memory_gbs);
-}
-
-// Wrong data is never excused.
-void keep_best(LinkHealth& best, const LinkHealth& again) {
-  keep_best(best.gbs, again.gbs);
-  best.latency_us = std::min(best.latency_us, again.latency_us);
-  best.wrong += again.wrong;
-}
-
-// Adds the figures from `place` on, or improves those that an earlier pass left there.
-template <typename Health>
-void merge_pass(std::vector<Health>& best, std::size_t place, const std::vector<Health>& again) {
-  for (const Health& health : again) {
-    if (place == best.size()) {
-      best.push_back(health);
-    } else {
-      keep_best(best[place], health);
-    }
-    ++place;
+void keep_best(std::vector<RankHealth>& best, const std::vector<RankHealth>& again) {
+  if (best.empty()) best = again;
+  for (std::size_t rank = 0; rank < again.size(); ++rank) {
+    for (const auto figure : {&RankHealth::matmul_gflops, &RankHealth::memory_gbs})
+      (best[rank].*figure).measured = std::max((best[rank].*figure).measured, (again[rank].*figure).measured);
   }
 }
 
@@ -218,12 +132,16 @@ DiagnoseResult diagnose(Transport& transport, const DiagnoseOptions& options,
   DiagnoseResult result{.setting = setting_of(transport),
                         .cluster = options.cluster != nullptr ? describe(*options.cluster) : "",
                         .link_bytes = options.link_bytes.value_or((on_cpu ? 4 : 128) * mib),
-                        .tolerance = options.tolerance.value_or(on_cpu ? 0.35 : gpu_tolerance)};
+                        .tolerance = options.tolerance.value_or(on_cpu ? 0.35 : gpu_tolerance),
+                        .jitter_us = on_cpu ? cpu_jitter_us : gpu_jitter_us};
   transport.control().agree("what to diagnose", fmt::format("messages of {} bytes, all pairs {}, {} passes",
                                                             result.link_bytes, options.all_pairs, options.most_passes));
   if (options.cluster != nullptr) require_room_for(*options.cluster, transport.size());
-  Prober prober(transport, options, result.link_bytes);
-  const std::vector<PairRound> rounds = pair_rounds(prober.hosts(), options.all_pairs);
+  const HostMap hosts(transport.hosts());
+  const Count turns = turns_for(transport);
+  RankProber devices(transport, hosts, options, turns);
+  LinkProber links(transport, hosts, result.link_bytes, turns, options.cluster);
+  const std::vector<PairRound> rounds = pair_rounds(hosts, options.all_pairs);
   result.rounds = std::ssize(rounds);
   const auto announce = [&](std::string_view test) {
     if (so_far) so_far(result, fmt::format("pass {}: {}", result.passes + 1, test));
@@ -231,12 +149,14 @@ DiagnoseResult diagnose(Transport& transport, const DiagnoseOptions& options,
 
   do {
     announce("compute");
-    merge_pass(result.ranks, 0, prober.test_ranks());
+    keep_best(result.ranks, devices.test());
     std::size_t links_done = 0;
     for (const PairRound& round : rounds) {
       announce(fmt::format("links, round {} of {}", &round - rounds.data() + 1, rounds.size()));
-      merge_pass(result.links, links_done, prober.test_links(round));
-      links_done += round.size();
+      for (const LinkHealth& link : links.test(round)) {
+        if (links_done == result.links.size()) result.links.emplace_back();
+        result.links[links_done++] = link;
+      }
     }
     ++result.passes;
     if (transport.may_report()) diagnose_measurements(result, options.cluster_tolerance);

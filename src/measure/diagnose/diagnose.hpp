@@ -17,7 +17,7 @@ struct DiagnoseOptions {
   double cluster_tolerance = 0.3;
   double compute_seconds = 0.1;  ///< For each test of a rank.
   bool all_pairs = false;
-  /// While anything looks wrong all is measured again, up to this many times in all, and the best figures count. So a
+  /// While anything looks wrong all is measured again, up to this many times in all, and the best rates count. So a
   /// passing disturbance accuses nobody.
   Count most_passes = 5;
   const Cluster* cluster = nullptr;

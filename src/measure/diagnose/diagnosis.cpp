@@ -10,6 +10,7 @@ namespace tutti {
 namespace {
 
 using Culprit = Finding::Culprit;
+using Symptom = Finding::Symptom;
 
 // Links that the cluster expects to differ, such as those within and beyond an NVLink domain, then compare fairly.
 double score_of(const Rate& rate) { return rate.measured / rate.expected.value_or(1); }
@@ -19,6 +20,11 @@ struct BadLink {
   Count peer;
   double measured;
   double reference;
+  Symptom symptom = Symptom::rate;
+
+  Finding blamed_on(Culprit culprit, HealthTest test, std::vector<Count> ranks) const {
+    return {culprit, test, std::move(ranks), measured, reference, symptom};
+  }
 };
 
 class Diagnoser {
@@ -52,13 +58,17 @@ class Diagnoser {
       rates.push_back(link.gbs);
     }
     const double norm = norm_of(test, rates, typical_link_place);
+    const bool stalls_tell = !all_stall(test, links);
     std::vector<BadLink> bad;
     std::set<Count> cleared;
     for (const LinkHealth* link : links) {
-      if (!is_slow(link->gbs, norm)) {
+      std::optional<BadLink> fault = stalls_tell ? stall_of(*link) : std::nullopt;
+      if (!fault && is_slow(link->gbs, norm))
+        fault = {link->rank, link->peer, link->gbs.measured, norm * link->gbs.expected.value_or(1)};
+      if (!fault) {
         cleared.insert({link->rank, link->peer});
       } else if (!slow_at_compute_.contains(link->rank) && !slow_at_compute_.contains(link->peer)) {
-        bad.push_back({link->rank, link->peer, link->gbs.measured, norm * link->gbs.expected.value_or(1)});
+        bad.push_back(*fault);
       }
     }
     blame(test, std::move(bad), cleared);
@@ -76,6 +86,26 @@ class Diagnoser {
 
  private:
   bool is_slow(const Rate& rate, double norm) const { return score_of(rate) < norm * (1 - result_.tolerance); }
+
+  // A link's slow trips are held against its own median, so they need neither peers nor a cluster.
+  std::optional<BadLink> stall_of(const LinkHealth& link) const {
+    for (const auto& [symptom, times] : {std::pair(Symptom::tail, link.tail), {Symptom::spread, link.spread}}) {
+      if ((times.slow_us - result_.jitter_us) * (1 - result_.tolerance) > times.median_us)
+        return BadLink{link.rank, link.peer, times.slow_us, times.median_us, symptom};
+    }
+    return std::nullopt;
+  }
+
+  // If even the typical link stalls, that is a finding, and singles out no end.
+  bool all_stall(HealthTest test, const std::vector<const LinkHealth*>& links) {
+    std::vector<BadLink> stalls;
+    for (const LinkHealth* link : links) {
+      if (const std::optional<BadLink> stall = stall_of(*link)) stalls.push_back(*stall);
+    }
+    if (static_cast<double>(stalls.size()) <= typical_link_place * static_cast<double>(links.size())) return false;
+    result_.findings.push_back(stalls.front().blamed_on(Culprit::everything, test, {}));
+    return true;
+  }
 
   // The score that stands for the healthy ones, which is itself held against the cluster.
   double norm_of(HealthTest test, std::vector<Rate> rates, double place) {
@@ -97,14 +127,12 @@ class Diagnoser {
     for (const BadLink& link : bad) ends.emplace_back(link.rank, link.peer);
     for (const Count rank : ends_to_blame(std::move(ends), cleared)) {
       const auto touches = [rank](const BadLink& link) { return link.rank == rank || link.peer == rank; };
-      const BadLink& first = *std::ranges::find_if(bad, touches);
-      guilty[rank] = {Culprit::rank, test, {rank}, first.measured, first.reference};
+      guilty[rank] = std::ranges::find_if(bad, touches)->blamed_on(Culprit::rank, test, {rank});
       std::erase_if(bad, touches);
     }
     accuse(guilty);
-    for (const BadLink& link : bad) {
-      result_.findings.push_back({Culprit::link, test, {link.rank, link.peer}, link.measured, link.reference});
-    }
+    for (const BadLink& link : bad)
+      result_.findings.push_back(link.blamed_on(Culprit::link, test, {link.rank, link.peer}));
   }
 
   // If all of a host's ranks are guilty, the host is.
@@ -115,7 +143,8 @@ class Diagnoser {
       if (neighbours.size() == 1 || !std::ranges::all_of(neighbours, is_guilty)) {
         result_.findings.push_back(finding);
       } else if (rank == neighbours.front()) {
-        result_.findings.push_back({Culprit::host, finding.test, neighbours, finding.measured, finding.reference});
+        result_.findings.push_back(
+            {Culprit::host, finding.test, neighbours, finding.measured, finding.reference, finding.symptom});
       }
     }
   }

@@ -15,6 +15,7 @@ std::vector<Count> ends_to_blame(std::vector<std::pair<Count, Count>> bad, const
 
 /// Sets the result's `findings` and `unjudged` from its measurements. Something is slow if it falls short of its peers
 /// by more than the result's tolerance; everything is, if those peers fall short of the cluster by `cluster_tolerance`.
+/// A link stalls if its slow trips, less the result's jitter, are slow in that sense beside its median one.
 void diagnose_measurements(DiagnoseResult& result, double cluster_tolerance);
 
 /// Whether a diagnosed result is healthy, and no device is slow beside even the fastest. If one is, most were

@@ -285,8 +285,10 @@ Workload shrunk(const Workload& workload, Count ranks, std::vector<std::string>&
 }
 
 Workload scaled(Workload workload, double factor, std::vector<std::string>& changes) {
+  // NCCL is much slower for shares that do not start at a multiple of 16 bytes, so large ones that did still do.
   const auto scale = [factor](Count elems) {
-    return static_cast<Count>(std::ceil(static_cast<double>(elems) * factor));
+    const auto exact = static_cast<Count>(std::ceil(static_cast<double>(elems) * factor));
+    return elems % 16 == 0 && exact > 4096 ? round_up(exact, 16) : exact;
   };
   for (Splits& splits : workload.splits) {
     splits = as_matrices(std::move(splits));

@@ -38,24 +38,28 @@ double kernel_seconds(const Kernel& kernel, const CostModel* costs) {
   return costs != nullptr ? costs->kernel(kernel).device_s : 0;
 }
 
-// By GroupId: whether it has buffered sends. A batch could not be spread over the links that those need.
-std::vector<bool> groups_with_links(const Workload& workload) {
-  std::vector<bool> buffers(workload.groups.size());
-  std::vector<bool> batches(workload.groups.size());
+struct GroupUse {
+  bool buffers = false;
+  bool batches = false;
+};
+
+// By GroupId. A batch could not be spread over the links that buffered sends need.
+std::vector<GroupUse> group_uses(const Workload& workload) {
+  std::vector<GroupUse> uses(workload.groups.size());
   for (const Block& block : workload.blocks) {
     for (const Op& op : block.ops) {
       const auto* comm = std::get_if<Comm>(&op.action);
-      if (comm != nullptr && comm->buffered) buffers[comm->group] = true;
-      if (comm != nullptr && comm->batch_continues) batches[comm->group] = true;
+      if (comm != nullptr && comm->buffered) uses[comm->group].buffers = true;
+      if (comm != nullptr && comm->batch_continues) uses[comm->group].batches = true;
     }
   }
   for (GroupId id = 0; id < workload.groups.size(); ++id) {
-    if (buffers[id] && batches[id]) {
+    if (uses[id].buffers && uses[id].batches) {
       fail("group {} has both buffered sends and batches, which can deadlock on GPUs; replay it over MPI or Gloo",
            workload.groups[id].name);
     }
   }
-  return buffers;
+  return uses;
 }
 
 }  // namespace
@@ -101,31 +105,32 @@ void Script::make_groups(Transport& transport, const Workload& workload) {
   }
 }
 
-// NCCL runs a communicator's calls in turn, so two ranks that each send before they receive would wait for each other.
-// Each sender and receiver therefore get a communicator of their own. Its first message holds both hosts, so that one
-// is sent here, where all ranks go in the same order.
+// PyTorch makes batches on the group's communicator, and lone sends and receives on one for the two ranks. That
+// matters: NCCL gives all peers of a communicator as few channels as its worst one. It also runs a communicator's calls
+// in turn, so with buffered sends, where both ranks may send first, each direction gets its own. The first message of a
+// direction holds both hosts, so that one is sent here, where all ranks go in the same order.
 void Script::make_links(Transport& transport, const Workload& workload) {
-  const std::vector<bool> has_links = groups_with_links(workload);
+  const std::vector<GroupUse> uses = group_uses(workload);
   std::map<std::tuple<GroupId, int, int>, std::vector<Exchange*>> by_ends;
   for (Exchange* exchange : exchanges_) {
     const Call& call = exchange->calls.front();
-    if (!has_links[exchange->comm->group] || !is_point_to_point(call.op)) continue;
+    const GroupId id = exchange->comm->group;
+    if (uses[id].batches || !is_point_to_point(call.op)) continue;
     const int own = transport.rank();
     const int peer = exchange->group->members()[call.peer];
-    const bool sends = call.op == Collective::send;
-    if (peer != own) by_ends[{exchange->comm->group, sends ? own : peer, sends ? peer : own}].push_back(exchange);
+    const bool is_first = uses[id].buffers ? call.op == Collective::send : own < peer;
+    if (peer != own) by_ends[{id, is_first ? own : peer, is_first ? peer : own}].push_back(exchange);
   }
   if (by_ends.empty()) return;
   const Buffer greeting = transport.device().allocate(1, "a link's first message");
   for (const auto& [ends, exchanges] : by_ends) {
-    const auto& [id, sender, receiver] = ends;
-    Communicator& link = *groups_.emplace_back(transport.make_group({sender, receiver}, workload.groups[id].name));
+    const auto& [id, first, second] = ends;
+    Communicator& link = *groups_.emplace_back(transport.make_group({first, second}, workload.groups[id].name));
     const int peer = 1 - link.rank();
-    link.run({.op = exchanges.front()->calls.front().op,
-              .peer = peer,
-              .in = greeting.data(),
-              .out = greeting.data(),
-              .elems = 1});
+    for (int sender = 0; sender < (uses[id].buffers ? 1 : 2); ++sender) {
+      const Collective op = sender == link.rank() ? Collective::send : Collective::recv;
+      link.run({.op = op, .peer = peer, .in = greeting.data(), .out = greeting.data(), .elems = 1});
+    }
     transport.synchronize();
     for (Exchange* exchange : exchanges) {
       exchange->group = &link;

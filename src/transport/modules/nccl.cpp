@@ -53,26 +53,50 @@ class NcclComms {
     return {};
   }
 
-  // All at once, since freeing one communicator can wait for the kernels of another.
+  // Runs `calls` on the rank's own thread. A communicator must not be aborted while a thread is inside one of its
+  // calls, so an abort that comes meanwhile is made up for here.
+  void use(ncclComm_t comm, const auto& calls) {
+    const auto enter = [this](ncclComm_t next) {
+      const std::lock_guard lock(use_mutex_);
+      if (!aborted_) in_use_ = next;
+      return !aborted_;
+    };
+    const auto leave = [&] {
+      if (!enter(nullptr)) ncclCommAbort(comm);
+    };
+    if (!enter(comm)) require_alive();
+    try {
+      calls();
+    } catch (...) {
+      leave();
+      throw;
+    }
+    leave();
+  }
+
+  // All at once, since freeing one communicator can wait for the kernels of another. If the rank's thread never leaves
+  // the one in use, that ends with the process.
   void abort() {
     const std::lock_guard lock(mutex_);
-    if (aborted_.exchange(true)) return;
     std::vector<std::jthread> threads;
-    threads.reserve(live_.size());
-    for (const auto& each : live_) threads.emplace_back(ncclCommAbort, each.first);
+    const std::lock_guard use_lock(use_mutex_);  // Released before the threads are joined.
+    if (aborted_.exchange(true)) return;
+    for (const auto& [comm, last] : live_) {
+      if (comm != in_use_) threads.emplace_back(ncclCommAbort, comm);
+    }
   }
 
   void require_alive() const {
     if (aborted_) throw TransportError("NCCL has been aborted");
   }
 
-  // Polls, because a kernel whose peer has failed never ends.
+  // Polls, because a kernel whose peer has failed never ends. NCCL's proxy thread may need this core meanwhile.
   void wait_until(const std::function<bool()>& ended) {
     for (Count polls = 0; !ended(); ++polls) {
+      std::this_thread::yield();
       if (polls % 256 != 0) continue;
       require_alive();
       if (const std::string error = failure(); !error.empty()) throw TransportError(error);
-      std::this_thread::yield();
     }
     require_alive();  // Aborted kernels end too.
   }
@@ -81,6 +105,8 @@ class NcclComms {
   std::mutex mutex_;
   std::atomic<bool> aborted_ = false;
   std::map<ncclComm_t, LastPosted> live_;
+  std::mutex use_mutex_;
+  ncclComm_t in_use_ = nullptr;
 };
 
 bool is_empty(Stream stream) { return cuda_ready(cudaStreamQuery(cuda_stream(stream)), "cudaStreamQuery"); }
@@ -156,8 +182,7 @@ class NcclCommunicator final : public Communicator {
   static bool is_copied(const Call& call) { return call.op == Collective::send && call.buffered && call.elems > 0; }
 
   void issue(std::span<const Call> calls, Stream stream) {
-    comms_.require_alive();
-    NcclCalls{comm_, cuda_stream(stream), rank(), size(), barrier_byte_}.issue(calls);
+    comms_.use(comm_, [&] { NcclCalls{comm_, cuda_stream(stream), rank(), size(), barrier_byte_}.issue(calls); });
   }
 
   Request post_work(std::span<const Request> after, const std::function<void()>& queue) {

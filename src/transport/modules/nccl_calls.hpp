@@ -9,8 +9,15 @@
 namespace tutti {
 
 inline std::string describe_nccl(ncclResult_t result) {
-  const char* detail = ncclGetLastError(nullptr);
-  return *detail != '\0' ? fmt::format("{} ({})", ncclGetErrorString(result), detail) : ncclGetErrorString(result);
+  std::string text = ncclGetErrorString(result);
+  if (const char* detail = ncclGetLastError(nullptr); *detail != '\0') text += fmt::format(" ({})", detail);
+  int gpus = 0;
+  if (result == ncclUnhandledCudaError && cudaGetDeviceCount(&gpus) == cudaSuccess && gpus == 1) {
+    text +=
+        "; this rank sees only one GPU, and NCCL needs to reach the others of its host: give srun --gpus-per-node in "
+        "place of --gpus-per-task, or add --gres-flags=allow-task-sharing";
+  }
+  return text;
 }
 
 inline void check_nccl(ncclResult_t result) {

@@ -1,3 +1,7 @@
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstring>
@@ -29,7 +33,9 @@ namespace {
 constexpr std::size_t gpu_bytes = std::size_t{1} << 30;
 std::mutex machine_mutex;
 thread_local int selected_gpu = 0;
+thread_local std::optional<int> only_gpu;
 thread_local bool capturing = false;
+thread_local int polls_in_a_row = 0;
 
 // The newest streams go first, so that one which should have waited for compute runs too early.
 void run_queued_work() {
@@ -87,11 +93,10 @@ cudaError_t destroy(Handle* handle, const char* kind) {
   return cudaSuccess;
 }
 
-// A full queue holds the host.
-void wait_for_room(Locked& locked, cudaStream_t stream) {
-  constexpr std::size_t most_queued = 1024;
-  const auto has_room = [stream] { return stream->queue.size() < most_queued; };
-  if (is_usable(stream) && !has_room()) locked.wait_until(has_room);
+cudaError_t answer_to_poll(bool ready) {
+  polls_in_a_row = ready ? 0 : polls_in_a_row + 1;
+  rule(polls_in_a_row != 8, "a host that polls must yield, since NCCL's proxy thread may share its core");
+  return ready ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t launch(cudaStream_t stream, const std::function<void(int gpu)>& kernel) {
@@ -111,6 +116,7 @@ Machine& machine() {
 }
 
 int current_gpu() { return selected_gpu; }
+bool is_confined() { return only_gpu.has_value(); }
 
 Locked::Locked() : lock(machine_mutex) {}
 Machine* Locked::operator->() const { return &machine(); }
@@ -139,7 +145,14 @@ std::byte* memory_at(const void* address, std::size_t bytes, int gpu) {
   return found->second.bytes.data() + (number - found->first);
 }
 
+void wait_for_room(Locked& locked, cudaStream_t stream) {
+  constexpr std::size_t most_queued = 1024;
+  const auto has_room = [stream] { return stream->queue.size() < most_queued; };
+  if (is_usable(stream) && !has_room()) locked.wait_until(has_room);
+}
+
 bool enqueue(cudaStream_t stream, Work work) {
+  polls_in_a_row = 0;
   if (!is_usable(stream) || !rule(stream->gpu == selected_gpu, "work must go to a stream of the current GPU"))
     return false;
   if (stream->capture) ++stream->progress[stream];
@@ -147,10 +160,14 @@ bool enqueue(cudaStream_t stream, Work work) {
   return true;
 }
 
-void reset(int gpus) {
+void reset(int gpus, int gpus_per_host) {
   const Locked locked;
-  machine() = {.gpus = gpus};
+  machine() = {.gpus = gpus, .gpus_per_host = gpus_per_host};
 }
+
+void confine_to(int gpu) { only_gpu = gpu; }
+
+std::set<std::string> distortions() { return Locked()->distortions; }
 
 std::vector<std::string> errors() {
   const Locked locked;
@@ -166,6 +183,11 @@ void break_network(int gpu) { Locked()->broken_gpus.insert(gpu); }
 
 }  // namespace tutti::gpu_double
 
+int sched_yield() noexcept {
+  polls_in_a_row = 0;
+  return static_cast<int>(::syscall(SYS_sched_yield));
+}
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 const char* cudaGetErrorString(cudaError_t status) {
   return status == cudaErrorNoDevice ? "no device" : "refused by the double";
@@ -175,13 +197,13 @@ cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaGetDeviceCount(int* count) {
   const Locked locked;
   if (locked->gpus == 0) return cudaErrorNoDevice;  // And the count stays unwritten.
-  *count = locked->gpus;
+  *count = only_gpu ? 1 : locked->gpus;
   return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int gpu) {
   const Locked locked;
-  selected_gpu = gpu;
+  selected_gpu = only_gpu.value_or(gpu);
   return status_of(rule(gpu >= 0 && gpu < locked->gpus, "only a GPU that exists can be selected"));
 }
 
@@ -235,6 +257,8 @@ cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   return launch(stream, [=](int gpu) {
+    if (kind != cudaMemcpyDeviceToDevice && bytes > 1024)
+      machine().distortions.insert("data that passes through the host waits for PCIe and the CPU");
     void* target = kind == cudaMemcpyDeviceToHost ? to : memory_at(to, bytes, gpu);
     const void* source = kind == cudaMemcpyHostToDevice ? from : memory_at(from, bytes, gpu);
     if (target != nullptr && source != nullptr) std::memcpy(target, source, bytes);
@@ -271,7 +295,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   const Locked locked;
   if (!may_be_waited_for(stream)) return cudaErrorInvalidValue;
   run_queued_work();
-  return stream->queue.empty() ? cudaSuccess : cudaErrorNotReady;
+  return answer_to_poll(stream->queue.empty());
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) {
@@ -311,7 +335,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   const Locked locked;
   if (!rule(!event->capture, "a captured event may not be queried")) return cudaErrorInvalidValue;
   run_queued_work();
-  return !event->mark || event->mark->has_value() ? cudaSuccess : cudaErrorNotReady;
+  return answer_to_poll(!event->mark || event->mark->has_value());
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
@@ -365,7 +389,25 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy(graph, "a graph
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) { return destroy(executable, "an executable graph"); }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
-// tutti's own kernels only have their buffers checked.
+cudaError_t tutti::launch_write_check_data(const CheckData& data, cudaStream_t stream) {
+  return launch(stream, [data](int gpu) {
+    CheckData seen = data;
+    seen.memory = memory_at(data.memory, data.bytes, gpu);
+    for (Count word = 0; seen.memory != nullptr && word < seen.words(); ++word) seen.write(word);
+  });
+}
+
+cudaError_t tutti::launch_count_wrong(const CheckData& data, unsigned long long* total, cudaStream_t stream) {
+  return launch(stream, [data, total](int gpu) {
+    CheckData seen = data;
+    seen.memory = memory_at(data.memory, data.bytes, gpu);
+    auto* sum = reinterpret_cast<unsigned long long*>(memory_at(total, sizeof *total, gpu));
+    if (seen.memory == nullptr || sum == nullptr) return;
+    for (Count word = 0; word < seen.words(); ++word) *sum += seen.wrong_in(word);
+  });
+}
+
+// tutti's other kernels only have their buffers checked.
 cudaError_t tutti::launch_embedding_lookup(const float* /*table*/, const std::int64_t* indices, float* out,
                                            std::int64_t width, std::int64_t bags, std::int64_t rows_per_bag,
                                            cudaStream_t stream) {

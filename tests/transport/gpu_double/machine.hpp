@@ -32,12 +32,14 @@ struct Allocation {
 
 struct Machine {
   int gpus = 0;
+  int gpus_per_host = 1;
   std::vector<cudaStream_t> streams;
   std::map<std::uintptr_t, Allocation> allocations;
   std::uintptr_t next_address = std::uintptr_t{1} << 62;
   std::map<std::string, int> live;  ///< Handles of each kind.
   std::set<int> broken_gpus;
   std::vector<std::string> broken_rules;
+  std::set<std::string> distortions;
 };
 
 struct Locked {
@@ -50,10 +52,13 @@ struct Locked {
 
 Machine& machine();
 int current_gpu();
+bool is_confined();
 /// Notes the rule as broken unless it holds, and returns whether it does.
 bool rule(bool holds, const std::string& text);
 /// The host's view of device memory, or null, with a broken rule, unless it all lies in one allocation of that GPU.
 std::byte* memory_at(const void* address, std::size_t bytes, int gpu);
+/// A full queue holds the host.
+void wait_for_room(Locked& locked, cudaStream_t stream);
 bool enqueue(cudaStream_t stream, Work work);
 
 }  // namespace tutti::gpu_double

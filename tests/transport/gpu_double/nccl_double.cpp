@@ -40,6 +40,9 @@ struct ncclComm {
   int gpu = 0;
   bool running = false;
   bool ended = false;
+  bool in_call = false;
+  std::pair<const void*, void*> last_buffers;
+  int reuses = 0;
   int size() const { return static_cast<int>(clique->gpus.size()); }
 };
 
@@ -152,7 +155,28 @@ void start(std::vector<Part> parts, const std::shared_ptr<int>& unfinished) {
   match(*comm.clique);
 }
 
-ncclResult_t launch_parts() {
+// As of NCCL 2.28 to 2.30.
+void note_distortions(const Part& part) {
+  ncclComm& comm = *part.comm;
+  const auto note = [](bool applies, const char* text) {
+    if (applies) machine().distortions.insert(text);
+  };
+  const bool has_shares = part.op == Collective::all_gather || part.op == Collective::reduce_scatter;
+  const std::uintptr_t starts = reinterpret_cast<std::uintptr_t>(part.in) | reinterpret_cast<std::uintptr_t>(part.out);
+  note((starts | (has_shares ? share_bytes(part) : 0)) % 16 != 0, "a share off a multiple of 16 bytes moves slowly");
+
+  const auto is_near = [&](int gpu) { return gpu / machine().gpus_per_host == comm.gpu / machine().gpus_per_host; };
+  note(tutti::is_point_to_point(part.op) && is_near(comm.clique->gpus[part.peer]) &&
+           !std::ranges::all_of(comm.clique->gpus, is_near),
+       "NVLink has as few channels as the network in a communicator that spans hosts");
+
+  if (share_bytes(part) <= 1) return;
+  const bool again = std::exchange(comm.last_buffers, {part.in, part.out}) == std::pair(part.in, part.out);
+  comm.reuses = again ? comm.reuses + 1 : 0;
+  note(comm.reuses > 2, "calls on the same buffers find them in the L2 cache");
+}
+
+ncclResult_t launch_parts(Locked& locked) {
   const std::vector<Part> parts = std::exchange(grouped_parts, {});
   if (parts.empty()) return ncclSuccess;
   const auto is_with_first = [&](const Part& part) {
@@ -160,6 +184,9 @@ ncclResult_t launch_parts() {
   };
   if (!rule(std::ranges::all_of(parts, is_with_first), "the double has no groups of several communicators or streams"))
     return ncclInvalidUsage;
+  parts[0].comm->in_call = true;
+  wait_for_room(locked, parts[0].stream);
+  parts[0].comm->in_call = false;
   const auto kernel = [parts, unfinished = std::shared_ptr<int>()]() mutable {
     ncclComm& comm = *parts[0].comm;
     if (comm.ended) return true;
@@ -172,8 +199,8 @@ ncclResult_t launch_parts() {
 }
 
 ncclResult_t issue(const Part& part) {
-  const Locked locked;
-  if (part.comm->ended) return ncclInvalidUsage;  // Another thread may abort at any moment.
+  Locked locked;
+  if (!rule(!part.comm->ended, "a communicator may not be used after its end")) return ncclInvalidUsage;
   const bool to_self = tutti::is_point_to_point(part.op) && part.peer == part.comm->rank;
   if (!rule(part.peer >= 0 && part.peer < part.comm->size(), "a peer or root must be a rank of the communicator") ||
       !rule(current_gpu() == part.comm->gpu, "a communicator is used on its own GPU") ||
@@ -182,13 +209,15 @@ ncclResult_t issue(const Part& part) {
       !rule(!to_self || group_depth > 0, "a message to oneself must be in a group") || !has_sound_buffers(part)) {
     return ncclInvalidArgument;
   }
+  note_distortions(part);
   grouped_parts.push_back(part);
-  return group_depth > 0 ? ncclSuccess : launch_parts();
+  return group_depth > 0 ? ncclSuccess : launch_parts(locked);
 }
 
 ncclResult_t end_comm(ncclComm_t comm) {
   if (!rule(!std::exchange(comm->ended, true), "a communicator is destroyed or aborted once"))
     return ncclInvalidArgument;
+  rule(!comm->in_call, "a communicator may not be aborted while a thread is in one of its calls");
   --machine().live["a communicator"];
   comm->clique->collectives[comm->rank].clear();
   std::erase_if(comm->clique->sends, [comm](const auto& each) { return each.first.first == comm->rank; });
@@ -231,6 +260,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int r
   clique->gpus[rank] = current_gpu();
   locked.wait_until([&] { return std::ranges::count(clique->gpus, -1) == 0; });
   if (std::ssize(std::set(clique->gpus.begin(), clique->gpus.end())) != size) return ncclInvalidUsage;
+  if (size > 1 && is_confined()) return ncclUnhandledCudaError;
   *comm = &all_comms.emplace_back(ncclComm{clique, rank, current_gpu()});
   ++locked->live["a communicator"];
   return ncclSuccess;
@@ -261,9 +291,9 @@ ncclResult_t ncclGroupStart() {
 }
 
 ncclResult_t ncclGroupEnd() {
-  const Locked locked;
+  Locked locked;
   if (!rule(group_depth > 0, "a group ends after it starts")) return ncclInvalidUsage;
-  return --group_depth == 0 ? launch_parts() : ncclSuccess;
+  return --group_depth == 0 ? launch_parts(locked) : ncclSuccess;
 }
 
 ncclResult_t ncclAllReduce(const void* in, void* out, std::size_t count, ncclDataType_t type, ncclRedOp_t op,

@@ -4,6 +4,7 @@
 #include "device/entry_points.hpp"
 #include "inputs/job_source.hpp"
 #include "measure/bench/bench.hpp"
+#include "measure/diagnose/links.hpp"
 #include "measure/replay/replay.hpp"
 #include "support/threads.hpp"
 #include "transport/conformance.hpp"
@@ -17,12 +18,16 @@ namespace {
 using testing::Contains;
 using testing::HasSubstr;
 using testing::IsEmpty;
+using testing::Not;
+
+enum class Hosts : std::uint8_t { one, of_two_gpus, hiding_gpus };
 
 // Gives the run's error, if any.
 std::string run_on_the_double(int ranks, int gpus, const std::function<void(Transport&)>& body,
-                              double timeout_seconds = 30) {
-  gpu_double::reset(gpus);
-  const auto open = [](int rank, Store& store) {
+                              double timeout_seconds = 30, Hosts hosts = Hosts::one) {
+  gpu_double::reset(gpus, hosts == Hosts::of_two_gpus ? 2 : gpus);
+  const auto open = [hosts](int rank, Store& store) {
+    if (hosts == Hosts::hiding_gpus) gpu_double::confine_to(rank);
     return std::unique_ptr<Backend>(tutti_open_nccl(store, std::unique_ptr<Device>(tutti_open_cuda(rank, nullptr))));
   };
   try {
@@ -68,7 +73,74 @@ TEST(NcclDouble, CarriesEveryKindOfBench) {
   }
 }
 
-// A group's sends and receives share one stream here, which a pipeline's order of calls has to survive.
+TEST(NcclDouble, BenchKeepsSharesAlignedBuffersColdAndTheCheckOnTheGpu) {
+  const Options kinds[] = {
+      {{"op",
+        "all_reduce,all_gather,all_gather_v,reduce_scatter,reduce_scatter_v,all_to_all,all_to_all_v,gather,scatter"},
+       {"in_place", "true"}},
+      {{"op", "pt2pt"}, {"window", "1"}},
+      {{"beside", "all_gather"}},
+  };
+  for (Options options : kinds) {
+    SCOPED_TRACE(options.entries().front().value);
+    // The largest size has nowhere to move, so only the first is judged.
+    options.fill_from({{"sizes", "5000,50000"}, {"iterations", "4"}, {"warmups", "1"}});
+    Warnings of_options;
+    const BenchPlan plan = api::read_bench(options, of_options).plan;
+    BenchPlan one_op = plan;
+    for (const BenchOp* op : plan.ops) {
+      one_op.ops = {op};
+      std::set<std::string> at_first_size{"nothing ran"};
+      const auto body = [&](Transport& transport) {
+        Warnings warnings;
+        bench(transport, one_op, warnings, [&](const BenchResult& so_far, std::string_view) {
+          if (transport.rank() == 0 && !so_far.points.empty()) at_first_size = gpu_double::distortions();
+          transport.control().barrier();
+        });
+      };
+      EXPECT_EQ(run_on_the_double(3, 3, body), "");
+      EXPECT_THAT(at_first_size, IsEmpty()) << op->name;
+    }
+  }
+}
+
+TEST(NcclDouble, DiagnoseGivesNvlinkAllItsChannels) {
+  const HostMap hosts(std::vector<std::string>{"a", "a", "b", "b"});
+  const auto body = [&](Transport& transport) {
+    LinkProber prober(transport, hosts, 4096, 1, nullptr);
+    for (const PairRound& round : pair_rounds(hosts, false)) {
+      const std::vector<LinkHealth> links = prober.test(round);
+      EXPECT_EQ(links.size(), transport.rank() == 0 ? 2U : 0U);
+      for (const LinkHealth& link : links) EXPECT_EQ(link.wrong, 0);
+    }
+  };
+  EXPECT_EQ(run_on_the_double(4, 4, body, 30, Hosts::of_two_gpus), "");
+  EXPECT_THAT(gpu_double::errors(), IsEmpty());
+  EXPECT_THAT(gpu_double::distortions(), Not(Contains(HasSubstr("channels"))));
+}
+
+TEST(NcclDouble, ReplayGivesLoneSendsACommunicatorOfTwoRanksAndBatchesTheGroups) {
+  for (const bool batches : {false, true}) {
+    Workload workload;
+    workload.ranks = 4;
+    const GroupId group = workload.add_role("pp", {{1, 4}});
+    BlockBuilder block(workload);
+    if (batches) block.begin_batch();
+    block.comm("ring", {.op = Collective::send, .slot = 0, .group = group, .peer = 1, .in_elems = 16});
+    block.comm("ring", {.op = Collective::recv, .slot = 0, .group = group, .peer = -1, .out_elems = 16});
+    if (batches) block.end_batch();
+    block.wait(0);
+    workload.programs = {{.step = block.finish()}};
+    const auto body = [&](Transport& transport) {
+      EXPECT_EQ(replay(transport, workload, {.steps = 1, .check = true}).wrong, 0);
+    };
+    EXPECT_EQ(run_on_the_double(4, 4, body, 10, Hosts::of_two_gpus), "");
+    EXPECT_THAT(gpu_double::errors(), IsEmpty());
+    EXPECT_THAT(gpu_double::distortions(), Contains(HasSubstr("channels")).Times(batches ? 1 : 0));
+  }
+}
+
+// A communicator runs its calls in turn, which a pipeline's order of calls has to survive.
 TEST(NcclDouble, CarriesReplaysOfPipelines) {
   const Options jobs[] = {
       {{"framework", "megatron"}, {"gpus", "4"}, {"tp", "2"}, {"pp", "2"}},
@@ -149,6 +221,17 @@ TEST(NcclDouble, AFullQueueBehindAHungCallHasADeadline) {
   }
 }
 
+TEST(NcclDouble, AbortsNoCommunicatorUnderAThreadThatIsInIt) {
+  const auto body = [](Transport& transport) {
+    if (transport.rank() != 0) return;
+    const auto alone = transport.make_group({0}, "alone");
+    transport.world().run({.op = Collective::barrier});
+    for (int i = 0; i < 2000; ++i) alone->run({.op = Collective::barrier});
+  };
+  EXPECT_THAT(run_on_the_double(2, 2, body, 0.3), HasSubstr("rank 1 (on localhost) hung"));
+  EXPECT_THAT(gpu_double::errors(), Not(Contains(HasSubstr("a communicator may not"))));
+}
+
 TEST(NcclDouble, APostedBufferedSendEndsBeforeItsReceive) {
   const auto body = [](Transport& transport) {
     Device& device = transport.device();
@@ -175,6 +258,7 @@ TEST(NcclDouble, EachRankNeedsAGpu) {
   const auto nothing = [](Transport&) {};
   EXPECT_THAT(run_on_the_double(1, 0, nothing), HasSubstr("no GPU can be used here"));
   EXPECT_THAT(run_on_the_double(2, 1, nothing), HasSubstr("each rank needs a GPU of its own"));
+  EXPECT_THAT(run_on_the_double(2, 2, nothing, 30, Hosts::hiding_gpus), HasSubstr("give srun --gpus-per-node"));
   gpu_double::reset(2);
   EXPECT_THROW(tutti_open_cuda(2, nullptr), UnavailableError);
 }
