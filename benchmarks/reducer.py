@@ -89,6 +89,7 @@ def large() -> tuple[str, bool]:
 
     ours, theirs = median_seconds(9, lambda: tutti.torch.group_allreduce(tensors, average=True), as_ddp)
     times = f"{fp32 * 1e3:.1f} ms, as bf16 {bf16 * 1e3:.1f} ms, one pass over the memory {floor * 1e3:.1f} ms"
+    times += f" ({fp32 / floor:.2f}x)"
     ratio = theirs / ours
     line = f"256 MiB: {times}; {ratio:.1f}x gloo (least 4); {extra:.1f} MiB of extra memory (most 64)"
     return line, ratio >= 4 and extra < 64

@@ -156,6 +156,8 @@ class PythonReducer {
     return {reduction};
   }
 
+  std::vector<std::string> warnings(const ReducePlan& plan) const { return open()->warnings(plan); }
+
   void decline(const std::string& reason) {
     const std::shared_ptr<Reducer> reducer = open();
     const nb::gil_scoped_release released;
@@ -222,6 +224,7 @@ void bind_reducer(nb::module_& module) {
       .def(nb::init<nb::handle, int, int, double, const std::string&>())
       .def("run", &PythonReducer::run)
       .def("start", &PythonReducer::start)
+      .def("warnings", &PythonReducer::warnings)
       .def("decline", &PythonReducer::decline)
       .def("close", &PythonReducer::close);
 }

@@ -1,7 +1,10 @@
 import functools
+import multiprocessing
 import re
 import threading
 import time
+import warnings
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -10,7 +13,19 @@ import torch
 import torch.distributed as dist
 import tutti
 from conftest import RANKS
-from tutti.torch import _device, _network, _plans, _session, broadcast_variables, connect, group_allreduce
+from torch.multiprocessing.spawn import start_processes
+from torch.nn.parallel import DistributedDataParallel
+from tutti.torch import (
+    HookState,
+    _device,
+    _network,
+    _plans,
+    _session,
+    allreduce_hook,
+    broadcast_variables,
+    connect,
+    group_allreduce,
+)
 
 FP32, BF16, FP16 = torch.float32, torch.bfloat16, torch.float16
 NAMES = ["embed.weight", "l1.bias", "l1.weight", "l10.weight", "unused", "empty", "conv.weight", "scale"]
@@ -181,3 +196,26 @@ def test_the_path_for_gpus_gives_the_same_bits_on_the_host(rank: int) -> None:
         assert reduce(own, wire) is None
         assert_reduced(own, [wire] * len(own), RANKS)
     assert reduce([torch.ones(5), torch.full((5,), 1e5 * (rank == 1))], FP16) == 1
+
+
+def warn_of_traffic_on_seven_ranks(rank: int, store: str) -> None:
+    dist.init_process_group("gloo", store, rank=rank, world_size=7)
+    model = DistributedDataParallel(torch.nn.Linear(2, 2))
+    model.register_comm_hook(HookState(model), allreduce_hook)
+    for reduce in (lambda: group_allreduce([torch.ones(3)]), lambda: model(torch.ones(2)).sum().backward()):
+        connect(node="small" if rank == 0 else "large")
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", tutti.TuttiWarning)
+            group_allreduce([torch.ones(3)], presum=True)
+            assert not caught
+            reduce()
+            reduce()
+        assert [(each.category, "presum" in str(each.message)) for each in caught] == [(tutti.TuttiWarning, True)]
+    dist.destroy_process_group()
+
+
+def test_traffic_over_twice_a_rings_is_warned_of_once(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    multiprocessing.set_forkserver_preload(["torch", "torch._dynamo"])  # Which the ranks then need not import.
+    store = (tmp_path / "store").as_uri()
+    start_processes(warn_of_traffic_on_seven_ranks, (store,), 7, start_method="forkserver")

@@ -71,10 +71,11 @@ RanksOutcome<GradReduceResult> grad_reduce(GradReduceRequest request, Context& c
     warn_if_crowded(transport, context.warnings);
     if (!transport.device().is_host() && !request.host_only_option.empty())
       fail("{}: is for gradients in host memory, not on a GPU", request.host_only_option);
-    return bench_grad_reduce(transport, request.bench, [&](const GradReduceResult& so_far, std::string_view next) {
-      context.progress(next);
-      if (so_far.baseline.seconds.samples > 0) kept.keep(so_far);
-    });
+    return bench_grad_reduce(transport, request.bench, context.warnings,
+                             [&](const GradReduceResult& so_far, std::string_view next) {
+                               context.progress(next);
+                               if (so_far.baseline.seconds.samples > 0) kept.keep(so_far);
+                             });
   };
   return measure_on_ranks(request.running, {}, context, caller, measure);
 }

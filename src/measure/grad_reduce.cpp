@@ -102,9 +102,10 @@ class BenchGradients {
 
 class GradReduceRun {
  public:
-  GradReduceRun(Transport& transport, const GradReduceBench& bench)
+  GradReduceRun(Transport& transport, const GradReduceBench& bench, Warnings& warnings)
       : transport_(transport),
         bench_(bench),
+        warnings_(warnings),
         whole_(bench.tensors, {.wire = bench.wire}),
         gradients_(transport, PlanLayout::of(whole_)),
         mark_(transport.device().allocate(sizeof(OverflowMark), "the overflow mark")) {}
@@ -145,6 +146,7 @@ class GradReduceRun {
     if (transport_.device().is_host()) {
       Reducer reducer(network_over(transport_.world()),
                       {transport_.timeout_seconds(), bench_.shared_memory ? "" : std::to_string(transport_.rank())});
+      for (std::string& message : reducer.warnings(plan)) warnings_.add(std::move(message));
       const float presum_error = bench_.presum ? 0x1p-6F : 0;
       return timing_of(named, presum_error, [&] { reducer.run(plan, gradients_.data()); });
     }
@@ -199,6 +201,7 @@ class GradReduceRun {
 
   Transport& transport_;
   const GradReduceBench& bench_;
+  Warnings& warnings_;
   ReducePlan whole_;
   BenchGradients gradients_;
   Buffer mark_;
@@ -216,14 +219,14 @@ std::vector<TensorSpec> gradient_specs(const Model& model, DType dtype) {
   return specs;
 }
 
-GradReduceResult bench_grad_reduce(Transport& transport, const GradReduceBench& bench,
+GradReduceResult bench_grad_reduce(Transport& transport, const GradReduceBench& bench, Warnings& warnings,
                                    const std::function<void(const GradReduceResult&, std::string_view next)>& so_far) {
   std::string asked = fmt::format("{} {} {} {}", bench.warmups, bench.iterations, bench.presum, bench.shared_memory);
   for (const Count bucket_bytes : bench.bucket_bytes) asked += fmt::format(" {}", bucket_bytes);
   asked += fmt::format(" {:x}", PlanLayout::of(ReducePlan(bench.tensors, {.wire = bench.wire})).fingerprint);
   transport.control().agree("the model and the options", asked);
 
-  GradReduceRun run(transport, bench);
+  GradReduceRun run(transport, bench, warnings);
   GradReduceResult result{.setting = setting_of(transport),
                           .model = bench.model,
                           .bytes = bench.parameters * bytes_of(bench.tensors.front().dtype),

@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "base/warnings.hpp"
 #include "model/model.hpp"
 #include "results/grad_reduce.hpp"
 #include "tutti/reduce/plan.hpp"
@@ -27,7 +28,7 @@ struct GradReduceBench {
 };
 
 /// Every rank calls this, and gets the same result. `so_far` is called before each timing, with its description.
-GradReduceResult bench_grad_reduce(Transport& transport, const GradReduceBench& bench,
+GradReduceResult bench_grad_reduce(Transport& transport, const GradReduceBench& bench, Warnings& warnings,
                                    const std::function<void(const GradReduceResult&, std::string_view next)>& so_far);
 
 }  // namespace tutti

@@ -48,19 +48,19 @@ class ReducePipeline::BucketRun {
         chunk_elements_(node_.chunk_bytes() / std::max(width_, bytes_of(bucket.dtype))),
         chunks_(ceil_div(bucket.elements(), chunk_elements_)),
         first_chunk_(std::exchange(pipeline.chunks_done_, pipeline.chunks_done_ + chunks_)),
-        presums_(layout.presum && places_.nodes.size() > 1),
-        in_place_(places_.nodes.size() == 1 && !layout.root) {}
+        presums_(layout.presum && places_.nodes.size() > 1) {}
 
   // A slot is reused three chunks later. By then this rank has unpacked the old chunk, so all have summed it and its
   // inputs are free; and no sum starts before all have packed the new one, so all have unpacked the old result.
   std::int64_t run() {
+    if (places_.nodes.size() == 1 && !layout_.root) return run_in_place();
     const bool owns = node_.here().local < places_.lanes;
     const bool sends = owns && places_.nodes.size() > 1;
     for (Count step = 0; step < chunks_ + 2; ++step) {
       const bool sums = owns && step >= 1 && step <= chunks_;
       if (sums && sends) post_inputs(step - 1);
       if (step < chunks_) pack(step);
-      if (sums) in_place_ ? sum_in_place(step - 1) : sum_own_piece(step - 1);
+      if (sums) sum_own_piece(step - 1);
       if (sums && !sends) node_.publish(Stage::summed, number(step - 1) + 1);
       if (sums && sends) post_results(step - 1);
       if (step >= 2) unpack(step - 2);
@@ -93,6 +93,7 @@ class ReducePipeline::BucketRun {
   std::uint64_t number(Count chunk) const { return first_chunk_ + chunk; }
   Count begin_of(Count chunk) const { return chunk * chunk_elements_; }
   Count end_of(Count chunk) const { return std::min(begin_of(chunk + 1), bucket_.elements()); }
+  std::byte* own_slot(Count chunk) const { return node_.input(node_.here().local, number(chunk)); }
   int nodes() const { return static_cast<int>(places_.nodes.size()); }
   bool has_values(int rank) const { return !layout_.root || rank == *layout_.root; }
 
@@ -129,31 +130,64 @@ class ReducePipeline::BucketRun {
     });
   }
 
-  // The part of a chunk that does not go through this rank's slot.
-  Piece kept_piece(Count chunk) const { return in_place_ ? piece_of(chunk, 0) : Piece{begin_of(chunk)}; }
-
   void pack(Count chunk) {
-    if (has_values(pipeline_.rank())) {
-      std::byte* const slot = node_.input(node_.here().local, number(chunk));
-      const Piece kept = kept_piece(chunk);
-      read_range(begin_of(chunk), kept.position, slot);
-      read_range(kept.position + kept.bytes / width_, end_of(chunk), slot + kept.offset_bytes + kept.bytes);
-    }
+    if (has_values(pipeline_.rank())) read_range(begin_of(chunk), end_of(chunk), own_slot(chunk));
     node_.publish(Stage::packed, number(chunk) + 1);
   }
 
   void unpack(Count chunk) {
     node_.await(Stage::summed, number(chunk) + 1, places_.lanes);
-    if (layout_.root == pipeline_.rank()) return;
-    const std::byte* slot = in_place_ ? node_.input(node_.here().local, number(chunk)) : node_.result(number(chunk));
-    const Piece kept = kept_piece(chunk);
-    write_range(begin_of(chunk), kept.position, slot);
-    write_range(kept.position + kept.bytes / width_, end_of(chunk), slot + kept.offset_bytes + kept.bytes);
+    if (layout_.root != pipeline_.rank()) write_range(begin_of(chunk), end_of(chunk), node_.result(number(chunk)));
   }
 
   // Moving a cache line between cores costs as much as fetching it from memory. So on one node the result replaces the
-  // values that it was made from, and each line travels once each way. It goes by blocks that stay in the first-level
-  // cache from the cast to the cast back.
+  // values that it was made from, and each line travels once each way. A rank's own piece does not go through its slot.
+  std::int64_t run_in_place() {
+    for (Count step = 0; step < chunks_ + SharedNode::depth; ++step) {
+      if (step >= SharedNode::depth) node_.await(Stage::summed, number(step - SharedNode::depth) + 1, node_.size());
+      refill_slot(step);
+      if (step < chunks_) node_.publish(Stage::packed, number(step) + 1);
+      if (step >= 1 && step <= chunks_) sum_in_place(step - 1);
+    }
+    return overflowed_;
+  }
+
+  // Unpacks the chunk that the slot holds and packs the next, a block of each in turn: only packing reads main memory,
+  // and its prefetches then arrive while the rank unpacks. Either chunk may lie outside the bucket.
+  void refill_slot(Count chunk) {
+    struct Range {
+      Count begin = 0;
+      Count end = 0;
+    };
+    // The elements before this rank's piece and after it, counted from the chunk's first.
+    const auto ranges_of = [&](Count which) {
+      if (which < 0 || which >= chunks_) return std::array<Range, 2>{};
+      const Piece own = piece_of(which, 0);
+      return std::array{Range{0, own.offset_bytes / width_},
+                        Range{(own.offset_bytes + own.bytes) / width_, end_of(which) - begin_of(which)}};
+    };
+    const std::array<Range, 2> unpacked = ranges_of(chunk - SharedNode::depth);
+    const std::array<Range, 2> packed = ranges_of(chunk);
+    const Count old_start = begin_of(chunk - SharedNode::depth);
+    const Count new_start = begin_of(chunk);
+    const Count block = block_bytes / width_;
+    std::byte* const slot = own_slot(chunk);
+    for (Count at = 0; at < std::max(unpacked[1].end, packed[1].end); at += block) {
+      const auto in_block = [&](Range range) {
+        return Range{std::max(range.begin, at), std::min(range.end, at + block)};
+      };
+      for (const Range range : unpacked) {
+        const auto [begin, end] = in_block(range);
+        if (begin < end) write_range(old_start + begin, old_start + end, slot + begin * width_);
+      }
+      for (const Range range : packed) {
+        const auto [begin, end] = in_block(range);
+        if (begin < end) read_range(new_start + begin, new_start + end, slot + begin * width_);
+      }
+    }
+  }
+
+  // It goes by blocks that stay in the first-level cache from the cast to the cast back.
   void sum_in_place(Count chunk) {
     node_.await(Stage::packed, number(chunk) + 1, node_.size());
     const Piece own = piece_of(chunk, 0);
@@ -165,6 +199,7 @@ class ReducePipeline::BucketRun {
         sum_part(chunk, own.offset_bytes + done + at * width_, index, first, size);
       });
     }
+    node_.publish(Stage::summed, number(chunk) + 1);
   }
 
   // At most a block of one tensor. If that already lies as on the wire, it is summed where it is.
@@ -309,7 +344,6 @@ class ReducePipeline::BucketRun {
   Count chunks_;
   std::uint64_t first_chunk_;
   bool presums_;
-  bool in_place_;
 
   std::vector<const void*> rows_;
   std::vector<const std::byte*> node_rows_;  // Each node's rows of the piece that this rank sums next.
@@ -348,6 +382,16 @@ SharedNode::Votes ReducePipeline::least(const SharedNode::Votes& votes) {
     for (std::size_t i = 0; i < least.size(); ++i) least[i] = std::min(least[i], heard[i]);
   }
   return node_.least(least);
+}
+
+// Each of n nodes owns an nth of the gradients. A node of L ranks sends every other node L rows of that node's share,
+// and the result of its own: (L + 1) (n - 1) / n of the gradients. A ring of N ranks sends 2 (N - 1) / N on each link.
+double traffic_over_ring(const RankPlaces& places) {
+  const Count nodes = std::ssize(places.nodes);
+  if (nodes == 1) return 0;
+  const Count ranks = std::ssize(places.of_rank);
+  const Count largest = std::ssize(std::ranges::max(places.nodes, {}, &std::vector<int>::size));
+  return static_cast<double>((largest + 1) * (nodes - 1) * ranks) / static_cast<double>(2 * nodes * (ranks - 1));
 }
 
 }  // namespace tutti

@@ -42,4 +42,7 @@ class ReducePipeline {
   std::vector<std::byte> incoming_;
 };
 
+/// The bytes that the largest node sends without `presum`, over those that a ring through all ranks sends from it.
+double traffic_over_ring(const RankPlaces& places);
+
 }  // namespace tutti

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -91,6 +92,16 @@ class Reducer::Progress {
 
   void check_root(const PlanLayout& layout) const {
     if (layout.root >= pipeline_.size()) fail("root {}: there are only {} ranks", *layout.root, pipeline_.size());
+  }
+
+  std::vector<std::string> warnings(const PlanLayout& layout) {
+    if (layout.presum || layout.root || layout.buckets.empty() || has_warned_.exchange(true)) return {};
+    const double ratio = traffic_over_ring(node_.places());
+    if (ratio <= 2) return {};
+    return {
+        fmt::format("a node sends {:.1f} times the bytes of a ring all-reduce, since each rank's values cross the "
+                    "network; presum sends one sum for each node, but the last bits then depend on placement",
+                    ratio)};
   }
 
   ReduceOutcome run(const PlanLayout& layout, std::span<const TensorData> tensors) {
@@ -202,6 +213,7 @@ class Reducer::Progress {
   SharedNode node_;
   ReducePipeline pipeline_;
   std::optional<std::string> failure_;  // Like the three above, for whoever has the turn.
+  std::atomic<bool> has_warned_ = false;
 
   std::mutex mutex_;
   std::condition_variable work_changed_;
@@ -267,6 +279,8 @@ Reduction Reducer::start(const ReducePlan& plan, std::function<void()> on_end) {
   progress_->start(state);
   return Reduction(std::move(state));
 }
+
+std::vector<std::string> Reducer::warnings(const ReducePlan& plan) { return progress_->warnings(PlanLayout::of(plan)); }
 
 void Reducer::decline(const std::string& reason) { progress_->decline(reason); }
 

@@ -22,7 +22,9 @@ GradReduceResult bench_on_threads(const ThreadWorld& world, DType wire, bool sha
                               .iterations = 1};
   GradReduceResult result;
   run_on_threads(world, [&](Transport& transport) {
-    const GradReduceResult own = bench_grad_reduce(transport, bench, [](const GradReduceResult&, std::string_view) {});
+    Warnings warnings;
+    const GradReduceResult own =
+        bench_grad_reduce(transport, bench, warnings, [](const GradReduceResult&, std::string_view) {});
     if (transport.rank() == 0) result = own;
   });
   return result;
@@ -51,7 +53,9 @@ TEST(GradReduceBench, ARunThatEndsEarlyHasItsRowsAndNoRecommendation) {
   const GradReduceBench bench{.tensors = gradient_specs(tiny_llama(), DType::fp32), .bucket_bytes = {0}};
   GradReduceResult kept;
   run_on_threads({.ranks = 1}, [&](Transport& transport) {
-    bench_grad_reduce(transport, bench, [&](const GradReduceResult& so_far, std::string_view) { kept = so_far; });
+    Warnings warnings;
+    bench_grad_reduce(transport, bench, warnings,
+                      [&](const GradReduceResult& so_far, std::string_view) { kept = so_far; });
   });
   kept.error = "rank 1 died";
   const Report report = report_of(kept);

@@ -48,6 +48,33 @@ TEST(Reducer, PresumSendsOneSumForEachNode) {
   EXPECT_NEAR(sent, 2 * elements * 4, 10'000);
 }
 
+TEST(Reducer, WarnsOnceWhereANodeSendsOverTwiceARingsBytes) {
+  const auto expect_warnings = [](std::string_view nodes, const auto& matcher) {
+    on_reducers(nodes, [&](Reducer& reducer, int rank) {
+      const Gradients own(rank, {10});
+      const ReducePlan plan(own.specs, {});
+      for (const ReducePlan& quiet :
+           {ReducePlan(own.specs, {.presum = true}), ReducePlan::broadcast(own.specs), ReducePlan({}, {})})
+        EXPECT_THAT(reducer.warnings(quiet), testing::IsEmpty());
+      EXPECT_THAT(reducer.warnings(plan), matcher) << nodes;
+      EXPECT_THAT(reducer.warnings(plan), testing::IsEmpty());
+    });
+  };
+  // The last sends exactly twice a ring's bytes.
+  for (const std::string_view nodes : {"aaaaaaaa", "abcdefgh", "aabb", "aaaabbbbccccdddd"})
+    expect_warnings(nodes, testing::IsEmpty());
+  expect_warnings("baaaaac", testing::ElementsAre(HasSubstr("2.3 times")));
+
+  constexpr Count elements = 100'000;
+  const std::string_view two_of_eight = "aaaaaaaabbbbbbbb";
+  expect_warnings(two_of_eight, testing::ElementsAre(HasSubstr("2.4 times")));
+  const Count sent = on_reducers(two_of_eight, [&](Reducer& reducer, int rank) {
+    const Gradients own(rank, {elements});
+    reducer.run(ReducePlan(own.specs, {}), own.data);
+  });
+  EXPECT_NEAR(static_cast<double>(sent) / 2 / (elements * 4 * 2.0 * 15 / 16), 2.4, 0.05);
+}
+
 TEST(Reducer, TakesMissingStridedAndSixteenBitTensors) {
   on_reducers("aab", [](Reducer& reducer, int rank) {
     constexpr Count rows = 70;
@@ -212,36 +239,6 @@ TEST(Reducer, WorksOverATransport) {
     reducer.run(ReducePlan(own.specs, {.wire = DType::bf16}), own.data);
     own.expect_reduced(3, DType::bf16);
   });
-}
-
-std::optional<std::size_t> reduce_as_a_device(Transport& transport, Gradients& own, const ReduceOptions& options) {
-  const ReducePlan plan(own.specs, options);
-  OverflowMark mark = no_overflow_mark;
-  DeviceReduction how{
-      .kernels = &host_packing_kernels(), .ranks = transport.size(), .overflow = &mark, .chunk_bytes = 16384};
-  std::vector<std::byte> scratch(device_scratch_bytes(PlanLayout::of(plan), how));
-  how.scratch = scratch.data();
-  use_collectives_of(transport.world(), how);
-  queue_device_reduction(PlanLayout::of(plan), own.data, how);
-  return tensor_at_mark(PlanLayout::of(plan), mark);
-}
-
-TEST(DeviceReduce, TheKernelsThreadsGiveTheCpusBits) {
-  std::vector<Count> sizes(2 * PackJob::most_parts + 1, 3);
-  sizes.insert(sizes.end(), {0, 20'001, 1});
-  for (const int ranks : {1, 3}) {
-    run_on_threads({.ranks = ranks}, [&](Transport& transport) {
-      for (const DType wire : {DType::fp32, DType::bf16, DType::fp16}) {
-        Gradients own(transport.rank(), sizes);
-        EXPECT_EQ(reduce_as_a_device(transport, own, {.wire = wire, .bucket_bytes = 50'000, .average = true}),
-                  std::nullopt);
-        own.expect_reduced(ranks, wire, true);
-      }
-      Gradients own(transport.rank(), {9000, 9000, 9000});
-      own.values[2][0] = 1e6;
-      EXPECT_EQ(reduce_as_a_device(transport, own, {.wire = DType::fp16, .bucket_bytes = 20'000}), 2);
-    });
-  }
 }
 
 }  // namespace

@@ -76,6 +76,10 @@ class Reducer {
   /// counts as a call of `decline`.
   Reduction start(const ReducePlan& plan, std::function<void()> on_end = {});
 
+  /// What to tell the user before the plan runs on these ranks: that without `presum` a node would send more than twice
+  /// a ring's bytes. A reducer gives a warning only once. No other rank takes part.
+  std::vector<std::string> warnings(const ReducePlan& plan);
+
   /// Takes the place of a call that this rank cannot make, so that the others get `reason` as an error at once.
   void decline(const std::string& reason);
 

@@ -68,7 +68,8 @@ def group_allreduce(
         if device is not None:
             _device.check_rules(rules)
         plan = _plans.plan_of(_plans.shapes_of(listed), named, rules)
-        for message in plan.warnings() if listed else ():
+        of_traffic = session.reducer.warnings(plan) if device is None else []
+        for message in plan.warnings() + of_traffic if listed else ():
             warnings.warn(message, TuttiWarning, stacklevel=2)
     with recorded_as("all_reduce", group, plan), session.naming_lost_ranks():
         if device is None:

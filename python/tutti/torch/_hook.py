@@ -49,6 +49,8 @@ def _start_on_host(
 ) -> Future[torch.Tensor]:
     ended: Future[None] = Future()
     with session.declining():
+        for message in session.reducer.warnings(plan):
+            warnings.warn(message, TuttiWarning, stacklevel=2)
         addresses, strides = _plans.addresses_of(gradients, None), _plans.strides_of(gradients)
         reduction = session.reducer.start(plan, addresses, strides, lambda: ended.set_result(None))
 

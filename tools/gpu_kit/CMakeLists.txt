@@ -1,0 +1,3 @@
+add_executable(device_preset device_preset.cpp)
+tutti_source_options(device_preset)
+target_link_libraries(device_preset PRIVATE tutti_cluster)
