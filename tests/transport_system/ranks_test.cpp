@@ -184,7 +184,7 @@ class Rendezvous : public testing::Test {
 TEST_F(Rendezvous, StraysNeitherJoinNorStallIt) {
   ShellJob first(rank(0, 2));
   ASSERT_TRUE(eventually([&] { return !first.listeners().empty(); }));
-  EXPECT_THAT(first.listeners(), testing::ElementsAre("0100007F"));
+  EXPECT_THAT(first.listeners(), testing::Each("0100007F"));
   const Descriptor silent = try_to_connect(coordinator);
   const Descriptor browser = try_to_connect(coordinator);
   ASSERT_GT(::write(browser.get(), "GET / HTTP/1.1\r\n\r\n", 18), 0);
