@@ -49,9 +49,9 @@ def hiding(kit: Path, folder: Path) -> str:
     libraries = {Path(path) for path in re.findall(r"=> (/\S+)", needed)}
     carried = [path for path in libraries if (kit / "lib" / path.name).exists() and path.name != "libz.so.1"]
     assert carried
-    commands: list[list[str | Path]] = [
+    commands: list[Sequence[str | Path]] = [
         ["ip", "link", "set", "lo", "up"],
-        *(["mount", "--bind", "/dev/null", path] for path in carried),
+        *(["mount", "--bind", "/dev/null", str(path)] for path in carried),
         ["mkdir", folder / "python"],
         ["mount", "--bind", sys.prefix, folder / "python"],
         ["mount", "-t", "tmpfs", "none", ROOT],

@@ -10,7 +10,7 @@ import threading
 import time
 
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 _SECONDS_TO_SIGN = 3.0
 _SECONDS_FOR_THE_STORE = 2.0
@@ -46,7 +46,7 @@ class RollCall:
     def _hold(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         with contextlib.suppress(RuntimeError):
-            self._store.append("signed", f"{self._rank} ")
+            self._store.append("signed", f"{self._rank} ")  # type: ignore[attr-defined]
             while time.monotonic() < deadline:
                 signed = set(map(int, self._store.get("signed").split()))
                 missing = [rank for rank in range(self._size) if rank not in signed]
@@ -64,7 +64,7 @@ class RollCall:
         return f"rank{'s' if len(ranks) > 1 else ''} {_listed(list(map(str, ranks)))}{where}"
 
     def _host_of_the_store(self) -> str:
-        store: dist.Store = self._store
+        store: Store = self._store
         while isinstance(store, PrefixStore):
             store = store.underlying_store
-        return f"the host of the group's store, {store.host}," if isinstance(store, dist.TCPStore) else ""
+        return f"the host of the group's store, {store.host}," if isinstance(store, TCPStore) else ""
