@@ -38,6 +38,7 @@ std::optional<std::size_t> reduce_on_device(Device& device, Communicator& group,
     return memory;
   };
   std::vector<TensorData> tensors;
+  tensors.reserve(own.values.size());
   for (const std::vector<float>& values : own.values)
     tensors.push_back({values.empty() ? nullptr : uploaded(values.data(), std::ssize(values) * 4)});
   OverflowMark mark = no_overflow_mark;

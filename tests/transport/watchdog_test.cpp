@@ -30,6 +30,7 @@ TEST(World, HostsComeBackFromAFewBytesEach) {
   const std::vector<std::string> odd{"a10", "a1", "a1", "7 b", "a10", "a10.example"};
   EXPECT_EQ(unpack_hosts(pack_hosts(odd)), odd);
   std::vector<std::string> many;
+  many.reserve(16384);
   for (int rank = 0; rank < 16384; ++rank) many.push_back(fmt::format("gpu-node-{:05}", rank / 8));
   EXPECT_EQ(unpack_hosts(pack_hosts(many)), many);
   EXPECT_LT(pack_hosts(many).size(), 2048 * 8);
@@ -57,6 +58,7 @@ TEST(Watchdog, CarriesControlAndTheStore) {
     watchdog.finish();
   };
   std::vector<std::jthread> ranks;
+  ranks.reserve(size);
   for (int rank = 0; rank < size; ++rank) ranks.emplace_back(run, rank);
 }
 
@@ -78,6 +80,7 @@ TEST(Checksum, IsZeroOnlyIfMessagesAndCollectivesAgree) {
 // One rank a host, whose name is its address. All have stalled.
 std::string diagnosis_of_addresses(const std::vector<AddressState>& addresses) {
   std::vector<RankStatus> ranks;
+  ranks.reserve(addresses.size());
   for (const AddressState& state : addresses) {
     ranks.push_back({.host = state.address,
                      .error = {RankError::Kind::stalled},

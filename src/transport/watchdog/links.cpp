@@ -29,7 +29,8 @@ void RankLinks::serve(std::span<const pollfd> polled, const Hear& hear, const En
   }
   std::size_t place = listeners_.size();
   for (RankLink& link : links_) {
-    if (place >= polled.size() || polled[place++].revents != 0) read(link, hear);
+    if (place >= polled.size() || polled[place].revents != 0) read(link, hear);
+    ++place;
   }
   // The newest strangers are kept. A rank among the others calls again.
   auto surplus = std::ranges::count(links_, RankLink::stranger, &RankLink::rank) - 1024;
