@@ -55,7 +55,7 @@ class Programs:
         return self._run([program, *arguments, "--transport", "nccl" if self.device == "cuda" else "gloo"], each)
 
     def tutti(self, *arguments: str | Path, ranks: int = 0) -> Any:
-        """A command's result. It goes through a file, since NCCL logs to standard output."""
+        """A command's result. It goes through a file, since both output streams are read as one."""
         result = self.scratch / "result.json"
         result.unlink(missing_ok=True)
         words = [*arguments, "--format", "json", "--output", result]
