@@ -57,19 +57,20 @@ template <typename Result, typename Measure>
 RanksOutcome<Result> measure_on_ranks(const RunningOptions& running, const RankNeeds& needs, Context& context,
                                       const RanksCaller<Result>& caller, const Measure& measure) {
   std::optional<Result> result;
-  const RankOutcome outcome = run_ranks(running, caller.arguments, needs, [&](Transport& transport) {
-    begin_rank(transport, caller.result_files, context);
-    KeptResult<Result> kept;
-    const KeepOnFault on_fault(transport, [&](std::string_view error) {
-      if (transport.may_report()) kept.hand_over(error, caller.on_early_end);
-    });
-    try {
+  KeptResult<Result> kept;
+  const auto hand_over = [&](std::string_view error) { kept.hand_over(error, caller.on_early_end); };
+  RankOutcome outcome;
+  try {
+    outcome = run_ranks(running, caller.arguments, needs, [&](Transport& transport) {
+      begin_rank(transport, caller.result_files, context);
+      if (transport.may_report()) transport.on_fault(hand_over);
       result = measure(transport, kept);
-    } catch (const Error& error) {
-      if (transport.rank() == 0) kept.hand_over(error.what(), caller.on_early_end);
-      throw;
-    }
-  });
+      if (transport.rank() == 0) kept.keep(*result);  // Closing the transport may yet fail.
+    });
+  } catch (const Error& error) {
+    hand_over(error.what());
+    throw;
+  }
   if (!outcome.prints) result.reset();
   return {std::move(result), outcome.status};
 }

@@ -144,11 +144,14 @@ class GradReduceRun {
   GradReduceTiming time_plan(const ReducePlan& plan) {
     const GradReduceTiming named{.buckets = std::ssize(PlanLayout::of(plan).buckets)};
     if (transport_.device().is_host()) {
-      Reducer reducer(network_over(transport_.world()),
-                      {transport_.timeout_seconds(), bench_.shared_memory ? "" : std::to_string(transport_.rank())});
-      for (std::string& message : reducer.warnings(plan)) warnings_.add(std::move(message));
+      const ReducerOptions options{transport_.timeout_seconds(),
+                                   bench_.shared_memory ? "" : std::to_string(transport_.rank())};
+      std::optional<Reducer> reducer;
+      transport_.watch("the reducer's set-up", [&] { reducer.emplace(network_over(transport_.world()), options); });
+      for (std::string& message : reducer->warnings(plan)) warnings_.add(std::move(message));
       const float presum_error = bench_.presum ? 0x1p-6F : 0;
-      return timing_of(named, presum_error, [&] { reducer.run(plan, gradients_.data()); });
+      const auto reduce = [&] { reducer->run(plan, gradients_.data()); };
+      return timing_of(named, presum_error, [&] { transport_.watch("the reduction", reduce); });
     }
     DeviceReduction how = on_device();
     const Buffer scratch =

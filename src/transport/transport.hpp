@@ -100,6 +100,8 @@ class Transport {
 
   /// Holds the host until the compute stream and all posted calls have ended. Only NCCL waits for buffered sends.
   virtual void synchronize() = 0;
+  /// Runs a step that waits for other ranks by means of its own, with the deadline and the diagnosis of a call.
+  virtual void watch(const char* activity, const std::function<void()>& step) = 0;
 
   virtual bool has_graphs() const { return false; }
   /// Records the calls and device work that `issue` queues, without running them. It must wait for whatever it posts,
@@ -108,24 +110,10 @@ class Transport {
 
   /// A rank inside MPI cannot be called back, so a fault (a rank dies, hangs or disagrees, or Ctrl-C) ends the process
   /// from a watchdog thread, with a message and status 1. Just before, that thread calls `keep` with the message, on
-  /// the one rank that reports: rank 0, or its deputy. It has a few seconds to print or save the results
-  /// so far, and must lock what it shares with the rank's own thread. Pass null before what it uses is destroyed, or
-  /// use KeepOnFault. Ranks that are threads throw TransportError instead, and never call it.
+  /// the one rank that reports: rank 0, or its deputy. It has a few seconds to print or save the results so far, and
+  /// must lock what it shares with the rank's own thread. What it uses must last until run_ranks ends. Ranks that are
+  /// threads throw TransportError instead, and never call it.
   virtual void on_fault(std::function<void(std::string_view message)> keep) = 0;
-};
-
-/// Sets Transport::on_fault for a scope.
-class KeepOnFault {
- public:
-  KeepOnFault(Transport& transport, std::function<void(std::string_view)> keep) : transport_(transport) {
-    transport.on_fault(std::move(keep));
-  }
-  KeepOnFault(const KeepOnFault&) = delete;
-  KeepOnFault& operator=(const KeepOnFault&) = delete;
-  ~KeepOnFault() { transport_.on_fault(nullptr); }
-
- private:
-  Transport& transport_;
 };
 
 }  // namespace tutti

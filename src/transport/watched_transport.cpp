@@ -172,6 +172,10 @@ class WatchedTransport final : public Transport {
     watcher_.wait(nullptr, "the wait for its queued calls", [this] { parts_.backend->synchronize(); });
   }
 
+  void watch(const char* activity, const std::function<void()>& step) override {
+    watcher_.wait(nullptr, activity, step);
+  }
+
   bool has_graphs() const override { return parts_.backend->has_graphs(); }
   std::unique_ptr<Graph> capture(const std::function<void()>& issue) override {
     if (!has_graphs()) fail<UnavailableError>("graphs need --transport nccl, and this is {}", name());

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import select
 import signal
 import sys
 import time
@@ -20,8 +21,10 @@ COMMANDS = {
     "bench": "bench all_reduce -b 64K -e 64K -n 1 -w 0 --cycles 1000000",
     "replay": f"replay {JOB} --steps 1000000 --warmups 0",
     "diagnose": "diagnose --link-bytes 256K --compute-seconds 0.001 --tolerance 0 --passes 100000",
+    "grad_reduce": "bench grad_reduce --model gpt2 --layers 40 --hidden 8 --ffn 8 --heads 2 --vocab 64 -n 2 -w 0 "
+    f"--bucket-bytes {','.join(map(str, range(64, 65536, 64)))}",
 }
-RESULTS = {"bench": "results", "replay": "steps_s", "diagnose": "ranks"}
+RESULTS = {"bench": "results", "replay": "steps_s", "diagnose": "ranks", "grad_reduce": "results"}
 FAULTS = {
     "dies": lambda host: host.send_signal(signal.SIGKILL),
     "freezes": lambda host: host.send_signal(signal.SIGSTOP),
@@ -89,10 +92,21 @@ class Hosts(unittest.TestCase):
 
     def over_mpi(self, name, fault, victim, launch_host=0, words=None):
         cluster = self.cluster()
-        mpirun = cluster.mpirun(self.command(name), network=FABRIC, launch_host=launch_host)
+        result = cluster.folder / "result.json"
+        to_file = ["--output", result] if fault == "dies" else []  # mpirun would cut long results.
+        mpirun = cluster.mpirun([*self.command(name), *to_file], network=FABRIC, launch_host=launch_host)
         self.strike(cluster, [mpirun], FAULTS[fault], victim)
-        wait_until(lambda: "tutti: " in mpirun.stderr and mpirun.stdout.endswith("}\n"), "a report")
-        self.check_report(mpirun.stdout, name, cluster, victim, words or WORDS.get(fault, "lost the fabric"))
+        wait_until(
+            lambda: "tutti: " in mpirun.stderr and (result.exists() or mpirun.stdout.endswith("}\n")), "a report"
+        )
+        text = result.read_text() if to_file else mpirun.stdout
+        self.check_report(text, name, cluster, victim, words or WORDS.get(fault, "lost the fabric"))
+
+    def test_results_that_mpirun_no_longer_takes_do_not_hold_back_the_culprit(self):
+        cluster = self.cluster()
+        mpirun = cluster.mpirun(self.command("bench"), network=FABRIC, launch_host=1)
+        self.strike(cluster, [mpirun], FAULTS["dies"], 0)
+        wait_until(lambda: f"(on {cluster.hosts[0].name}) died" in mpirun.stderr, "the culprit")
 
     def test_the_side_that_is_cut_off_names_itself(self):
         cluster, ranks = self.over_gloo("bench", "is cut off", 0)
@@ -102,6 +116,19 @@ class Hosts(unittest.TestCase):
 
     def test_mpirun_on_the_host_that_is_cut_off_still_has_the_results(self):
         self.over_mpi("bench", "is cut off", 0, words="lost touch with the other 2 hosts")
+
+    def test_the_deputy_has_the_results_after_the_last_step(self):
+        cluster = self.cluster()
+        timeline = cluster.folder / "timeline"
+        os.mkfifo(timeline)
+        job = JOB.replace("--layers 1", "--layers 64").split()
+        ranks = cluster.start_ranks([TUTTI, "replay", *job, "--steps", "1", "--timeline", timeline, "--format", "json"])
+        # Rank 0 is held at writing more than the pipe takes.
+        with open(timeline, "rb", buffering=0, opener=lambda path, _: os.open(path, os.O_RDWR)) as pipe:
+            self.assertTrue(select.select([pipe], [], [], 90)[0])
+            FAULTS["dies"](cluster.hosts[0])
+            self.assertEqual(ranks[-1].wait(60), 1)
+        self.check_report(ranks[-1].stdout, "replay", cluster, 0, "died")
 
     def test_an_infiniband_port_that_goes_down_is_named(self):
         cluster = self.cluster(2)

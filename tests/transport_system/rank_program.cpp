@@ -24,7 +24,7 @@ void go_wrong(std::string_view scenario, Call& call) {
 }
 
 void run_all_reduces(Transport& transport, std::string_view scenario, int culprit) {
-  const KeepOnFault keep(transport, [](std::string_view) {
+  transport.on_fault([](std::string_view) {
     ::usleep(100'000);  // Long enough for a launcher that is winding up to stop passing output on.
     std::puts("results so far");
   });

@@ -79,12 +79,15 @@ def main() -> int:
         parts = list(Parts(programs))
         if not any(options.only in part.name for part in parts):
             parser.error(f"--only {options.only}: must be in one of {'; '.join(part.name for part in parts)}")
-        programs.deadline = time.monotonic()
+        due = time.monotonic()
+        end = due + sum(part.seconds for part in parts)
         for part in parts:
-            programs.deadline += part.seconds
+            due += part.seconds
             if part.name != "machine" and options.only not in part.name:
                 continue
             start = time.monotonic()
+            # A first import of PyTorch can take minutes, and is paid for by the last parts.
+            programs.deadline = end if part.name == "machine" else min(end, max(due, start + part.seconds))
             result = run_part(part) | {"seconds": round(time.monotonic() - start, 1)}
             results[part.name] = without_names(result, private_names())
             print(f"{result['outcome']:7} {part.name:33} {result['summary']}", flush=True)

@@ -14,6 +14,7 @@ from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 _SECONDS_TO_SIGN = 3.0
 _SECONDS_FOR_THE_STORE = 2.0
+_MOST_POLLS_A_SECOND = 16384  # Of all ranks together.
 _MOST_NAMED = 8
 
 
@@ -47,13 +48,26 @@ class RollCall:
         deadline = time.monotonic() + seconds
         with contextlib.suppress(RuntimeError):
             self._store.append("signed", f"{self._rank} ")  # type: ignore[attr-defined]
-            while time.monotonic() < deadline:
-                signed = set(map(int, self._store.get("signed").split()))
-                missing = [rank for rank in range(self._size) if rank not in signed]
-                self._absent = self._describe(missing)
-                if not missing:
-                    return
-                time.sleep(0.25)
+            before, count = 0, self._store.add("count", 1)
+            self._absent = ""
+            while count < self._size and time.monotonic() < deadline:
+                if count == before:  # While ranks are still signing, those who are missing may be healthy.
+                    self._absent = self._absent_at(count)
+                time.sleep(max(0.25, self._size / _MOST_POLLS_A_SECOND))
+                before, count = count, self._store.add("count", 0)
+            if count == self._size:
+                self._absent = ""
+            elif count == before:
+                self._absent = self._absent_at(count)
+
+    def _absent_at(self, count: int) -> str:
+        """Only the first to ask fetches the list, which is as long as the job is large."""
+        if self._store.add(f"asked/{count}", 1) == 1:
+            signed = set(map(int, self._store.get("signed").split()))
+            self._store.set(
+                f"absent/{count}", self._describe([rank for rank in range(self._size) if rank not in signed])
+            )
+        return self._store.get(f"absent/{count}").decode()
 
     def _describe(self, ranks: list[int]) -> str:
         if not ranks:

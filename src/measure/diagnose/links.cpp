@@ -47,20 +47,25 @@ LinkProber::LinkProber(Transport& transport, const HostMap& hosts, Count bytes, 
 std::vector<LinkHealth> LinkProber::test(const PairRound& round) {
   std::vector<LinkHealth> own;
   ++serial_;
+  const auto is_own = [&](const auto& pair) {
+    return pair.first == transport_.rank() || pair.second == transport_.rank();
+  };
+  const Count place = std::ranges::find_if(round, is_own) - round.begin();
   for (Count turn = 0; turn < turns_; ++turn) {
     transport_.control().barrier();
-    for (Count i = turn; i < std::ssize(round); i += turns_) {
-      const auto [first, second] = round[i];
-      if (first != transport_.rank() && second != transport_.rank()) continue;
-      History& history = histories_[round[i]];
-      measure(static_cast<int>(first), static_cast<int>(second), history);
-      LinkHealth& link = own.emplace_back(health_of_link(history.passes, in_.bytes()));
-      link.rank = first;
-      link.peer = second;
-      link.wrong = history.wrong;
-      if (cluster_ != nullptr)
-        link.gbs.expected = expected_gbs(first, second, ceil_div(std::ssize(round) - turn, turns_));
+    if (place == std::ssize(round) || place % turns_ != turn) {
+      transport_.control().barrier();  // That of `measure`.
+      continue;
     }
+    const auto [first, second] = round[place];
+    History& history = histories_[round[place]];
+    measure(static_cast<int>(first), static_cast<int>(second), history);
+    LinkHealth& link = own.emplace_back(health_of_link(history.passes, in_.bytes()));
+    link.rank = first;
+    link.peer = second;
+    link.wrong = history.wrong;
+    if (cluster_ != nullptr)
+      link.gbs.expected = expected_gbs(first, second, ceil_div(std::ssize(round) - turn, turns_));
   }
   // Both ends count wrong elements, and the first has the times.
   const std::vector<std::vector<LinkHealth>> by_rank = transport_.control().gather_items(own);
@@ -94,6 +99,8 @@ void LinkProber::measure(int first, int second, History& history) {
   trips_us(group, small, 1);  // It may have to connect.
   for (const Call& call : large) prepare_data(device, call, identity);
   device.synchronize();
+  // Connecting can take longer than the trips, and pairs that share a NIC or an uplink must meet on it.
+  transport_.control().barrier();
   trips.large_us = trips_us(group, large, large_trips);
   for (const Call& call : large) history.wrong += count_wrong(device, call, identity);
   trips.small_us = trips_us(group, small, small_trips);

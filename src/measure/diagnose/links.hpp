@@ -35,6 +35,7 @@ class LinkProber {
     Count wrong = 0;
   };
 
+  /// Holds one barrier of all ranks.
   void measure(int first, int second, History& history);
   std::vector<double> trips_us(Communicator& group, std::span<const Call> calls, int trips);
   double expected_gbs(Count first, Count second, Count pairs_at_once) const;

@@ -62,6 +62,8 @@ void Watchdog::finish() {
   Lock lock(mutex_);
   count_finished(checksum);
   changed_.wait(lock, [this] { return released_ && !ending_; });
+  lock.unlock();
+  if (rank_ != 0) on_fault(nullptr);  // From here on rank 0 prints the results, whatever befalls its deputy.
 }
 
 void Watchdog::set(const std::string& key, std::string_view value) {

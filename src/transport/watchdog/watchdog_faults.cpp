@@ -15,12 +15,12 @@ using namespace std::chrono_literals;
 
 constexpr auto time_to_report = 10s;
 
-// Leaves the step running if it takes longer.
-void run_for_at_most(std::chrono::seconds most, std::function<void()> step) {
+// Nothing has to wait for the step's end.
+std::future<void> run_detached(std::function<void()> step) {
   std::packaged_task<void()> task(std::move(step));
-  const std::future<void> ended = task.get_future();
+  std::future<void> ended = task.get_future();
   std::thread(std::move(task)).detach();
-  ended.wait_for(most);
+  return ended;
 }
 
 }  // namespace
@@ -155,7 +155,7 @@ void Watchdog::end(Lock& lock, Diagnosis diagnosis, Role role) {
     std::this_thread::sleep_for(2s);
   }
   if (role == Role::reporter && !throws) report(diagnosis);
-  if (backend_ != nullptr) run_for_at_most(5s, [this] { backend_->abort(); });
+  if (backend_ != nullptr) run_detached([this] { backend_->abort(); }).wait_for(5s);
   if (throws) {
     lock.lock();
     to_throw_ = diagnosis;
@@ -170,15 +170,16 @@ void Watchdog::end(Lock& lock, Diagnosis diagnosis, Role role) {
 // The larger part of a run that has been split prints the results. The smaller does too if its output may be all that
 // the user gets.
 void Watchdog::report(const Diagnosis& diagnosis) {
-  if (!diagnosis.from_minority || settings_.output_is_gathered) {
-    // The lock is never released: what `keep_` uses must not be destroyed under it.
-    run_for_at_most(time_to_report - 2s, [this, message = diagnosis.message] {
-      keep_mutex_.lock();
-      if (keep_) keep_(message);
-      std::fflush(stdout);
-    });
-  }
+  const bool prints_results = !diagnosis.from_minority || settings_.output_is_gathered;
+  const std::future<void> printed = run_detached([this, prints_results, message = diagnosis.message] {
+    keep_mutex_.lock();  // Never released: what `keep_` uses must not be destroyed under it.
+    if (keep_ && prints_results) keep_(message);
+    std::fflush(stdout);
+  });
+  // A launcher that has lost a host may stop taking output, and then kill this rank.
+  printed.wait_for(300ms);
   std::fputs(fmt::format("tutti: {}\n", diagnosis.message).c_str(), stderr);
+  printed.wait_for(time_to_report - 2s);
 }
 
 }  // namespace tutti
