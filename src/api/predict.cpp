@@ -114,6 +114,8 @@ PredictResult predict(StepRequest request, Context& context) {
   const CostModel costs = costs_for(workload, cluster);
   Prediction prediction = tutti::predict(workload, costs, memory_peaks(workload));
   warn_of_cluster(prediction, cluster, context.warnings);
+  if (auto fault = request.input.job ? check_precision(*request.input.job, cluster.device) : std::nullopt)
+    context.warnings.add(std::move(fault->message));
   std::vector<GroupTraffic> traffic = traffic_by_group(workload, costs);
   const ComputeSplit compute = compute_by_kind(workload, costs, prediction);
   if (const auto& [path, detail] = request.timeline; !path.empty())

@@ -14,9 +14,9 @@ constexpr auto family_traits = std::to_array<DeviceFamily>({
     {.name = "ampere", .lineage = "ampere", .relative = "a100-sxm-80gb", .cudnn = true},
     {.name = "ada", .lineage = "ada", .relative = "l40s", .cudnn = true},
     {.name = "hopper", .lineage = "hopper", .relative = "h100-sxm-80gb", .flash3 = true, .cudnn = true},
-    {.name = "blackwell", .lineage = "blackwell", .relative = "b200", .cudnn = true},
+    {.name = "blackwell", .lineage = "blackwell", .relative = "b200", .cudnn = true, .mxfp8 = true, .nvfp4 = true},
     {.name = "cdna3", .lineage = "cdna", .relative = "mi300x"},
-    {.name = "cdna4", .lineage = "cdna", .relative = "mi355x"},
+    {.name = "cdna4", .lineage = "cdna", .relative = "mi355x", .mxfp8 = true},
     {.name = "cpu", .lineage = "cpu", .flash2 = false},
 });
 

@@ -58,6 +58,8 @@ struct DeviceFamily {
   bool flash2 = true;
   bool flash3 = false;
   bool cudnn = false;  ///< Its fused attention.
+  bool mxfp8 = false;
+  bool nvfp4 = false;  ///< AMD's 4-bit type is MXFP4.
 };
 
 std::span<const DeviceFamily> device_families();

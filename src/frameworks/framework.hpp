@@ -28,6 +28,7 @@ struct Abilities {
   bool transformers_finetuning = false;  ///< Quantised and partly frozen weights, and the fused loss.
   bool shard_group = false;
   bool ep_overlap = false;
+  bool always_overlaps = false;  ///< It has no --no-overlap.
   bool cuda_graphs = false;
   bool inference = false;  ///< In place of training.
   std::vector<ScheduleKind> schedules;

@@ -171,6 +171,7 @@ std::vector<Observation> observe_run_rows(std::span<const TableRow> rows, RowClu
       const Job job = load_job(row.options, warnings);
       auto workload = std::make_shared<const Workload>(make_workload(job, warnings));
       runs.push_back(observe_run(std::move(workload), clusters.of(row, warnings), *step_time_s, &job));
+      runs.back().origin = row.where;
       runs.back().predict_s(runs.back().cluster);  // Refuses here, with the line, what the cluster cannot run.
     } catch (const InputError& error) {
       fail("{}: {}", row.where, error.what());

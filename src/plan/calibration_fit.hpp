@@ -59,8 +59,9 @@ struct Observation {
   std::string framework;  ///< The only one whose constants bear on it.
   std::function<double(const Cluster&)> predict_s;
   double measured_s = 0;
-  double weight = 1;  ///< How many independent measurements it counts for.
-  Traits traits;      ///< Of a training run.
+  double weight = 1;   ///< How many independent measurements it counts for.
+  Traits traits;       ///< Of a training run.
+  std::string origin;  ///< Likewise: its row or its name.
 };
 
 /// Of one observation's log error, by unknown.

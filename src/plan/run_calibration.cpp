@@ -98,8 +98,11 @@ MeasuredError range_from(std::span<const double> left_out, double jobs) {
 }
 
 /// How far from a preset's a constant may lie on a sound cluster, as a factor.
-constexpr auto plausible_factors = std::to_array<std::pair<std::string_view, double>>(
-    {{"device.time_scale", 1.5}, {"device.host_slowdown", 3}, {"attention.efficiency", 2}, {"*.network_share", 2.5}});
+constexpr auto plausible_factors = std::to_array<std::pair<std::string_view, double>>({{"device.time_scale", 1.5},
+                                                                                       {"device.host_slowdown", 3},
+                                                                                       {"gemm.efficiency", 1.5},
+                                                                                       {"attention.efficiency", 2},
+                                                                                       {"*.network_share", 2.5}});
 constexpr double plausible_step_factor = 1.6;
 
 }  // namespace
@@ -159,12 +162,26 @@ void RunCalibration::check(Warnings& warnings) const {
   const double factor_of_steps = 1 + larger_over_smaller(stretch - 1);
   const Cluster& before = runs_.front().cluster;
   const bool is_cpu = before.device.is_cpu();  // Its preset is only a stand-in.
-  if (error > most_error || (factor_of_steps > most_factor && !is_cpu)) {
+  const std::size_t worst = std::ranges::max_element(left) - left.begin();
+  const auto describe = [&](std::size_t run) {
+    return fmt::format("{} takes {:.3g} times as long as the best fit gives", runs_[run].origin,
+                       1 / (1 + errors_.after[run]));
+  };
+  const auto refuse = [](const std::string& finding) {
     fail<Error>(
-        "no real cluster fits these runs: they take {:.3g} times as long as predicted, and the best fit leaves them "
-        "off by {} in the median. step_time_s is in seconds; check that, and that each row describes its job. Nothing "
-        "is saved",
-        1 / (1 + spread_of(errors_.before).median), percent(error));
+        "no real cluster fits these runs: {}. step_time_s is in seconds; check that, and that each row describes its "
+        "job. Nothing is saved",
+        finding);
+  };
+  if (factor_of_steps > most_factor && !is_cpu)
+    refuse(fmt::format("they take {:.3g} times as long as predicted", 1 / (1 + spread_of(errors_.before).median)));
+  if (error > most_error)
+    refuse(fmt::format("they stay off by {} in the median, and {}", percent(error), describe(worst)));
+  if (1 + left[worst] > most_factor) refuse(describe(worst));
+  for (std::size_t run = 0; run < runs_.size(); ++run) {
+    if (1 + left[run] <= plausible_step_factor) continue;
+    warnings.add(fmt::format(
+        "{}, which widens the range of predictions. Check it, or run `tutti explain` on a trace of it", describe(run)));
   }
   if (is_cpu) return;
   const auto warn = [&](const std::string& finding) {
@@ -179,7 +196,8 @@ void RunCalibration::check(Warnings& warnings) const {
     const Constant& constant = *constants_matching(key).front();
     const double factor = adjustment_.value(constant, before) / constant.of(before.constants);
     if (factor > most || factor < 1 / most)
-      return warn(fmt::format("the runs need {} to be {:.2f} times its preset", constant.name, factor));
+      return warn(fmt::format("the runs need {} to be {:.2f} times its preset",
+                              key.starts_with('*') ? constant.name : key, factor));
   }
 }
 

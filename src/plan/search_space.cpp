@@ -13,6 +13,7 @@
 #include "frameworks/framework.hpp"
 #include "modules/counts.hpp"
 #include "parallel/experts/deepep.hpp"
+#include "predict/cluster_warnings.hpp"
 
 namespace tutti {
 namespace {
@@ -296,7 +297,8 @@ void SearchSpace::for_each_pipeline(std::size_t draft, Job& job, const Visitor& 
 // A fine-tuning program's file has no place for overlap, beyond what its choices hold.
 std::vector<bool> SearchSpace::overlaps(std::size_t draft) const {
   const auto& [held, job, imbalanced] = drafts_[draft];
-  if (held.overlap || options_.program) return {job.overlap};
+  if (held.overlap || options_.program || framework_named(job.framework).abilities.always_overlaps)
+    return {job.overlap};
   return {true, false};
 }
 
@@ -327,6 +329,7 @@ std::optional<Rejection> SearchSpace::check(const Job& job) const {
     return Rejection{"the quantised model does not load",
                      "under DeepSpeed, each GPU first loads the whole quantised model"};
   }
+  if (auto rejection = check_precision(job, cluster_.device)) return rejection;
   if (auto rejection = check_dispatcher(job, cluster_)) return rejection;
   return options_.program ? options_.program->check(job) : std::nullopt;
 }

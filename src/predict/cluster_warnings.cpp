@@ -11,7 +11,22 @@
 
 namespace tutti {
 
+std::optional<Rejection> check_precision(const Job& job, const DeviceSpec& device) {
+  const bool lacks = job.precision == Precision::mxfp8   ? !family_of(device).mxfp8
+                     : job.precision == Precision::nvfp4 ? !family_of(device).nvfp4
+                                                         : false;
+  if (!lacks) return std::nullopt;
+  return Rejection{"the device lacks the --dtype",
+                   fmt::format("{} cannot compute in {}, so the job would not start: choose another --dtype",
+                               device.name, name_of(job.precision))};
+}
+
 void warn_of_cluster(const Prediction& prediction, const Cluster& cluster, Warnings& warnings) {
+  if (cluster.calibration_runs > 0 && !cluster.device.is_cpu() && prediction.mfu() > 1) {
+    warnings.add(
+        fmt::format("the step is predicted to beat the peak of {}: check the runs that the cluster was calibrated on",
+                    cluster.device.name));
+  }
   const Count nodes = ceil_div(prediction.gpus, cluster.gpus_per_node);
   const Count segment = prediction.segment_nodes.value_or(nodes);
   if (const Count last = last_segment_nodes(nodes, segment);

@@ -58,13 +58,19 @@ std::string layout_text(const Job& job) {
   if (!layout.stage_layers.empty()) text += ", a split of its own";
   if (layout.ep > 1) text += fmt::format(", ep {}", layout.ep);
   if (layout.etp != layout.tp) text += fmt::format(", etp {}", layout.etp);
+  if (job.dispatcher != DispatcherKind::unnamed) text += fmt::format(", {} dispatcher", name_of(job.dispatcher));
+  if (job.ep_overlap) text += ", ep overlap";
   if (layout.sequence_parallel) text += ", sequence parallel";
   if (layout.zero_stage > 0) text += fmt::format(", ZeRO {}", layout.zero_stage);
   if (layout.shard_replicas() > 1) text += fmt::format(" in groups of {}", layout.shard_group);
   if (layout.offload != Offload::none) text += fmt::format(", {} offloaded", name_of(layout.offload));
   if (job.recompute != Recompute::none) text += fmt::format(", {} recompute", name_of(job.recompute));
+  if (job.cuda_graphs) text += ", CUDA graphs";
   return text + fmt::format(", {} x micro-batch {}, {}, {}", with_commas(job.microbatches()), job.micro_batch,
-                            name_of(job.precision), job.overlap ? "overlap" : "no overlap");
+                            name_of(job.precision),
+                            job.overlap      ? "overlap"
+                            : job.ep_overlap ? "no other overlap"
+                                             : "no overlap");
 }
 
 std::string training_text(const Job& job) {

@@ -23,6 +23,7 @@ std::vector<Observation> observe_results(std::span<const RunResult> results, Mea
                                                   : make_workload(*result.job, told_at_creation);
     Observation observation =
         observe_run(std::make_shared<const Workload>(std::move(workload)), cluster, result.step_time_s, &*result.job);
+    observation.origin = "run " + result.id;
     // One GPU has no traffic to learn from.
     if (observation.predict_s(cluster) > 0) observations.push_back(std::move(observation));
   }

@@ -122,6 +122,27 @@ TEST_F(Accuracy, HalfTheSpeedPointsToAFault) {
   EXPECT_THAT(call_.warnings.messages(), Contains(testing::AllOf(HasSubstr("2.00 times"), HasSubstr("tutti explain"))));
 }
 
+TEST_F(Accuracy, SlowGemmsPointToAFault) {
+  calibrate_on(fmt::format("gpus,model,tp,step_time_s\n8,llama-3-8b,2,{}\n",
+                           1.55 * step_s({{"model", "llama-3-8b"}, {"tp", "2"}})));
+  EXPECT_THAT(call_.warnings.messages(), Contains(HasSubstr("tutti explain")));
+}
+
+TEST_F(Accuracy, OneWildRunIsNamed) {
+  const auto with_one_in_milliseconds = [&] { calibrate({1, 1, 1000, 1, 1, 1}); };
+  EXPECT_THAT(with_one_in_milliseconds, testing::ThrowsMessage<Error>(HasSubstr("runs.csv:4 takes")));
+  EXPECT_FALSE(std::filesystem::exists(path("c.yaml")));
+  calibrate({1, 1, 1, 4, 1, 1});
+  EXPECT_THAT(call_.warnings.messages(), testing::ElementsAre(HasSubstr("runs.csv:5 takes")));
+}
+
+TEST_F(Accuracy, APredictionAboveThePeakIsWarnedOf) {
+  const double slow_layout_s = step_s({{"tp", "8"}, {"recompute", "full"}});
+  calibrate_on(fmt::format("gpus,tp,recompute,step_time_s\n8,8,full,{}\n", slow_layout_s / 4));
+  ASSERT_GT(predicted({{"cluster", path("c.yaml")}}).at("mfu").as_number(), 1);
+  EXPECT_THAT(call_.warnings.messages(), Contains(HasSubstr("beat the peak")));
+}
+
 TEST_F(Accuracy, ShortStepsOfZero3WaitForItsHooks) {
   const auto with_stage = [&](const char* stage) {
     return step_s({{"framework", "deepspeed"}, {"seq_len", "64"}, {"zero_stage", stage}});

@@ -122,6 +122,12 @@ TEST(Search, ListsNothingThatWillNotStart) {
   }
 }
 
+TEST(Search, GivesTheTrueReasonWhereNothingWouldRun) {
+  const std::string job = "model=llama-3-8b layers=8 gpus=4 seq_len=512 global_batch=32 ";
+  EXPECT_REFUSED(plan_of(job + "dtype=mxfp8"), "h100-sxm-80gb cannot compute in mxfp8");
+  EXPECT_REFUSED(plan_of(job + "framework=torchtitan schedule=zbv pp=2"), "--set loss=CrossEntropyLoss");
+}
+
 TEST(Search, KeepsItsHeadroomAndGivesTheFiguresWithout) {
   const std::string job =
       "model=mixtral-8x7b layers=4 gpus=8 seq_len=8192 global_batch=64 ep=8 tp=1 cp=1 pp=1 zero_stage=1 "

@@ -78,7 +78,8 @@ std::optional<Rejection> fails_to_start(const Job& job, const Pipeline& pipeline
         "with tp and without ep, torchtitan does not sum the gradients of the routed experts' inputs over the "
         "tensor-parallel ranks, so that they are wrong: give --ep");
   }
-  if (splits_backward(pipeline) && stated_settings(job).chunked_loss) {
+  const bool needs_plain_loss = splits_backward(pipeline) && stated_settings(job).chunked_loss;
+  if (needs_plain_loss) {
     faults.emplace_back(
         "with the chunked loss and a split backward pass, torchtitan leaves the final norm without a gradient: add "
         "--set loss=CrossEntropyLoss");
@@ -94,7 +95,9 @@ std::optional<Rejection> fails_to_start(const Job& job, const Pipeline& pipeline
         "backward an extra time': give another --recompute or --schedule");
   }
   if (faults.empty()) return std::nullopt;
-  return Rejection{"torchtitan would fail or find wrong gradients", join(faults, "; ")};
+  return Rejection{needs_plain_loss ? "zero-bubble schedules need --set loss=CrossEntropyLoss"
+                                    : "torchtitan would fail or find wrong gradients",
+                   join(faults, "; ")};
 }
 
 void warn_of_faults(const Generation& out) {
@@ -194,6 +197,7 @@ const Framework& torchtitan_framework() {
                     .lora = true,
                     .shard_group = true,
                     .ep_overlap = true,
+                    .always_overlaps = true,
                     .cuda_graphs = true,
                     .schedules = {gpipe, one_f_one_b, interleaved, interleaved_zero_bubble, zbv, dualpipev, listed},
                     .dispatchers = {DispatcherKind::alltoall, DispatcherKind::deepep, DispatcherKind::hybridep},
