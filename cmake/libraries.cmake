@@ -19,14 +19,17 @@ function(tutti_source_options target)
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
 endfunction()
 
-# tutti_library(NAME [USES tutti-libraries...] [LINKS other-libraries...]) builds tutti_NAME from every .cpp below
-# the current folder, except main.cpp, main_*.cpp and the folder modules/.
+# tutti_library(NAME [HOT] [USES tutti-libraries...] [LINKS other-libraries...]) builds tutti_NAME from every .cpp below
+# the current folder, except main.cpp, main_*.cpp and the folder modules/. HOT raises the release preset's -O2 to -O3.
 function(tutti_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 library "" "" "USES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 library "HOT" "" "USES;LINKS")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
   list(FILTER sources EXCLUDE REGEX "^(modules/|main[._])")
   add_library(tutti_${name} STATIC ${sources})
   tutti_source_options(tutti_${name})
+  if(library_HOT AND CMAKE_BUILD_TYPE STREQUAL Release AND CMAKE_CXX_FLAGS_RELEASE STREQUAL -O2)
+    target_compile_options(tutti_${name} PRIVATE -O3)
+  endif()
   foreach(used IN LISTS library_USES)
     target_link_libraries(tutti_${name} PUBLIC tutti_${used})
   endforeach()

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "numeric/element.hpp"
+#include "numeric/vector_kernels.hpp"
 
 // Highway compiles this file once for each of these, and for its portable target.
 #ifndef HWY_DISABLED_TARGETS
@@ -226,6 +227,8 @@ bool sum_kernel(std::span<const void* const> rows, void* target, DType type, Cou
                              : sum_as<Fp16>(rows, target, elements, divisor);
 }
 
+constexpr VectorKernels vector_kernels{HWY_TARGET, copy_kernel, cast_kernel, sum_kernel};
+
 }  // namespace
 }  // namespace tutti::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -234,49 +237,63 @@ HWY_AFTER_NAMESPACE();
 namespace tutti {
 namespace {
 
-HWY_EXPORT(copy_kernel);
-HWY_EXPORT(cast_kernel);
-HWY_EXPORT(sum_kernel);
-
 void require_gradient_type(DType type) {
   if (!is_gradient_type(type)) fail("type {}: the vector kernels take fp32, bf16 or fp16", name_of(type));
 }
 
-// Listed once, before `use_vector_instruction_set` narrows Highway's answer.
-const std::vector<std::int64_t>& runnable_targets() {
-  static const std::vector<std::int64_t> targets = hwy::SupportedAndGeneratedTargets();
-  return targets;
+// Highway's own dispatch needs its shared library, which spends 3 ms on timing the clock whenever a program starts.
+std::vector<const VectorKernels*> runnable_kernels() {
+  std::vector<const VectorKernels*> sets;
+#if HWY_TARGETS & HWY_AVX3
+  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw"))
+    sets.push_back(&N_AVX3::vector_kernels);
+#endif
+#if HWY_TARGETS & HWY_AVX2
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2"))
+    sets.push_back(&N_AVX2::vector_kernels);
+#endif
+#if HWY_TARGETS & HWY_NEON
+  sets.push_back(&N_NEON::vector_kernels);
+#endif
+  if (sets.empty() || sets.back()->target != HWY_STATIC_TARGET) sets.push_back(&HWY_STATIC_DISPATCH(vector_kernels));
+  return sets;
+}
+
+const VectorKernels*& chosen_kernels() {
+  static const VectorKernels* chosen = runnable_kernels().front();
+  return chosen;
 }
 
 }  // namespace
 
 void copy_bytes(const void* source, void* target, Count bytes) {
-  HWY_DYNAMIC_DISPATCH(copy_kernel)(static_cast<const std::uint8_t*>(source), static_cast<std::uint8_t*>(target),
-                                    bytes);
+  chosen_kernels()->copy(static_cast<const std::uint8_t*>(source), static_cast<std::uint8_t*>(target), bytes);
 }
 
 bool cast_floats(const void* source, DType from, void* target, DType to, Count elements) {
   require_gradient_type(from);
   require_gradient_type(to);
-  if (from != to) return HWY_DYNAMIC_DISPATCH(cast_kernel)(source, from, target, to, elements);
+  if (from != to) return chosen_kernels()->cast(source, from, target, to, elements);
   copy_bytes(source, target, elements * bytes_of(to));
   return false;
 }
 
 bool sum_floats(std::span<const void* const> rows, void* target, DType type, Count elements, float divisor) {
   require_gradient_type(type);
-  return HWY_DYNAMIC_DISPATCH(sum_kernel)(rows, target, type, elements, divisor);
+  return chosen_kernels()->sum(rows, target, type, elements, divisor);
 }
 
 std::vector<std::string_view> vector_instruction_sets() {
   std::vector<std::string_view> names;
-  for (const std::int64_t target : runnable_targets()) names.emplace_back(hwy::TargetName(target));
+  for (const VectorKernels* set : runnable_kernels()) names.emplace_back(hwy::TargetName(set->target));
   return names;
 }
 
 void use_vector_instruction_set(std::string_view name) {
-  for (const std::int64_t target : runnable_targets()) {
-    if (name == hwy::TargetName(target)) return hwy::SetSupportedTargetsForTest(target);
+  for (const VectorKernels* set : runnable_kernels()) {
+    if (name != hwy::TargetName(set->target)) continue;
+    chosen_kernels() = set;
+    return;
   }
   fail<UnavailableError>("instruction set {}: not built, or not on this processor", name);
 }

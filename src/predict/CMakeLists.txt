@@ -1,1 +1,1 @@
-tutti_library(predict USES base cluster job workload)
+tutti_library(predict HOT USES base cluster job workload)

@@ -1,1 +1,1 @@
-tutti_library(workload USES base cluster job)
+tutti_library(workload HOT USES base cluster job)
