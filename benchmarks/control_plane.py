@@ -6,6 +6,7 @@ usage: control_plane.py [RANKS...]
 
 import itertools
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -50,6 +51,8 @@ def main() -> int:
     Path("/proc/sys/net/ipv4/ip_local_port_range").write_text("1024 65535")
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Real ranks have a core each. Here a thread that is woken must not take the core from the one that woke it.
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     within = [measure(int(ranks)) for ranks in sys.argv[1:] or (1024, 16384)]
     print(f"{'within' if all(within) else 'OVER'} the limits: {LIMITS}")
     return 0 if all(within) else 1

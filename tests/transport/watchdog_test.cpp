@@ -26,14 +26,15 @@ TEST(RankTree, ChildrenShareOutTheirParentsRange) {
   EXPECT_EQ((RankTree{0, 16384}.children().size()), 31);
 }
 
-TEST(World, HostsComeBackFromAFewBytesEach) {
-  const std::vector<std::string> odd{"a10", "a1", "a1", "7 b", "a10", "a10.example"};
+TEST(World, HostsComeBackFromAFewBytesForEachRange) {
+  const std::vector<std::string> odd{"a10", "a1",  "a1", "7 b", "a10", "a10.example", "a11.example", "98",
+                                     "99",  "100", "n9", "n10", "n11", "n11",         "x",           "y"};
   EXPECT_EQ(unpack_hosts(pack_hosts(odd)), odd);
   std::vector<std::string> many;
   many.reserve(16384);
   for (int rank = 0; rank < 16384; ++rank) many.push_back(fmt::format("gpu-node-{:05}", rank / 8));
   EXPECT_EQ(unpack_hosts(pack_hosts(many)), many);
-  EXPECT_LT(pack_hosts(many).size(), 2048 * 8);
+  EXPECT_LT(pack_hosts(many).size(), 30);
 }
 
 // Control and the store as NCCL's ranks have them, in a tree of three levels.
@@ -60,6 +61,26 @@ TEST(Watchdog, CarriesControlAndTheStore) {
   std::vector<std::jthread> ranks;
   ranks.reserve(size);
   for (int rank = 0; rank < size; ++rank) ranks.emplace_back(run, rank);
+}
+
+// A leaf's link passes between its two threads: at an idle tick, with a send that does not fit, and for the store.
+TEST(Watchdog, ALeafGetsItsMailHoweverLateItsParentIs) {
+  const Interrupts interrupts;
+  const RendezvousInfo rendezvous = local_rendezvous(random_token());
+  const auto run = [&](int rank) {
+    Watchdog watchdog({{rank, 3}, "a", 1, 120}, interrupts);
+    watchdog.join(rendezvous, rank == 0 ? listen_on(rendezvous.endpoint) : Descriptor());
+    TreeControl control(watchdog, {rank, 3}, watchdog.world().deputy, {watchdog.recorder(), watchdog});
+    for (const std::size_t bytes : {1, 4'000'000, 1}) {
+      if (rank == 0) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      control.gather(std::string(bytes, 'g'));
+      EXPECT_EQ(control.broadcast(std::string(bytes, 'b')).size(), bytes);
+      if (rank == 0) watchdog.set(std::to_string(bytes), "v");
+      EXPECT_EQ(watchdog.get(std::to_string(bytes)), "v");
+    }
+    watchdog.finish();
+  };
+  const std::array ranks{std::jthread(run, 0), std::jthread(run, 1), std::jthread(run, 2)};
 }
 
 TEST(Checksum, IsZeroOnlyIfMessagesAndCollectivesAgree) {

@@ -19,7 +19,8 @@ void RankLinks::close_all() {
 
 void RankLinks::watch(std::vector<pollfd>& watched) const {
   for (const Descriptor& listener : listeners_) watched.push_back({listener.get(), POLLIN, 0});
-  for (const RankLink& link : links_) watched.push_back({link.connection.descriptor(), link.connection.events(), 0});
+  for (const RankLink& link : links_)
+    watched.push_back({link.connection.descriptor(), link.is_lent ? short{POLLRDHUP} : link.connection.events(), 0});
 }
 
 void RankLinks::serve(std::span<const pollfd> polled, const Hear& hear, const Ended& ended) {

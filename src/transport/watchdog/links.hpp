@@ -48,6 +48,7 @@ struct RankLink {
   Connection connection;
   int rank = stranger;
   Use use = Use::brief;
+  bool is_lent = false;  ///< Another thread polls it for frames, so `watch` looks only for its end.
   std::chrono::steady_clock::time_point since = std::chrono::steady_clock::now();
 };
 
@@ -72,6 +73,8 @@ class RankLinks {
   /// Takes the part of the list that `watch` added, once it has been polled. A frame on which `hear` throws
   /// TransportError ends its link.
   void serve(std::span<const pollfd> polled, const Hear& hear, const Ended& ended);
+  /// Hears what has come on one link, without waiting.
+  void read(RankLink& link, const Hear& hear);
 
   std::list<RankLink>& all() { return links_; }
   /// How many callers spoke this protocol and had another token.
@@ -79,7 +82,6 @@ class RankLinks {
 
  private:
   void admit(const Descriptor& listener);
-  void read(RankLink& link, const Hear& hear);
   void greet(RankLink& link, const Connection::Frame& frame);
 
   int rank_;

@@ -27,7 +27,7 @@ Watchdog::~Watchdog() {
   thread_.join();
 }
 
-void Watchdog::join(const RendezvousInfo& rendezvous, Descriptor listener) {
+void Watchdog::join(const RendezvousInfo& rendezvous, Descriptor listener, const std::function<void()>& meanwhile) {
   joining_ = "the rendezvous with rank 0 at " + rendezvous.endpoint.describe();
   const FlightRecorder::Waiting waiting(recorder_, nullptr, joining_.c_str());
   std::optional<Arrival> arrival;
@@ -42,6 +42,9 @@ void Watchdog::join(const RendezvousInfo& rendezvous, Descriptor listener) {
     if (reception_->is_complete()) welcome_all();
   }
   wake();
+  lock.unlock();
+  meanwhile();
+  lock.lock();
   changed_.wait(lock, [this] { return seat_ && (rank_ == 0 || rank_ != world_.deputy || !all_seats_.empty()); });
 }
 
@@ -49,6 +52,7 @@ void Watchdog::guard(Backend* backend) {
   Lock lock(mutex_);
   changed_.wait(lock, [this] { return !ending_; });
   backend_ = backend;
+  wake();
 }
 
 void Watchdog::start() {
@@ -56,11 +60,15 @@ void Watchdog::start() {
   deadline_seconds_ = settings_.timeout_seconds;
 }
 
-void Watchdog::finish() {
+void Watchdog::finish(const std::function<void()>& meanwhile) {
   const FlightRecorder::Waiting waiting(recorder_, nullptr, "the end of the run");
   const std::uint64_t checksum = checksum_of(recorder_.record(), settings_.tree.rank, settings_.tree.size);
   Lock lock(mutex_);
+  take_link_back();
   count_finished(checksum);
+  lock.unlock();
+  meanwhile();
+  lock.lock();
   changed_.wait(lock, [this] { return released_ && !ending_; });
   lock.unlock();
   if (rank_ != 0) on_fault(nullptr);  // From here on rank 0 prints the results, whatever befalls its deputy.
@@ -73,6 +81,7 @@ void Watchdog::set(const std::string& key, std::string_view value) {
 
 std::string Watchdog::get(const std::string& key) {
   Lock lock(mutex_);
+  take_link_back();
   store_.hear(rank_, Message::get, to_wire(key));
   std::optional<std::string> value;
   changed_.wait(lock, [&] { return (value = store_.take(key)).has_value(); });
@@ -87,10 +96,36 @@ void Watchdog::send(int rank, std::string_view bytes) {
 std::string Watchdog::receive(int rank) {
   Lock lock(mutex_);
   std::deque<std::string>& mail = mail_[rank];
-  changed_.wait(lock, [&] { return !mail.empty(); });
+  awaited_ = rank;
+  wants_mail_alone_ = true;
+  while (mail.empty()) {
+    const auto found = neighbours_.find(rank);
+    if (found == neighbours_.end() || !may_lend(*found->second) || !found->second->is_lent) {
+      changed_.wait(lock);
+      continue;
+    }
+    RankLink& link = *found->second;
+    pollfd watched{link.connection.descriptor(), POLLIN, 0};
+    lock.unlock();
+    ::poll(&watched, 1, -1);
+    lock.lock();
+    if (has_fault()) continue;  // The link may be gone.
+    links_.read(link, std::bind_front(&Watchdog::hear, this));
+    if (mail.empty() || diagnosis_) wake();
+  }
   std::string bytes = std::move(mail.front());
   mail.pop_front();
   return bytes;
+}
+
+// A leaf passes nothing on, so between barriers its own thread may read its one link. That saves waking this thread.
+bool Watchdog::may_lend(const RankLink& link) const {
+  return wants_mail_alone_ && !has_fault() && is_leaf_ && rank_ != world_.deputy && link.use == RankLink::Use::tree &&
+         link.connection.is_open() && link.connection.events() == POLLIN;
+}
+
+void Watchdog::take_link_back() {
+  if (std::exchange(wants_mail_alone_, false) && is_leaf_) wake();
 }
 
 void Watchdog::wake() const { ::eventfd_write(wake_.get(), 1); }
@@ -127,8 +162,15 @@ void Watchdog::serve() {
 
 // Waits for a tick at most, and returns for how long. Time for which this process was itself suspended does not count.
 double Watchdog::serve_links(Lock& lock) {
-  const double tick_seconds = has_fault() ? 0.02 : std::clamp(settings_.timeout_seconds / 100, 0.01, 1.0);
+  const double timeout = settings_.timeout_seconds;
+  // A back end is asked for its errors often. Without one there is only the deadline to keep.
+  const double calm_seconds = backend_ != nullptr ? std::min(timeout / 100, 1.0) : timeout / 25;
+  const double tick_seconds = has_fault() ? 0.02 : std::max(calm_seconds, 0.01);
   std::vector<pollfd> watched{{wake_.get(), POLLIN, 0}, {ending_ ? -1 : interrupts_.descriptor(), POLLIN, 0}};
+  for (RankLink& link : links_.all()) {
+    const bool was_lent = std::exchange(link.is_lent, may_lend(link));
+    has_news_ |= link.is_lent && !was_lent;
+  }
   links_.watch(watched);
   const bool has_news = std::exchange(has_news_, false);
   const auto before = std::chrono::steady_clock::now();
@@ -150,7 +192,7 @@ void Watchdog::hear(RankLink& link, Message kind, std::string payload) {
     link.use = RankLink::Use::tree;
     neighbours_[link.rank] = &link;
   }
-  has_news_ = true;
+  has_news_ |= kind != Message::mail || link.rank == awaited_;
   switch (kind) {
     case Message::arrival:
       try {

@@ -31,11 +31,12 @@ class Watchdog final : public Faults, public Store, public Messenger {
   /// Only after `finish`: a run that fails keeps its watchdog until the process ends.
   ~Watchdog() override;
 
-  // These are for the rank's own thread, and do not return if the run fails.
+  // These are for the rank's own thread, and do not return if the run fails. They call `meanwhile` between doing their
+  // part and waiting for the others, so that a benchmark's thread can stand for several ranks.
 
   FlightRecorder& recorder() { return recorder_; }
   /// Returns once all have joined. Rank 0 gives the rendezvous's listener.
-  void join(const RendezvousInfo& rendezvous, Descriptor listener);
+  void join(const RendezvousInfo& rendezvous, Descriptor listener, const std::function<void()>& meanwhile = [] {});
   /// These two hold once it has joined.
   const World& world() const { return world_; }
   const Seat& seat() const { return *seat_; }
@@ -43,7 +44,7 @@ class Watchdog final : public Faults, public Store, public Messenger {
   void guard(Backend* backend);
   void start();
   /// Waits until all ranks have finished and are found to agree.
-  void finish();
+  void finish(const std::function<void()>& meanwhile = [] {});
   /// Ends the run because of an error that has unwound the rank's work. Rank 0 throws the diagnosis.
   [[noreturn]] void give_up(RankError error);
 
@@ -69,6 +70,8 @@ class Watchdog final : public Faults, public Store, public Messenger {
   void welcome_all();
   void welcome(std::span<const Seat> subtree);
   void count_finished(std::uint64_t checksum);
+  bool may_lend(const RankLink& link) const;
+  void take_link_back();
   void wake() const;
 
   // In watchdog_faults.cpp: how a run ends badly.
@@ -84,6 +87,7 @@ class Watchdog final : public Faults, public Store, public Messenger {
 
   Settings settings_;
   const int rank_ = settings_.tree.rank;
+  const bool is_leaf_ = settings_.tree.children().empty();
   const Interrupts& interrupts_;
   FlightRecorder recorder_;
   FabricProbe probe_;
@@ -101,6 +105,8 @@ class Watchdog final : public Faults, public Store, public Messenger {
   std::vector<Seat> all_seats_;  // On the deputy.
   std::map<int, RankLink*> neighbours_;
   std::map<int, std::deque<std::string>> mail_;
+  int awaited_ = 0;                // Whose mail the rank's own thread last asked for.
+  bool wants_mail_alone_ = false;  // It has waited for nothing else since.
   TreeStore store_;
   std::size_t finished_ = 0;
   std::uint64_t checksum_ = 0;

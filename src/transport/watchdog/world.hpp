@@ -27,8 +27,8 @@ struct World {
   }
 };
 
-/// Each rank's host in a few bytes for each host: a line for each run of ranks, with how many they are, how much of the
-/// name is that of the line before, and the rest of it.
+/// Each rank's host, with a line for each range of hosts that are numbered in order: how many they are, the ranks on
+/// each, how much of the first name is that of the line before, and the rest of it.
 std::string pack_hosts(std::span<const std::string> hosts);
 std::vector<std::string> unpack_hosts(const std::string& packed);
 
