@@ -27,7 +27,7 @@ LOST_FRACTION = 0.1
 KINDS = ["healthy", "slowed", "throttled", "lossy"]
 # Under one host name the ranks know that they share cores, and take turns.
 ONE_NAME = ["unshare", "--uts", "sh", "-c", 'hostname one && exec "$@"', "sh"]
-FLAGS = "--transport gloo --compute-seconds 0.06 --link-bytes 1M --timeout 60 --format json"
+FLAGS = "--transport gloo --compute-seconds 0.06 --link-bytes 1M --format json"
 
 
 def slow_down(host: Host, rank: Process) -> None:
@@ -35,10 +35,11 @@ def slow_down(host: Host, rank: Process) -> None:
         time.sleep(RUNNING_S)
     with contextlib.suppress(ProcessLookupError):
         while rank.popen.poll() is None:
-            for number, seconds in ((signal.SIGSTOP, STOPPED_S), (signal.SIGCONT, RUNNING_S)):
-                os.kill(pids[0], number)
-                time.sleep(seconds)
-            rank.popen.send_signal(signal.SIGCONT)  # nsenter stops when its child does.
+            os.kill(pids[0], signal.SIGSTOP)
+            time.sleep(STOPPED_S)
+            rank.popen.send_signal(signal.SIGCONT)  # nsenter has stopped with its child, and now continues it.
+            os.kill(pids[0], signal.SIGCONT)
+            time.sleep(RUNNING_S)
 
 
 def is_right(kind: str, victim: int) -> bool:
@@ -58,6 +59,7 @@ def is_right(kind: str, victim: int) -> bool:
     wanted = ([], 0) if kind == "healthy" else ([victim], 1)
     if found != wanted:
         print(f"  {kind}: suspects and status were {found}, not {wanted}, after {report['passes']} passes")
+        print(f"    error: {report.get('error')}")
         for part, key in (("devices", "matmul_gflops"), ("devices", "memory_gbs"), ("links", "gbs")):
             print(f"    {key}:", *(f"{item[key]:.3g}" for item in report[part]), flush=True)
     return found == wanted
