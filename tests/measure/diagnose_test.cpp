@@ -138,6 +138,14 @@ TEST(Diagnosis, NamesTheHostWhoseLargeMessagesAreOftenLate) {
             "more, where the median is 2.00 ms");
 }
 
+TEST(Diagnosis, AWideToleranceExcusesNoStall) {
+  DiagnoseResult result = with_trips(fabric(4, 2), [](const LinkHealth& link, int pass, bool is_large) {
+    return leaves_host(link, 1) && is_large && pass > 2 ? 200'000 : 0;
+  });
+  result.tolerance = 0.99;
+  EXPECT_THAT(diagnosis_of(result), ElementsAre("host 2 3"));
+}
+
 TEST(Diagnosis, ExcusesTimeSlicesAndRareStalls) {
   std::minstd_rand random(1);
   const Delay noises[] = {

@@ -6,8 +6,9 @@ import sys
 
 from hosts import FABRIC, Cluster, Unavailable
 
-# The ranks share a few cores with other tests, so no rate may accuse anybody. Stalls are far beyond this tolerance.
-FLAGS = "--transport gloo --tolerance 0.95 --passes 3 --compute-seconds 0.02 --link-bytes 64K --format json"
+# The ranks share a few cores with other tests, so no rate may accuse anybody. Waiting out a time slice makes a large
+# round trip some 15 times as long, which is within this tolerance. Stalls are found whatever the tolerance.
+FLAGS = "--transport gloo --tolerance 0.99 --passes 3 --compute-seconds 0.02 --link-bytes 256K --format json"
 
 
 def main():

@@ -87,10 +87,13 @@ class Diagnoser {
  private:
   bool is_slow(const Rate& rate, double norm) const { return score_of(rate) < norm * (1 - result_.tolerance); }
 
-  // A link's slow trips are held against its own median, so they need neither peers nor a cluster.
+  // A link's slow trips are held against its own median, so they need neither peers nor a cluster. A tolerance that
+  // is wide because links differ from each other does not excuse them.
   std::optional<BadLink> stall_of(const LinkHealth& link) const {
+    constexpr double widest_tolerance = 0.5;
+    const double tolerance = std::min(result_.tolerance, widest_tolerance);
     for (const auto& [symptom, times] : {std::pair(Symptom::tail, link.tail), {Symptom::spread, link.spread}}) {
-      if ((times.slow_us - result_.jitter_us) * (1 - result_.tolerance) > times.median_us)
+      if ((times.slow_us - result_.jitter_us) * (1 - tolerance) > times.median_us)
         return BadLink{link.rank, link.peer, times.slow_us, times.median_us, symptom};
     }
     return std::nullopt;
