@@ -22,7 +22,8 @@ COLUMNS = ("write s", "write MiB", "file MiB", "read s", "read MiB")
 
 
 def costs(form: str, ranks: int) -> list[float]:
-    with tempfile.TemporaryDirectory() as folder:
+    # On a disk, creating thousands of files takes ten times as long as tutti's own work, and varies threefold.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         path = str(Path(folder) / "export")
         written = measured(str(TUTTI), "workload", *JOB, "--gpus", str(ranks), "--to", form, "--output", path)
         size = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
