@@ -15,8 +15,10 @@ from hosts import FABRIC, Cluster, Unavailable
 
 TUTTI = os.environ["TUTTI"]
 TIMEOUT_S = 4
-JOB = "--model gpt2 --layers 1 --hidden 48 --heads 2 --vocab 64 --seq-len 16 --framework ddp --dp 6"
-# Each prints its progress to a terminal alone, so a run is known to have results by what it has sent.
+JOB = "--model gpt2 --layers 1 --hidden 16 --ffn 16 --heads 2 --vocab 64 --seq-len 16 --framework ddp --dp 6"
+# Each prints its progress to a terminal alone, so a run is known to have results by what it has sent. The first result
+# must take far fewer bytes than these.
+BYTES_BEFORE_A_FAULT = 3e6
 COMMANDS = {
     "bench": "bench all_reduce -b 64K -e 64K -n 1 -w 0 --cycles 1000000",
     "replay": f"replay {JOB} --steps 1000000 --warmups 0",
@@ -66,7 +68,7 @@ class Hosts(unittest.TestCase):
     def strike(self, cluster, processes, fault, victim):
         def has_results():
             self.assertEqual([process.stderr for process in processes if process.popen.poll() is not None], [])
-            return fabric_bytes(cluster) > 3e6
+            return fabric_bytes(cluster) > BYTES_BEFORE_A_FAULT
 
         wait_until(has_results, "the first results")
         fault(cluster.hosts[victim])
