@@ -191,8 +191,11 @@ class Cluster:
             # Hosts that share /dev/shm and /proc race for the same address when they map their topology.
             "rtc": "^hwloc",
         }
-        slots = ",".join(f"{host.name}:{per_host}" for host in self.hosts)
-        launcher = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "--host", slots, *flags]
+        # Without the sequential map, rank 0 would be on the launcher's host.
+        slots = self.folder / "slots"
+        slots.write_text("".join(f"{host.name}\n" * per_host for host in self.hosts))
+        placement = ["--bind-to", "none", "--map-by", "seq", "--hostfile", str(slots)]
+        launcher = ["mpirun", "--allow-run-as-root", *placement, *flags]
         env = {f"OMPI_MCA_{name}": value for name, value in parameters.items()}
         return self.hosts[launch_host].start([*launcher, *command], env)
 

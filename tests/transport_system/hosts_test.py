@@ -15,6 +15,8 @@ from hosts import FABRIC, Cluster, Unavailable
 
 TUTTI = os.environ["TUTTI"]
 TIMEOUT_S = 4
+# Each of its ranks first touches 512 MiB, which can take a virtual machine seconds.
+DIAGNOSE_TIMEOUT_S = 15
 JOB = "--model gpt2 --layers 1 --hidden 16 --ffn 16 --heads 2 --vocab 64 --seq-len 16 --framework ddp --dp 6"
 # Each prints its progress to a terminal alone, so a run is known to have results by what it has sent. The first result
 # must take far fewer bytes than these.
@@ -23,8 +25,9 @@ COMMANDS = {
     "bench": "bench all_reduce -b 64K -e 64K -n 1 -w 0 --cycles 1000000",
     "replay": f"replay {JOB} --steps 1000000 --warmups 0",
     "diagnose": "diagnose --link-bytes 256K --compute-seconds 0.001 --tolerance 0 --passes 100000",
+    # Few buckets: beside a busy core each takes MPI some time slices, and a reduction must end within the timeout.
     "grad_reduce": "bench grad_reduce --model gpt2 --layers 40 --hidden 8 --ffn 8 --heads 2 --vocab 64 -n 2 -w 0 "
-    f"--bucket-bytes {','.join(map(str, range(64, 65536, 64)))}",
+    f"--bucket-bytes {','.join(map(str, range(32768, 98304, 64)))}",
 }
 RESULTS = {"bench": "results", "replay": "steps_s", "diagnose": "ranks", "grad_reduce": "results"}
 FAULTS = {
@@ -63,7 +66,8 @@ class Hosts(unittest.TestCase):
         return stack.enter_context(Cluster(hosts, fabric=True))
 
     def command(self, name):
-        return [TUTTI, *COMMANDS[name].split(), "--timeout", str(TIMEOUT_S), "--format", "json"]
+        timeout_s = DIAGNOSE_TIMEOUT_S if name == "diagnose" else TIMEOUT_S
+        return [TUTTI, *COMMANDS[name].split(), "--timeout", str(timeout_s), "--format", "json"]
 
     def strike(self, cluster, processes, fault, victim):
         def has_results():

@@ -86,7 +86,10 @@ void Watchdog::pursue_fault(Lock& lock, double seconds) {
     must_testify_ = true;
   }
   if (std::exchange(must_testify_, false)) testify();
-  if (inquiry_ && inquiry_->is_over(seconds)) conclude(lock);
+  if (inquiry_) {
+    if (!inquiry_->is_over(seconds)) return;  // It has a deadline of its own.
+    conclude(lock);
+  }
   const double longest_inquiry_seconds = (alarmed_ ? 8 : 4) + settings_.tree.size / 1000.0;
   if (rank_ != 0 && *fault_seconds_ > longest_inquiry_seconds) end_alone(lock);
 }
@@ -125,7 +128,7 @@ void Watchdog::end_alone(Lock& lock) {
     diagnosis.message = fmt::format("{}: {}", who, error_.text);
   }
   const bool was_unheard = rank_0_ && !released_;
-  if (was_unheard && seat_) {
+  if (was_unheard && seat_ && rank_ != world_.deputy) {
     diagnosis.message += fmt::format("; ranks 0 and {} do not answer it, so its host may be cut off", world_.deputy);
   } else if (was_unheard) {
     diagnosis.message += "; rank 0 no longer answers it";
