@@ -232,7 +232,11 @@ bool has_room_for_all_calls(const Workload& workload) {
 Value drawings_value(const Workload& workload, const Cluster* cluster, std::span<const TimelineEvent> timeline) {
   std::optional<CostModel> costs;
   if (cluster != nullptr) costs.emplace(costs_for(workload, *cluster));
-  return Value::object({{"timeline", timeline_drawing(workload, timeline)},
+  // A recommendation model or a set of traces has a program for each rank, and no pipeline that tutti knows of.
+  const bool by_rank = std::ssize(workload.programs) == workload.ranks &&
+                       std::ranges::count(workload.programs, 0, &Program::layers) == workload.ranks;
+  return Value::object({{"unit", by_rank ? "rank" : "stage"},
+                        {"timeline", timeline_drawing(workload, timeline)},
                         {"sizes", sizes_drawing(workload)},
                         {"memory", memory_drawing(workload, costs ? &*costs : nullptr)},
                         {"nodes", costs ? nodes_drawing(workload, *costs) : Value()}});

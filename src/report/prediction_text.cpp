@@ -18,8 +18,12 @@ constexpr std::array<std::string_view, compute_kind_names.size()> compute_kind_t
 
 double figure_at(const Value& object, std::string_view key) { return object.at(key).as_number(); }
 
-/// DLRM has a program for each rank, and no stages.
-bool is_by_rank(const Value& prediction) { return prediction.find("samples_per_s") != nullptr; }
+/// DLRM and sets of traces have a program for each rank, and no stages that tutti knows of.
+bool is_by_rank(const Value& prediction) {
+  const Value::Array& stages = prediction.at("stages").as_array();
+  return std::ssize(stages) == prediction.at("gpus").as_count() &&
+         std::ranges::all_of(stages, [](const Value& stage) { return stage.at("layers").as_count() == 0; });
+}
 
 std::string memory_verdict(const Value& prediction) {
   const double peak = figure_at(prediction, "peak_memory_gib");
@@ -46,8 +50,8 @@ void print_headline(const Value& prediction, std::ostream& out) {
     out << fmt::format("MFU         {} of the dense peak, {:.4g} TFLOP/s\n", percent(figure_at(prediction, "mfu")),
                        figure_at(prediction, "peak_tflops"));
   }
-  if (is_by_rank(prediction))
-    out << "Throughput  " << human_count(figure_at(prediction, "samples_per_s")) << " samples/s\n";
+  if (const Value* samples = prediction.find("samples_per_s"))
+    out << "Throughput  " << human_count(samples->as_number()) << " samples/s\n";
   out << "Memory      " << memory_verdict(prediction) << '\n';
   if (const Value* cache = prediction.find("kv_cache")) print_cache(*cache, out);
   if (const double host = figure_at(prediction, "host_memory_gib"); host > 0)

@@ -107,6 +107,13 @@ class Pages(ProgramTest):
         page = self.show("predict --from run.sh --cluster h100")
         self.assertEqual(page.texts(".verdicts .bad"), ["Not understood or not modelled: --no-such-flag"])
 
+    def test_a_recommendation_model_has_ranks_and_no_stages(self):
+        job = "--framework dlrm --mini-batch-size 32 --arch-embedding-size 1000-2000-3000"
+        for line in (f"predict {job} --gpus 2 --cluster h100", f"replay {job} --gpus 2 --ranks 2 --cluster h100"):
+            [text] = self.show(line).texts("main")
+            self.assertIn("mean of the ranks", text)
+            self.assertNotRegex(text, "stage|bubble")
+
     def test_a_server_says_that_requests_queue(self):
         load = "--framework vllm --model llama-3-8b --cluster h100 --prompt-len 2000 --output-len 200"
         page = self.show(f"predict {load} --concurrency 600")

@@ -46,11 +46,11 @@ function exposedParts(secondsByGroup, others = 0) {
 }
 
 // From a prediction's time_s.
-function stepParts(time) {
+function stepParts(time, idle = "bubble") {
   return [
     ["compute", time.compute, paints.compute],
     ...exposedParts(time.exposed, time.exposed_others),
-    ["bubble", time.bubble, paints.idle],
+    [idle, time.bubble, paints.idle],
     ["optimizer", time.optimizer, paints.optimizer],
     ["host", time.host, paints.host],
   ];

@@ -13,13 +13,13 @@ function timelineCard(drawing, note) {
 }
 
 // `whose` follows the title where the figures could be taken for measurements.
-function memoryCard(memory, whose = "") {
+function memoryCard({ memory, unit }, whose = "") {
   if (!memory) return null;
   const each = memory.stages_per_bin;
   const nameOf = (kind) => ({ kv_cache: "KV cache", optimizer: "optimizer state" })[kind] ?? kind;
   const columns = memory.stages.map((parts, i) => ({
     name: String(i * each),
-    about: `${each > 1 ? "the fullest from " : ""}stage ${i * each}`,
+    about: `${each > 1 ? "the fullest from " : ""}${unit} ${i * each}`,
     parts: Object.entries(parts)
       .filter(([, size]) => size > 0)
       .map(([kind, size]) => [nameOf(kind), size]),
@@ -27,21 +27,21 @@ function memoryCard(memory, whose = "") {
   const kinds = distinct(columns.flatMap((column) => column.parts.map(([kind]) => kind)));
   const note = joined(
     " ",
-    "On each GPU, at that stage's peak. The parts are stacked in the order of the legend.",
-    each > 1 && `A column is the fullest of ${each} stages.`,
+    `On each GPU, at that ${unit}'s peak. The parts are stacked in the order of the legend.`,
+    each > 1 && `A column is the fullest of ${each} ${unit}s.`,
   );
   return card(
-    `Memory per stage${whose}`,
+    `Memory per ${unit}${whose}`,
     note,
     stackedColumns(columns, new Map(kinds.map((kind, i) => [kind, shade(i, kinds.length)])), {
-      x: "stage",
+      x: unit,
       y: { title: "memory", spell: bytes, binary: true },
       limit: memory.capacity,
     }),
   );
 }
 
-function sizesCard(groups) {
+function sizesCard({ sizes: groups, unit }) {
   const sizes = groups.flatMap(({ group, sizes: own }) => own.map((size) => ({ ...size, group })));
   if (sizes.length === 0) return null;
   const [first, last] = [least, most].map((end) => end(sizes.map((size) => size.power)));
@@ -65,7 +65,7 @@ function sizesCard(groups) {
   const ops = ["all", ...distinct(sizes.map((size) => size.op))];
   return card(
     "Message sizes",
-    "Of one GPU in a step, by group, as the mean of the stages.",
+    `Of one GPU in a step, by group, as the mean of the ${unit}s.`,
     switchable(["bytes", "calls"], (measure) => switchable(ops, (op) => draw(measure, op))),
   );
 }
@@ -89,7 +89,7 @@ function nodesCard(nodes, whose = "") {
   );
 }
 
-function kernelsCard(result) {
+function kernelsCard(result, mean) {
   const kinds = [
     ["gemm", "GEMMs"],
     ["grouped_gemm", "grouped GEMMs"],
@@ -103,15 +103,15 @@ function kernelsCard(result) {
     .map(([key, name]) => ({ name, value: result.compute_s[key], paint: paints.compute }))
     .filter(({ value }) => value > 0.0005 * total)
     .map((row) => ({ ...row, text: `${seconds(row.value)} (${percent(row.value / total)})` }));
-  return rows.length > 0 && card("Compute by kind of kernel", "The mean of the stages.", labelledBars(rows));
+  return rows.length > 0 && card("Compute by kind of kernel", mean, labelledBars(rows));
 }
 
-function trafficCard({ traffic: rows, gpu_link: link }) {
+function trafficCard({ traffic: rows, gpu_link: link }, mean) {
   return (
     rows.length > 0 &&
     card(
       "Sent by a GPU in a step",
-      "The mean of the stages.",
+      mean,
       dataTable(
         [
           { title: "group", of: (row) => row.group, text: true },
@@ -153,10 +153,12 @@ function predictionVerdicts(result) {
 function predictionPage(result) {
   const { drawings } = result;
   colourGroups([...mostExposed([result.time_s]), ...drawnGroups(drawings)]);
-  const parts = stepParts(result.time_s);
+  const { unit } = drawings;
+  const mean = `The mean of the ${unit}s.`;
+  const parts = stepParts(result.time_s, unit === "rank" ? "waiting for other ranks" : "bubble");
   const timelineNote = joined(
     " ",
-    "The predicted step of each stage's first rank.",
+    unit === "rank" ? "The predicted step of each rank." : "The predicted step of each stage's first rank.",
     !drawings.all_calls &&
       "It is too long to draw every call: a call that a pass waits for at once, as for tp, cp and ep, " +
         "is inside the pass's bar.",
@@ -169,12 +171,12 @@ function predictionPage(result) {
     notes: [result.layout, result.training, result.cluster, segment, result.trust],
     content: [
       figures(...speedFigures(result), ...memoryFigures(result)),
-      card("Where the time goes", "The mean of the stages.", splitBar(parts), splitLegend(parts)),
-      pair(kernelsCard(result), wouldHelpCard(result)),
+      card("Where the time goes", mean, splitBar(parts), splitLegend(parts)),
+      pair(kernelsCard(result, mean), wouldHelpCard(result)),
       timelineCard(drawings.timeline, timelineNote),
       trainingCard(result),
-      pair(memoryCard(drawings.memory), nodesCard(drawings.nodes)),
-      pair(sizesCard(drawings.sizes), trafficCard(result)),
+      pair(memoryCard(drawings), nodesCard(drawings.nodes)),
+      pair(sizesCard(drawings), trafficCard(result, mean)),
     ],
   };
 }
@@ -245,7 +247,7 @@ function replayPage(result) {
       ),
       timelineCard(drawings.timeline, "One more step, as measured."),
       card("Operations", "", operations),
-      pair(memoryCard(drawings.memory, modelled), nodesCard(drawings.nodes, modelled), sizesCard(drawings.sizes)),
+      pair(memoryCard(drawings, modelled), nodesCard(drawings.nodes, modelled), sizesCard(drawings)),
     ],
   };
 }
