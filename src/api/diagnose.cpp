@@ -49,7 +49,7 @@ DiagnoseRequest read_diagnose(const Options& given, Warnings& warnings) {
   if (!request.paths.empty()) {
     constexpr std::string_view rule = "is for tests that tutti runs, and cannot be combined with logs";
     in.refuse_any({"link_bytes", "compute_seconds", "passes", "all_pairs"}, rule);
-    for (const OptionSpec& spec : specs_of<read_running_options>()) in.refuse_any({spec.name}, rule);
+    in.refuse_group(specs_of<read_running_options>(), rule);
   }
   in.attempt([&] { request.cluster = optional_cluster(given, warnings); });
   if (!names_cluster(given)) in.refuse_any({"cluster_tolerance"}, "needs --cluster");

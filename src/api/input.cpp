@@ -28,7 +28,7 @@ LoadedWorkload load_input(const Options& options, Warnings& warnings) {
   if (const auto loaded = options.object<LoadedWorkload>("workload")) {
     OptionReader in(options);
     for (const auto specs : {job_option_specs(), model_option_specs(), import_option_specs()}) {
-      for (const OptionSpec& spec : specs) in.refuse_any({spec.name}, "cannot change a workload that is already made");
+      in.refuse_group(specs, "cannot change a workload that is already made");
     }
     in.finish();
     return *loaded;

@@ -251,8 +251,7 @@ PlanRequest read_plan(const Options& listed, Warnings& warnings) {
     in.finish();
     return request;
   }
-  for (const OptionSpec& spec : serving_limit_group().options)
-    in.refuse_any({spec.name}, "is an option of inference; use --framework vllm");
+  in.refuse_group(serving_limit_group().options, "is an option of inference; use --framework vllm");
   read_clusters(each_cluster, request, in, warnings);
   if (each_cluster.size() > 1) in.refuse_any({"to", "why"}, "needs a single --cluster");
   if (request.input.gpu_counts.size() > 1) in.refuse_any({"to", "why"}, "needs a single number for --gpus");

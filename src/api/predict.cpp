@@ -54,8 +54,8 @@ TablePaths read_table_paths(OptionReader& in) {
 PredictRequest read_tables(const TablePaths& paths, OptionReader& in, Warnings& warnings) {
   constexpr std::string_view of_one_job = "is for one job, and cannot go with a table";
   in.refuse_any({"html", "timeline", "timeline_detail"}, of_one_job);
-  for (const OptionSpec& spec : specs_of<read_budget>()) in.refuse_any({spec.name}, of_one_job);
-  for (const OptionSpec& spec : workload_source_group().options) in.refuse_any({spec.name}, of_one_job);
+  in.refuse_group(specs_of<read_budget>(), of_one_job);
+  in.refuse_group(workload_source_group().options, of_one_job);
   for (const auto specs : {job_option_specs(), model_option_specs()}) {
     for (const OptionSpec& spec : specs) {
       if (paths.collectives && spec.name != "gpus") in.refuse_any({spec.name}, "has no bearing on --collectives");
@@ -92,7 +92,7 @@ PredictRequest read_predict(const Options& given, Warnings& warnings) {
   in.attempt([&] {
     const Options options = with_source(given, warnings);
     if (serves(options)) {
-      for (const OptionSpec& spec : specs_of<read_budget>()) in.refuse_any({spec.name}, "is an option of training");
+      in.refuse_group(specs_of<read_budget>(), "is an option of training");
     } else {
       in.attempt([&] { request.budget = read_options(options, read_budget); });
     }

@@ -72,7 +72,7 @@ void read_network_sweep(OptionReader& in, SweepCreateRequest& request, Warnings&
     if (find_bench_op(op) == nullptr) in.refuse("bench", "must be operations that tutti bench --help lists");
   }
   for (const auto specs : {job_option_specs(), model_option_specs(), search_option_specs()}) {
-    for (const OptionSpec& spec : specs) in.refuse_any({spec.name}, no_use);
+    in.refuse_group(specs, no_use);
   }
   in.refuse_any({"top", "template"}, no_use);
   in.attempt([&] { request.cluster = load_cluster(in.options(), warnings); });

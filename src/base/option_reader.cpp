@@ -176,6 +176,10 @@ void OptionReader::refuse_any(std::initializer_list<std::string_view> names, std
   }
 }
 
+void OptionReader::refuse_group(std::span<const OptionSpec> specs, std::string_view rule) {
+  for (const OptionSpec& spec : specs) refuse_any({spec.name}, rule);
+}
+
 void OptionReader::require(std::string_view name, std::string_view advice) {
   if (!has(name)) note(fmt::format("{} is missing: {}", flag_of(name), advice));
 }

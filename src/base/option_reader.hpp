@@ -113,6 +113,7 @@ class OptionReader {
   void refuse(std::string_view name, std::string_view rule);
   /// The same for each of `names` that is given.
   void refuse_any(std::initializer_list<std::string_view> names, std::string_view rule);
+  void refuse_group(std::span<const OptionSpec> specs, std::string_view rule);
   /// Notes "<the flag> is missing: <advice>" if the option is absent.
   void require(std::string_view name, std::string_view advice);
   void note(std::string problem);

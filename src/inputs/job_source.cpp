@@ -311,9 +311,7 @@ Options with_job_source(const Options& given, Warnings& warnings) { return JobSo
 Job load_job(const Options& given, Warnings& warnings, LastRead<Model>* last_model) {
   Options options = with_job_source(given, warnings);
   OptionReader in(options);
-  for (const OptionSpec& spec : import_option_specs()) {
-    if (!in.has("workload")) in.refuse_any({spec.name}, "is for reading a workload file, and none is given");
-  }
+  if (!in.has("workload")) in.refuse_group(import_option_specs(), "is for reading a workload file, and none is given");
   if (dlrm::is_named(options)) {
     in.finish();
     return dlrm::make_job(options, warnings);

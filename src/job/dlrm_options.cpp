@@ -54,8 +54,7 @@ DlrmOptions read_dlrm_options(OptionReader& in) {
 
 void refuse_dlrm_options(OptionReader& in) {
   read_dlrm_options(in);
-  for (const OptionSpec& spec : dlrm_option_specs())
-    in.refuse_any({spec.name}, "describes a recommendation model, and needs --framework dlrm");
+  in.refuse_group(dlrm_option_specs(), "describes a recommendation model, and needs --framework dlrm");
 }
 
 }  // namespace tutti
