@@ -56,7 +56,7 @@ std::string assumption_of(const Reliability& given) {
   return fmt::format(
       "The job is taken to fail {} (--gpu-mtbf-hours), and to need {:g} minutes to restart (--restart-minutes) before "
       "it reads its checkpoint. Storage moves {} (--storage-gb-per-s), and training {} while a checkpoint is "
-      "written (see --async-checkpoint). {}",
+      "written (see --async-checkpoint). {} Settings for checkpoints in a --from file are not used.",
       failures, given.restart_minutes, rate, given.async_checkpoint ? "goes on" : "stops",
       given.checkpoint_minutes ? "The interval follows --checkpoint-minutes."
                                : "The interval is the one that ends the run soonest (--checkpoint-minutes).");
@@ -142,7 +142,7 @@ Budget read_budget(OptionReader& in) {
   if (!in.has("tokens") && !in.has("samples")) {
     constexpr std::string_view rule = "needs --tokens or --samples";
     in.refuse_any({"epochs", "mean_length", "gpu_hour_price"}, rule);
-    for (const OptionSpec& spec : specs_of<read_reliability>()) in.refuse_any({spec.name}, rule);
+    in.refuse_group(specs_of<read_reliability>(), rule);
   }
   return budget;
 }
