@@ -280,8 +280,10 @@ void SearchSpace::add_draft(const JobOptions& held, const Model& model, Warnings
   stated.dp.reset();
   stated.micro_batches.reset();
   drafts_.push_back({held, draft_job(stated, model, warnings)});
-  if (held.finetuning.quantization != Quantization::none && held.framework == "deepspeed")
-    cannot_load_ = check_loading(drafts_.back().job, cluster_, gpus(), limits().headroom.memory_margin);
+  Job sharded = drafts_.back().job;
+  sharded.layout.zero_stage = 3;
+  if (loads_whole_model(sharded))
+    cannot_load_ = check_loading(sharded, cluster_, gpus(), limits().headroom.memory_margin);
 
   constexpr std::string_view setting = "moe_imbalance";
   const Framework& framework = framework_named(held.framework);
