@@ -22,6 +22,13 @@ endif()
 # Position-independent code would otherwise keep the compiler from inlining within a file.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
 
+# On x86, GCC clears a small struct with `rep stos`, which takes longer to start than a call of memset takes in all.
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-mstringop-strategy=libcall TUTTI_HAS_STRINGOP_STRATEGY)
+if(TUTTI_HAS_STRINGOP_STRATEGY)
+  add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-mstringop-strategy=libcall>)
+endif()
+
 if(TUTTI_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${TUTTI_SANITIZE};-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=${TUTTI_SANITIZE})
