@@ -6,6 +6,7 @@
 #include "base/numbers.hpp"
 #include "io/json.hpp"
 #include "predict/node_traffic.hpp"
+#include "report/job_text.hpp"
 #include "report/page.hpp"
 #include "workload/flat.hpp"
 #include "workload/rendezvous.hpp"
@@ -232,10 +233,7 @@ bool has_room_for_all_calls(const Workload& workload) {
 Value drawings_value(const Workload& workload, const Cluster* cluster, std::span<const TimelineEvent> timeline) {
   std::optional<CostModel> costs;
   if (cluster != nullptr) costs.emplace(costs_for(workload, *cluster));
-  // A recommendation model or a set of traces has a program for each rank, and no pipeline that tutti knows of.
-  const bool by_rank = std::ssize(workload.programs) == workload.ranks &&
-                       std::ranges::count(workload.programs, 0, &Program::layers) == workload.ranks;
-  return Value::object({{"unit", by_rank ? "rank" : "stage"},
+  return Value::object({{"unit", is_by_rank(workload) ? "rank" : "stage"},
                         {"timeline", timeline_drawing(workload, timeline)},
                         {"sizes", sizes_drawing(workload)},
                         {"memory", memory_drawing(workload, costs ? &*costs : nullptr)},

@@ -127,4 +127,9 @@ std::string input_text(const LoadedWorkload& input) {
   return out.str();
 }
 
+bool is_by_rank(const Workload& workload) {
+  return std::ssize(workload.programs) == workload.ranks &&
+         std::ranges::count(workload.programs, 0, &Program::layers) == workload.ranks;
+}
+
 }  // namespace tutti

@@ -32,4 +32,8 @@ std::string input_title(const LoadedWorkload& input);
 /// The lines that open a report: the title and the layout.
 std::string input_text(const LoadedWorkload& input);
 
+/// Whether reports speak of ranks in place of stages. DLRM and sets of traces have a program for each rank, and no
+/// pipeline that tutti knows of.
+bool is_by_rank(const Workload& workload);
+
 }  // namespace tutti

@@ -166,7 +166,7 @@ Report report_of(PredictResult result) {
                      [kept](std::ostream& out) {
                        print_wrapped(out << input_text(kept->input), describe(kept->cluster) + segment_text(*kept),
                                      "  ");
-                       print_prediction(prediction_value(*kept), out << '\n');
+                       print_prediction(prediction_value(*kept), is_by_rank(*kept->input.workload), out << '\n');
                      }},
                     {"csv", [kept](std::ostream& out) { print_prediction_csv(prediction_value(*kept), out); }}},
           .page = [kept] {

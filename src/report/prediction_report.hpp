@@ -14,7 +14,7 @@ Value headline_value(const Prediction& prediction, const Job* job, const Cluster
 std::string tflops_text(double tflops);
 
 // Both take the report's data.
-void print_prediction(const Value& prediction, std::ostream& out);
+void print_prediction(const Value& prediction, bool by_rank, std::ostream& out);
 /// A row for each stage.
 void print_prediction_csv(const Value& prediction, std::ostream& out);
 

@@ -18,13 +18,6 @@ constexpr std::array<std::string_view, compute_kind_names.size()> compute_kind_t
 
 double figure_at(const Value& object, std::string_view key) { return object.at(key).as_number(); }
 
-/// DLRM and sets of traces have a program for each rank, and no stages that tutti knows of.
-bool is_by_rank(const Value& prediction) {
-  const Value::Array& stages = prediction.at("stages").as_array();
-  return std::ssize(stages) == prediction.at("gpus").as_count() &&
-         std::ranges::all_of(stages, [](const Value& stage) { return stage.at("layers").as_count() == 0; });
-}
-
 std::string memory_verdict(const Value& prediction) {
   const double peak = figure_at(prediction, "peak_memory_gib");
   if (peak == 0) return "unknown: the workload does not say what it allocates";
@@ -58,11 +51,11 @@ void print_headline(const Value& prediction, std::ostream& out) {
     out << fmt::format("Host        {:.1f} GiB of a node's memory for what is offloaded\n", host);
 }
 
-void print_time_split(const Value& prediction, std::ostream& out) {
+void print_time_split(const Value& prediction, bool by_rank, std::ostream& out) {
   constexpr double least_shown = 0.0005;
   const Value& split = prediction.at("time_s");
   const double step_s = figure_at(prediction, "step_time_s");
-  const std::string mean = is_by_rank(prediction) ? "Time (mean of the ranks)" : "Time (mean of the stages)";
+  const std::string mean = by_rank ? "Time (mean of the ranks)" : "Time (mean of the stages)";
   Table table({prediction.at("stages").as_array().size() > 1 ? mean : "Time", "", "share"});
   double rest_s = 0;
   const auto add = [&](const std::string& part, double seconds) {
@@ -81,7 +74,7 @@ void print_time_split(const Value& prediction, std::ostream& out) {
   }
   for (const auto& [group, seconds] : split.at("exposed").as_object())
     add("exposed communication, " + group, seconds.as_number());
-  add(is_by_rank(prediction) ? "waiting for other ranks" : "pipeline bubble", figure_at(split, "bubble"));
+  add(by_rank ? "waiting for other ranks" : "pipeline bubble", figure_at(split, "bubble"));
   add("optimizer", figure_at(split, "optimizer"));
   add("waiting for the host", figure_at(split, "host"));
   add("other", rest_s);
@@ -104,7 +97,7 @@ Value memory_at(const Value& stage, std::string_view kind) {
 }
 
 // Neighbouring stages whose figures read the same share a row.
-void print_stage_memory(const Value& prediction, std::ostream& out) {
+void print_stage_memory(const Value& prediction, bool by_rank, std::ostream& out) {
   std::vector<std::string> titles{"Memory, GiB", "layers"};
   const std::vector<std::string> kinds = memory_kinds_of(prediction);
   for (const std::string& kind : kinds) titles.push_back(kind == "kv_cache" ? "KV cache" : kind);
@@ -112,7 +105,7 @@ void print_stage_memory(const Value& prediction, std::ostream& out) {
   Table table(titles);
   std::vector<std::string> row;
   Count first = 0;
-  const std::string_view unit = is_by_rank(prediction) ? "rank" : "stage";
+  const std::string_view unit = by_rank ? "rank" : "stage";
   const auto flush = [&](Count last) {
     if (row.empty()) return;
     row.insert(row.begin(),
@@ -121,7 +114,7 @@ void print_stage_memory(const Value& prediction, std::ostream& out) {
     first = last + 1;
   };
   for (const Value& stage : prediction.at("stages").as_array()) {
-    std::vector<std::string> cells{is_by_rank(prediction) ? "-" : stage.at("layers").to_text()};
+    std::vector<std::string> cells{by_rank ? "-" : stage.at("layers").to_text()};
     for (const std::string& kind : kinds) cells.push_back(fmt::format("{:.1f}", memory_at(stage, kind).as_number()));
     cells.push_back(fmt::format("{:.1f}", figure_at(stage, "peak_memory_gib")));
     cells.emplace_back(stage.at("fits").as_bool() ? "" : "does not fit");
@@ -154,15 +147,15 @@ std::string tflops_text(double tflops) {
   return tflops >= 100 ? with_commas(std::llround(tflops)) : fmt::format("{:#.3g}", tflops);
 }
 
-void print_prediction(const Value& prediction, std::ostream& out) {
+void print_prediction(const Value& prediction, bool by_rank, std::ostream& out) {
   print_headline(prediction, out);
   if (prediction.find("hours") != nullptr) {
     print_training_time(prediction, out << '\n');
     print_training_assumptions(prediction, out);
   }
-  print_time_split(prediction, out << '\n');
+  print_time_split(prediction, by_rank, out << '\n');
   print_upgrades(prediction, out);
-  if (figure_at(prediction, "peak_memory_gib") > 0) print_stage_memory(prediction, out << '\n');
+  if (figure_at(prediction, "peak_memory_gib") > 0) print_stage_memory(prediction, by_rank, out << '\n');
   if (!prediction.at("traffic").as_array().empty()) print_traffic(prediction, out << '\n');
   const std::string& trust = prediction.at("trust").as_string();
   if (prediction.find("kv_cache") != nullptr) return print_wrapped(out << '\n', trust);
